@@ -1,0 +1,41 @@
+"""Trains the catalog's agents and writes their weights into the package.
+
+python scripts/train_catalog.py cartpole pendulum
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+
+FOLDER = Path(__file__).parents[1] / "src/whyrl/_core/catalog/agents"
+
+
+def cartpole() -> PPO:
+    env = make_vec_env("CartPole-v1", 8, seed=0)
+    model = PPO("MlpPolicy", env, n_steps=64, batch_size=256, gae_lambda=0.9, learning_rate=lambda left: 1e-3 * left, seed=0)
+    return model.learn(150_000)
+
+
+def pendulum() -> PPO:
+    env = make_vec_env("Pendulum-v1", 8, seed=0)
+    model = PPO("MlpPolicy", env, n_steps=256, batch_size=128, gamma=0.95, learning_rate=lambda left: 2e-3 * left, seed=0)
+    return model.learn(400_000)
+
+
+RECIPES = {"cartpole": cartpole, "pendulum": pendulum}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=RECIPES)
+    torch.set_num_threads(1)
+    for name in parser.parse_args().names:
+        model = RECIPES[name]()
+        mean, _ = evaluate_policy(model, model.get_env(), n_eval_episodes=100)
+        metadata = {"format": "1", "gamma": str(model.gamma), "return": f"{mean:.1f}"}
+        save_file(model.policy.state_dict(), FOLDER / f"{name}.safetensors", metadata)
+        print(name, metadata)

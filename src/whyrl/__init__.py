@@ -1,0 +1,34 @@
+"""Explain trained reinforcement-learning agents, and check every explanation against the simulator.
+
+task = whyrl.load(agent, env)
+result = whyrl.explain(task, episodes=5, seed=0)
+result.save("out")
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from whyrl._core.errors import InputError
+
+if _typing.TYPE_CHECKING:
+    from whyrl._core.importance.methods import load_explainer
+    from whyrl._core.workflows.check import check
+    from whyrl._core.workflows.explain import demo, explain
+    from whyrl._core.workflows.fit import fit
+    from whyrl._core.workflows.load import load
+    from whyrl._core.workflows.read import read
+
+__all__ = ["InputError", "check", "demo", "explain", "fit", "load", "load_explainer", "read"]
+
+# Imported on first use, since PyTorch takes seconds. Any other function lives in the workflow of its own name.
+_MODULES = {"demo": "workflows.explain", "load_explainer": "importance.methods"}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'whyrl' has no attribute {name!r}")
+    return getattr(_importlib.import_module(f"whyrl._core.{_MODULES.get(name, f'workflows.{name}')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

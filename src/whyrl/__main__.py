@@ -1,0 +1,3 @@
+from whyrl._core.cli.main import main
+
+main()

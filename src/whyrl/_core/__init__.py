@@ -1,0 +1,1 @@
+"""Private. Only the names in `whyrl.__all__` are kept stable."""

@@ -1,0 +1,77 @@
+"""What counts as a valid action, and as a random one."""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+
+from whyrl._core.errors import InputError
+from whyrl._core.layout import Layout
+from whyrl._core.seeds import uniforms
+
+
+def pick(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """One column for each row of `weights`, with chances in proportion to them."""
+    cumulative = np.cumsum(weights, axis=1, dtype=np.float64)
+    return (cumulative > uniform[:, None] * cumulative[:, -1:]).argmax(axis=1)
+
+
+class ActionSet:
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.layout = Layout.of(space)
+        if self.layout.parts:
+            raise InputError(
+                f"The action space {self.layout} is nested. Wrap the environment so that it takes one "
+                "Box, Discrete, MultiDiscrete or MultiBinary action."
+            )
+        if isinstance(space, spaces.Box) and not space.is_bounded():
+            raise InputError(
+                "The action space has no bounds, so a uniformly random action is not defined. "
+                "Give the environment's action Box finite bounds."
+            )
+        self.width = math.prod(self.layout.shape)
+        self.continuous = np.dtype(space.dtype).kind == "f"
+        if isinstance(space, spaces.Box):
+            self._low, self._high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        else:
+            self._low = np.array(self.layout.starts or [0] * self.width)
+            self._high = self._low + np.array(self.layout.sizes or [2] * self.width) - 1
+
+    def random(self, keys: np.ndarray, legal: np.ndarray | None = None, avoid: np.ndarray | None = None) -> np.ndarray:
+        """Uniform over the legal actions. `avoid` rules out one Discrete action a lane, where another is legal."""
+        draws = uniforms(keys, self.width)
+        if avoid is not None:
+            allowed = np.ones((len(keys), self.layout.sizes[0]), bool) if legal is None else legal
+            others = allowed & (np.arange(allowed.shape[1]) != (avoid - self._low)[:, None])
+            legal = np.where(others.any(axis=1, keepdims=True), others, allowed)
+        if legal is not None:
+            groups = np.split(legal, np.cumsum(self.layout.sizes or [2] * self.width)[:-1], axis=1)
+            offsets = np.column_stack([pick(group, draw) for group, draw in zip(groups, draws.T, strict=True)])
+        elif self.continuous:
+            offsets = draws * (self._high - self._low)
+        else:
+            offsets = np.floor(draws * (self._high - self._low + 1))
+        return self._shaped(self._low + offsets)
+
+    def checked(self, actions: np.ndarray) -> np.ndarray:
+        """An agent's actions in the space's shape and dtype. Continuous ones are the environment's to clip."""
+        if actions.dtype.kind not in "biuf" or math.prod(actions.shape[1:]) != self.width:
+            raise InputError(
+                f"The agent returned {str(actions[0])[:80]}, but the environment takes {self.layout}. "
+                "Check that the agent belongs to this environment and returns the action alone."
+            )
+        flat = actions.reshape(len(actions), self.width)
+        if not np.isfinite(flat).all():
+            raise InputError("The agent returned NaN or infinity as an action. Check its weights and its inputs.")
+        if not self.continuous:
+            invalid = ((flat < self._low) | (flat > self._high) | (flat != np.floor(flat))).any(axis=1)
+            if invalid.any():
+                raise InputError(
+                    f"The agent returned the action {actions[invalid.argmax()]}, which is not in {self.layout}. "
+                    "Check that the agent belongs to this environment."
+                )
+        return self._shaped(flat)
+
+    def _shaped(self, flat: np.ndarray) -> np.ndarray:
+        return flat.reshape(len(flat), *self.layout.shape).astype(self.space.dtype, copy=False)

@@ -1,0 +1,1 @@
+"""Policies: a batch of observations and memory in, actions out."""

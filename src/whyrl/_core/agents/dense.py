@@ -1,0 +1,74 @@
+"""Runs a stock MLP policy in NumPy: the same actions up to rounding, several times quicker than `predict`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from sb3_contrib.ars.policies import ARSLinearPolicy, ARSPolicy
+from sb3_contrib.tqc.policies import TQCPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.dqn.policies import DQNPolicy
+from stable_baselines3.sac.policies import SACPolicy
+from stable_baselines3.td3.policies import TD3Policy
+from torch import nn
+
+from whyrl._core.layout import Layout
+
+_CACHED_NUMBERS = 2**16  # Rows go through in blocks whose activations stay in the processor's cache.
+
+_ACTIVATIONS: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
+    nn.Tanh: lambda _, x: np.tanh(x, out=x),
+    nn.ReLU: lambda _, x: np.maximum(x, np.zeros_like(x[:1]), out=x),
+    nn.Hardtanh: lambda layer, x: x.clip(layer.min_val, layer.max_val),
+}
+
+
+def _actor_parts(policy: Any) -> list[nn.Module] | None:
+    """The features extractor first. Exact classes only: a subclass may act in some other way."""
+    kind = type(policy)
+    if kind is ActorCriticPolicy:
+        squash = [nn.Tanh()] if policy.squash_output else []
+        return [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net, *squash]
+    if kind in (SACPolicy, TQCPolicy):
+        return [policy.actor.features_extractor, policy.actor.latent_pi, policy.actor.mu, nn.Tanh()]
+    if kind is TD3Policy:
+        return [policy.actor.features_extractor, policy.actor.mu]
+    if kind is DQNPolicy:
+        return [policy.q_net.features_extractor, policy.q_net.q_net]
+    if kind in (ARSPolicy, ARSLinearPolicy):
+        return [policy.features_extractor, policy.action_net]
+    return None
+
+
+def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | None:
+    """A function from a batch of the policy's inputs to its deterministic actions, or None if it is no such MLP."""
+    parts, layout, space = _actor_parts(policy), Layout.of(policy.observation_space), policy.action_space
+    if not parts or type(parts[0]) is not FlattenExtractor or len(layout.shape) > 2 or policy.device.type != "cpu":
+        return None
+    layers: list[Any] = [layer for part in parts[1:] for layer in (part if type(part) is nn.Sequential else [part])]
+    if any(type(layer) not in (nn.Linear, *_ACTIVATIONS) for layer in layers) or not isinstance(space, spaces.Box | spaces.Discrete):
+        return None
+    # Views of the policy's own weights, so a live model that trains on stays in step.
+    weights = {layer: [tensor.detach().numpy() for tensor in layer.parameters()] for layer in layers}
+    block = max(256, _CACHED_NUMBERS // max(layer.out_features for layer in layers if type(layer) is nn.Linear))
+
+    def outputs(x: np.ndarray) -> np.ndarray:
+        for layer in layers:
+            if type(layer) is nn.Linear:
+                matrix, *bias = weights[layer]
+                x = x @ matrix.T
+                x += bias[0] if bias else 0
+            else:
+                x = _ACTIVATIONS[type(layer)](layer, x)
+        return x
+
+    def act(inputs: np.ndarray) -> np.ndarray:
+        raw = np.concatenate([outputs(layout.features(inputs[i : i + block])) for i in range(0, len(inputs), block)])
+        if not isinstance(space, spaces.Box):
+            return raw.argmax(axis=1)
+        raw = raw.reshape(-1, *space.shape)
+        return policy.unscale_action(raw) if policy.squash_output else raw.clip(space.low, space.high)
+
+    return act

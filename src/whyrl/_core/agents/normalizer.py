@@ -1,0 +1,54 @@
+"""Frozen observation statistics, as Stable-Baselines3's VecNormalize keeps them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.agents import inert_pickle
+from whyrl._core.errors import InputError
+from whyrl._core.storage import read_limited, reading
+
+MAX_FILE_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    # Mean and spread by key of a Dict observation; the key of a plain observation is "".
+    moments: dict[str, tuple[np.ndarray, np.ndarray]]
+    clip: float
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {key: mean.shape for key, (mean, _) in self.moments.items()}
+
+    def __call__(self, key: str, values: np.ndarray) -> np.ndarray:
+        if key not in self.moments:
+            return values
+        mean, spread = self.moments[key]
+        return np.clip((values - mean) / spread, -self.clip, self.clip).astype(np.float32)
+
+
+def from_wrapper(vec_normalize: Any) -> Normalizer:
+    return _build(vars(vec_normalize), vars, np.array)
+
+
+def from_file(path: Path) -> Normalizer:
+    with reading(path, "a VecNormalize file"):
+        fields = inert_pickle.loads(read_limited(path, MAX_FILE_BYTES)).state
+        return _build(fields, lambda statistics: statistics.state, inert_pickle.to_array)
+
+
+def _build(
+    fields: Mapping[str, Any], fields_of: Callable[[Any], Mapping[str, Any]], to_array: Callable[[Any], np.ndarray]
+) -> Normalizer:
+    moments = {}
+    if fields["norm_obs"]:
+        by_key = fields["obs_rms"] if isinstance(fields["obs_rms"], dict) else {"": fields["obs_rms"]}
+        for key, statistics in by_key.items():
+            mean, variance = (to_array(fields_of(statistics)[name]) for name in ("mean", "var"))
+            if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
+                raise InputError("The normalisation statistics hold NaN or infinity. Use an earlier checkpoint's.")
+            moments[key] = (mean, np.sqrt(variance + to_array(fields["epsilon"])))
+    return Normalizer(moments, float(to_array(fields["clip_obs"])))

@@ -1,0 +1,79 @@
+"""Finds a saved agent's files: its zip, its normalisation statistics and its RL Zoo settings."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from stable_baselines3.common.policies import BasePolicy
+
+from whyrl._core.agents import normalizer
+from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.normalizer import Normalizer
+from whyrl._core.agents.sb3_zip import read_zip
+from whyrl._core.agents.zoo import read_settings
+from whyrl._core.errors import InputError
+
+
+@dataclass
+class Sb3Parts:
+    policy: BasePolicy
+    origin: Origin
+    normalizer: Normalizer | None = None
+
+
+def exists(path: Path) -> bool:
+    try:
+        return path.exists() or _with_zip(path).is_file()
+    except OSError:
+        return False
+
+
+def read_saved(path: Path) -> Sb3Parts:
+    archive = _archive(path)
+    policy, origin = read_zip(archive)
+    settings = _zoo_settings(archive)
+    if settings:
+        read_settings(settings, origin)
+    statistics = _statistics(archive, settings, origin)
+    origin.normalization = str(statistics) if statistics else None
+    return Sb3Parts(policy, origin, normalizer.from_file(statistics) if statistics else None)
+
+
+def _with_zip(path: Path) -> Path:
+    return Path(f"{path}.zip")
+
+
+def _archive(path: Path) -> Path:
+    if path.is_file():
+        return path
+    # Hidden zips are the resource forks that macOS leaves on other file systems.
+    inside = sorted(found for found in path.glob("*.zip") if not found.name.startswith("."))
+    if not inside and _with_zip(path).is_file():
+        return _with_zip(path)
+    final = [found for found in inside if found.with_suffix("").is_dir()]  # The Zoo keeps X.zip beside a folder X.
+    if len(candidates := final or inside) == 1:
+        return candidates[0]
+    if not inside:
+        raise InputError(f"{path} holds no agent. Give a Stable-Baselines3 zip, or the Zoo run folder that holds one.")
+    raise InputError(f"{path} holds several agents ({', '.join(found.name for found in inside[:5])}). Name one.")
+
+
+def _zoo_settings(archive: Path) -> Path | None:
+    own = archive.with_suffix("")
+    if any((own / name).is_file() for name in ("args.yml", "config.yml", "vecnormalize.pkl")):
+        return own
+    if re.fullmatch(r"best_model|rl_model_\d+_steps", archive.stem):
+        folders = [found.parent for found in archive.parent.glob("*/args.yml")]
+        return folders[0] if len(folders) == 1 else None
+    # The Zoo's uploads to a model hub keep everything in one folder.
+    return archive.parent if (archive.parent / "args.yml").is_file() else None
+
+
+def _statistics(archive: Path, settings: Path | None, origin: Origin) -> Path | None:
+    own = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", archive.stem)
+    candidates = [archive.with_name(f"{own}.pkl")] if own != archive.stem else []
+    if settings:
+        candidates.append(settings / "vecnormalize.pkl")
+    if origin.trained_normalized:  # Otherwise a file of this name belongs to some other agent in the folder.
+        candidates += [archive.with_name(name) for name in ("vecnormalize.pkl", "vec_normalize.pkl")]
+    return next((path for path in candidates if path.is_file()), None)

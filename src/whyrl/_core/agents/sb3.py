@@ -1,0 +1,99 @@
+"""A Stable-Baselines3 or sb3-contrib policy, behind its normalisation and frame stack."""
+
+import copy
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.policies import BasePolicy
+
+from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.dense import dense_policy
+from whyrl._core.agents.normalizer import Normalizer
+from whyrl._core.agents.sb3_sampling import can_sample, sample
+from whyrl._core.costs import network_seconds
+from whyrl._core.errors import InputError
+from whyrl._core.layout import Layout
+
+
+class Sb3Agent(Agent):
+    """Memory holds the earlier frames of the stack, then the LSTM's hidden and cell states."""
+
+    call_seconds = 150e-6
+    _dense: Callable[[np.ndarray], np.ndarray] | None = None
+
+    def __init__(
+        self,
+        policy: BasePolicy,
+        observation_space: spaces.Space,
+        normalizer: Normalizer | None = None,
+        frame_stack: int = 1,
+        stochastic: bool = False,
+    ) -> None:
+        if not all(torch.isfinite(weights).all() for weights in policy.parameters()):
+            raise InputError("The agent's weights hold NaN or infinity: its training diverged. Use an earlier checkpoint.")
+        if stochastic and not can_sample(policy):
+            raise InputError(f"A {type(policy).__name__} has no action distribution to sample. Drop --stochastic.")
+        self.policy = policy
+        self.repeatable = not stochastic
+        self._layout = Layout.of(observation_space)
+        self._normalizer = normalizer or Normalizer({}, math.inf)
+        self._stacked_size = (frame_stack - 1) * math.prod(self._layout.shape)
+        recurrent = isinstance(policy, RecurrentActorCriticPolicy)
+        self._lstm_shape = (2, policy.lstm_actor.num_layers, policy.lstm_actor.hidden_size) if recurrent else (0,)
+        self.memory_size = self._stacked_size + math.prod(self._lstm_shape)
+        acting = (weights for name, weights in policy.named_parameters() if not _only_trains(name))
+        self.row_seconds = network_seconds(sum(weights.numel() for weights in acting))
+
+    @cached_property
+    def quick(self) -> Agent:
+        twin = copy.copy(self)
+        if self.repeatable and (dense := dense_policy(self.policy)):
+            twin._dense, twin.call_seconds = dense, 20e-6
+        return twin
+
+    def act(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        lanes = len(observations)
+        inputs, frames = self.inputs(observations, memory)
+        if self._dense:
+            return self._dense(inputs), frames
+        options: dict[str, Any] = {}
+        if isinstance(self.policy, MaskableActorCriticPolicy):
+            options["action_masks"] = legal
+        if isinstance(self.policy, RecurrentActorCriticPolicy):
+            lstm = memory[:, self._stacked_size :].reshape(lanes, *self._lstm_shape)
+            options["state"] = tuple(np.ascontiguousarray(lstm.transpose(1, 2, 0, 3)))
+        if self.repeatable:
+            actions, state = self.policy.predict(inputs, deterministic=True, **options)
+        else:
+            actions, state = sample(self.policy, inputs, keys, **options)
+        if state is None:
+            return actions, frames
+        return actions, np.hstack([frames, np.stack(state).transpose(2, 0, 1, 3).reshape(lanes, -1)])
+
+    def inputs(self, observations: np.ndarray, memory: np.ndarray) -> tuple[Any, np.ndarray]:
+        """What the policy sees, and the frames to remember."""
+        frames = memory[:, : self._stacked_size]
+        if self._layout.parts:
+            return {key: self._normalizer(key, observations[key]) for key in self._layout.parts}, frames
+        if not self._stacked_size:
+            return self._normalizer("", observations), frames
+        # The statistics' shape tells whether they were gathered before or after stacking.
+        before = self._normalizer.shapes().get("") == self._layout.shape
+        latest = self._normalizer("", observations) if before else observations
+        earlier = frames.reshape(*latest.shape[:-1], -1).astype(latest.dtype)
+        stack = np.concatenate([earlier, latest], axis=-1)
+        frames = stack[..., latest.shape[-1] :].reshape(len(stack), -1).astype(np.float32)
+        return stack if before else self._normalizer("", stack), frames
+
+
+def _only_trains(parameter_name: str) -> bool:
+    return any(word in parameter_name for word in ("critic", "target", "value_net", "vf_"))

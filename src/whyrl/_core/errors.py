@@ -1,0 +1,39 @@
+"""The one error that users are meant to see, and the checks that raise it."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """The agent, the environment, a file or a setting cannot be used. The message names the cause and the remedy."""
+
+
+def require_int(name: str, value: object, low: int, high: int | None = None) -> None:
+    ceiling = math.inf if high is None else high
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= ceiling:
+        allowed = f"of at least {low:,}" if high is None else f"from {low:,} to {high:,}"
+        raise InputError(f"{name} must be a whole number {allowed}, not {value!r}.")
+
+
+def require_number(name: str, value: object, low: float, high: float, *, above_low: bool = False) -> None:
+    if not isinstance(value, Real) or not low <= float(value) <= high or (above_low and value == low):
+        raise InputError(f"{name} must be {'above' if above_low else 'at least'} {low:g} and at most {high:g}, not {value!r}.")
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence with a leading space that offers the nearest known name, or nothing."""
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f'{what} needs the {extra} extra. In your whyrl checkout, run: pip install ".[{extra}]"')
+
+
+def brief(error: BaseException) -> str:
+    """Another library's exception on one line."""
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text[:240]}{'…' if len(text) > 240 else ''}"

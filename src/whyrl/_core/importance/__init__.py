@@ -1,0 +1,1 @@
+"""The explainers: when did an episode matter?"""

@@ -1,0 +1,88 @@
+"""`branch`: measures effects by branching the simulator, and fits a network to them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whyrl._core.importance.explainer import Explainer, Options
+from whyrl._core.importance.regression import EffectModel, distinct
+from whyrl._core.importance.survey import survey
+from whyrl._core.records import EffectSettings, Episode, Training
+from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.interventions import Tick
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import generator, private_episode_seeds
+
+_ROUNDS = 4
+_PLAY_SHARE = 0.1
+_MOST_STATES = 8000  # A round. With more budget than that needs, each state is measured more often.
+_CANDIDATES_PER_STATE = 3
+_FEWEST_REPEATS = 3
+_NOISE = 0.1
+
+
+class Branch(Explainer):
+    _needs_restores = True
+    _in_reward_units = True
+    _network: EffectModel
+
+    def _build(self) -> EffectModel:
+        return EffectModel(self._description.observations)
+
+    def _step(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._network.predict(observations), memory
+
+    def _survey(self, runner: Runner, episodes: Sequence[Episode], settings: EffectSettings) -> list[np.ndarray]:
+        return survey(runner, episodes, [self.score(episode) for episode in episodes], settings)
+
+    def _fit(self, runner: Runner, options: Options) -> Training:
+        settings, measured, threshold = self._description.settings, [], np.inf
+        for round_ in range(_ROUNDS):
+            with runner.budget.stage(1 / (_ROUNDS - round_)):
+                samples = affordable_samples(runner, settings.horizon)
+                states = int(np.clip(samples / (_FEWEST_REPEATS + 1), 1, _MOST_STATES))
+                points = self._visit(runner, round_, _CANDIDATES_PER_STATE * states, threshold)
+                if not points:
+                    continue
+                observations = np.concatenate([point.observation for point in points])
+                effects = Effects(runner, points, settings, f"branch {round_}")
+                effects.measure(self._allocate(runner, round_, observations, states))
+            kept = effects.count > 0
+            measured.append((observations[kept], effects.mean[kept], effects.count[kept]))
+            seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
+            if len(seen):
+                updates = int(np.clip(len(seen) / 8, 200, 600)) * (3 if round_ == _ROUNDS - 1 else 1)
+                self._network.fit(seen, means, counts, updates)
+                threshold = float(np.quantile(self._network.predict(observations), 0.8))
+        if not sum(len(counts) for _, _, counts in measured):
+            raise runner.budget.too_small("to measure any effect")
+        return Training(figures={"states": len(seen), "rollouts": int(counts.sum())})
+
+    def _visit(self, runner: Runner, round_: int, wanted: int, threshold: float) -> list[Point]:
+        """States of the agent's own episodes, and of disturbed ones: an attack or a live mishap leads there."""
+        count = runner.episodes_within(_PLAY_SHARE * runner.budget.allowance, high=wanted)
+        share = wanted / (count * runner.typical_length)
+        kinds = (np.arange(count) + round_) % 3  # Undisturbed; disturbed anywhere; disturbed where it matters.
+
+        def disturb(tick: Tick) -> None:
+            kind, coin = kinds[tick.lanes], tick.coin("disturb")
+            where = (kind > 0) & (coin < _NOISE)
+            if np.isfinite(threshold) and (aimed := kind == 2).any():
+                where[aimed] = (self._network.predict(tick.observations[aimed]) > threshold) & (coin[aimed] < 0.7)
+            tick.blind(where)
+
+        purpose = f"branch states {round_}"
+        seeds = private_episode_seeds(runner.seed, purpose, count)
+        episodes = runner.play(seeds, purpose, disturb, save=lambda tick: tick.coin("save") < share)
+        return [point for episode in episodes for point in episode.points]
+
+    def _allocate(self, runner: Runner, round_: int, observations: np.ndarray, states: int) -> np.ndarray:
+        """Rollouts for each state. Large effects are the noisy ones; a state seen often needs no more than a rare one."""
+        _, groups = distinct(observations)
+        size = np.abs(self._network.scorer.predict(observations))
+        weights = (1 + size) / np.bincount(groups)[groups]
+        # Systematic sampling: a state is drawn twice only if its weight calls for it.
+        marks = np.floor(np.cumsum(weights) / weights.sum() * states + generator(runner.seed, "allocate", round_).random())
+        samples = affordable_samples(runner, self._description.settings.horizon)
+        return np.diff(marks, prepend=0).astype(int) * max(_FEWEST_REPEATS, int(np.ceil(samples / states)))

@@ -1,0 +1,111 @@
+"""PPO for a mask: a policy with two actions, blind and not."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.signal import lfilter
+from torch.nn import functional
+
+from whyrl._core.networks import Adam, Scorer
+from whyrl._core.rollout.recording import Trajectory
+
+CLIP = 0.2
+GAE_LAMBDA = 0.95
+_LEARNING_RATE = 3e-3
+_UPDATES = 24
+_MOST_PER_UPDATE = 2048
+
+
+def advantages(rewards: np.ndarray, values: np.ndarray, gamma: float) -> np.ndarray:
+    """GAE for one episode. `values` has one entry more than `rewards`: the value after the last step."""
+    surprises = rewards + gamma * values[1:] - values[:-1]
+    return lfilter([1], [1, -gamma * GAE_LAMBDA], surprises[::-1])[::-1]
+
+
+def log_chance(logits: torch.Tensor, blinded: torch.Tensor) -> torch.Tensor:
+    return functional.logsigmoid(torch.where(blinded, logits, -logits))
+
+
+def objective(
+    logits: torch.Tensor,
+    old_log_chance: torch.Tensor,
+    blinded: torch.Tensor,
+    advantage: torch.Tensor,
+    sign: float,
+    w: float,
+    entropy_weight: float,
+) -> torch.Tensor:
+    """`sign·min(ρA, clip(ρ)A) + w·P(blind)` and an entropy bonus, averaged. All tensors are `[steps]`.
+
+    The sign goes on the advantage, inside the minimum, so that the clip limits a step in both directions.
+    """
+    ratio, advantage = (log_chance(logits, blinded) - old_log_chance).exp(), sign * advantage
+    surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
+    chance = logits.sigmoid()
+    entropy = functional.softplus(logits) - chance * logits
+    return (surrogate + w * chance + entropy_weight * entropy).mean()
+
+
+class Batch(NamedTuple):
+    observations: np.ndarray
+    blinded: torch.Tensor
+    old_log_chance: torch.Tensor
+    advantage: torch.Tensor
+    target: torch.Tensor
+    discount: np.ndarray  # γ^t over the number of episodes.
+
+
+class MaskTrainer:
+    def __init__(self, mask: Scorer, gamma: float, scale: float, typical_value: float) -> None:
+        """`scale` and `typical_value` are in reward units; the critic predicts the deviation, over the scale."""
+        self._mask, self._critic = mask, Scorer(mask.layout)
+        self._critic.center, self._critic.spread = mask.center, mask.spread
+        self._gamma, self._scale, self._offset = gamma, scale, typical_value / scale
+        self._optimizer = Adam([*mask.parameters(), *self._critic.parameters()])
+
+    def update(
+        self, episodes: Sequence[Trajectory], sign: float, w: float, entropy_weight: float, progress: float, bonus: float = 0.0
+    ) -> float:
+        """One round. `bonus` is a reward for each blinded step. Returns S, the expected gain, over the scale."""
+        batch = self._batch(episodes, bonus)
+        normalized = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std(correction=0) + 1e-8)
+        size = int(np.clip(len(normalized) // 6, 64, _MOST_PER_UPDATE))
+        passes = -(-size * _UPDATES // len(normalized))
+        order = torch.cat([torch.randperm(len(normalized)) for _ in range(passes)])
+        for rows in order.split(size)[: max(_UPDATES, len(normalized) // size)]:
+            features = self._mask.features(batch.observations[rows.numpy()])
+            loss = functional.mse_loss(self._critic(features) + self._offset, batch.target[rows])
+            if sign:
+                arguments = (batch.old_log_chance[rows], batch.blinded[rows], normalized[rows], sign, w, entropy_weight)
+                loss = loss - objective(self._mask(features), *arguments)
+            loss.backward()
+            self._optimizer.step(_LEARNING_RATE * (1.05 - progress))
+        ratio = (self._log_chance(batch.observations, batch.blinded) - batch.old_log_chance).exp()
+        # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.
+        return float(batch.discount @ ((ratio - 1) * batch.advantage).numpy())
+
+    def _log_chance(self, observations: np.ndarray, blinded: torch.Tensor) -> torch.Tensor:
+        return log_chance(torch.from_numpy(self._mask.predict(observations)).float(), blinded)
+
+    def _batch(self, episodes: Sequence[Trajectory], bonus: float) -> Batch:
+        observations = np.concatenate([episode.observations for episode in episodes])
+        values = self._critic.predict(observations) + self._offset
+        last_values = self._critic.predict(np.concatenate([e.last_observation for e in episodes])) + self._offset
+        by_episode = np.split(values, np.cumsum([episode.length for episode in episodes])[:-1])
+        advantage = np.concatenate(
+            [
+                advantages((e.rewards + bonus * e.overridden) / self._scale, np.append(own, 0 if e.terminated else last), self._gamma)
+                for e, own, last in zip(episodes, by_episode, last_values, strict=True)
+            ]
+        )
+        blinded = torch.from_numpy(np.concatenate([episode.overridden for episode in episodes]))
+        return Batch(
+            observations,
+            blinded,
+            self._log_chance(observations, blinded),
+            torch.from_numpy(advantage).float(),
+            torch.from_numpy(advantage + values).float(),
+            self._gamma ** np.concatenate([np.arange(episode.length) for episode in episodes]) / len(episodes),
+        )

@@ -1,0 +1,83 @@
+"""How far a mask moves the agent's return, measured on episodes that start alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from whyrl._core.networks import Scorer
+from whyrl._core.rollout.interventions import Intervention, Tick, blind_always
+from whyrl._core.rollout.recording import Trajectory
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.stats import discounted, mean_interval, return_scale
+
+
+def masking(mask: Scorer, exclude_own: bool, shift: float = 0.0) -> Intervention:
+    def intervene(tick: Tick) -> None:
+        tick.blind(tick.coin("mask") < expit(mask.predict(tick.observations) + shift), exclude_own)
+
+    return intervene
+
+
+def blinded_share(episodes: Sequence[Trajectory]) -> float:
+    return float(np.concatenate([episode.overridden for episode in episodes]).mean())
+
+
+def both_returns(episodes: Sequence[Trajectory], gamma: float) -> np.ndarray:
+    """`[episodes, 2]`: discounted, and not."""
+    return np.array([(discounted(episode.rewards, gamma), episode.return_) for episode in episodes]).reshape(-1, 2)
+
+
+class Gap(NamedTuple):
+    """Masked less unmasked return, over its scale."""
+
+    discounted: float
+    undiscounted: float
+
+    @property
+    def size(self) -> float:
+        return max(abs(self.discounted), abs(self.undiscounted))
+
+
+class Reference:
+    """The agent's own returns on a pool of seeds. Masked episodes reuse them, so that luck in the start cancels."""
+
+    def __init__(self, runner: Runner, gamma: float, count: int) -> None:
+        episodes = runner.play(private_episode_seeds(runner.seed, "mask pool", count), "mask pool")
+        self.seeds = [episode.seed for episode in episodes]
+        blind = runner.play(self.seeds[: max(1, min(64, count // 4))], "mask floor", blind_always)
+        if not blind:
+            raise runner.budget.too_small("to train a mask")
+        self.observations = np.concatenate([episode.observations for episode in [*episodes[:64], *blind]])
+        self._gamma = gamma
+        self._returns = dict(zip(self.seeds, both_returns(episodes, gamma), strict=True))
+        self.mean = np.mean(list(self._returns.values()), axis=0)
+        self.scale = np.array(list(map(return_scale, self.mean, both_returns(blind, gamma).mean(axis=0))))
+        self._next = 0
+
+    def next_seeds(self, count: int) -> list[int]:
+        self._next += count
+        return [self.seeds[i % len(self.seeds)] for i in range(self._next - count, self._next)]
+
+    def gap(self, masked: Sequence[Trajectory]) -> Gap:
+        differences = both_returns(masked, self._gamma) - [self._returns[episode.seed] for episode in masked]
+        return Gap(*(differences.mean(axis=0) / self.scale).tolist())
+
+
+def held_out_figures(runner: Runner, intervene: Intervention, gamma: float, count: int) -> dict[str, float]:
+    """The blinded share and `|η − η̄| / |η̄|` with its interval, on new episodes. Empty if too few could be played."""
+    seeds = private_episode_seeds(runner.seed, "mask test", count)
+    plain, masked = runner.play(seeds, "mask test"), runner.play(seeds, "mask test", intervene)
+    if len(masked) < 2:
+        return {}
+    own = both_returns(plain[: len(masked)], gamma)
+    figures = {"blinded": blinded_share(masked), "test_episodes": len(masked)}
+    for name, before, after in zip(("return_error", "undiscounted_error"), own.T, both_returns(masked, gamma).T, strict=True):
+        if size := abs(before.mean()):
+            change = mean_interval((after - before) / size, surprise=1.0)
+            figures[name] = abs(change.mean)
+            figures[f"{name}_low"] = max(0.0, change.low, -change.high)
+            figures[f"{name}_high"] = max(-change.low, change.high)
+    return figures

@@ -1,0 +1,82 @@
+"""Measures the steps of given episodes directly, most often where their ranking is still in doubt."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whyrl._core.records import EffectSettings, Episode
+from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.runner import OutOfBudget, Runner
+
+_MOST_POINTS = 10_000
+_SHARES = (0.45, 0.4, 0.5, 1.0)  # Of what each round finds left.
+_REPEATS = (4, 8, 16, 32)  # The fewest that a round gives a step, and a sixteenth of the most.
+_PRIOR_SAMPLES = 4
+_GROUPS = 4
+
+
+def survey(
+    runner: Runner, episodes: Sequence[Episode], priors: list[np.ndarray], settings: EffectSettings
+) -> list[np.ndarray]:
+    """Each step's effect: its own rollouts and the network's `priors`, weighted by how far each can be trusted."""
+    stride = -(-sum(episode.length for episode in episodes) // _MOST_POINTS)
+    steps = [range(0, episode.length, stride) for episode in episodes]
+    try:
+        points = [point for episode, at in zip(episodes, steps, strict=True) for point in runner.revisit(episode, at)]
+    except OutOfBudget:
+        return priors
+    owners = np.repeat(np.arange(len(episodes)), list(map(len, steps)))
+    prior = np.concatenate([scores[::stride] for scores in priors])
+    effects = Effects(runner, points, settings, "survey")
+    mean, doubt = prior, np.abs(prior)
+    for round_, (share, fewest) in enumerate(zip(_SHARES, _REPEATS, strict=True)):
+        with runner.budget.stage(share):
+            count = int(min(len(points) / 4**round_ + len(episodes), affordable_samples(runner, settings.horizon) / fewest))
+            chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(np.abs(prior), count)
+            repeats = np.zeros(len(points), int)
+            repeats[chosen] = max(2, effects.affordable_repeats(16 * fewest, chosen))
+            effects.measure(repeats)
+        mean, doubt = posterior(prior, effects.mean, effects.squared_deviations, effects.count)
+    surveyed = [scores.copy() for scores in priors]
+    for owner, scores in enumerate(surveyed):
+        scores[::stride] = mean[owners == owner]
+    return surveyed
+
+
+def _spread(sizes: np.ndarray, count: int) -> np.ndarray:
+    """Steps from all over the episodes, closer together where the network expects more."""
+    if count >= len(sizes):
+        return np.arange(len(sizes))
+    weights = np.cumsum(sizes + (sizes.mean() or 1))
+    return np.unique(np.searchsorted(weights, (np.arange(count) + 0.5) / max(count, 1) * weights[-1]))
+
+
+def _contenders(mean: np.ndarray, doubt: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
+    """The steps of each episode that may yet turn out to have the largest effect, of either sign."""
+    order = np.lexsort((-(np.abs(mean) + 2 * doubt), owners))
+    rank_in_episode = np.arange(len(order)) - np.searchsorted(owners, owners)
+    return order[np.argsort(rank_in_episode, kind="stable")[:count]]
+
+
+def posterior(
+    prior: np.ndarray, mean: np.ndarray, squared_deviations: np.ndarray, count: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Empirical Bayes: the mean and the standard deviation of each effect.
+
+    How wrong the network is, and how noisy a rollout, are estimated among steps of similar predicted size.
+    """
+    estimate, doubt = prior.copy(), np.abs(prior)
+    for group in np.array_split(np.argsort(np.abs(prior), kind="stable"), _GROUPS):
+        if not len(measured := group[count[group] > 1]):
+            continue
+        n, miss = count[measured], mean[measured] - prior[measured]
+        typical_noise = squared_deviations[measured].sum() / (n - 1).sum()
+        noise = (squared_deviations[measured] + _PRIOR_SAMPLES * typical_noise) / (n - 1 + _PRIOR_SAMPLES) / n
+        network_error = max(np.average(miss**2 - noise, weights=n), 0.1 * noise.mean())
+        # A step far from its prediction is evidence that the network cannot see what matters there.
+        error = np.maximum(network_error, miss**2 - 4 * noise)
+        trust = np.divide(error, error + noise, out=np.ones(len(n)), where=noise > 0)
+        estimate[measured] += trust * miss
+        doubt[group] = np.sqrt(network_error)
+        doubt[measured] = np.sqrt(trust * noise)
+    return estimate, doubt

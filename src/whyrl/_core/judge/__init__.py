@@ -1,0 +1,1 @@
+"""Tests of an explainer against the simulator."""

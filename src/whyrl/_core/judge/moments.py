@@ -1,0 +1,114 @@
+"""Picks an episode's moments from both ends of its importance, and measures them again on new rollouts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from whyrl._core.records import EffectSettings, Episode, Future, Moment
+from whyrl._core.rollout.effects import Effects, Example, affordable_samples
+from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.seeds import generator
+from whyrl._core.stats import mean_interval
+
+TOP_MOMENTS, BOTTOM_MOMENTS = 3, 2
+FEWEST_ROLLOUTS = 4
+_MOST_ROLLOUTS = 1024
+_MOMENT_SHARE = 0.68
+_CONTROLS = (8, 64)  # Random steps an episode: the fewest and the most.
+_NOTABLE_MISTAKE = 0.1  # Of the episode's largest importance.
+_EXAMPLES = 64
+
+
+class Pick(NamedTuple):
+    step: int
+    tail: Literal["top", "bottom"]
+
+
+def pick_moments(importance: np.ndarray, span: int, in_reward_units: bool) -> list[Pick]:
+    """Peaks that lie apart. Where the scale has no zero, the lowest step is the one candidate for a mistake."""
+    length = len(importance)
+    apart, free, picks = max(span, -(-length // 40)), np.ones(length, bool), []
+
+    def take(tail: Literal["top", "bottom"], order: np.ndarray, count: int) -> None:
+        for step in order.tolist():
+            if count and free[step]:
+                picks.append(Pick(step, tail))
+                free[max(0, step - apart + 1) : step + apart], count = False, count - 1
+
+    ascending, descending = np.argsort(importance, kind="stable"), np.argsort(-importance, kind="stable")
+    if in_reward_units:
+        take("bottom", ascending[importance[ascending] < -_NOTABLE_MISTAKE * np.abs(importance).max()], BOTTOM_MOMENTS)
+    take("top", descending, min(TOP_MOMENTS, -(-length // 5)))
+    if not in_reward_units:
+        take("bottom", ascending, 1)
+    return sorted(picks, key=lambda pick: pick.tail != "top")
+
+
+@dataclass
+class Confirmed:
+    """One episode's moments, each with a rollout to show, and the effects at randomly chosen steps."""
+
+    moments: list[Moment]
+    examples: list[Example | None]
+    controls: np.ndarray
+
+
+def unchecked(picks: list[Pick], span: int) -> Confirmed:
+    moments = [Moment(step, span, None, None, None, "unchecked", tail, 0) for step, tail in picks]
+    return Confirmed(moments, [None] * len(picks), np.zeros(0))
+
+
+def confirm(
+    runner: Runner, episodes: Sequence[Episode], picks: list[list[Pick]], settings: EffectSettings
+) -> list[Confirmed]:
+    per_episode = (1 - _MOMENT_SHARE) * affordable_samples(runner, settings.horizon) / len(episodes)
+    wanted = int(np.clip(per_episode / 6, *_CONTROLS))
+    chosen, controls = [], []
+    try:
+        for episode, own in zip(episodes, picks, strict=True):
+            rng = generator(runner.seed, "controls", episode.seed)
+            # With replacement, so that even the shortest episode has enough of them to compare with.
+            points = runner.revisit(episode, [pick.step for pick in own] + rng.integers(episode.length, size=wanted).tolist())
+            chosen += points[: len(own)]
+            controls += points[len(own) :]
+    except OutOfBudget:
+        return [unchecked(own, settings.span) for own in picks]
+    at_moments = Effects(runner, chosen, settings, "moments", _EXAMPLES)
+    at_random = Effects(runner, controls, settings, "controls")
+    with runner.budget.stage(_MOMENT_SHARE):
+        at_moments.measure(_MOST_ROLLOUTS)
+    at_random.measure(_MOST_ROLLOUTS // 8)
+    seen = max(at_moments.largest_difference, at_random.largest_difference)
+    surprise = seen or float(np.abs(at_moments.agent_returns).max()) or 1.0
+    measured = iter(zip(at_moments.samples(), at_moments.examples, strict=True))
+    results = []
+    for i, own in enumerate(picks):
+        result, rows = unchecked(own, settings.span), slice(i * wanted, (i + 1) * wanted)
+        result.controls = at_random.mean[rows][at_random.count[rows] > 0]
+        for j, (pick, (samples, examples)) in enumerate(zip(own, measured, strict=False)):
+            if len(samples) >= FEWEST_ROLLOUTS:
+                example = result.examples[j] = _telling(examples, samples)
+                result.moments[j] = _moment(pick, settings.span, samples, surprise, example)
+        results.append(result)
+    return results
+
+
+def _moment(pick: Pick, span: int, samples: np.ndarray, surprise: float, example: Example) -> Moment:
+    effect = mean_interval(samples, surprise)
+    kind: Literal["helpful", "harmful", "unclear"] = "helpful" if effect.low > 0 else "harmful" if effect.high < 0 else "unclear"
+    as_far = samples >= example.difference if effect.mean >= 0 else samples <= example.difference
+    future = Future(float(example.difference), float(as_far.mean()), example.trajectory.terminated, example.trajectory.rewards)
+    return Moment(pick.step, span, effect.mean, effect.low, effect.high, kind, pick.tail, len(samples), future)
+
+
+def _telling(examples: list[Example], samples: np.ndarray) -> Example:
+    """The rollout that best shows where the effect comes from.
+
+    Half of the effect is due to rollouts beyond it. The median rollout would hide a rare disaster.
+    """
+    sign = 1 if samples.mean() >= 0 else -1
+    ordered = sorted(examples, key=lambda example: sign * example.difference)
+    mass = np.cumsum([max(0.0, sign * example.difference) for example in ordered])
+    return ordered[int(np.searchsorted(mass, mass[-1] / 2))] if mass[-1] else ordered[-1]

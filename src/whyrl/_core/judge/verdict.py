@@ -1,0 +1,64 @@
+"""Do the chosen moments matter more than randomly chosen ones?"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.judge.moments import Confirmed
+from whyrl._core.records import Verdict
+from whyrl._core.rollout.budget import rounded
+from whyrl._core.seeds import generator
+
+_RESAMPLES = 4000
+_NEGLIGIBLE = 0.5  # Of the spread of effects across steps: the most that `not-better` leaves open.
+
+
+class Contest(NamedTuple):
+    """One episode: the effects at its moments, +1 or −1 for the way each was expected to differ, and random steps'."""
+
+    moments: np.ndarray
+    signs: np.ndarray
+    controls: np.ndarray
+
+    def gain(self, effects: np.ndarray) -> np.ndarray:
+        """`effects[..., i]` holds the moments' and then the controls'."""
+        moments, controls = np.split(effects, [len(self.signs)], axis=-1)
+        return (self.signs * (moments - controls.mean(axis=-1, keepdims=True))).mean(axis=-1)
+
+
+def contest(confirmed: Confirmed, in_reward_units: bool) -> Contest | None:
+    """A low score is a claim to be judged only where it is in reward units."""
+    claims = [m for m in confirmed.moments if m.effect is not None and (m.tail == "top" or in_reward_units)]
+    if not claims or len(confirmed.controls) < 2:
+        return None
+    signs = np.array([1 if moment.tail == "top" else -1 for moment in claims])
+    return Contest(np.array([moment.effect for moment in claims]), signs, confirmed.controls)
+
+
+def judge(contests: Sequence[Contest | None], seed: int, budget: int) -> Verdict:
+    """The interval is the wider of two: from resampling whole episodes, and from choosing other steps by lot.
+
+    The first alone is too narrow for a few episodes. The second alone ignores how much episodes differ.
+    """
+    held = [entry for entry in contests if entry]
+    if not held:
+        return Verdict("inconclusive", suggested_budget=rounded(10 * budget), suggested_episodes=len(contests))
+    rng, pools = generator(seed, "verdict"), [np.concatenate([entry.moments, entry.controls]) for entry in held]
+    gains = np.array([entry.gain(pool) for entry, pool in zip(held, pools, strict=True)])
+    by_lot = sum(entry.gain(rng.permuted(np.tile(pool, (_RESAMPLES, 1)), axis=1)) for entry, pool in zip(held, pools, strict=True))
+    gain, tails = float(gains.mean()), (0.025, 0.975)
+    lot_low, lot_high = np.quantile(by_lot / len(held), tails)
+    resampled_low, resampled_high = np.quantile(rng.choice(gains, (_RESAMPLES, len(gains))).mean(axis=1), tails)
+    low, high = float(min(resampled_low, gain - lot_high)), float(max(resampled_high, gain - lot_low))
+    random_effect = float(np.mean([entry.controls.mean() for entry in held]))
+    spread = float(np.concatenate([entry.controls for entry in held]).std())
+    if low > 1e-9 * abs(gain):  # Not merely by rounding.
+        return Verdict("better", gain, low, high, random_effect)
+    if high <= _NEGLIGIBLE * spread:
+        return Verdict("not-better", gain, low, high, random_effect)
+    # The interval narrows with the root of the work, and must come to exclude zero or a notable gain.
+    room = max(gain, _NEGLIGIBLE * spread - gain)
+    factor = float(np.clip(2 * (max(gain - low, high - gain) / room) ** 2, 2, 100)) if room else 4.0
+    episodes = int(np.ceil(factor * len(contests)))
+    return Verdict("inconclusive", gain, low, high, random_effect, rounded(factor * budget), episodes)

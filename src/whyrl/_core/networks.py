@@ -1,0 +1,94 @@
+"""The small network that explainers fit to observations."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from threadpoolctl import ThreadpoolController
+from torch import nn
+
+from whyrl._core.layout import Layout
+
+WIDTH = 64
+_FEATURES_PER_CHUNK = 2**22
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+class Scorer(nn.Module):
+    """Observations in, one number each out. Starts at zero everywhere."""
+
+    center: torch.Tensor
+    spread: torch.Tensor
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        self.layout = layout
+        self.register_buffer("center", torch.zeros(layout.feature_count))
+        self.register_buffer("spread", torch.ones(layout.feature_count))
+        head = nn.Linear(WIDTH, 1)
+        nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
+        first = nn.Linear(layout.feature_count, WIDTH)
+        if layout.kind == "discrete":  # One active input: give it the size that a standardised vector would have.
+            nn.init.normal_(first.weight, std=0.6)
+        self.layers = nn.Sequential(first, nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), head)
+
+    def standardize_to(self, observations: np.ndarray) -> None:
+        sample = observations[:: -(-len(observations) * self.layout.feature_count // (4 * _FEATURES_PER_CHUNK))]
+        features = self.features(sample)
+        spread = features.std(dim=0, correction=0)
+        # Flags and one-hot entries are on a good scale already, and a rare one would be blown up.
+        keep = ((features == 0) | (features == 1)).all(dim=0)
+        self.center.copy_(torch.where(keep, 0, features.mean(dim=0)))
+        self.spread.copy_(torch.where(keep | (spread < 1e-8), 1, spread))
+
+    def features(self, observations: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(self.layout.features(observations))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return self.layers(((features - self.center) / self.spread).clamp(-10, 10)).squeeze(-1)
+
+    @torch.no_grad()
+    def predict(self, observations: np.ndarray) -> np.ndarray:
+        rows = max(1, _FEATURES_PER_CHUNK // max(self.layout.feature_count, 4 * WIDTH))
+        chunks = [self(self.features(observations[i : i + rows])) for i in range(0, len(observations), rows)]
+        return torch.cat(chunks).double().numpy() if chunks else np.zeros(0)
+
+
+class Adam:
+    """AdamW on one flat copy of the parameters, which it gathers in place.
+
+    On networks this small, `torch.optim` spends longer on bookkeeping than on arithmetic, and seconds on imports.
+    """
+
+    def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float = 0.0) -> None:
+        parameters = list(parameters)
+        self._weights = nn.utils.parameters_to_vector(parameters).detach()
+        self._gradient, self._mean, self._square = (torch.zeros_like(self._weights) for _ in range(3))
+        self._decay, self._steps = weight_decay, 0
+        sizes = [parameter.numel() for parameter in parameters]
+        for parameter, weights, gradient in zip(parameters, self._weights.split(sizes), self._gradient.split(sizes), strict=True):
+            parameter.data, parameter.grad = weights.view_as(parameter), gradient.view_as(parameter)
+
+    def step(self, rate: float) -> None:
+        """Applies the gradients, and clears them."""
+        self._steps += 1
+        self._mean.lerp_(self._gradient, 0.1)
+        self._square.lerp_(self._gradient.square(), 0.001)
+        spread = (self._square / (1 - 0.999**self._steps)).sqrt_().add_(1e-8)
+        self._weights.mul_(1 - rate * self._decay).addcdiv_(self._mean, spread, value=-rate / (1 - 0.9**self._steps))
+        self._gradient.zero_()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The number of threads changes rounding, and the same seed must give the same numbers."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,192 @@
+"""What was played and what was measured: plain, frozen data that methods produce and reports consume."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+
+
+def _to_side_file(array: np.ndarray, info: SerializationInfo) -> str:
+    arrays: Any = info.context
+    name = f"array{len(arrays)}"
+    arrays[name] = array
+    return name
+
+
+def _from_side_file(name: str, info: ValidationInfo) -> np.ndarray:
+    arrays: Any = info.context
+    return arrays[name]
+
+
+# An array that is written out in result.json, and one that result.json names and arrays.npz holds.
+Listed = Annotated[np.ndarray, PlainValidator(lambda a: np.array(a)), PlainSerializer(lambda a: a.tolist())]
+Bulk = Annotated[np.ndarray, PlainValidator(_from_side_file), PlainSerializer(_to_side_file)]
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """Starts as `env.reset(seed=seed)` does. `observations[t]` is what the agent saw before `actions[t]`."""
+
+    seed: int
+    return_: Annotated[float, Field(alias="return")]
+    length: int
+    terminated: bool
+    observations: Bulk = field(repr=False)
+    actions: Listed = field(repr=False)
+    rewards: Listed = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A mean with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class EffectSettings:
+    """Defines an effect: `span` random actions, then rewards discounted by `gamma` for `horizon` steps in all."""
+
+    gamma: float
+    horizon: int
+    span: int
+    exclude_own: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """Rendered steps as WebP files, joined end to end."""
+
+    steps: Bulk
+    ends: Bulk
+    data: Bulk
+
+    @classmethod
+    def of(cls, images: dict[int, bytes]) -> "Frames":
+        steps = sorted(images)
+        data = np.frombuffer(b"".join(images[step] for step in steps), np.uint8)
+        return cls(np.array(steps, int), np.cumsum([len(images[step]) for step in steps], dtype=int), data)
+
+    def images(self) -> dict[int, bytes]:
+        return {int(step): part.tobytes() for step, part in zip(self.steps, np.split(self.data, self.ends), strict=False)}
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    """One of a moment's rollouts with random actions. `share` of them went at least this far in its direction."""
+
+    difference: float
+    share: float
+    terminated: bool
+    rewards: Bulk
+    frames: Frames | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Moment:
+    """`effect` is what random actions from `step` on cost the agent: negative where chance does better."""
+
+    step: int
+    span: int
+    effect: float | None
+    low: float | None
+    high: float | None
+    kind: Literal["helpful", "harmful", "unclear", "unchecked"]
+    tail: Literal["top", "bottom"]  # The end of the importance ranking that it was picked from.
+    rollouts: int
+    future: Future | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Collapse:
+    """Between `step` and `until`, the agent's expected return fell from `before` to `after`."""
+
+    step: int
+    until: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """The agent's own expected discounted return along a failed episode."""
+
+    steps: Listed
+    values: Listed
+    collapse: Collapse | None
+
+
+@dataclass(frozen=True, eq=False)
+class ExplainedEpisode(Episode):
+    importance: Listed = field(repr=False)
+    moments: list[Moment]
+    outlook: Outlook | None = field(repr=False)
+    frames: Frames | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`gain` is how much more the chosen moments matter than randomly chosen steps, in reward."""
+
+    status: Literal["better", "not-better", "inconclusive", "unchecked"]
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
+    random_effect: float | None = None
+    suggested_budget: int | None = None
+    suggested_episodes: int | None = None
+
+
+@dataclass(frozen=True)
+class Restore:
+    """How the simulator is put back into an earlier state, and what the self-check rejected on the way."""
+
+    method: Literal["array", "mujoco", "copy", "replay", "none"]
+    description: str
+    chance: Literal["none", "redrawn", "given-seed"]
+    rejected: list[str]
+    checked_points: int
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The agent and environment that a result is about."""
+
+    agent: str
+    env: str
+    stochastic: bool
+    normalization: str | None
+    substitutions: list[str]
+    restore: Restore
+    observation_names: list[str]
+
+
+@dataclass(frozen=True)
+class Training:
+    """How an explainer's fit went: final figures, and curves over its iterations."""
+
+    steps: int = 0
+    figures: dict[str, float] = field(default_factory=dict)
+    curves: dict[str, list[float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class CheckSettings:
+    seed: int
+    episodes: int
+
+
+@dataclass(frozen=True)
+class ExplainSettings(EffectSettings):
+    method: str
+    seed: int
+    episodes: int  # Played; with `worst`, fewer are explained.
+    worst: int | None
+    budget: int
+    in_reward_units: bool  # Whether importance estimates the effect itself, or only ranks steps.
+    span_chosen: bool  # From the data, rather than by the user.
+    w: float | None
+    tolerance: float | None

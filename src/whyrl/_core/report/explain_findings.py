@@ -1,0 +1,93 @@
+"""What `explain` found, in plain sentences."""
+
+import numpy as np
+
+from whyrl._core.records import ExplainedEpisode, ExplainSettings, Moment, Subject, Training, Verdict
+from whyrl._core.report import words
+from whyrl._core.report.words import interval, number, percent
+
+_NAMED_COLLAPSES = 2
+
+
+def findings(
+    subject: Subject,
+    settings: ExplainSettings,
+    verdict: Verdict,
+    episodes: list[ExplainedEpisode],
+    returns: list[float],
+    training: Training,
+) -> list[str]:
+    opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
+    if settings.worst:
+        worst = np.mean([episode.return_ for episode in episodes])
+        opening += f" Explained here: the worst {settings.worst}, which score {number(worst)} on average."
+    sentences = [opening, *_moments(episodes, verdict)]
+    sentences += [f"In episode {e.seed}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
+    if "blinded" in training.figures:
+        sentences.append(_mask(training.figures))
+    sentences.append(_verdict(verdict))
+    if subject.restore.chance == "given-seed" and verdict.status != "unchecked":
+        sentences.append("Effects hold given each episode's seed: no randomness was found to redraw.")
+    return sentences
+
+
+def _moments(episodes: list[ExplainedEpisode], verdict: Verdict) -> list[str]:
+    if not any(moment.effect is not None for episode in episodes for moment in episode.moments):
+        top = max(episodes, key=lambda episode: episode.importance.max())
+        return [f"The highest score is at step {top.importance.argmax()} of episode {top.seed}. Its effect was not measured."]
+    sentences = []
+    for kind, opening, otherwise in (
+        ("helpful", "The moment that mattered most is", "At no moment did random actions measurably hurt the agent."),
+        ("harmful", "The agent's clearest mistake is", "No moment was shown to be a mistake, where chance would have done better."),
+    ):
+        found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == kind]
+        if found:
+            episode, moment = max(found, key=lambda pair: abs(pair[1].effect or 0))
+            sentences.append(f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}: {effect(moment)}")
+        else:
+            sentences.append(otherwise)
+    return sentences
+
+
+def effect(moment: Moment) -> str:
+    if moment.effect is None or moment.low is None or moment.high is None:
+        return "its effect was not measured."
+    actions, ending = f"{words.random_actions(moment.span)} there", "s" if moment.span == 1 else ""
+    if moment.kind == "harmful":
+        return f"{actions} gain{ending} {number(-moment.effect)} in return (95% interval {interval(-moment.high, -moment.low)})."
+    if moment.kind == "helpful":
+        return f"{actions} cost{ending} {number(moment.effect)} in return (95% interval {interval(moment.low, moment.high)})."
+    return f"{actions} make{ending} no clear difference (a cost of {interval(moment.low, moment.high)})."
+
+
+def collapse(episode: ExplainedEpisode) -> str | None:
+    if not (episode.outlook and (fall := episode.outlook.collapse)):
+        return None
+    return (
+        f"the agent's expected return collapsed from {number(fall.before)} to {number(fall.after)} "
+        f"between steps {fall.step} and {fall.until}."
+    )
+
+
+def _mask(figures: dict[str, float]) -> str:
+    errors = [
+        f"{label} by {percent(figures[name])}"
+        for name, label in (("return_error", "the discounted return"), ("undiscounted_error", "the undiscounted return"))
+        if name in figures
+    ]
+    moves = f", which moves {' and '.join(errors)}" if errors else ""
+    return f"On {words.count(int(figures['test_episodes']), 'new episode')} the mask blinds {percent(figures['blinded'])} of steps{moves}."
+
+
+def _verdict(verdict: Verdict) -> str:
+    if verdict.status == "unchecked":
+        return "Verdict: unchecked. The simulator cannot be restored, so nothing here was tested against it."
+    retry = f"Try --episodes {verdict.suggested_episodes} --budget {verdict.suggested_budget}."
+    if verdict.gain is None:
+        return f"Verdict: inconclusive. The budget was too small to test the moments. {retry}"
+    figure = f"{number(verdict.gain)} (95% interval {interval(verdict.low, verdict.high)})"
+    return {
+        "better": f"Verdict: better than chance. On fresh rollouts the chosen moments beat randomly chosen ones by {figure}.",
+        "not-better": f"Verdict: not better than chance, so do not rely on this ranking. Its gain over random moments is {figure}.",
+        "inconclusive": f"Verdict: inconclusive. The gain over randomly chosen moments is {figure}. {retry}",
+    }[verdict.status]

@@ -1,0 +1,52 @@
+"""The look that all plots share."""
+
+import io
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from whyrl._core.report.pages import data_url
+
+INK, MUTED, GRID = "#1d2733", "#66727f", "#e4e8ec"
+BLUE, ORANGE, GREEN = "#2563c9", "#d2590f", "#1a7f4b"
+
+_STYLE: Any = {
+    "font.size": 9,
+    "text.color": INK,
+    "text.parse_math": False,  # Users' names stay text.
+    "text.usetex": False,
+    "axes.edgecolor": GRID,
+    "axes.labelcolor": MUTED,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "grid.color": GRID,
+    "xtick.color": GRID,
+    "ytick.color": GRID,
+    "xtick.labelcolor": MUTED,
+    "ytick.labelcolor": MUTED,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "svg.hashsalt": "whyrl",
+}
+
+Arguments = ParamSpec("Arguments")
+
+
+def plot(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
+    """Draws in the shared style, without touching pyplot, and gives the picture as a data URL."""
+
+    @wraps(draw)
+    def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
+        file = io.BytesIO()
+        with matplotlib.rc_context(_STYLE):
+            draw(*args, **kwargs).savefig(file, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+        return data_url(file.getvalue(), "svg+xml")
+
+    return drawn

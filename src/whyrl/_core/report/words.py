@@ -1,0 +1,53 @@
+"""Numbers and recurring phrases, as a person would write them."""
+
+import math
+from typing import SupportsFloat
+
+from whyrl._core.records import Restore, Subject
+
+
+def number(value: SupportsFloat) -> str:
+    """Three significant digits, and never an exponent."""
+    value = float(value)
+    decimals = min(6, max(0, 2 - math.floor(math.log10(abs(value))))) if value else 0
+    text = f"{abs(value):,.{decimals}f}"
+    text = text.rstrip("0").rstrip(".") if decimals else text
+    return f"−{text}" if value < 0 and text != "0" else text
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.{0 if share >= 0.095 or share == 0 else 1 if share >= 0.001 else 2}f}%"
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return "not measured" if low is None or high is None else f"{number(low)} to {number(high)}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def steps(first: int, span: int) -> str:
+    return f"step {first}" if span == 1 else f"steps {first}–{first + span - 1}"
+
+
+def random_actions(span: int) -> str:
+    return "one random action" if span == 1 else f"{span} random actions"
+
+
+def restoring(restore: Restore) -> str:
+    if restore.method == "none":
+        return "The simulator cannot be restored: no way of doing so was exact."
+    chance = {
+        "none": "Its steps involve no chance.",
+        "redrawn": "Each rollout draws new chance.",
+        "given-seed": "No randomness was found to redraw, so effects hold given each episode's seed.",
+    }
+    return f"The simulator is restored by {restore.description}, exact at all {restore.checked_points} points checked. {chance[restore.chance]}"
+
+
+def setup(subject: Subject) -> list[str]:
+    """Everything that whyrl did to make the agent run."""
+    normalization = [f"Observations are normalised with {subject.normalization}."] if subject.normalization else []
+    rejected = [f"Rejected {reason}." for reason in subject.restore.rejected]
+    return [*subject.substitutions, *normalization, restoring(subject.restore), *rejected]

@@ -1,0 +1,122 @@
+"""Measures the effect of a moment: the agent's return, less its return after a few random actions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.interventions import blind_window
+from whyrl._core.rollout.recording import Point, Trajectory
+from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.seeds import derive
+
+
+class Example(NamedTuple):
+    """A rollout with random actions, kept so that it can be shown."""
+
+    difference: float
+    key: int
+    trajectory: Trajectory
+
+
+class Effects:
+    """Samples of the effect at some points. The two arms of a sample share their chance."""
+
+    def __init__(
+        self, runner: Runner, points: Sequence[Point], settings: EffectSettings, purpose: str, examples: int = 0
+    ) -> None:
+        """Each `purpose` gets rollouts of its own. The first `examples` rollouts of each point are kept."""
+        self.points = points
+        self.count = np.zeros(len(points), int)
+        self.examples: list[list[Example]] = [[] for _ in points]
+        self._runner, self._settings, self._examples = runner, settings, examples
+        self._steps = np.array([point.step for point in points], int)
+        self._keys = derive(runner.seed, purpose, np.array([point.seed for point in points], int), self._steps)
+        self._picks, self._differences, self._returns = np.zeros(0, int), np.zeros(0), np.zeros(0)
+        # The agent's return where its rollout used no chance. Playing that one again would tell nothing new.
+        self._certain = np.full(len(points), np.nan)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """Zero where nothing was measured."""
+        return self._average(self._differences)
+
+    @property
+    def squared_deviations(self) -> np.ndarray:
+        return self.count * self._average((self._differences - self.mean[self._picks]) ** 2)
+
+    @property
+    def agent_returns(self) -> np.ndarray:
+        return self._average(self._returns)
+
+    @property
+    def largest_difference(self) -> float:
+        return float(np.abs(self._differences).max(initial=0))
+
+    def samples(self) -> list[np.ndarray]:
+        return np.split(self._differences[np.argsort(self._picks, kind="stable")], np.cumsum(self.count)[:-1])
+
+    def affordable_repeats(self, most: int, among: np.ndarray | slice = slice(None)) -> int:
+        """How often the allowance lets each of these points be measured."""
+        steps, arms = self._runner.branch_steps(self._steps[among], self._settings.horizon), arms_per_sample(self._runner)
+        first_time = steps[self.count[among] == 0].sum() if arms == 1 else 0
+        return int(np.clip((self._runner.budget.allowance - first_time) / max(arms * steps.sum(), 1), 0, most))
+
+    def measure(self, repeats: np.ndarray | int) -> None:
+        """Add samples at each point. If the allowance runs out first, all points lose alike."""
+        runner, wanted = self._runner, np.broadcast_to(repeats, self.count.shape)
+        picks = np.repeat(np.arange(len(wanted)), wanted)
+        turns = np.arange(len(picks)) - np.repeat(np.cumsum(wanted) - wanted, wanted)
+        order = np.argsort(turns / wanted[picks], kind="stable")
+        picks, turns = picks[order], (turns + self.count[picks])[order]
+        jobs = [(self._picks, self._differences, self._returns)]
+        with suppress(OutOfBudget):
+            while len(picks) and (size := self._job_size(picks)):
+                jobs.append(self._job(picks[:size], turns[:size]))
+                picks, turns = picks[size:], turns[size:]
+        self._picks, self._differences, self._returns = map(np.concatenate, zip(*jobs, strict=True))
+        self.count = np.bincount(self._picks, minlength=len(self.points))
+
+    def _job_size(self, picks: np.ndarray) -> int:
+        runner, picks = self._runner, picks[: self._runner.world.lanes.max_lanes]
+        steps = arms_per_sample(runner) * runner.branch_steps(self._steps[picks], self._settings.horizon)
+        # A job that meets the hard limit is lost whole, so jobs shrink as they near it.
+        return int(np.searchsorted(np.cumsum(steps), min(runner.budget.allowance, runner.budget.left / 3), side="right"))
+
+    def _job(self, picks: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        settings, keys = self._settings, derive(self._keys[picks], turns)
+        returns = self._agent_arm(picks, keys)
+        blinding, kept = blind_window(0, settings.span, settings.exclude_own), turns < self._examples
+        blinded = self._runner.branch(self.points, picks, keys, blinding, settings.horizon, settings.gamma, kept.any())
+        differences = returns - blinded.returns
+        for lane in np.flatnonzero(kept):
+            self.examples[picks[lane]].append(Example(differences[lane], int(keys[lane]), blinded.trajectories[lane]))
+        return picks, differences, returns
+
+    def _agent_arm(self, picks: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        settings, returns = self._settings, self._certain[picks]
+        first_of_each = [np.unique(picks, return_index=True)[1]] if arms_per_sample(self._runner) == 1 else []
+        for lanes in (*first_of_each, np.arange(len(picks))):
+            if len(lanes := lanes[np.isnan(returns[lanes])]):
+                arm = self._runner.branch(self.points, picks[lanes], keys[lanes], None, settings.horizon, settings.gamma)
+                returns[lanes] = arm.returns
+                if self._runner.task.agent.repeatable:
+                    self._certain[picks[lanes[~arm.drew]]] = arm.returns[~arm.drew]
+                    returns = np.where(np.isnan(returns), self._certain[picks], returns)
+        return returns
+
+    def _average(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self._picks, values, len(self.points)) / np.maximum(self.count, 1)
+
+
+def arms_per_sample(runner: Runner) -> int:
+    """For planning only: whether the agent's arm must be played again is decided rollout by rollout."""
+    return 1 if runner.task.agent.repeatable and not runner.world.draws else 2
+
+
+def affordable_samples(runner: Runner, horizon: int) -> float:
+    """At typical steps of an episode."""
+    steps = runner.branch_steps(np.array(runner.typical_length / 2), horizon)
+    return float(runner.budget.allowance / (arms_per_sample(runner) * steps))

@@ -1,0 +1,57 @@
+"""Blinding, fidelity tests, attacks and noise are all one thing: a change to the agent's actions in a rollout."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyrl._core.actions import ActionSet
+from whyrl._core.seeds import derive, uniforms
+
+
+@dataclass
+class Tick:
+    """One step of the lanes that are still running, before its actions are played."""
+
+    step: int  # Since the rollout began.
+    lanes: np.ndarray  # Positions among all the rollouts asked for.
+    observations: np.ndarray
+    legal: np.ndarray | None
+    memory: np.ndarray
+    keys: np.ndarray
+    actions: np.ndarray  # The agent's, until an intervention replaces some.
+    overridden: np.ndarray
+    action_set: ActionSet
+
+    def coin(self, purpose: str) -> np.ndarray:
+        return uniforms(derive(self.keys, purpose), 1)[:, 0]
+
+    def replace(self, where: np.ndarray, actions: np.ndarray) -> None:
+        self.actions = self.actions.copy()
+        self.actions[where] = actions
+        self.overridden = self.overridden | where
+
+    def blind(self, where: np.ndarray, exclude_own: bool = False) -> None:
+        if where.any():
+            legal = None if self.legal is None else self.legal[where]
+            avoid = self.actions[where] if exclude_own else None
+            self.replace(where, self.action_set.random(derive(self.keys[where], "blind"), legal, avoid))
+
+
+Intervention = Callable[[Tick], None]
+
+
+def blind_window(starts: np.ndarray | int, lengths: np.ndarray | int, exclude_own: bool = False) -> Intervention:
+    """Random actions for a run of steps; arrays give each lane its own."""
+
+    def intervene(tick: Tick) -> None:
+        start, length = (value[tick.lanes] if isinstance(value, np.ndarray) else value for value in (starts, lengths))
+        inside = (start <= tick.step) & (tick.step < start + length)
+        if np.any(inside):
+            tick.blind(np.broadcast_to(inside, tick.lanes.shape), exclude_own)
+
+    return intervene
+
+
+def blind_always(tick: Tick) -> None:
+    tick.blind(np.ones(len(tick.lanes), bool))

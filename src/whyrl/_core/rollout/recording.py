@@ -1,0 +1,68 @@
+"""Turns the ticks of lanes that ran side by side into one trajectory a lane."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from whyrl._core.records import Episode
+from whyrl._core.rollout.interventions import Tick
+from whyrl._core.sim.simulator import Outcome, State
+
+
+@dataclass(frozen=True)
+class Point:
+    """A saved state of simulator and agent, before the action of `step`."""
+
+    seed: int
+    step: int
+    state: State
+    memory: np.ndarray
+    observation: np.ndarray  # A batch of one.
+
+
+@dataclass(frozen=True, eq=False)
+class Trajectory(Episode):
+    ended: bool  # False where a horizon or the budget cut it short.
+    overridden: np.ndarray = field(repr=False)
+    last_observation: np.ndarray = field(repr=False)  # A batch of one: what followed the last action.
+    points: list[Point] = field(repr=False)
+
+    def episode(self) -> Episode:
+        return Episode(self.seed, self.return_, self.length, self.terminated, self.observations, self.actions, self.rewards)
+
+
+class Recorder:
+    def __init__(self, with_observations: bool = True) -> None:
+        self.points: dict[int, list[Point]] = defaultdict(list)
+        self._with_observations = with_observations
+        self._rows: list[tuple[np.ndarray, ...]] = []
+        self._last: dict[int, np.ndarray] = {}
+        self._latest: tuple[np.ndarray, np.ndarray] | None = None
+
+    def add(self, tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
+        seen, ended = tick.observations, outcome.terminated | outcome.truncated
+        if not self._with_observations:
+            seen = after = np.empty((len(after), 0))
+        self._rows.append((tick.lanes, seen, tick.actions, tick.overridden, outcome.rewards, outcome.terminated, ended))
+        self._latest = tick.lanes, after
+        for row in np.flatnonzero(ended):
+            self._last[int(tick.lanes[row])] = after[[row]]
+
+    def trajectories(self, seeds: Sequence[int]) -> list[Trajectory]:
+        """`seeds` is indexed by lane."""
+        if self._latest is None:
+            return []
+        last = {int(lane): self._latest[1][[row]] for row, lane in enumerate(self._latest[0])} | self._last
+        lanes, *columns = map(np.concatenate, zip(*self._rows, strict=True))
+        order = np.argsort(lanes, kind="stable")
+        ids, starts = np.unique(lanes[order], return_index=True)
+        by_lane = zip(ids.tolist(), *(np.split(column[order], starts[1:]) for column in columns), strict=True)
+        return [
+            Trajectory(
+                *(seeds[lane], float(rewards.sum()), len(rewards), bool(terminated[-1]), seen, actions, rewards),
+                *(bool(ended[-1]), overridden, last[lane], self.points[lane]),
+            )
+            for lane, seen, actions, overridden, rewards, terminated, ended in by_lane
+        ]

@@ -1,0 +1,210 @@
+"""Plays episodes and branches, in jobs whose shape depends on nothing but the request."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.agents.agent import Agent
+from whyrl._core.errors import InputError
+from whyrl._core.networks import one_thread
+from whyrl._core.records import Episode
+from whyrl._core.rollout.budget import Budget, progress_bar
+from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.recording import Point, Recorder, Trajectory
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import derive, seeded_globals
+from whyrl._core.sim.keepers import Diverged
+from whyrl._core.sim.simulator import Outcome, Simulator
+
+MAX_UNLIMITED_STEPS = 30_000  # Of an episode without a time limit. Atari's own limit is 27,000 agent steps.
+_STEPS_PER_PROGRESS_UPDATE = 64
+_AUDITED_EPISODES = 5
+
+
+class Branches(NamedTuple):
+    returns: np.ndarray  # Discounted.
+    drew: np.ndarray
+    trajectories: list[Trajectory]  # Without observations, and only if asked for.
+
+
+class OutOfBudget(Exception):
+    pass
+
+
+class Runner:
+    def __init__(self, task: Task, seed: int, budget: Budget) -> None:
+        self.task, self.seed, self.budget = task, seed, budget
+        self.world = task.world
+        self._episode_steps, self._episodes = self.world.start.probes[0].length, 1
+        self._branch_steps: dict[int, tuple[float, int]] = {}  # By horizon: their sum and their number.
+
+    @property
+    def typical_length(self) -> float:
+        """Of the episodes that the agent has played unhindered so far."""
+        return self._episode_steps / self._episodes
+
+    def episodes_within(self, steps: float, low: int = 1, high: int = 10**6) -> int:
+        return int(np.clip(steps / self.typical_length, low, high))
+
+    def branch_steps(self, steps: np.ndarray, horizon: int) -> np.ndarray:
+        """What a branch from each of these steps is expected to cost."""
+        total, count = self._branch_steps.get(horizon, (min(horizon, self.typical_length), 1))
+        return total / count + self.world.replays * steps
+
+    def play_reported(self, seed: int) -> Episode:
+        """In the real environment, one observation at a time, so that users can replay it in their own script."""
+        sim, recorder, limit = self.world.single, Recorder(), self.task.time_limit or MAX_UNLIMITED_STEPS
+        with seeded_globals(seed, "reported"):
+            sim.reset([seed])
+            memory = self.task.agent.blank_memory(1)
+            try:
+                self._roll(sim, self.task.agent, memory, derive(seed, "reported"), np.arange(1), None, limit, recorder.add)
+            except OutOfBudget:
+                raise self.budget.too_small("to play the episodes") from None
+        [played] = recorder.trajectories([seed])
+        if not played.ended:
+            raise InputError(
+                f"The episode with seed {seed} did not end within {limit:,} steps. "
+                "Give it a time limit with --max-steps N (in Python, max_steps=N)."
+            )
+        self._count([played])
+        return played.episode()
+
+    def play(
+        self,
+        seeds: Sequence[int],
+        purpose: str,
+        intervene: Intervention | None = None,
+        save: Callable[[Tick], np.ndarray] | None = None,
+    ) -> list[Trajectory]:
+        """Many episodes side by side. `save` marks the lanes whose state to keep as points.
+
+        Where the budget runs out, the episodes of that job and of later ones are left out.
+        """
+        sim, agent, played = self.world.lanes, self.task.agent.quick, []
+        limit = self.task.time_limit or min(MAX_UNLIMITED_STEPS, max(1000, 10 * self.world.start.probes[0].length))
+
+        def saving(tick: Tick) -> None:
+            for row in np.flatnonzero(save(tick)) if save else ():
+                lane = int(tick.lanes[row])
+                recorder.points[lane].append(_point(sim, row, seeds[lane], tick.step, tick.memory))
+            if intervene:
+                intervene(tick)
+
+        for first in range(0, len(seeds), sim.max_lanes):
+            chunk, recorder = seeds[first : first + sim.max_lanes], Recorder()
+            keys, lanes = derive(self.seed, purpose, np.array(chunk)), first + np.arange(len(chunk))
+            sim.reset(chunk)
+            try:
+                self._roll(sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, limit, recorder.add)
+            except OutOfBudget:
+                break
+            played += recorder.trajectories(seeds)
+        if not intervene:
+            self._count(played)
+        return played
+
+    def audit(self, episodes: Sequence[Episode]) -> None:
+        """Hold the restore against reported episodes too: as many as a fifth of the budget surely covers."""
+        worst = np.cumsum([self.world.audit_steps(episode.length) for episode in episodes[:_AUDITED_EPISODES]])
+        if count := int(np.searchsorted(worst, self.budget.left / 5)):
+            self.world.audit(episodes[:count])
+
+    def revisit(self, episode: Episode, steps: Sequence[int]) -> list[Point]:
+        """Points at the given steps of a reported episode. Raises OutOfBudget."""
+        sim, agent, wanted, points = self.world.single, self.task.agent, set(steps), {}
+        if max(wanted) > self.budget.left:
+            raise OutOfBudget
+        memory = agent.blank_memory(1)
+        sim.reset([episode.seed])
+        for step in range(max(wanted) + 1):
+            if step:
+                if agent.memory_size:
+                    _, memory = agent.act(sim.observations, memory, sim.legal, derive(step))
+                sim.step(episode.actions[step - 1 : step])
+            if not np.array_equal(sim.observations, episode.observations[step : step + 1]):
+                raise Diverged(episode.seed, step)
+            if step in wanted:
+                points[step] = _point(sim, 0, episode.seed, step, memory)
+        return [points[step] for step in steps]
+
+    def branch(
+        self,
+        points: Sequence[Point],
+        picks: np.ndarray,
+        keys: np.ndarray,
+        intervene: Intervention | None,
+        horizon: int,
+        gamma: float,
+        record: bool = False,
+    ) -> Branches:
+        """One job: lane i goes on from `points[picks[i]]` with the chance of `keys[i]`. Raises OutOfBudget."""
+        sim, recorder, returns = self.world.lanes, Recorder(with_observations=False), np.zeros(len(picks))
+        used, picks = np.unique(picks, return_inverse=True)
+        starts = [points[i] for i in used]
+        if self.world.replays and sum(starts[i].step for i in picks) > self.budget.left:
+            raise OutOfBudget
+        sim.restore([point.state for point in starts], picks)
+        sim.redraw(keys)
+
+        def add(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
+            returns[tick.lanes] += gamma**tick.step * outcome.rewards
+            if record:
+                recorder.add(tick, outcome, after)
+
+        before, memory = self.budget.spent, np.stack([point.memory for point in starts])[picks]
+        self._roll(sim, self.task.agent.quick, memory, keys, np.arange(len(picks)), intervene, horizon, add)
+        total, count = self._branch_steps.get(horizon, (0, 0))
+        self._branch_steps[horizon] = total + self.budget.spent - before, count + len(picks)
+        return Branches(returns, sim.drew(), recorder.trajectories([starts[i].seed for i in picks]) if record else [])
+
+    def _count(self, episodes: Sequence[Episode]) -> None:
+        self._episode_steps += sum(episode.length for episode in episodes)
+        self._episodes += len(episodes)
+
+    def _roll(
+        self,
+        sim: Simulator,
+        agent: Agent,
+        memory: np.ndarray,
+        keys: np.ndarray,
+        lanes: np.ndarray,
+        intervene: Intervention | None,
+        limit: int,
+        observe: Callable[[Tick, Outcome, np.ndarray], None],
+    ) -> None:
+        """The one loop in which an agent steps a simulator."""
+        task = self.task
+        for step in range(limit):
+            if len(lanes) > self.budget.left:
+                raise OutOfBudget
+            step_keys = derive(keys, step)
+            chosen, next_memory = agent.act(sim.observations, memory, sim.legal, step_keys)
+            actions, untouched = task.actions.checked(chosen), np.zeros(len(lanes), bool)
+            tick = Tick(step, lanes, sim.observations, sim.legal, memory, step_keys, actions, untouched, task.actions)
+            if intervene:
+                intervene(tick)
+            outcome = sim.step(tick.actions)
+            observe(tick, outcome, sim.observations)
+            if step % _STEPS_PER_PROGRESS_UPDATE == 0:
+                self.budget.show()
+            memory, going = next_memory, ~(outcome.terminated | outcome.truncated)
+            if not going.any():
+                return
+            if not going.all():
+                sim.keep(going)
+                lanes, keys, memory = lanes[going], keys[going], memory[going]
+
+
+def _point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Point:
+    return Point(seed, step, sim.save(row), memory[row].copy(), sim.observations[row : row + 1].copy())
+
+
+@contextmanager
+def running(task: Task, seed: int, budget: float = math.inf) -> Iterator[Runner]:
+    """Everything inside gives the same numbers for the same seed, and leaves the caller's random state alone."""
+    with progress_bar() as progress, one_thread(), seeded_globals(seed, "run"):
+        yield Runner(task, seed, Budget(task, budget, progress))

@@ -1,0 +1,53 @@
+"""One agent in one environment."""
+
+from functools import cached_property
+
+from whyrl._core.actions import ActionSet
+from whyrl._core.agents.agent import Agent, Origin
+from whyrl._core.networks import one_thread
+from whyrl._core.records import Subject
+from whyrl._core.seeds import seeded_globals
+from whyrl._core.sim.names import observation_names
+from whyrl._core.sim.source import Source
+from whyrl._core.sim.world import World
+
+
+class Task:
+    """What `whyrl.load` returns, to be passed to the other functions. Its attributes are private."""
+
+    def __init__(
+        self, agent: Agent, source: Source, origin: Origin, agent_name: str, env_name: str, stochastic: bool
+    ) -> None:
+        self.agent = agent
+        self.origin = origin
+        self.layout = source.layout
+        self.actions = ActionSet(source.first.action_space)
+        self.time_limit = source.time_limit
+        self.warnings: list[str] = []
+        self.gamma, self.horizon = 0.99, 100
+        self._source, self._names, self._stochastic = source, (agent_name, env_name), stochastic
+
+    def __repr__(self) -> str:
+        return "<whyrl task: {} in {}>".format(*self._names)
+
+    @cached_property
+    def world(self) -> World:
+        with one_thread(), seeded_globals("self-check"):
+            return World(self._source, self.agent, self.actions)
+
+    @property
+    def subject(self) -> Subject:
+        start = self.world.start
+        return Subject(
+            *self._names,
+            stochastic=self._stochastic,
+            normalization=self.origin.normalization,
+            substitutions=self.origin.substitutions + start.substitutions,
+            restore=self.world.restore,
+            observation_names=observation_names(self._source.first, self.layout, start.probes[0].observations[:1]),
+        )
+
+    def step_seconds(self, rollout_steps: float) -> float:
+        """The nominal time of one step of bulk work, the agent included."""
+        acting = self.agent.row_seconds + self.agent.quick.call_seconds / self.world.lanes.max_lanes
+        return acting + self.world.step_seconds(rollout_steps)

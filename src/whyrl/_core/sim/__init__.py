@@ -1,0 +1,1 @@
+"""Many lanes of one environment, with exact save and restore."""

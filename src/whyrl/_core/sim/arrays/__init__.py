@@ -1,0 +1,1 @@
+"""Stock Gymnasium dynamics, computed for all lanes at once."""

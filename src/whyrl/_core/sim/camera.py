@@ -1,0 +1,120 @@
+"""Renders chosen steps of a recorded episode by playing it again, and only if it does play the same."""
+
+import functools
+import io
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from whyrl._core.errors import brief
+from whyrl._core.records import Frames
+from whyrl._core.sim import chance, mujoco_state
+from whyrl._core.sim.world import World
+
+_SIZE = (360, 270)
+_GL_TRIAL = "import mujoco as m; r = m.Renderer(m.MjModel.from_xml_string('<mujoco/>'), 8, 8); r.render(); r.close()"
+
+
+class NoPicture(Exception):
+    """Says why there are no frames."""
+
+
+class Camera:
+    def __init__(self, world: World, env: gym.Env, slow: bool) -> None:
+        self.slow = slow
+        self._world, self._env = world, env
+
+    def shoot(
+        self,
+        seed: int,
+        actions: list[Any],
+        rewards: np.ndarray,
+        steps: Collection[int],
+        redraw: tuple[int, int] | None = None,
+    ) -> Frames:
+        """Frame t shows the state before action t. `redraw` is the step and key at which a branch drew new chance."""
+        env, images = self._env, {}
+        env.reset(seed=seed)
+        for step in range(max(steps) + 1):
+            if step in steps:
+                images[step] = _encoded(env.render())
+            if redraw and step == redraw[0]:
+                chance.reseed(env, redraw[1])
+            if step < max(steps):
+                reward = env.step(actions[step])[1]
+                self._world.odometer.steps += 1
+                if not np.isclose(np.asarray(reward).item(), rewards[step], rtol=1e-3, atol=1e-3):
+                    raise NoPicture("the environment plays differently while it renders")
+        return Frames.of(images)
+
+
+@contextmanager
+def camera(world: World) -> Iterator[Camera]:
+    """Raises NoPicture for anything that goes wrong inside: a renderer must not cost the user their result."""
+    source = world.source
+    if "rgb_array" not in source.first.metadata.get("render_modes", ()):
+        raise NoPicture("the environment has no rgb_array render mode")
+    if not world.can_restore:
+        raise NoPicture("the episodes cannot be played again")
+    slow = mujoco_state.is_mujoco(source.first)
+    try:
+        with _offscreen(slow):
+            env = source.another(rendering=True)
+            core: Any = env.unwrapped
+            mode, core.render_mode = core.render_mode, "rgb_array"
+            try:
+                if slow:
+                    core.mujoco_renderer.width, core.mujoco_renderer.height = _SIZE
+                    core.model.vis.quality.shadowsize = core.model.vis.quality.offsamples = 0
+                yield Camera(world, env, slow)
+            finally:
+                core.render_mode = mode
+                if core is not source.first.unwrapped:  # A factory may hand out one and the same instance.
+                    env.close()
+    except NoPicture:
+        raise
+    except Exception as error:
+        raise NoPicture(f"rendering failed ({brief(error)})") from error
+
+
+def _encoded(pixels: Any) -> bytes:
+    image, file = Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB"), io.BytesIO()
+    if (zoom := min(_SIZE[0] // image.width, _SIZE[1] // image.height)) > 1:
+        image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+    image = image.reduce(math.ceil(max(image.width / _SIZE[0], image.height / _SIZE[1])))
+    image.save(file, "WEBP", quality=70, method=0)
+    return file.getvalue()
+
+
+@contextmanager
+def _offscreen(uses_mujoco: bool) -> Iterator[None]:
+    """On Linux without a screen, tells the renderers so, unless the user has."""
+    drivers = {}
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        drivers = {name: "dummy" for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if name not in os.environ}
+        if uses_mujoco and "MUJOCO_GL" not in os.environ:
+            drivers["MUJOCO_GL"] = _working_gl()
+    os.environ.update(drivers)
+    try:
+        yield
+    finally:
+        for name in drivers:
+            del os.environ[name]
+
+
+@functools.cache
+def _working_gl() -> str:
+    """Tried in another process, since a missing driver can abort the one that asks for it."""
+    for backend in ("egl", "osmesa"):
+        trial = subprocess.run([sys.executable, "-c", _GL_TRIAL], env=os.environ | {"MUJOCO_GL": backend}, capture_output=True)
+        if trial.returncode == 0:
+            return backend
+    raise NoPicture("MuJoCo found neither EGL nor OSMesa (on Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri)")

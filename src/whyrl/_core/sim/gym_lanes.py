@@ -1,0 +1,140 @@
+"""Lanes that are real Gymnasium environments. A keeper decides how they are saved and restored."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from whyrl._core.errors import InputError, brief
+from whyrl._core.layout import Layout
+from whyrl._core.sim import chance
+from whyrl._core.sim.simulator import Odometer, Outcome, State
+
+
+class Redraw(NamedTuple):
+    key: int
+
+
+@dataclass(eq=False)
+class Lane:
+    env: gym.Env
+    seed: int = 0
+    events: Any = None  # The actions and redraws since the reset, when the keeper replays them.
+    fingerprint: Any = None
+
+
+class Keeper(Protocol):
+    replays: bool
+
+    def save(self, lane: Lane) -> Any: ...
+
+    def load(self, saved: Any, lane: Lane, observation: np.ndarray) -> int:
+        """Put `lane` into the saved state, which showed `observation`. Returns the steps that this took."""
+
+
+class GymLanes:
+    def __init__(
+        self,
+        make: Callable[[], gym.Env],
+        layout: Layout,
+        odometer: Odometer,
+        max_lanes: int,
+        keeper: Keeper | None = None,
+        single_use: bool = False,
+    ) -> None:
+        """With `single_use`, every episode gets a new environment."""
+        self.max_lanes = max_lanes
+        self.observations = np.zeros(0)
+        self.legal: np.ndarray | None = None
+        self._make, self._layout, self._odometer = make, layout, odometer
+        self._keeper, self._single_use = keeper, single_use
+        self._pool: list[Lane] = []
+        self._started: list[Lane] = []
+        self.lanes: list[Lane] = []
+        self._masked = self._discrete = False
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        self._start(len(seeds), resetting=True)
+        observations = []
+        for lane, seed in zip(self.lanes, seeds, strict=True):
+            lane.seed, lane.events = seed, []
+            observations.append(lane.env.reset(seed=seed)[0])
+        self._show(observations)
+
+    def save(self, lane: int) -> State:
+        assert self._keeper is not None
+        return self._keeper.save(self.lanes[lane]), self.observations[lane : lane + 1].copy()
+
+    def restore(self, states: Sequence[State], picks: np.ndarray) -> None:
+        assert self._keeper is not None
+        self._start(len(picks), resetting=self._keeper.replays)
+        for lane, pick in zip(self.lanes, picks, strict=True):
+            saved, observation = states[pick]
+            self._odometer.steps += self._keeper.load(saved, lane, observation)
+        self.observations = np.concatenate([states[pick][1] for pick in picks])
+        self._read_legal()
+
+    def redraw(self, keys: np.ndarray) -> None:
+        for lane, key in zip(self.lanes, keys.tolist(), strict=True):
+            chance.reseed(lane.env, key)
+            lane.fingerprint = chance.fingerprint(lane.env)
+            if self._keeper and self._keeper.replays:
+                lane.events.append(Redraw(key))
+
+    def drew(self) -> np.ndarray:
+        return np.array([chance.fingerprint(lane.env) != lane.fingerprint for lane in self._started])
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        single = actions.tolist() if self._discrete else actions.copy()
+        if self._keeper and self._keeper.replays:
+            for lane, action in zip(self.lanes, single, strict=True):
+                lane.events.append(action.copy() if isinstance(action, np.ndarray) else action)
+        results = [lane.env.step(action) for lane, action in zip(self.lanes, single, strict=True)]
+        self._odometer.steps += len(results)
+        observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        self._show(observations)
+        return Outcome(_checked_rewards(rewards), np.array(terminated, bool).ravel(), np.array(truncated, bool).ravel())
+
+    def keep(self, lanes: np.ndarray) -> None:
+        self.lanes = [lane for lane, kept in zip(self.lanes, lanes, strict=True) if kept]
+        self.observations = self.observations[lanes]
+        self.legal = None if self.legal is None else self.legal[lanes]
+
+    def _start(self, count: int, resetting: bool) -> None:
+        assert count <= self.max_lanes
+        if self._single_use and resetting:
+            for lane in self._pool:
+                lane.env.close()
+            self._pool.clear()
+        self._pool += [Lane(self._make()) for _ in range(count - len(self._pool))]
+        self._started = self.lanes = self._pool[:count]
+        self._masked = self.lanes[0].env.has_wrapper_attr("action_masks")
+        self._discrete = isinstance(self.lanes[0].env.action_space, gym.spaces.Discrete)
+
+    def _show(self, observations: Sequence[Any]) -> None:
+        try:
+            self.observations = self._layout.stack(observations)
+        except (ValueError, KeyError, TypeError, IndexError) as error:
+            raise InputError(
+                f"The environment's observation does not fit its observation_space, {self._layout} ({brief(error)}). "
+                "Correct one of them."
+            ) from error
+        if not self._layout.is_finite(self.observations):
+            raise InputError("The environment returned NaN or infinity in an observation. Check its dynamics.")
+        self._read_legal()
+
+    def _read_legal(self) -> None:
+        if self._masked:
+            self.legal = np.array([np.ravel(lane.env.get_wrapper_attr("action_masks")()) for lane in self.lanes], bool)
+
+
+def _checked_rewards(rewards: Sequence[Any]) -> np.ndarray:
+    try:
+        checked = np.array([reward if isinstance(reward, float) else np.asarray(reward).item() for reward in rewards], float)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The environment's reward must be one number, not {rewards[0]!r}.") from error
+    if not np.isfinite(checked).all():
+        raise InputError("The environment returned NaN or infinity as a reward. Check its reward function.")
+    return checked

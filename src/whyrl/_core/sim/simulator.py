@@ -1,0 +1,47 @@
+"""The simulator protocol."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+State = Any  # Opaque: only the simulators of the world that saved it can restore it.
+
+
+class Outcome(NamedTuple):
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+class Odometer:
+    """Counts every step of a world's simulators, replayed ones included."""
+
+    steps = 0
+
+
+class Simulator(Protocol):
+    """Lanes of one environment that step together. A lane that has ended is dropped with `keep`, never reset."""
+
+    max_lanes: int
+    observations: np.ndarray  # A new array after every step, so callers may hold on to it.
+    legal: np.ndarray | None  # [lanes, actions], where the environment rules some out.
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Start a lane for each seed, as `env.reset(seed=seed)` does."""
+
+    def save(self, lane: int) -> State: ...
+
+    def restore(self, states: Sequence[State], picks: np.ndarray) -> None:
+        """Start lane i from `states[picks[i]]`, exactly: its future chance too."""
+
+    def redraw(self, keys: np.ndarray) -> None:
+        """Give each lane new future chance. Equal keys give equal chance."""
+
+    def drew(self) -> np.ndarray:
+        """Whether each lane, dropped ones included, has used chance since `redraw`."""
+
+    def step(self, actions: np.ndarray) -> Outcome: ...
+
+    def keep(self, lanes: np.ndarray) -> None:
+        """Drop the lanes where this boolean array is false."""

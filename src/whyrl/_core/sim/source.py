@@ -1,0 +1,118 @@
+"""Where instances of the user's environment come from."""
+
+import copy
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+
+from whyrl._core.errors import InputError, brief, did_you_mean, missing_extra
+from whyrl._core.layout import Layout
+from whyrl._core.sim import mujoco_state
+from whyrl._core.sim.chance import layers
+from whyrl._core.sim.keepers import deep_copy
+
+_EXTRA_OF_PACKAGE = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+
+
+class Source:
+    def __init__(self, first: gym.Env, make: Callable[[bool], gym.Env] | None) -> None:
+        """`make(rendering)` builds another instance. Without it, others are cloned from `first`."""
+        self.first = first
+        self.layout = Layout.of(first.observation_space)
+        self._make = make
+        self._wrappers: list[Callable[[gym.Env], gym.Env]] = []
+
+    def wrap(self, wrapper: Callable[[gym.Env], gym.Env]) -> None:
+        self._wrappers.append(wrapper)
+        self.first = wrapper(self.first)
+        self.layout = Layout.of(self.first.observation_space)
+
+    def another(self, rendering: bool = False) -> gym.Env:
+        if self._make is None:
+            return _clone(self.first)
+        env = self._make(rendering)
+        for wrapper in self._wrappers:
+            env = wrapper(env)
+        return env
+
+    @property
+    def time_limit(self) -> int | None:
+        limits = [layer._max_episode_steps for layer in layers(self.first) if isinstance(layer, gym.wrappers.TimeLimit)]
+        return min(limits, default=None)
+
+
+def _clone(env: gym.Env) -> gym.Env:
+    if mujoco_state.is_mujoco(env):
+        return mujoco_state.clone(env)
+    twin = deep_copy(env)
+    # Many environments copy by calling their constructor again, which would undo a parameter set since.
+    for layer, other in zip(layers(env), layers(twin), strict=True):
+        for name, value in vars(layer).items():
+            if isinstance(value, int | float | str | np.ndarray | np.generic):
+                vars(other)[name] = copy.copy(value)
+    return twin
+
+
+def from_instance(env: gym.Env) -> Source:
+    return Source(_checked(env), None)
+
+
+def from_factory(factory: Callable[..., Any], arguments: dict[str, Any]) -> Source:
+    try:
+        first = factory(**arguments)
+    except Exception as error:
+        raise InputError(f"The environment could not be made ({brief(error)}). Check --env and --env-kwargs.") from error
+    return Source(_checked(first), lambda rendering: factory(**arguments))
+
+
+def from_id(env_id: str, arguments: dict[str, Any]) -> Source:
+    """`env_id` is registered: see `current_id`."""
+    arguments = {name: value for name, value in arguments.items() if name != "render_mode"}
+
+    def make(rendering: bool) -> gym.Env:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # An older version may be just what the agent needs.
+            options = {"render_mode": "rgb_array"} if rendering else {}
+            return gym.make(env_id, **{"disable_env_checker": True, **arguments, **options})
+
+    try:
+        return Source(make(False), make)
+    except InputError:
+        raise
+    except Exception as error:
+        package = str(gym.spec(env_id).entry_point).partition(":")[0]
+        extra = next((extra for prefix, extra in _EXTRA_OF_PACKAGE.items() if package.startswith(prefix)), None)
+        if extra and isinstance(error, ImportError | gym.error.DependencyNotInstalled):
+            raise missing_extra(env_id, extra) from error
+        raise InputError(f"{env_id} could not be made ({brief(error)}). Check --env-kwargs.") from error
+
+
+def current_id(env_id: str) -> str:
+    """The id itself, or the latest version where Gymnasium has retired this one. Imports nothing."""
+    spec = gym.registry.get(env_id)
+    # Retired MuJoCo versions stay registered, with a function that only raises an error.
+    if spec and not (callable(spec.entry_point) and spec.entry_point.__module__ == "gymnasium.envs"):
+        return env_id
+    try:
+        namespace, name, version = parse_env_id(env_id)
+        latest = find_highest_version(namespace, name)
+    except gym.error.Error:
+        latest = None
+    if latest is not None and (version is None or version < latest):
+        return get_env_id(namespace, name, latest)
+    raise InputError(
+        f"Unknown environment {env_id!r}.{did_you_mean(env_id, gym.registry)} "
+        "For one of your own, or from another package, give --env module:factory or --env module:Id-v0."
+    )
+
+
+def _checked(env: Any) -> gym.Env:
+    if not isinstance(env, gym.Env):
+        raise InputError(f"The environment must be one gymnasium.Env, not a {type(env).__name__}.")
+    if env.render_mode == "human":
+        raise InputError('The environment draws every step on screen. Make it without render_mode="human".')
+    return env

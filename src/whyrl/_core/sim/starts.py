@@ -1,0 +1,67 @@
+"""Every restore rests on `reset(seed)` giving the same episode again. This finds out whether, and how, it does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import gymnasium as gym
+
+from whyrl._core.actions import ActionSet
+from whyrl._core.agents.agent import Agent
+from whyrl._core.records import Episode
+from whyrl._core.sim import chance
+from whyrl._core.sim.gym_lanes import GymLanes
+from whyrl._core.sim.self_check import Checker, Mismatch, record_probes
+from whyrl._core.sim.simulator import Odometer
+from whyrl._core.sim.source import Source
+
+
+@dataclass
+class Start:
+    probes: list[Episode]
+    problem: str | None  # How a second play of the probes differed, if it did.
+    single_use: bool = False
+    substitutions: list[str] = field(default_factory=list)
+
+    @property
+    def random_return(self) -> float:
+        """A rough figure for random play: one episode's."""
+        return self.probes[1].return_
+
+
+def find_start(source: Source, agent: Agent, actions: ActionSet, odometer: Odometer) -> Start:
+    """Wraps `source` where that makes it repeatable."""
+    used_globals = False
+
+    def attempt(make: Callable[[], gym.Env], single_use: bool = False) -> Start:
+        nonlocal used_globals
+        sim = GymLanes(make, source.layout, odometer, 1, single_use=single_use)
+        start = Start(record_probes(sim, agent.quick, actions), None, single_use)
+        before = chance.global_fingerprint()  # A replay runs no agent, so any change is the environment's.
+        try:
+            Checker(start.probes, source.layout).replays(sim)
+        except Mismatch as mismatch:
+            start.problem = str(mismatch)
+        used_globals = chance.global_fingerprint() != before
+        return start
+
+    notes = []
+    start = attempt(lambda: source.first)
+    if used_globals:
+        source.wrap(chance.PrivateGlobals)
+        notes.append("The environment draws from the global generators, so each reset seeds those too.")
+        start = attempt(lambda: source.first)
+    if start.problem and not (seeded := attempt(partial(chance.SeedEverything, source.first))).problem:
+        source.wrap(chance.SeedEverything)
+        notes.append("The environment has a generator that ignores the seed, so each reset seeds it.")
+        start = seeded
+    if start.problem:
+        try:
+            fresh = attempt(source.another, single_use=True)
+        except Exception:  # A remote simulator may refuse a second instance, and the first still works.
+            fresh = start
+        if not fresh.problem:
+            notes.append("The environment keeps state across resets, so each episode gets a new instance.")
+            start = fresh
+    start.substitutions = notes
+    return start

@@ -1,0 +1,174 @@
+"""An environment's simulators, with the fastest way of restoring that the self-check finds exact."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import gymnasium as gym
+
+from whyrl._core.actions import ActionSet
+from whyrl._core.agents.agent import Agent
+from whyrl._core.costs import nominal_seconds
+from whyrl._core.errors import brief
+from whyrl._core.records import Episode, Restore
+from whyrl._core.sim import mujoco_state
+from whyrl._core.sim.arrays.dynamics import dynamics_for
+from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
+from whyrl._core.sim.chance import layers
+from whyrl._core.sim.gym_lanes import GymLanes, Keeper
+from whyrl._core.sim.keepers import Copy, Replay, deep_copy, lost_field
+from whyrl._core.sim.profile import profile
+from whyrl._core.sim.self_check import WINDOW, Checker, Mismatch
+from whyrl._core.sim.simulator import Odometer, Simulator
+from whyrl._core.sim.source import Source
+from whyrl._core.sim.starts import find_start
+
+_GYM_LANES = 64
+_CHECK_POINTS = 36
+_AUDIT_POINTS_PER_EPISODE = 2
+_ARRAY_TOLERANCE = 1e-5
+_ARRAY_STEP_SECONDS = 0.3e-6
+_RESTORE_SECONDS = 0.3e-3
+_COPY_PREFERENCE = 4  # A copy spends no budget, so it is kept unless a replay is this much quicker.
+_STOCK_PACKAGES = ("gymnasium.envs.mujoco", "gymnasium.wrappers", "sb3_contrib.", "stable_baselines3.")
+
+
+@dataclass(frozen=True)
+class _Way:
+    method: Literal["array", "mujoco", "copy", "replay", "none"]
+    description: str
+    single: Simulator
+    lanes: Simulator
+    step_seconds: float
+    restore_seconds: float = _RESTORE_SECONDS
+
+
+class World:
+    """`single` is the real environment, for reported episodes. `lanes` is for bulk work, and takes its states."""
+
+    def __init__(self, source: Source, agent: Agent, actions: ActionSet) -> None:
+        self.source = source
+        self.odometer = Odometer()
+        self.start = find_start(source, agent, actions, self.odometer)
+        self._profile = profile(self._make_single(), self.start.probes[:3], actions.layout)
+        self._rejected: list[str] = []
+        self._ways = self._candidates()
+        self._choose([])
+
+    @property
+    def single(self) -> Simulator:
+        return self._way.single
+
+    @property
+    def lanes(self) -> Simulator:
+        return self._way.lanes
+
+    @property
+    def can_restore(self) -> bool:
+        return self._way.method != "none"
+
+    @property
+    def replays(self) -> bool:
+        """Whether restoring step t costs t steps."""
+        return self._way.method == "replay"
+
+    def step_seconds(self, rollout_steps: float) -> float:
+        """The nominal time of a step, with its share of a restore."""
+        return self._way.step_seconds + self._way.restore_seconds / rollout_steps
+
+    @property
+    def draws(self) -> bool:
+        """Whether steps were seen to use chance that can be redrawn."""
+        return self.lanes.draws if isinstance(self.lanes, ArrayLanes) else self._profile.draws
+
+    @property
+    def restore(self) -> Restore:
+        way = self._way
+        # Only stock code is known to hide no randomness.
+        stock = all(type(layer).__module__.startswith(_STOCK_PACKAGES) for layer in layers(self.source.first))
+        luck: Literal["none", "redrawn", "given-seed"] = "none" if stock or way.method == "array" else "given-seed"
+        return Restore(way.method, way.description, "redrawn" if self.draws else luck, list(self._rejected), self._points)
+
+    def audit_steps(self, length: int) -> int:
+        """The most that auditing an episode costs, unless it fails."""
+        restores = _AUDIT_POINTS_PER_EPISODE + 3
+        return length * (3 + self.replays * restores) + min(length, WINDOW) * (restores + 1)
+
+    def audit(self, episodes: Sequence[Episode]) -> None:
+        """Check the restore on the episodes about to be explained too, and move to a slower way if it fails."""
+        if self.can_restore and not self._exact_points(episodes, _AUDIT_POINTS_PER_EPISODE * len(episodes)):
+            self._choose(episodes)
+
+    def _choose(self, further_episodes: Sequence[Episode]) -> None:
+        for way in self._ways:
+            self._way = way
+            episodes = [*self.start.probes, *further_episodes]
+            self._points = self._exact_points(episodes, _CHECK_POINTS) if self.can_restore else 0
+            if self._points:
+                return
+
+    def _exact_points(self, episodes: Sequence[Episode], points: int) -> int:
+        """The number of points at which the current way proved exact; 0 if it failed at any."""
+        way = self._way
+        checker = Checker(episodes, self.source.layout, _ARRAY_TOLERANCE if way.method == "array" else 0.0)
+        try:
+            return checker.restores(way.single, way.lanes, points)
+        except Mismatch as mismatch:
+            self._rejected.append(f"{way.description}: after a restore, {mismatch}")
+        except Exception as error:  # A broken copy fails in any way at all.
+            self._rejected.append(f"{way.description}: {brief(error)}")
+        return 0
+
+    def _candidates(self) -> Iterator[_Way]:
+        """Fastest first. The last one needs no check."""
+        source, seconds = self.source, self._profile.nominal_seconds
+        if self.start.problem:
+            self._rejected.append(f"playing a seed's episode again: {self.start.problem}")
+        else:
+            if dynamics := dynamics_for(source.first):
+                single, arrays = self._one(Capture(dynamics)), ArrayLanes(source.first, dynamics, self.odometer)
+                restore_seconds = 25e-6 if dynamics.draws else 0.0
+                yield _Way("array", "an array version of the dynamics", single, arrays, _ARRAY_STEP_SECONDS, restore_seconds)
+            if mujoco_state.is_mujoco(source.first):
+                native = mujoco_state.MujocoState()
+                clones = self._many(native, partial(mujoco_state.clone, source.first))
+                yield _Way("mujoco", "MuJoCo's own state", self._one(native), clones, seconds)
+            if copy_seconds := self._price_copy():
+                copies = self._many(Copy(), partial(deep_copy, source.first))
+                yield _Way("copy", "a copy of the environment", self._one(Copy()), copies, seconds, copy_seconds)
+            replay = Replay(source.layout)
+            alone = self._one(replay)
+            yield _Way("replay", "a replay from the seed", alone, self._many(replay, source.another), seconds)
+            yield _Way("replay", "a replay from the seed, one lane at a time", alone, alone, seconds)
+        # Nothing here can repeat anyway, so the clock may set the budget: the simulator may run in real time.
+        alone = self._one(None)
+        yield _Way("none", "no exact way was found", alone, alone, max(seconds, self._profile.clocked_seconds), 0.0)
+
+    def _price_copy(self) -> float | None:
+        """None where a copy fails, loses a field, or is slower than a replay."""
+        env, label = self.source.first, "a copy of the environment"
+        try:
+            fields = [lost_field(*pair) for pair in zip(layers(env), layers(deep_copy(env)), strict=True)]
+        except Exception as error:
+            self._rejected.append(f"{label}: {brief(error)}")
+            return None
+        if lost := next(filter(None, fields), None):
+            self._rejected.append(f"{label}: it loses the field {lost!r}")
+            return None
+        seconds = _RESTORE_SECONDS + nominal_seconds(partial(deep_copy, env)) / 2
+        replay_seconds = _RESTORE_SECONDS + self._profile.nominal_seconds * self.start.probes[0].length / 2
+        if seconds > _COPY_PREFERENCE * replay_seconds:
+            self._rejected.append(f"{label}: it is slower than a replay")
+            return None
+        return seconds
+
+    def _make_single(self) -> gym.Env:
+        return self.source.another() if self.start.single_use else self.source.first
+
+    def _one(self, keeper: Keeper | None) -> GymLanes:
+        return GymLanes(self._make_single, self.source.layout, self.odometer, 1, keeper, self.start.single_use)
+
+    def _many(self, keeper: Keeper, make: Callable[[], gym.Env]) -> GymLanes:
+        make = self.source.another if self.start.single_use else make
+        return GymLanes(make, self.source.layout, self.odometer, _GYM_LANES, keeper, self.start.single_use)

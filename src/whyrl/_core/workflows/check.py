@@ -1,0 +1,48 @@
+"""`whyrl.check`: is this my agent, and can its simulator be restored exactly?"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from whyrl._core.records import CheckSettings, Episode
+from whyrl._core.report import check as report
+from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.task import Task
+from whyrl._core.workflows.arguments import episode_seeds, require_run
+from whyrl._core.workflows.cautions import recorded_return, task_warnings
+from whyrl._core.workflows.result import Result
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CheckResult(Result):
+    _command = "check"
+
+    settings: CheckSettings
+    mean_return: float
+    recorded_return: float | None  # The mean of the last episodes of training.
+    episodes: list[Episode]
+
+    def _page(self) -> str:
+        return report.page(self.findings, self.warnings, self.subject, self.episodes, self.recorded_return)
+
+
+def check(task: Task, *, episodes: int = 10, seed: int = 0) -> CheckResult:
+    """Play the episodes with seeds from `seed` on, and say how whyrl has set the agent and its simulator up."""
+    require_run(task, seed)
+    seeds, played = episode_seeds(seed, episodes), []
+    with running(task, seed) as runner, runner.budget.stage(title="Playing episodes"):
+        for episode_seed in seeds:
+            played.append(runner.play_reported(episode_seed))
+            runner.budget.show(done=len(played) / len(seeds))
+        runner.audit(played)
+        returns = [episode.return_ for episode in played]
+        return CheckResult(
+            findings=report.findings(task.subject, played, recorded_return(task)),
+            warnings=task_warnings(task, returns),
+            subject=task.subject,
+            steps_used=runner.budget.spent,
+            settings=CheckSettings(int(seed), len(seeds)),
+            mean_return=float(np.mean(returns)),
+            recorded_return=recorded_return(task),
+            episodes=played,
+        )
