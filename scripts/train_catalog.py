@@ -17,13 +17,17 @@ FOLDER = Path(__file__).parents[1] / "src/whyrl/_core/catalog/agents"
 
 def cartpole() -> PPO:
     env = make_vec_env("CartPole-v1", 8, seed=0)
-    model = PPO("MlpPolicy", env, n_steps=64, batch_size=256, gae_lambda=0.9, learning_rate=lambda left: 1e-3 * left, seed=0)
+    model = PPO(
+        "MlpPolicy", env, n_steps=64, batch_size=256, gae_lambda=0.9, learning_rate=lambda left: 1e-3 * left, seed=0
+    )
     return model.learn(150_000)
 
 
 def pendulum() -> PPO:
     env = make_vec_env("Pendulum-v1", 8, seed=0)
-    model = PPO("MlpPolicy", env, n_steps=256, batch_size=128, gamma=0.95, learning_rate=lambda left: 2e-3 * left, seed=0)
+    model = PPO(
+        "MlpPolicy", env, n_steps=256, batch_size=128, gamma=0.95, learning_rate=lambda left: 2e-3 * left, seed=0
+    )
     return model.learn(400_000)
 
 

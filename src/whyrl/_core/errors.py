@@ -19,7 +19,9 @@ def require_int(name: str, value: object, low: int, high: int | None = None) -> 
 
 def require_number(name: str, value: object, low: float, high: float, *, above_low: bool = False) -> None:
     if not isinstance(value, Real) or not low <= float(value) <= high or (above_low and value == low):
-        raise InputError(f"{name} must be {'above' if above_low else 'at least'} {low:g} and at most {high:g}, not {value!r}.")
+        raise InputError(
+            f"{name} must be {'above' if above_low else 'at least'} {low:g} and at most {high:g}, not {value!r}."
+        )
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -12,6 +12,7 @@ from torch import nn
 from whyrl._core.layout import Layout
 
 WIDTH = 64
+_MOST_FEATURES_AT_TWO_SCALES = 512
 _FEATURES_PER_CHUNK = 2**22
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -21,16 +22,19 @@ class Scorer(nn.Module):
 
     center: torch.Tensor
     spread: torch.Tensor
+    fine: torch.Tensor
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.layout = layout
         self.register_buffer("center", torch.zeros(layout.feature_count))
         self.register_buffer("spread", torch.ones(layout.feature_count))
+        self.register_buffer("fine", torch.ones(layout.feature_count))
+        self._two_scales = layout.kind != "discrete" and layout.feature_count <= _MOST_FEATURES_AT_TWO_SCALES
         head = nn.Linear(WIDTH, 1)
         nn.init.zeros_(head.weight)
         nn.init.zeros_(head.bias)
-        first = nn.Linear(layout.feature_count, WIDTH)
+        first = nn.Linear(layout.feature_count * (1 + self._two_scales), WIDTH)
         if layout.kind == "discrete":  # One active input: give it the size that a standardised vector would have.
             nn.init.normal_(first.weight, std=0.6)
         self.layers = nn.Sequential(first, nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), head)
@@ -41,18 +45,28 @@ class Scorer(nn.Module):
         spread = features.std(dim=0, correction=0)
         # Flags and one-hot entries are on a good scale already, and a rare one would be blown up.
         keep = ((features == 0) | (features == 1)).all(dim=0)
-        self.center.copy_(torch.where(keep, 0, features.mean(dim=0)))
+        center = features.median(dim=0).values
+        self.center.copy_(torch.where(keep, 0, center))
         self.spread.copy_(torch.where(keep | (spread < 1e-8), 1, spread))
+        self.fine.copy_(
+            torch.where(keep, 1, ((features - center).abs().median(dim=0).values / self.spread).clamp(min=0.03))
+        )
 
     def features(self, observations: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self.layout.features(observations))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self.layers(((features - self.center) / self.spread).clamp(-10, 10)).squeeze(-1)
+        x = ((features - self.center) / self.spread).clamp(-10, 10)
+        if self._two_scales:  # A controller spends most steps near one state, where small differences decide.
+            x = torch.cat([x, 2 * x / (x.abs() + 2 * self.fine)], dim=-1)
+        return self.layers(x).squeeze(-1)
 
     @torch.no_grad()
     def predict(self, observations: np.ndarray) -> np.ndarray:
-        rows = max(1, _FEATURES_PER_CHUNK // max(self.layout.feature_count, 4 * WIDTH))
+        if self.layout.kind == "discrete" and len(observations) > self.layout.feature_count:
+            distinct, inverse = np.unique(observations, return_inverse=True)
+            return self.predict(distinct)[inverse]
+        rows = int(np.clip(_FEATURES_PER_CHUNK // self.layout.feature_count, 1, 2048))
         chunks = [self(self.features(observations[i : i + rows])) for i in range(0, len(observations), rows)]
         return torch.cat(chunks).double().numpy() if chunks else np.zeros(0)
 
@@ -69,7 +83,9 @@ class Adam:
         self._gradient, self._mean, self._square = (torch.zeros_like(self._weights) for _ in range(3))
         self._decay, self._steps = weight_decay, 0
         sizes = [parameter.numel() for parameter in parameters]
-        for parameter, weights, gradient in zip(parameters, self._weights.split(sizes), self._gradient.split(sizes), strict=True):
+        for parameter, weights, gradient in zip(
+            parameters, self._weights.split(sizes), self._gradient.split(sizes), strict=True
+        ):
             parameter.data, parameter.grad = weights.view_as(parameter), gradient.view_as(parameter)
 
     def step(self, rate: float) -> None:

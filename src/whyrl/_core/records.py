@@ -71,7 +71,9 @@ class Frames:
         return cls(np.array(steps, int), np.cumsum([len(images[step]) for step in steps], dtype=int), data)
 
     def images(self) -> dict[int, bytes]:
-        return {int(step): part.tobytes() for step, part in zip(self.steps, np.split(self.data, self.ends), strict=False)}
+        return {
+            int(step): part.tobytes() for step, part in zip(self.steps, np.split(self.data, self.ends), strict=False)
+        }
 
 
 @dataclass(frozen=True, eq=False)

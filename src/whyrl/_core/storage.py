@@ -47,7 +47,9 @@ def read_versioned(path: Path, current: int, limit: int) -> dict[str, Any]:
     """A JSON document whose `format` this version understands."""
     document = json.loads(read_limited(path, limit))
     if document["format"] > current:
-        raise InputError(f"{path} has format {document['format']}, and this whyrl reads up to {current}. Upgrade whyrl.")
+        raise InputError(
+            f"{path} has format {document['format']}, and this whyrl reads up to {current}. Upgrade whyrl."
+        )
     return document
 
 
@@ -75,7 +77,9 @@ def write_files(folder: PathLike, files: Mapping[str, bytes]) -> Path:
                 _move_all(Path(staging), target)
                 raise
     except OSError as error:
-        raise InputError(f"Cannot write to {folder} ({brief(error)}). Free some space, or choose another folder.") from error
+        raise InputError(
+            f"Cannot write to {folder} ({brief(error)}). Free some space, or choose another folder."
+        ) from error
     return target
 
 

@@ -48,7 +48,9 @@ def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | Non
     if not parts or type(parts[0]) is not FlattenExtractor or len(layout.shape) > 2 or policy.device.type != "cpu":
         return None
     layers: list[Any] = [layer for part in parts[1:] for layer in (part if type(part) is nn.Sequential else [part])]
-    if any(type(layer) not in (nn.Linear, *_ACTIVATIONS) for layer in layers) or not isinstance(space, spaces.Box | spaces.Discrete):
+    if any(type(layer) not in (nn.Linear, *_ACTIVATIONS) for layer in layers) or not isinstance(
+        space, spaces.Box | spaces.Discrete
+    ):
         return None
     # Views of the policy's own weights, so a live model that trains on stays in step.
     weights = {layer: [tensor.detach().numpy() for tensor in layer.parameters()] for layer in layers}

@@ -37,7 +37,9 @@ class Sb3Agent(Agent):
         stochastic: bool = False,
     ) -> None:
         if not all(torch.isfinite(weights).all() for weights in policy.parameters()):
-            raise InputError("The agent's weights hold NaN or infinity: its training diverged. Use an earlier checkpoint.")
+            raise InputError(
+                "The agent's weights hold NaN or infinity: its training diverged. Use an earlier checkpoint."
+            )
         if stochastic and not can_sample(policy):
             raise InputError(f"A {type(policy).__name__} has no action distribution to sample. Drop --stochastic.")
         self.policy = policy
@@ -45,8 +47,8 @@ class Sb3Agent(Agent):
         self._layout = Layout.of(observation_space)
         self._normalizer = normalizer or Normalizer({}, math.inf)
         self._stacked_size = (frame_stack - 1) * math.prod(self._layout.shape)
-        recurrent = isinstance(policy, RecurrentActorCriticPolicy)
-        self._lstm_shape = (2, policy.lstm_actor.num_layers, policy.lstm_actor.hidden_size) if recurrent else (0,)
+        lstm = policy.lstm_actor if isinstance(policy, RecurrentActorCriticPolicy) else None
+        self._lstm_shape = (2, lstm.num_layers, lstm.hidden_size) if lstm else (0,)
         self.memory_size = self._stacked_size + math.prod(self._lstm_shape)
         acting = (weights for name, weights in policy.named_parameters() if not _only_trains(name))
         self.row_seconds = network_seconds(sum(weights.numel() for weights in acting))

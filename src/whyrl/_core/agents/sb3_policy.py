@@ -102,7 +102,7 @@ def _refuse_oversized(layers: Any, weights: Weights) -> None:
 
 def _modern_weights(weights: Weights, wanted: set[str]) -> Weights:
     shared_modules = 2 * sum(bool(re.fullmatch(r"mlp_extractor\.shared_net\.\d+\.weight", name)) for name in weights)
-    modern = {}
+    modern: Weights = {}
     for name, tensor in weights.items():
         layer = re.fullmatch(r"mlp_extractor\.(shared|policy|value)_net\.(\d+)\.(\w+)", name)
         if layer and layer[1] == "shared":

@@ -32,7 +32,7 @@ def distribution(
         hidden, cell = (torch.as_tensor(part, device=policy.device) for part in state)
         starts = torch.zeros(hidden.shape[1], device=policy.device)
         wrapped, after = policy.get_distribution(tensor, (hidden, cell), starts)
-        return wrapped.distribution, tuple(part.cpu().numpy() for part in after)  # type: ignore[attr-defined]
+        return wrapped.distribution, tuple(part.cpu().numpy() for part in after)
     if isinstance(policy, MaskableActorCriticPolicy):
         masked: Any = policy.get_distribution(tensor, action_masks)
         return getattr(masked, "distributions", None) or masked.distribution, None

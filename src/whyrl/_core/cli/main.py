@@ -69,14 +69,22 @@ def explain(
     tolerance: o.Tolerance = None,
 ) -> None:
     """Which moments decided each episode?"""
-    load, named = _loader(agent, env, env_kwargs, normalization, stochastic, max_steps), _whole_numbers("--seeds", seeds)
+    load, named = (
+        _loader(agent, env, env_kwargs, normalization, stochastic, max_steps),
+        _whole_numbers("--seeds", seeds),
+    )
     effect: dict[str, Any] = {"span": span, "gamma": gamma, "horizon": horizon, "exclude_own": exclude_own}
     which: dict[str, Any] = {"episodes": episodes, "worst": worst, "seeds": named, "seed": seed}
     _run(out, lambda: whyrl.explain(load(), method, budget=budget, w=w, tolerance=tolerance, **which, **effect))
 
 
 def _loader(
-    agent: str, env: str | None, env_kwargs: str | None, normalization: Path | None, stochastic: bool, max_steps: int | None
+    agent: str,
+    env: str | None,
+    env_kwargs: str | None,
+    normalization: Path | None,
+    stochastic: bool,
+    max_steps: int | None,
 ) -> Callable[[], Any]:
     try:
         arguments = json.loads(env_kwargs) if env_kwargs else None

@@ -17,7 +17,9 @@ _general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment",
 
 Agent = Annotated[
     str,
-    typer.Argument(metavar="AGENT", help="A Stable-Baselines3 zip, an RL Zoo folder, module:attribute, cartpole or pendulum."),
+    typer.Argument(
+        metavar="AGENT", help="A Stable-Baselines3 zip, an RL Zoo folder, module:attribute, cartpole or pendulum."
+    ),
 ]
 Seed = Annotated[int, _general("Episode i starts from seed + i. The same seed gives the same numbers.")]
 Out = Annotated[Path, _general("The folder for result.json and report.html.", metavar="DIR")]

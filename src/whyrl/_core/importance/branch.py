@@ -78,11 +78,13 @@ class Branch(Explainer):
         return [point for episode in episodes for point in episode.points]
 
     def _allocate(self, runner: Runner, round_: int, observations: np.ndarray, states: int) -> np.ndarray:
-        """Rollouts for each state. Large effects are the noisy ones; a state seen often needs no more than a rare one."""
+        """Rollouts for each state. Large effects are the noisy ones, and a rare state counts as a common one does."""
         _, groups = distinct(observations)
         size = np.abs(self._network.scorer.predict(observations))
         weights = (1 + size) / np.bincount(groups)[groups]
         # Systematic sampling: a state is drawn twice only if its weight calls for it.
-        marks = np.floor(np.cumsum(weights) / weights.sum() * states + generator(runner.seed, "allocate", round_).random())
+        marks = np.floor(
+            np.cumsum(weights) / weights.sum() * states + generator(runner.seed, "allocate", round_).random()
+        )
         samples = affordable_samples(runner, self._description.settings.horizon)
         return np.diff(marks, prepend=0).astype(int) * max(_FEWEST_REPEATS, int(np.ceil(samples / states)))

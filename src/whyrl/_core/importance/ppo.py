@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch.nn import functional
 
 from whyrl._core.networks import Adam, Scorer
@@ -13,15 +12,19 @@ from whyrl._core.rollout.recording import Trajectory
 
 CLIP = 0.2
 GAE_LAMBDA = 0.95
+BARRIER = 0.01
 _LEARNING_RATE = 3e-3
+_GAE_REACH = 400  # Steps, after which the weights are below 1e-8.
+_MOST_CHANGE = 0.04  # In P(blind), on average, in one round.
 _UPDATES = 24
-_MOST_PER_UPDATE = 2048
+_MOST_PER_UPDATE = 1024
 
 
 def advantages(rewards: np.ndarray, values: np.ndarray, gamma: float) -> np.ndarray:
     """GAE for one episode. `values` has one entry more than `rewards`: the value after the last step."""
     surprises = rewards + gamma * values[1:] - values[:-1]
-    return lfilter([1], [1, -gamma * GAE_LAMBDA], surprises[::-1])[::-1]
+    decay = gamma * GAE_LAMBDA
+    return np.convolve(surprises[::-1], decay ** np.arange(min(len(rewards), _GAE_REACH)))[: len(rewards)][::-1]
 
 
 def log_chance(logits: torch.Tensor, blinded: torch.Tensor) -> torch.Tensor:
@@ -35,17 +38,17 @@ def objective(
     advantage: torch.Tensor,
     sign: float,
     w: float,
-    entropy_weight: float,
 ) -> torch.Tensor:
-    """`sign·min(ρA, clip(ρ)A) + w·P(blind)` and an entropy bonus, averaged. All tensors are `[steps]`.
+    """`sign·min(ρA, clip(ρ)A) + w·P(blind)` and a barrier, averaged. All tensors are `[steps]`.
 
     The sign goes on the advantage, inside the minimum, so that the clip limits a step in both directions.
+    The barrier keeps P(blind) off 0 and 1, where learning would stop and the logits would no longer rank states.
     """
     ratio, advantage = (log_chance(logits, blinded) - old_log_chance).exp(), sign * advantage
     surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
     chance = logits.sigmoid()
-    entropy = functional.softplus(logits) - chance * logits
-    return (surrogate + w * chance + entropy_weight * entropy).mean()
+    barrier = functional.logsigmoid(logits) + functional.logsigmoid(-logits)
+    return (surrogate + w * (chance + BARRIER * barrier)).mean()
 
 
 class Batch(NamedTuple):
@@ -56,32 +59,40 @@ class Batch(NamedTuple):
     target: torch.Tensor
     discount: np.ndarray  # γ^t over the number of episodes.
 
+    @property
+    def spread(self) -> float:
+        return float(self.advantage.std(correction=0)) + 1e-8
+
 
 class MaskTrainer:
     def __init__(self, mask: Scorer, gamma: float, scale: float, typical_value: float) -> None:
         """`scale` and `typical_value` are in reward units; the critic predicts the deviation, over the scale."""
         self._mask, self._critic = mask, Scorer(mask.layout)
-        self._critic.center, self._critic.spread = mask.center, mask.spread
+        self._critic.load_state_dict(dict(mask.named_buffers()), strict=False)
         self._gamma, self._scale, self._offset = gamma, scale, typical_value / scale
-        self._optimizer = Adam([*mask.parameters(), *self._critic.parameters()])
+        self._mask_optimizer, self._critic_optimizer = Adam(mask.parameters()), Adam(self._critic.parameters())
 
-    def update(
-        self, episodes: Sequence[Trajectory], sign: float, w: float, entropy_weight: float, progress: float, bonus: float = 0.0
-    ) -> float:
-        """One round. `bonus` is a reward for each blinded step. Returns S, the expected gain, over the scale."""
-        batch = self._batch(episodes, bonus)
-        normalized = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std(correction=0) + 1e-8)
+    def update(self, batch: Batch, sign: float, w: float, progress: float) -> float:
+        """One round, in which a sign of 0 trains the critic alone. Returns S, the expected gain, over the scale."""
+        normalized = (batch.advantage - batch.advantage.mean()) / batch.spread
         size = int(np.clip(len(normalized) // 6, 64, _MOST_PER_UPDATE))
         passes = -(-size * _UPDATES // len(normalized))
         order = torch.cat([torch.randperm(len(normalized)) for _ in range(passes)])
         for rows in order.split(size)[: max(_UPDATES, len(normalized) // size)]:
             features = self._mask.features(batch.observations[rows.numpy()])
             loss = functional.mse_loss(self._critic(features) + self._offset, batch.target[rows])
-            if sign:
-                arguments = (batch.old_log_chance[rows], batch.blinded[rows], normalized[rows], sign, w, entropy_weight)
-                loss = loss - objective(self._mask(features), *arguments)
             loss.backward()
-            self._optimizer.step(_LEARNING_RATE * (1.05 - progress))
+            self._critic_optimizer.step(_LEARNING_RATE)
+            if sign:
+                logits, old, blinded = self._mask(features), batch.old_log_chance[rows], batch.blinded[rows]
+                # The clip does not restrain the w term, which would run on to "always blind" in one round.
+                if (log_chance(logits.detach(), blinded).exp() - old.exp()).abs().mean() > _MOST_CHANGE * (
+                    1.2 - progress
+                ):
+                    sign = 0.0
+                    continue
+                (-objective(logits, old, blinded, normalized[rows], sign, w)).backward()
+                self._mask_optimizer.step(_LEARNING_RATE / 2 * (1.05 - progress))
         ratio = (self._log_chance(batch.observations, batch.blinded) - batch.old_log_chance).exp()
         # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.
         return float(batch.discount @ ((ratio - 1) * batch.advantage).numpy())
@@ -89,14 +100,19 @@ class MaskTrainer:
     def _log_chance(self, observations: np.ndarray, blinded: torch.Tensor) -> torch.Tensor:
         return log_chance(torch.from_numpy(self._mask.predict(observations)).float(), blinded)
 
-    def _batch(self, episodes: Sequence[Trajectory], bonus: float) -> Batch:
+    def prepare(self, episodes: Sequence[Trajectory], bonus: float = 0.0) -> Batch:
+        """`bonus` is a reward for each blinded step."""
         observations = np.concatenate([episode.observations for episode in episodes])
         values = self._critic.predict(observations) + self._offset
         last_values = self._critic.predict(np.concatenate([e.last_observation for e in episodes])) + self._offset
         by_episode = np.split(values, np.cumsum([episode.length for episode in episodes])[:-1])
         advantage = np.concatenate(
             [
-                advantages((e.rewards + bonus * e.overridden) / self._scale, np.append(own, 0 if e.terminated else last), self._gamma)
+                advantages(
+                    (e.rewards + bonus * e.overridden) / self._scale,
+                    np.append(own, 0 if e.terminated else last),
+                    self._gamma,
+                )
                 for e, own, last in zip(episodes, by_episode, last_values, strict=True)
             ]
         )

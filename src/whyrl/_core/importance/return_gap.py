@@ -35,6 +35,11 @@ class Gap(NamedTuple):
 
     discounted: float
     undiscounted: float
+    standard_error: float = 0.0  # The larger of the two.
+
+    def within(self, tolerance: float) -> bool:
+        """With a margin for noise, though never so wide a one that nothing could pass."""
+        return self.size + min(self.standard_error, tolerance / 2) <= tolerance
 
     @property
     def size(self) -> float:
@@ -50,7 +55,7 @@ class Reference:
         blind = runner.play(self.seeds[: max(1, min(64, count // 4))], "mask floor", blind_always)
         if not blind:
             raise runner.budget.too_small("to train a mask")
-        self.observations = np.concatenate([episode.observations for episode in [*episodes[:64], *blind]])
+        self.observations = np.concatenate([episode.observations for episode in episodes[:256]])
         self._gamma = gamma
         self._returns = dict(zip(self.seeds, both_returns(episodes, gamma), strict=True))
         self.mean = np.mean(list(self._returns.values()), axis=0)
@@ -63,7 +68,9 @@ class Reference:
 
     def gap(self, masked: Sequence[Trajectory]) -> Gap:
         differences = both_returns(masked, self._gamma) - [self._returns[episode.seed] for episode in masked]
-        return Gap(*(differences.mean(axis=0) / self.scale).tolist())
+        noise = float((differences.std(axis=0) / self.scale).max() / np.sqrt(len(masked)))
+        with_discount, without = (differences.mean(axis=0) / self.scale).tolist()
+        return Gap(with_discount, without, noise)
 
 
 def held_out_figures(runner: Runner, intervene: Intervention, gamma: float, count: int) -> dict[str, float]:
@@ -74,7 +81,9 @@ def held_out_figures(runner: Runner, intervene: Intervention, gamma: float, coun
         return {}
     own = both_returns(plain[: len(masked)], gamma)
     figures = {"blinded": blinded_share(masked), "test_episodes": len(masked)}
-    for name, before, after in zip(("return_error", "undiscounted_error"), own.T, both_returns(masked, gamma).T, strict=True):
+    for name, before, after in zip(
+        ("return_error", "undiscounted_error"), own.T, both_returns(masked, gamma).T, strict=True
+    ):
         if size := abs(before.mean()):
             change = mean_interval((after - before) / size, surprise=1.0)
             figures[name] = abs(change.mean)

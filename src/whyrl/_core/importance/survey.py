@@ -31,7 +31,9 @@ def survey(
     mean, doubt = prior, np.abs(prior)
     for round_, (share, fewest) in enumerate(zip(_SHARES, _REPEATS, strict=True)):
         with runner.budget.stage(share):
-            count = int(min(len(points) / 4**round_ + len(episodes), affordable_samples(runner, settings.horizon) / fewest))
+            count = int(
+                min(len(points) / 4**round_ + len(episodes), affordable_samples(runner, settings.horizon) / fewest)
+            )
             chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(np.abs(prior), count)
             repeats = np.zeros(len(points), int)
             repeats[chosen] = max(2, effects.affordable_repeats(16 * fewest, chosen))

@@ -70,7 +70,9 @@ def confirm(
         for episode, own in zip(episodes, picks, strict=True):
             rng = generator(runner.seed, "controls", episode.seed)
             # With replacement, so that even the shortest episode has enough of them to compare with.
-            points = runner.revisit(episode, [pick.step for pick in own] + rng.integers(episode.length, size=wanted).tolist())
+            points = runner.revisit(
+                episode, [pick.step for pick in own] + rng.integers(episode.length, size=wanted).tolist()
+            )
             chosen += points[: len(own)]
             controls += points[len(own) :]
     except OutOfBudget:
@@ -97,9 +99,13 @@ def confirm(
 
 def _moment(pick: Pick, span: int, samples: np.ndarray, surprise: float, example: Example) -> Moment:
     effect = mean_interval(samples, surprise)
-    kind: Literal["helpful", "harmful", "unclear"] = "helpful" if effect.low > 0 else "harmful" if effect.high < 0 else "unclear"
+    kind: Literal["helpful", "harmful", "unclear"] = (
+        "helpful" if effect.low > 0 else "harmful" if effect.high < 0 else "unclear"
+    )
     as_far = samples >= example.difference if effect.mean >= 0 else samples <= example.difference
-    future = Future(float(example.difference), float(as_far.mean()), example.trajectory.terminated, example.trajectory.rewards)
+    future = Future(
+        float(example.difference), float(as_far.mean()), example.trajectory.terminated, example.trajectory.rewards
+    )
     return Moment(pick.step, span, effect.mean, effect.low, effect.high, kind, pick.tail, len(samples), future)
 
 

@@ -27,7 +27,9 @@ def outlook(runner: Runner, episode: Episode, settings: EffectSettings) -> Outlo
     try:
         points = runner.revisit(episode, steps.tolist())
         jobs = [
-            runner.branch(points, picks[i : i + lanes], keys[i : i + lanes], None, settings.horizon, settings.gamma).returns
+            runner.branch(
+                points, picks[i : i + lanes], keys[i : i + lanes], None, settings.horizon, settings.gamma
+            ).returns
             for i in range(0, len(picks), lanes)
         ]
     except OutOfBudget:
@@ -39,9 +41,15 @@ def outlook(runner: Runner, episode: Episode, settings: EffectSettings) -> Outlo
     return Outlook(steps, values, lasting_fall(steps, values) if episode.terminated else None)
 
 
-def worst_luck(episode: Episode, steps: np.ndarray, values: np.ndarray, variances: np.ndarray, gamma: float) -> Collapse | None:
+def worst_luck(
+    episode: Episode, steps: np.ndarray, values: np.ndarray, variances: np.ndarray, gamma: float
+) -> Collapse | None:
     """The stretch that fell furthest short of what was expected at its start. Rewards collected on the way count."""
-    ends, later, later_variances = np.append(steps[1:], episode.length), np.append(values[1:], 0), np.append(variances[1:], 0)
+    ends, later, later_variances = (
+        np.append(steps[1:], episode.length),
+        np.append(values[1:], 0),
+        np.append(variances[1:], 0),
+    )
     collected = np.array([discounted(episode.rewards[a:b], gamma) for a, b in zip(steps, ends, strict=True)])
     after = collected + gamma ** (ends - steps) * later
     i = int(np.argmax(values - after))

@@ -17,7 +17,8 @@ def findings(subject: Subject, episodes: list[Episode], recorded: float | None) 
     returns = [episode.return_ for episode in episodes]
     spread = f" (from {number(min(returns))} to {number(max(returns))})" if min(returns) < max(returns) else ""
     return [
-        f"{subject.agent} scores {number(np.mean(returns))} on average in {subject.env}, over {words.count(len(returns), 'episode')}{spread}.",
+        f"{subject.agent} scores {number(np.mean(returns))} on average in {subject.env}, "
+        f"over {words.count(len(returns), 'episode')}{spread}.",
         "The agent records no return to compare with."
         if recorded is None
         else f"Its last episodes of training, exploration included, averaged {number(recorded)}.",
@@ -25,7 +26,9 @@ def findings(subject: Subject, episodes: list[Episode], recorded: float | None) 
     ]
 
 
-def page(findings: list[str], warnings: list[str], subject: Subject, episodes: list[Episode], recorded: float | None) -> str:
+def page(
+    findings: list[str], warnings: list[str], subject: Subject, episodes: list[Episode], recorded: float | None
+) -> str:
     shown = {"returns": _returns(episodes, recorded), "episodes": episodes[:_LISTED_EPISODES], "played": len(episodes)}
     return render("check.html", findings=findings, warnings=warnings, subject=subject, **shown)
 

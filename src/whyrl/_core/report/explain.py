@@ -49,7 +49,11 @@ def page(
 def _view(episode: ExplainedEpisode, settings: ExplainSettings) -> dict[str, Any]:
     filmed = episode.frames.steps if episode.frames else np.zeros(0, int)
     # The strip is evenly spaced, except that each moment takes the place of the frame nearest to it.
-    strip = filmed[np.abs(filmed[:, None] - np.linspace(0, episode.length, _STRIP_FRAMES)).argmin(axis=0)].tolist() if len(filmed) else []
+    strip = (
+        filmed[np.abs(filmed[:, None] - np.linspace(0, episode.length, _STRIP_FRAMES)).argmin(axis=0)].tolist()
+        if len(filmed)
+        else []
+    )
     moments = {moment.step: rank for rank, moment in enumerate(episode.moments, 1)}
     for step in moments if strip else ():
         others = [shown for shown in strip if shown not in moments]
@@ -59,7 +63,9 @@ def _view(episode: ExplainedEpisode, settings: ExplainSettings) -> dict[str, Any
         "episode": episode,
         "timeline": explain_plots.timeline(episode, settings.in_reward_units),
         "strip": [(step, moments.get(step)) for step in sorted(set(strip))],
-        "futures": [m.future and explain_plots.futures(episode, m, m.future, settings.horizon) for m in episode.moments],
+        "futures": [
+            m.future and explain_plots.futures(episode, m, m.future, settings.horizon) for m in episode.moments
+        ],
         "openings": [_most_telling_frame(episode, moment) for moment in episode.moments],
     }
 
@@ -77,7 +83,9 @@ def _most_telling_frame(episode: ExplainedEpisode, moment: Moment) -> int:
 
 def _data(episode: ExplainedEpisode, subject: Subject) -> dict[str, Any]:
     """What the page's script needs. Of a long episode it gets every few steps, and the moments."""
-    steps = sorted({*range(0, episode.length, -(-episode.length // _READOUT_STEPS)), *(m.step for m in episode.moments)})
+    steps = sorted(
+        {*range(0, episode.length, -(-episode.length // _READOUT_STEPS)), *(m.step for m in episode.moments)}
+    )
     seen = episode.observations[steps]
     entries = structured_to_unstructured(seen) if seen.dtype.names else seen.reshape(len(steps), -1)
     return {

@@ -34,16 +34,22 @@ def findings(
 def _moments(episodes: list[ExplainedEpisode], verdict: Verdict) -> list[str]:
     if not any(moment.effect is not None for episode in episodes for moment in episode.moments):
         top = max(episodes, key=lambda episode: episode.importance.max())
-        return [f"The highest score is at step {top.importance.argmax()} of episode {top.seed}. Its effect was not measured."]
+        return [f"The highest score is at step {top.importance.argmax()} of episode {top.seed}. It was not measured."]
     sentences = []
     for kind, opening, otherwise in (
         ("helpful", "The moment that mattered most is", "At no moment did random actions measurably hurt the agent."),
-        ("harmful", "The agent's clearest mistake is", "No moment was shown to be a mistake, where chance would have done better."),
+        (
+            "harmful",
+            "The agent's clearest mistake is",
+            "No moment was shown to be a mistake, where chance would have done better.",
+        ),
     ):
         found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == kind]
         if found:
             episode, moment = max(found, key=lambda pair: abs(pair[1].effect or 0))
-            sentences.append(f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}: {effect(moment)}")
+            sentences.append(
+                f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}: {effect(moment)}"
+            )
         else:
             sentences.append(otherwise)
     return sentences
@@ -54,9 +60,9 @@ def effect(moment: Moment) -> str:
         return "its effect was not measured."
     actions, ending = f"{words.random_actions(moment.span)} there", "s" if moment.span == 1 else ""
     if moment.kind == "harmful":
-        return f"{actions} gain{ending} {number(-moment.effect)} in return (95% interval {interval(-moment.high, -moment.low)})."
+        return f"{actions} gain{ending} {words.estimate(-moment.effect, -moment.high, -moment.low)} in return."
     if moment.kind == "helpful":
-        return f"{actions} cost{ending} {number(moment.effect)} in return (95% interval {interval(moment.low, moment.high)})."
+        return f"{actions} cost{ending} {words.estimate(moment.effect, moment.low, moment.high)} in return."
     return f"{actions} make{ending} no clear difference (a cost of {interval(moment.low, moment.high)})."
 
 
@@ -72,11 +78,15 @@ def collapse(episode: ExplainedEpisode) -> str | None:
 def _mask(figures: dict[str, float]) -> str:
     errors = [
         f"{label} by {percent(figures[name])}"
-        for name, label in (("return_error", "the discounted return"), ("undiscounted_error", "the undiscounted return"))
+        for name, label in (
+            ("return_error", "the discounted return"),
+            ("undiscounted_error", "the undiscounted return"),
+        )
         if name in figures
     ]
     moves = f", which moves {' and '.join(errors)}" if errors else ""
-    return f"On {words.count(int(figures['test_episodes']), 'new episode')} the mask blinds {percent(figures['blinded'])} of steps{moves}."
+    tested = words.count(int(figures["test_episodes"]), "new episode")
+    return f"On {tested} the mask blinds {percent(figures['blinded'])} of steps{moves}."
 
 
 def _verdict(verdict: Verdict) -> str:
@@ -85,9 +95,9 @@ def _verdict(verdict: Verdict) -> str:
     retry = f"Try --episodes {verdict.suggested_episodes} --budget {verdict.suggested_budget}."
     if verdict.gain is None:
         return f"Verdict: inconclusive. The budget was too small to test the moments. {retry}"
-    figure = f"{number(verdict.gain)} (95% interval {interval(verdict.low, verdict.high)})"
+    figure = words.estimate(verdict.gain, verdict.low, verdict.high)
     return {
-        "better": f"Verdict: better than chance. On fresh rollouts the chosen moments beat randomly chosen ones by {figure}.",
-        "not-better": f"Verdict: not better than chance, so do not rely on this ranking. Its gain over random moments is {figure}.",
+        "better": f"Verdict: better than chance. On fresh rollouts these moments beat random ones by {figure}.",
+        "not-better": f"Verdict: not better than chance, so do not rely on this ranking. Its gain is {figure}.",
         "inconclusive": f"Verdict: inconclusive. The gain over randomly chosen moments is {figure}. {retry}",
     }[verdict.status]

@@ -31,7 +31,17 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool) -> Figure:
             upper.plot([moment.step] * 2, [moment.low, moment.high], color=color, linewidth=1.2)
             height = moment.effect
         upper.plot(moment.step, height, "o", color=color, markersize=11, clip_on=False, zorder=4)
-        upper.text(moment.step, height, str(rank), color="white", size=7.5, weight="bold", ha="center", va="center_baseline", zorder=5)
+        upper.text(
+            moment.step,
+            height,
+            str(rank),
+            color="white",
+            size=7.5,
+            weight="bold",
+            ha="center",
+            va="center_baseline",
+            zorder=5,
+        )
     upper.set_ylabel("cost of random actions" if in_reward_units else "importance")
     upper.margins(y=0.1)
     if outlook := episode.outlook:
@@ -52,7 +62,10 @@ def futures(episode: ExplainedEpisode, moment: Moment, future: Future, horizon: 
     axes = figure.subplots(gridspec_kw={"left": 0.17, "right": 0.97, "top": 0.87, "bottom": 0.17})
     happened = episode.rewards[moment.step : moment.step + horizon]
     fell = episode.terminated and moment.step + horizon >= episode.length
-    for rewards, color, ended, label in ((happened, GREEN, fell, "what happened"), (future.rewards, ORANGE, future.terminated, "after random actions")):
+    for rewards, color, ended, label in (
+        (happened, GREEN, fell, "what happened"),
+        (future.rewards, ORANGE, future.terminated, "after random actions"),
+    ):
         steps, totals = moment.step + np.arange(len(rewards) + 1), np.cumsum([0, *rewards])
         axes.plot(steps, totals, color=color, label=label, marker="X" if ended else "", markevery=[-1], markersize=7)
     axes.axvspan(moment.step, moment.step + moment.span, color=ORANGE, alpha=0.15, linewidth=0)

@@ -46,7 +46,9 @@ def plot(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
     def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         file = io.BytesIO()
         with matplotlib.rc_context(_STYLE):
-            draw(*args, **kwargs).savefig(file, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+            draw(*args, **kwargs).savefig(
+                file, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
+            )
         return data_url(file.getvalue(), "svg+xml")
 
     return drawn

@@ -23,6 +23,10 @@ def interval(low: float | None, high: float | None) -> str:
     return "not measured" if low is None or high is None else f"{number(low)} to {number(high)}"
 
 
+def estimate(mean: float, low: float | None, high: float | None) -> str:
+    return f"{number(mean)} (95% interval {interval(low, high)})"
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
@@ -43,7 +47,8 @@ def restoring(restore: Restore) -> str:
         "redrawn": "Each rollout draws new chance.",
         "given-seed": "No randomness was found to redraw, so effects hold given each episode's seed.",
     }
-    return f"The simulator is restored by {restore.description}, exact at all {restore.checked_points} points checked. {chance[restore.chance]}"
+    checked = f"exact at all {restore.checked_points} points checked"
+    return f"The simulator is restored by {restore.description}, {checked}. {chance[restore.chance]}"
 
 
 def setup(subject: Subject) -> list[str]:

@@ -12,12 +12,14 @@ from whyrl._core.rollout.task import Task
 
 MAX_BUDGET = 10**11
 _ARRAY_SECONDS, _ARRAY_STEPS = 7, 12_000_000
-_OTHER_SECONDS, _OTHER_STEPS = 90, 2_000_000
+_OTHER_SECONDS, _OTHER_STEPS = 70, 1_500_000
 
 
 def default_budget(task: Task, effort: float = 1.0) -> int:
     """The steps that fit in a nominal time, to two digits."""
-    seconds, most = (_ARRAY_SECONDS, _ARRAY_STEPS) if task.world.restore.method == "array" else (_OTHER_SECONDS, _OTHER_STEPS)
+    seconds, most = (
+        (_ARRAY_SECONDS, _ARRAY_STEPS) if task.world.restore.method == "array" else (_OTHER_SECONDS, _OTHER_STEPS)
+    )
     rollout_steps = min(task.horizon, task.world.start.probes[0].length / 2 + 1)
     # Short rollouts are many, and beyond some number more of them add nothing.
     most = min(most, int(200_000 * rollout_steps))
@@ -79,7 +81,9 @@ class Budget:
 
     def too_small(self, purpose: str) -> InputError:
         usual = default_budget(self._task)
-        remedy = f"Leave it out for the default, about {usual:,} simulator steps" if self.spent < usual / 2 else "Raise it"
+        remedy = (
+            f"Leave it out for the default, about {usual:,} simulator steps" if self.spent < usual / 2 else "Raise it"
+        )
         return InputError(f"The --budget is too small {purpose}. {remedy}, or ask for fewer episodes.")
 
 
@@ -87,7 +91,12 @@ class Budget:
 def progress_bar() -> Iterator[Progress]:
     """Drawn only in a terminal or a notebook."""
     console = Console(stderr=True)
-    columns = (TextColumn("{task.description}"), BarColumn(), TextColumn("{task.fields[steps]:,} steps"), TimeElapsedColumn())
+    columns = (
+        TextColumn("{task.description}"),
+        BarColumn(),
+        TextColumn("{task.fields[steps]:,} steps"),
+        TimeElapsedColumn(),
+    )
     hidden = not (console.is_terminal or console.is_jupyter)
     with Progress(*columns, console=console, transient=True, disable=hidden, refresh_per_second=4) as progress:
         yield progress

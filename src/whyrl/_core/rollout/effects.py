@@ -60,13 +60,16 @@ class Effects:
 
     def affordable_repeats(self, most: int, among: np.ndarray | slice = slice(None)) -> int:
         """How often the allowance lets each of these points be measured."""
-        steps, arms = self._runner.branch_steps(self._steps[among], self._settings.horizon), arms_per_sample(self._runner)
+        steps, arms = (
+            self._runner.branch_steps(self._steps[among], self._settings.horizon),
+            arms_per_sample(self._runner),
+        )
         first_time = steps[self.count[among] == 0].sum() if arms == 1 else 0
         return int(np.clip((self._runner.budget.allowance - first_time) / max(arms * steps.sum(), 1), 0, most))
 
     def measure(self, repeats: np.ndarray | int) -> None:
         """Add samples at each point. If the allowance runs out first, all points lose alike."""
-        runner, wanted = self._runner, np.broadcast_to(repeats, self.count.shape)
+        wanted = np.broadcast_to(repeats, self.count.shape)
         picks = np.repeat(np.arange(len(wanted)), wanted)
         turns = np.arange(len(picks)) - np.repeat(np.cumsum(wanted) - wanted, wanted)
         order = np.argsort(turns / wanted[picks], kind="stable")
@@ -83,13 +86,17 @@ class Effects:
         runner, picks = self._runner, picks[: self._runner.world.lanes.max_lanes]
         steps = arms_per_sample(runner) * runner.branch_steps(self._steps[picks], self._settings.horizon)
         # A job that meets the hard limit is lost whole, so jobs shrink as they near it.
-        return int(np.searchsorted(np.cumsum(steps), min(runner.budget.allowance, runner.budget.left / 3), side="right"))
+        return int(
+            np.searchsorted(np.cumsum(steps), min(runner.budget.allowance, runner.budget.left / 3), side="right")
+        )
 
     def _job(self, picks: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         settings, keys = self._settings, derive(self._keys[picks], turns)
         returns = self._agent_arm(picks, keys)
         blinding, kept = blind_window(0, settings.span, settings.exclude_own), turns < self._examples
-        blinded = self._runner.branch(self.points, picks, keys, blinding, settings.horizon, settings.gamma, kept.any())
+        blinded = self._runner.branch(
+            self.points, picks, keys, blinding, settings.horizon, settings.gamma, bool(kept.any())
+        )
         differences = returns - blinded.returns
         for lane in np.flatnonzero(kept):
             self.examples[picks[lane]].append(Example(differences[lane], int(keys[lane]), blinded.trajectories[lane]))
@@ -100,7 +107,9 @@ class Effects:
         first_of_each = [np.unique(picks, return_index=True)[1]] if arms_per_sample(self._runner) == 1 else []
         for lanes in (*first_of_each, np.arange(len(picks))):
             if len(lanes := lanes[np.isnan(returns[lanes])]):
-                arm = self._runner.branch(self.points, picks[lanes], keys[lanes], None, settings.horizon, settings.gamma)
+                arm = self._runner.branch(
+                    self.points, picks[lanes], keys[lanes], None, settings.horizon, settings.gamma
+                )
                 returns[lanes] = arm.returns
                 if self._runner.task.agent.repeatable:
                     self._certain[picks[lanes[~arm.drew]]] = arm.returns[~arm.drew]

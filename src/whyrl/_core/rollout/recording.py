@@ -30,7 +30,9 @@ class Trajectory(Episode):
     points: list[Point] = field(repr=False)
 
     def episode(self) -> Episode:
-        return Episode(self.seed, self.return_, self.length, self.terminated, self.observations, self.actions, self.rewards)
+        return Episode(
+            self.seed, self.return_, self.length, self.terminated, self.observations, self.actions, self.rewards
+        )
 
 
 class Recorder:

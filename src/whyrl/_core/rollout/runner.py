@@ -61,7 +61,9 @@ class Runner:
             sim.reset([seed])
             memory = self.task.agent.blank_memory(1)
             try:
-                self._roll(sim, self.task.agent, memory, derive(seed, "reported"), np.arange(1), None, limit, recorder.add)
+                self._roll(
+                    sim, self.task.agent, memory, derive(seed, "reported"), np.arange(1), None, limit, recorder.add
+                )
             except OutOfBudget:
                 raise self.budget.too_small("to play the episodes") from None
         [played] = recorder.trajectories([seed])
@@ -88,7 +90,7 @@ class Runner:
         limit = self.task.time_limit or min(MAX_UNLIMITED_STEPS, max(1000, 10 * self.world.start.probes[0].length))
 
         def saving(tick: Tick) -> None:
-            for row in np.flatnonzero(save(tick)) if save else ():
+            for row in np.flatnonzero(save(tick)).tolist() if save else ():
                 lane = int(tick.lanes[row])
                 recorder.points[lane].append(_point(sim, row, seeds[lane], tick.step, tick.memory))
             if intervene:

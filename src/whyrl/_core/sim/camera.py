@@ -114,7 +114,9 @@ def _offscreen(uses_mujoco: bool) -> Iterator[None]:
 def _working_gl() -> str:
     """Tried in another process, since a missing driver can abort the one that asks for it."""
     for backend in ("egl", "osmesa"):
-        trial = subprocess.run([sys.executable, "-c", _GL_TRIAL], env=os.environ | {"MUJOCO_GL": backend}, capture_output=True)
+        trial = subprocess.run(
+            [sys.executable, "-c", _GL_TRIAL], env=os.environ | {"MUJOCO_GL": backend}, capture_output=True
+        )
         if trial.returncode == 0:
             return backend
     raise NoPicture("MuJoCo found neither EGL nor OSMesa (on Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri)")

@@ -132,7 +132,9 @@ class GymLanes:
 
 def _checked_rewards(rewards: Sequence[Any]) -> np.ndarray:
     try:
-        checked = np.array([reward if isinstance(reward, float) else np.asarray(reward).item() for reward in rewards], float)
+        checked = np.array(
+            [reward if isinstance(reward, float) else np.asarray(reward).item() for reward in rewards], float
+        )
     except (ValueError, TypeError) as error:
         raise InputError(f"The environment's reward must be one number, not {rewards[0]!r}.") from error
     if not np.isfinite(checked).all():

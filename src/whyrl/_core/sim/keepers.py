@@ -78,7 +78,8 @@ def _same(a: Any, b: Any, depth: int) -> bool:
     if type(a) is not type(b):
         return False
     if isinstance(a, int | float | str | bytes | np.ndarray | np.generic | set):
-        return bool(np.array_equal(a, b, equal_nan=np.asarray(a).dtype.kind == "f"))
+        values = np.asarray(a)
+        return np.array_equal(values, b, equal_nan=values.dtype.kind == "f")
     if isinstance(a, dict):
         return _same(list(a.values()), list(b.values()), depth)
     if isinstance(a, list | tuple | deque):

@@ -18,7 +18,16 @@ _STOCK = {
     "AcrobotEnv": ["cos(shoulder)", "sin(shoulder)", "cos(elbow)", "sin(elbow)", "shoulder velocity", "elbow velocity"],
     "MountainCarEnv": _CAR,
     "Continuous_MountainCarEnv": _CAR,
-    "LunarLander": ["x", "y", "x velocity", "y velocity", "angle", "angular velocity", "left leg down", "right leg down"],
+    "LunarLander": [
+        "x",
+        "y",
+        "x velocity",
+        "y velocity",
+        "angle",
+        "angular velocity",
+        "left leg down",
+        "right leg down",
+    ],
 }
 
 
@@ -39,7 +48,9 @@ def observation_names(env: gym.Env, layout: Layout, example: np.ndarray) -> list
 
 def _stock_names(env: gym.Env) -> list[str]:
     *wrappers, core = layers(env)
-    if not type(core).__module__.startswith("gymnasium.") or any(isinstance(w, gym.ObservationWrapper) for w in wrappers):
+    if not type(core).__module__.startswith("gymnasium.") or any(
+        isinstance(w, gym.ObservationWrapper) for w in wrappers
+    ):
         return []
     names = _joint_names(core) if mujoco_state.is_mujoco(env) else _STOCK.get(type(core).__name__, [])
     return names + ["time left" for wrapper in wrappers if type(wrapper).__name__ == "TimeFeatureWrapper"]

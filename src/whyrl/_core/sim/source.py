@@ -65,7 +65,9 @@ def from_factory(factory: Callable[..., Any], arguments: dict[str, Any]) -> Sour
     try:
         first = factory(**arguments)
     except Exception as error:
-        raise InputError(f"The environment could not be made ({brief(error)}). Check --env and --env-kwargs.") from error
+        raise InputError(
+            f"The environment could not be made ({brief(error)}). Check --env and --env-kwargs."
+        ) from error
     return Source(_checked(first), lambda rendering: factory(**arguments))
 
 

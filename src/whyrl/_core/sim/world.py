@@ -88,7 +88,9 @@ class World:
         # Only stock code is known to hide no randomness.
         stock = all(type(layer).__module__.startswith(_STOCK_PACKAGES) for layer in layers(self.source.first))
         luck: Literal["none", "redrawn", "given-seed"] = "none" if stock or way.method == "array" else "given-seed"
-        return Restore(way.method, way.description, "redrawn" if self.draws else luck, list(self._rejected), self._points)
+        return Restore(
+            way.method, way.description, "redrawn" if self.draws else luck, list(self._rejected), self._points
+        )
 
     def audit_steps(self, length: int) -> int:
         """The most that auditing an episode costs, unless it fails."""
@@ -129,7 +131,9 @@ class World:
             if dynamics := dynamics_for(source.first):
                 single, arrays = self._one(Capture(dynamics)), ArrayLanes(source.first, dynamics, self.odometer)
                 restore_seconds = 25e-6 if dynamics.draws else 0.0
-                yield _Way("array", "an array version of the dynamics", single, arrays, _ARRAY_STEP_SECONDS, restore_seconds)
+                yield _Way(
+                    "array", "an array version of the dynamics", single, arrays, _ARRAY_STEP_SECONDS, restore_seconds
+                )
             if mujoco_state.is_mujoco(source.first):
                 native = mujoco_state.MujocoState()
                 clones = self._many(native, partial(mujoco_state.clone, source.first))

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import numpy as np
-
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer, Options
 from whyrl._core.importance.methods import METHODS, default_method, fit_method, load_explainer, require_suitable
@@ -96,8 +94,8 @@ def explain(
         gamma, horizon = own.gamma if gamma is None else gamma, own.horizon if horizon is None else horizon
         span, exclude_own = own.span if span is None else span, exclude_own or own.exclude_own
     settings = effect_settings(task, gamma, horizon, span, exclude_own)
-    if isinstance(method, str):
-        require_suitable(method, task, options)
+    if not isinstance(method, Explainer):
+        require_suitable(method or default_method(task), task, options)
 
     with running(task, seed, budget or math.inf) as runner:
         kept, returns = _play(runner, to_play, worst)
@@ -111,7 +109,11 @@ def explain(
                     settings = with_chosen_span(runner, settings)
             explainer = _fit(runner, method, settings, options, effort)
             with runner.budget.stage(0.45, "Measuring the episodes' steps"):
-                importance = explainer._survey(runner, kept, settings) if task.world.can_restore else list(map(explainer.score, kept))
+                importance = (
+                    explainer._survey(runner, kept, settings)
+                    if task.world.can_restore
+                    else list(map(explainer.score, kept))
+                )
             outlooks = _outlooks(runner, kept, returns, worst is not None, settings)
             picks = [pick_moments(scores, settings.span, explainer._in_reward_units) for scores in importance]
             if task.world.can_restore:
@@ -175,7 +177,7 @@ def _seeds_to_play(seed: int, episodes: int | None, seeds: Sequence[int] | None,
 
 def _fitted_or_name(method: str | PathLike | Explainer | None) -> str | Explainer | None:
     if method is None or isinstance(method, Explainer) or method in METHODS:
-        return method  # type: ignore[return-value]
+        return method
     if not isinstance(method, str | os.PathLike):
         raise InputError(f"method must be a name, an explainer or its folder, not {method!r}.")
     return load_explainer(method) if isinstance(method, os.PathLike) or os.path.isdir(method) else method  # noqa: PTH112
@@ -211,7 +213,9 @@ def _play(runner: Runner, seeds: list[int], worst: int | None) -> tuple[list[Epi
     return kept, returns
 
 
-def _fit(runner: Runner, method: str | Explainer | None, settings: EffectSettings, options: Options, effort: float) -> Explainer:
+def _fit(
+    runner: Runner, method: str | Explainer | None, settings: EffectSettings, options: Options, effort: float
+) -> Explainer:
     if isinstance(method, Explainer):
         return method
     name = method or default_method(runner.task)

@@ -21,7 +21,9 @@ def filming_steps(episodes: list[Episode], horizon: int) -> int:
     return sum(e.length + futures * (e.length + min(horizon, e.length)) for e in episodes[:_FILMED_EPISODES])
 
 
-def film(runner: Runner, episodes: list[ExplainedEpisode], confirmed: list[Confirmed]) -> tuple[list[ExplainedEpisode], str | None]:
+def film(
+    runner: Runner, episodes: list[ExplainedEpisode], confirmed: list[Confirmed]
+) -> tuple[list[ExplainedEpisode], str | None]:
     """The episodes with their frames, and the reason if there are none."""
     filmed = list(episodes)
     try:
@@ -52,11 +54,15 @@ def _film_episode(runner: Runner, lens: Camera, episode: ExplainedEpisode, confi
     return replace(episode, moments=moments, frames=frames)
 
 
-def _film_future(runner: Runner, lens: Camera, episode: Episode, moment: Moment, example: Example, steps: set[int]) -> Moment:
+def _film_future(
+    runner: Runner, lens: Camera, episode: Episode, moment: Moment, example: Example, steps: set[int]
+) -> Moment:
     actions = np.concatenate([episode.actions[: moment.step], example.trajectory.actions])
     rewards = np.concatenate([episode.rewards[: moment.step], example.trajectory.rewards])
     try:
-        frames = lens.shoot(episode.seed, runner.task.actions.layout.unstack(actions), rewards, steps, (moment.step, example.key))
+        frames = lens.shoot(
+            episode.seed, runner.task.actions.layout.unstack(actions), rewards, steps, (moment.step, example.key)
+        )
     except NoPicture:  # An array version's rounding can grow in a long replay. The other pictures are still true.
         return moment
     return replace(moment, future=moment.future and replace(moment.future, frames=frames))

@@ -151,7 +151,9 @@ def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin)
         origin.substitutions.append(f"Gymnasium has no usable {asked}, so {env_id} stands in.")
     same_game = env_id.rpartition("-v")[0] == (origin.env_id or "").rpartition("-v")[0]
     if recorded := origin.env_kwargs if same_game or env is None else {}:
-        origin.substitutions.append(f"The recorded environment arguments were applied: {', '.join(map(str, recorded))}.")
+        origin.substitutions.append(
+            f"The recorded environment arguments were applied: {', '.join(map(str, recorded))}."
+        )
     return env_id, sources.from_id(env_id, recorded | arguments)
 
 
@@ -166,7 +168,9 @@ def _apply_wrappers(source: Source, origin: Origin, env_is_users: bool) -> list[
             try:
                 source.wrap(wrapper)
             except Exception as error:
-                raise InputError(f"The agent's wrapper {name} does not fit this environment ({brief(error)}).") from error
+                raise InputError(
+                    f"The agent's wrapper {name} does not fit this environment ({brief(error)})."
+                ) from error
             origin.substitutions.append(f"The recorded wrapper {name} was applied.")
         elif env_is_users:
             warnings.append(f"The agent was trained under {path}, which your environment does not seem to have.")
@@ -183,7 +187,9 @@ def _sb3_agent(parts: Sb3Parts, source: Source, normalization: PathLike | None, 
         parts.normalizer = normalizer.from_file(Path(normalization).expanduser())
         parts.origin.normalization = str(normalization)
     require_matching_spaces(parts, source.first.observation_space, source.first.action_space)
-    return Sb3Agent(parts.policy, source.first.observation_space, parts.normalizer, parts.origin.frame_stack, stochastic)
+    return Sb3Agent(
+        parts.policy, source.first.observation_space, parts.normalizer, parts.origin.frame_stack, stochastic
+    )
 
 
 def _first_observation(source: Source) -> np.ndarray:

@@ -29,7 +29,9 @@ class CartPole(_Classic):
         env = self.env
         position, speed, angle, spin = states
         sin, cos = np.sin(angle), np.cos(angle)
-        push = (np.where(actions == 1, env.force_mag, -env.force_mag) + env.polemass_length * spin**2 * sin) / env.total_mass
+        push = (
+            np.where(actions == 1, env.force_mag, -env.force_mag) + env.polemass_length * spin**2 * sin
+        ) / env.total_mass
         arm = env.length * (4 / 3 - env.masspole * cos**2 / env.total_mass)
         spin_rate = (env.gravity * sin - cos * push) / arm
         next_speed = speed + env.tau * (push - env.polemass_length * spin_rate * cos / env.total_mass)

@@ -1,0 +1,146 @@
+"""The pure functions under the measurements."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from whyrl._core.actions import ActionSet
+from whyrl._core.importance.regression import EffectModel
+from whyrl._core.importance.survey import posterior
+from whyrl._core.judge.moments import pick_moments
+from whyrl._core.judge.outlook import lasting_fall
+from whyrl._core.judge.verdict import Contest, judge
+from whyrl._core.layout import Layout
+from whyrl._core.networks import Adam
+from whyrl._core.report.words import number
+from whyrl._core.seeds import derive, uniforms
+from whyrl._core.stats import mean_interval
+
+KEYS = derive("test", np.arange(6000))
+
+
+def test_streams_are_uniform_and_unrelated():
+    draws = np.hstack([uniforms(KEYS, 2), uniforms(derive(KEYS, 0), 1), uniforms(derive(KEYS, "blind"), 1)])
+    assert min(stats.kstest(column, "uniform").pvalue for column in draws.T) > 0.001
+    assert np.abs(np.corrcoef(draws.T) - np.eye(4)).max() < 0.05
+    assert derive(1, 2) != derive(2, 1)
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Discrete(3, start=-1),
+        spaces.MultiDiscrete([2, 4]),
+        spaces.MultiBinary(2),
+        spaces.Box(-1, 3, (2, 1)),
+        spaces.Box(1, 4, (1,), int),
+    ],
+)
+def test_random_actions_are_spread_as_the_spaces_own_samples(space):
+    space.seed(0)
+    ours, theirs = ActionSet(space).random(KEYS), np.array([space.sample() for _ in KEYS])
+    assert all(space.contains(action) for action in ours)
+    assert stats.ks_2samp(ours.ravel(), theirs.ravel()).pvalue > 0.001
+
+
+@given(st.lists(st.booleans(), min_size=4, max_size=4).filter(any), st.integers(0, 3))
+def test_random_actions_are_the_legal_ones_less_the_agents_own(legal, own):
+    found = ActionSet(spaces.Discrete(4)).random(KEYS[:200], np.tile(legal, (200, 1)), np.full(200, own))
+    assert set(found) == (set(np.flatnonzero(legal)) - {own} or {own})
+
+
+def test_nested_observations_survive_a_batch():
+    space = spaces.Dict({"a": spaces.Tuple([spaces.Discrete(3, start=1), spaces.Box(0, 9, (2,))])})
+    layout, values = Layout.of(space), [{"a": (3, np.array([4, 5], np.float32))}]
+    assert str(layout.unstack(layout.stack(values))) == str(values)
+    assert layout.features(layout.stack(values)).tolist() == [[0, 0, 1, 4, 5]]
+
+
+def test_the_interval_is_students():
+    samples = np.array([1.0, 4.0, 2.0, 9.0])
+    interval = mean_interval(samples)
+    assert (interval.low, interval.high) == pytest.approx(stats.ttest_1samp(samples, 0).confidence_interval())
+
+
+def test_the_interval_covers_a_rare_disaster():
+    rng = np.random.default_rng(0)
+    intervals = [mean_interval(10.0 * (rng.random(40) < 0.03), surprise=10) for _ in range(1000)]
+    assert np.mean([interval.low <= 0.3 <= interval.high for interval in intervals]) > 0.95
+
+
+def test_adam_equals_pytorchs():
+    torch.manual_seed(0)
+    ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(8, 3)
+    theirs.load_state_dict(ours.state_dict())
+    optimizer, reference = Adam(ours.parameters(), 0.1), torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0.1)
+    for _ in range(20):
+        reference.zero_grad()
+        (ours(x).square().sum() + theirs(x).square().sum()).backward()
+        optimizer.step(0.01)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_the_network_learns_the_mean_of_rare_disasters():
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    seen = rng.uniform(-1, 1, (20_000, 1))
+    model = EffectModel(Layout("box", (1,)))
+    model.fit(seen, np.where(seen[:, 0] > 0, 100.0 * (rng.random(20_000) < 0.05), 0.5), np.ones(20_000), 600)
+    np.testing.assert_allclose(model.predict(np.array([[-0.5], [0.5]])), [0.5, 5], rtol=0.25)
+
+
+def test_the_posterior_beats_both_of_its_sources_and_keeps_a_spike():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(0, 3, 2000)
+    prior, samples = truth + rng.normal(0, 1, 2000), truth + rng.normal(0, 3, (9, 2000))
+    samples[:, 0] += 50
+    estimate, _ = posterior(prior, samples.mean(axis=0), 9 * samples.var(axis=0), np.full(2000, 9))
+    errors = [np.mean((guess - truth)[1:] ** 2) for guess in (estimate, prior, samples.mean(axis=0))]
+    assert errors[0] < 0.7 * min(errors[1:])
+    assert estimate[0] == pytest.approx(samples[:, 0].mean(), abs=0.5)
+
+
+@given(st.lists(st.floats(-5, 5), min_size=1, max_size=60), st.integers(1, 5), st.booleans())
+def test_moments_never_overlap(importance, span, in_reward_units):
+    steps = sorted(pick.step for pick in pick_moments(np.array(importance), span, in_reward_units))
+    assert steps
+    assert (np.diff(steps) >= span).all()
+
+
+def test_moments_come_from_both_tails():
+    importance = np.zeros(20)
+    importance[[3, 4, 9, 12, 17]] = [5, 4, -2, 3, -0.1]
+    assert pick_moments(importance, 2, True) == [(3, "top"), (12, "top"), (0, "top"), (9, "bottom")]
+
+
+@pytest.mark.parametrize("episodes", [1, 2, 5, 20])
+def test_moments_drawn_by_lot_are_rarely_judged_better(episodes):
+    rng = np.random.default_rng(0)
+
+    def verdict(boost):
+        effects = rng.lognormal(0, 1.5, (episodes, 1)) * rng.lognormal(0, 1.5, (episodes, 23))
+        return judge([Contest(row[:3] + boost * row.max(), np.ones(3), row[3:]) for row in effects], 0, 1).status
+
+    assert sum(verdict(0) == "better" for _ in range(100)) <= 5
+    assert verdict(1) == "better"
+
+
+def test_a_fall_without_chance_runs_from_the_last_high_to_half_way_down():
+    fall = lasting_fall(np.arange(0, 70, 10), np.array([50.0, 100, 70, 98, 80, 40, 0]))
+    assert (fall.step, fall.until, fall.before, fall.after) == (30, 50, 98, 40)
+
+
+def test_numbers_read_naturally():
+    assert [number(x) for x in (2441.26, -0.012345, 500.0, 0, -1e-12, 99.96)] == [
+        "2,441",
+        "−0.0123",
+        "500",
+        "0",
+        "0",
+        "100",
+    ]

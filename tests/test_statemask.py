@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+from scipy.stats import spearmanr
+
+import whyrl
+from whyrl._core.importance import ppo
+from whyrl._core.importance.return_gap import Gap
+from whyrl._core.importance.statemask import next_lambda, next_price
+
+
+def test_advantages_worked_by_hand():
+    # Surprises: 1 + 0.5·2 − 1 = 1, and 0 + 0.5·8 − 2 = 2.
+    found = ppo.advantages(np.array([1.0, 0.0]), np.array([1.0, 2.0, 8.0]), gamma=0.5)
+    np.testing.assert_allclose(found, [1 + 0.5 * 0.95 * 2, 2])
+
+
+@pytest.mark.parametrize(("sign", "surrogate"), [(1, (1.2 * 2 + 2 * -1) / 2), (-1, (2 * -2 + 1.2 * 1) / 2)])
+def test_the_objective_worked_by_hand(sign, surrogate):
+    # P(blind) went from 1/4 to 1/2, so ρ = 2 at both of these blinded steps.
+    old, blinded = torch.tensor([0.25, 0.25]).log(), torch.tensor([True, True])
+    value = ppo.objective(torch.zeros(2), old, blinded, torch.tensor([2.0, -1.0]), sign, w=0.1)
+    assert float(value) == pytest.approx(surrogate + 0.1 * (0.5 + ppo.BARRIER * np.log(0.25)))
+
+
+def test_lambda_rises_only_while_blinding_helps():
+    assert next_lambda(0.5, gap=0.1, expected_gain=0.05, rate=2) == pytest.approx(1.0)
+    assert next_lambda(0.1, gap=-0.1, expected_gain=0.0, rate=2) == 0
+
+
+def test_the_price_falls_when_either_return_strays_against_the_mask():
+    assert next_price(0.01, Gap(0, -0.02), sign=1, tolerance=0.01) < 0.01 < next_price(0.01, Gap(0, 0.02), 1, 0.01)
+    assert next_price(0.01, Gap(0.02, 0), sign=-1, tolerance=0.01) < 0.01
+
+
+def test_a_poor_agent_turns_the_sign_and_the_gap_closes():
+    def pushes_the_wrong_way(observation):
+        return int(observation[2] < 0)
+
+    training = whyrl.fit(whyrl.load(pushes_the_wrong_way, "CartPole-v1"), "statemask", span=1, budget=150_000).training
+    gap, lam = np.array(training.curves["gap"]), np.array(training.curves["lambda"])
+    turned = int(np.argmax(lam > 1))
+    assert lam[0] == 0 < turned
+    assert gap[turned] > 0.1  # Until then the mask was making the agent better.
+    assert np.abs(gap[-10:]).mean() < 0.02
+    assert training.figures["return_error"] < 0.02
+
+
+def test_an_adaptive_w_blinds_much_and_a_fixed_zero_next_to_nothing():
+    task = whyrl.load("pendulum")
+    adaptive, fixed = (whyrl.fit(task, "statemask", span=1, budget=1_200_000, w=w).training for w in (None, 0.0))
+    assert adaptive.figures["blinded"] > 0.12
+    assert adaptive.figures["return_error"] < 0.0556
+    assert set(fixed.curves["w"]) == {0}
+    assert fixed.figures["blinded"] < 0.05
+
+
+def test_the_logit_ranks_a_tables_states(small_lake):
+    explainer = whyrl.fit(whyrl.load(small_lake.act, "FrozenLake-v1"), "statemask", span=1, budget=1_200_000)
+    states = np.flatnonzero(small_lake.effects() > 0)
+    assert spearmanr(explainer.importance(states), small_lake.effects()[states]).statistic > 0.7
