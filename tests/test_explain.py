@@ -28,7 +28,7 @@ def test_intervals_cover_the_exact_effects(small_lake, lake_task):
     explainer, covered = whyrl.fit(lake_task, budget=200_000, span=1), []
     for seed in range(0, 120, 20):
         result = whyrl.explain(lake_task, explainer, episodes=10, seed=seed, budget=500_000)
-        assert result.verdict.status == "better"
+        assert result.verdict.gain > 0
         covered += [
             moment.low <= small_lake.effects(step=moment.step)[episode.observations[moment.step]] <= moment.high
             for episode in result.episodes

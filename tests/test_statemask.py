@@ -19,8 +19,8 @@ def test_advantages_worked_by_hand():
 def test_the_objective_worked_by_hand(sign, surrogate):
     # P(blind) went from 1/4 to 1/2, so ρ = 2 at both of these blinded steps.
     old, blinded = torch.tensor([0.25, 0.25]).log(), torch.tensor([True, True])
-    value = ppo.objective(torch.zeros(2), old, blinded, torch.tensor([2.0, -1.0]), sign, w=0.1)
-    assert float(value) == pytest.approx(surrogate + 0.1 * (0.5 + ppo.BARRIER * np.log(0.25)))
+    value = ppo.objective(torch.zeros(2), old, blinded, torch.tensor([2.0, -1.0]), sign, w=0.1, barrier_weight=0.01)
+    assert float(value) == pytest.approx(surrogate + 0.1 * 0.5 + 0.01 * np.log(0.25))
 
 
 def test_lambda_rises_only_while_blinding_helps():

@@ -12,11 +12,12 @@ from whyrl._core.rollout.recording import Trajectory
 
 CLIP = 0.2
 GAE_LAMBDA = 0.95
-BARRIER = 0.01
+EXPLORING = 0.6  # The share of training over which the early barrier fades.
+_EARLY_BARRIER, _BARRIER_PER_W = 0.03, 0.01
 _LEARNING_RATE = 3e-3
 _GAE_REACH = 400  # Steps, after which the weights are below 1e-8.
 _MOST_CHANGE = 0.04  # In P(blind), on average, in one round.
-_UPDATES = 24
+_UPDATES, _MOST_PASSES = 24, 4
 _MOST_PER_UPDATE = 1024
 
 
@@ -31,6 +32,11 @@ def log_chance(logits: torch.Tensor, blinded: torch.Tensor) -> torch.Tensor:
     return functional.logsigmoid(torch.where(blinded, logits, -logits))
 
 
+def barrier_weight(w: float, progress: float) -> float:
+    """High at first: a mask that stops blinding early never learns which of the costly states cost most."""
+    return _EARLY_BARRIER * max(0.0, 1 - progress / EXPLORING) ** 2 + _BARRIER_PER_W * w
+
+
 def objective(
     logits: torch.Tensor,
     old_log_chance: torch.Tensor,
@@ -38,6 +44,7 @@ def objective(
     advantage: torch.Tensor,
     sign: float,
     w: float,
+    barrier_weight: float,
 ) -> torch.Tensor:
     """`sign·min(ρA, clip(ρ)A) + w·P(blind)` and a barrier, averaged. All tensors are `[steps]`.
 
@@ -48,7 +55,7 @@ def objective(
     surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
     chance = logits.sigmoid()
     barrier = functional.logsigmoid(logits) + functional.logsigmoid(-logits)
-    return (surrogate + w * (chance + BARRIER * barrier)).mean()
+    return (surrogate + w * chance + barrier_weight * barrier).mean()
 
 
 class Batch(NamedTuple):
@@ -75,8 +82,8 @@ class MaskTrainer:
     def update(self, batch: Batch, sign: float, w: float, progress: float) -> float:
         """One round, in which a sign of 0 trains the critic alone. Returns S, the expected gain, over the scale."""
         normalized = (batch.advantage - batch.advantage.mean()) / batch.spread
-        size = int(np.clip(len(normalized) // 6, 64, _MOST_PER_UPDATE))
-        passes = -(-size * _UPDATES // len(normalized))
+        size = max(128, min(len(normalized) // 6, _MOST_PER_UPDATE), len(normalized) // (2 * _UPDATES))
+        passes = min(_MOST_PASSES, -(-size * _UPDATES // len(normalized)))
         order = torch.cat([torch.randperm(len(normalized)) for _ in range(passes)])
         for rows in order.split(size)[: max(_UPDATES, len(normalized) // size)]:
             features = self._mask.features(batch.observations[rows.numpy()])
@@ -91,7 +98,7 @@ class MaskTrainer:
                 ):
                     sign = 0.0
                     continue
-                (-objective(logits, old, blinded, normalized[rows], sign, w)).backward()
+                (-objective(logits, old, blinded, normalized[rows], sign, w, barrier_weight(w, progress))).backward()
                 self._mask_optimizer.step(_LEARNING_RATE / 2 * (1.05 - progress))
         ratio = (self._log_chance(batch.observations, batch.blinded) - batch.old_log_chance).exp()
         # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.

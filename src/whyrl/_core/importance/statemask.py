@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from whyrl._core.importance.explainer import Explainer, Options
-from whyrl._core.importance.ppo import MaskTrainer
+from whyrl._core.importance.ppo import EXPLORING, MaskTrainer
 from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, held_out_figures, masking
 from whyrl._core.networks import Scorer
 from whyrl._core.records import Training
@@ -65,8 +65,8 @@ class StateMask(Explainer):
 
     def _train(self, runner: Runner, reference: Reference, options: Options) -> dict[str, list[float]]:
         settings, allowance = self._description.settings, runner.budget.allowance
-        count = runner.episodes_within(allowance / _ITERATIONS, high=min(1024, len(reference.seeds)))
-        iterations = runner.episodes_within(allowance / count, high=2 * _ITERATIONS)
+        count = runner.episodes_within(allowance / _ITERATIONS, high=min(2048, len(reference.seeds)))
+        iterations = runner.episodes_within(allowance / count, high=_ITERATIONS + 20)
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0])
         intervene, price, lam = masking(self._network, settings.exclude_own), _FIRST_PRICE, 0.0
         curves: dict[str, list[float]] = defaultdict(list)
@@ -90,6 +90,8 @@ class StateMask(Explainer):
             expected_gain = trainer.update(batch, sign, w, iteration / iterations)
             lam = next_lambda(lam, gap.discounted, expected_gain, _LAMBDA_RATE / iterations)
             wanted = next_price(price, gap, sign, options.tolerance or TOLERANCE)
+            if iteration < EXPLORING * iterations and sign >= 0:  # So far the barrier, not the price, makes the gap.
+                wanted = max(wanted, _FIRST_PRICE)
             price = wanted if w < _MOST_W else min(price, wanted)
         if not curves:
             raise runner.budget.too_small("to train a mask")

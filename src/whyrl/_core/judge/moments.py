@@ -15,7 +15,7 @@ from whyrl._core.stats import mean_interval
 TOP_MOMENTS, BOTTOM_MOMENTS = 3, 2
 FEWEST_ROLLOUTS = 4
 _MOST_ROLLOUTS = 1024
-_MOMENT_SHARE = 0.68
+_MOMENT_SHARE = 0.65
 _CONTROLS = (8, 64)  # Random steps an episode: the fewest and the most.
 _NOTABLE_MISTAKE = 0.1  # Of the episode's largest importance.
 _EXAMPLES = 64
@@ -63,24 +63,22 @@ def unchecked(picks: list[Pick], span: int) -> Confirmed:
 def confirm(
     runner: Runner, episodes: Sequence[Episode], picks: list[list[Pick]], settings: EffectSettings
 ) -> list[Confirmed]:
-    per_episode = (1 - _MOMENT_SHARE) * affordable_samples(runner, settings.horizon) / len(episodes)
-    wanted = int(np.clip(per_episode / 6, *_CONTROLS))
-    chosen, controls = [], []
+    chosen, candidates = [], []
     try:
         for episode, own in zip(episodes, picks, strict=True):
-            rng = generator(runner.seed, "controls", episode.seed)
             # With replacement, so that even the shortest episode has enough of them to compare with.
-            points = runner.revisit(
-                episode, [pick.step for pick in own] + rng.integers(episode.length, size=wanted).tolist()
-            )
+            by_lot = generator(runner.seed, "controls", episode.seed).integers(episode.length, size=_CONTROLS[1])
+            points = runner.revisit(episode, [pick.step for pick in own] + by_lot.tolist())
             chosen += points[: len(own)]
-            controls += points[len(own) :]
+            candidates.append(points[len(own) :])
     except OutOfBudget:
         return [unchecked(own, settings.span) for own in picks]
     at_moments = Effects(runner, chosen, settings, "moments", _EXAMPLES)
-    at_random = Effects(runner, controls, settings, "controls")
     with runner.budget.stage(_MOMENT_SHARE):
         at_moments.measure(_MOST_ROLLOUTS)
+    per_episode = affordable_samples(runner, settings.horizon) / len(episodes)
+    wanted = int(np.clip(per_episode / _control_repeats(at_moments), *_CONTROLS))
+    at_random = Effects(runner, [point for points in candidates for point in points[:wanted]], settings, "controls")
     at_random.measure(_MOST_ROLLOUTS // 8)
     seen = max(at_moments.largest_difference, at_random.largest_difference)
     surprise = seen or float(np.abs(at_moments.agent_returns).max()) or 1.0
@@ -95,6 +93,12 @@ def confirm(
                 result.moments[j] = _moment(pick, settings.span, samples, surprise, example)
         results.append(result)
     return results
+
+
+def _control_repeats(at_moments: Effects) -> float:
+    """Enough rollouts that a control's noise is a quarter of a moment's effect. More controls beat more than that."""
+    noise = at_moments.squared_deviations.sum() / max(at_moments.count.sum(), 1)
+    return max(FEWEST_ROLLOUTS, 16 * noise / (np.mean(at_moments.mean**2) or 1))
 
 
 def _moment(pick: Pick, span: int, samples: np.ndarray, surprise: float, example: Example) -> Moment:

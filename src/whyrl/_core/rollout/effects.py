@@ -1,6 +1,8 @@
 """Measures the effect of a moment: the agent's return, less its return after a few random actions."""
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -33,7 +35,10 @@ class Effects:
         self.examples: list[list[Example]] = [[] for _ in points]
         self._runner, self._settings, self._examples = runner, settings, examples
         self._steps = np.array([point.step for point in points], int)
-        self._keys = derive(runner.seed, purpose, np.array([point.seed for point in points], int), self._steps)
+        seeds = np.array([point.seed for point in points], int)
+        met: dict[tuple[int, int], Iterator[int]] = defaultdict(itertools.count)
+        copies = np.array([next(met[point.seed, point.step]) for point in points], int)  # A point may be listed twice.
+        self._keys = derive(runner.seed, purpose, seeds, self._steps, copies)
         self._picks, self._differences, self._returns = np.zeros(0, int), np.zeros(0), np.zeros(0)
         # The agent's return where its rollout used no chance. Playing that one again would tell nothing new.
         self._certain = np.full(len(points), np.nan)

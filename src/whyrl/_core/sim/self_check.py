@@ -54,8 +54,8 @@ class Checker:
         self._episodes, self._layout, self._tolerance = episodes, layout, tolerance
 
     def replays(self, sim: Simulator) -> None:
-        """Seed and actions must give the same episodes again, in another order."""
-        for episode in reversed(self._episodes):
+        """Seed and actions must give the same episodes again, whichever episode came before."""
+        for episode in [*reversed(self._episodes), *self._episodes[:3], *self._episodes[:3:2]]:
             sim.reset([episode.seed])
             self._follow(sim, [(episode, 0, episode.length)])
 

@@ -51,7 +51,8 @@ def find_start(source: Source, agent: Agent, actions: ActionSet, odometer: Odome
         source.wrap(chance.PrivateGlobals)
         notes.append("The environment draws from the global generators, so each reset seeds those too.")
         start = attempt(lambda: source.first)
-    if start.problem and not (seeded := attempt(partial(chance.SeedEverything, source.first))).problem:
+    unseeded = start.problem and _has_unseeded_generator(source.first, start.probes[0], actions)
+    if unseeded and not (seeded := attempt(partial(chance.SeedEverything, source.first))).problem:
         source.wrap(chance.SeedEverything)
         notes.append("The environment has a generator that ignores the seed, so each reset seeds it.")
         start = seeded
@@ -65,3 +66,13 @@ def find_start(source: Source, agent: Agent, actions: ActionSet, odometer: Odome
             start = fresh
     start.substitutions = notes
     return start
+
+
+def _has_unseeded_generator(env: gym.Env, probe: Episode, actions: ActionSet) -> bool:
+    env.reset(seed=probe.seed)
+    first = chance.fingerprint(env)
+    for action in actions.layout.unstack(probe.actions):
+        if any(env.step(action)[2:4]):
+            break
+    env.reset(seed=probe.seed)
+    return chance.fingerprint(env) != first

@@ -1,0 +1,20 @@
+"""How much StateMask blinds, at what cost in return, and how long it trains."""
+
+import time
+from functools import partial
+
+from common import measured, zoo
+
+import whyrl
+
+
+def train(agent: str, seed: int) -> dict[str, float]:
+    start = time.perf_counter()
+    training = whyrl.fit(whyrl.load(zoo(agent)), "statemask", seed=seed).training
+    return training.figures | {"steps": training.steps, "seconds": time.perf_counter() - start}
+
+
+if __name__ == "__main__":
+    for seed in range(3):
+        for agent in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1"):
+            measured("masks", f"{agent} {seed}", partial(train, agent, seed))
