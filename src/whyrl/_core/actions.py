@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
-from whyrl._core.seeds import uniforms
+from whyrl._core.seeds import derive, uniforms
 
 
 def pick(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -53,6 +53,28 @@ class ActionSet:
         else:
             offsets = np.floor(draws * (self._high - self._low + 1))
         return self._shaped(self._low + offsets)
+
+    def candidates(self, most: int) -> np.ndarray:
+        """Every Discrete action; otherwise an even spread of at most `most`."""
+        if self.layout.kind == "discrete":
+            return self._shaped(self._low + np.arange(self.layout.sizes[0])[:, None])
+        spread = self.random(derive("candidates", np.arange(most)))
+        return np.unique(spread, axis=0)
+
+    def extremes(self, most: int) -> np.ndarray:
+        """As `candidates`, but from the corners of a continuous space, where the worst actions lie."""
+        if not self.continuous:
+            return self.candidates(most)
+        corners = np.where(uniforms(derive("corners", np.arange(8 * most)), self.width) < 0.5, self._low, self._high)
+        return self._shaped(corners[np.sort(np.unique(corners, axis=0, return_index=True)[1])[:most]])
+
+    def allows(self, actions: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        """Whether each lane's action is legal."""
+        if legal is None:
+            return np.ones(len(actions), bool)
+        first_columns = np.cumsum([0, *(self.layout.sizes or [2] * self.width)[:-1]])
+        columns = actions.reshape(len(actions), -1) - self._low + first_columns
+        return np.take_along_axis(legal, columns.astype(int), axis=1).all(axis=1)
 
     def checked(self, actions: np.ndarray) -> np.ndarray:
         """An agent's actions in the space's shape and dtype. Continuous ones are the environment's to clip."""

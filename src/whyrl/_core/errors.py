@@ -31,8 +31,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
 
 
-def missing_extra(what: str, extra: str) -> InputError:
-    return InputError(f'{what} needs the {extra} extra. In your whyrl checkout, run: pip install ".[{extra}]"')
+def install_line(extra: str) -> str:
+    return f'in your whyrl checkout, run: pip install ".[{extra}]"'
 
 
 def brief(error: BaseException) -> str:

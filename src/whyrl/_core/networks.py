@@ -18,20 +18,20 @@ _thread_pools = functools.cache(ThreadpoolController)
 
 
 class Scorer(nn.Module):
-    """Observations in, one number each out. Starts at zero everywhere."""
+    """Observations in, one number each out, or a row of `outputs`. Starts at zero everywhere."""
 
     center: torch.Tensor
     spread: torch.Tensor
     fine: torch.Tensor
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, outputs: int = 1) -> None:
         super().__init__()
         self.layout = layout
         self.register_buffer("center", torch.zeros(layout.feature_count))
         self.register_buffer("spread", torch.ones(layout.feature_count))
         self.register_buffer("fine", torch.ones(layout.feature_count))
         self._two_scales = layout.kind != "discrete" and layout.feature_count <= _MOST_FEATURES_AT_TWO_SCALES
-        head = nn.Linear(WIDTH, 1)
+        head = nn.Linear(WIDTH, outputs)
         nn.init.zeros_(head.weight)
         nn.init.zeros_(head.bias)
         first = nn.Linear(layout.feature_count * (1 + self._two_scales), WIDTH)
@@ -69,6 +69,36 @@ class Scorer(nn.Module):
         rows = int(np.clip(_FEATURES_PER_CHUNK // self.layout.feature_count, 1, 2048))
         chunks = [self(self.features(observations[i : i + rows])) for i in range(0, len(observations), rows)]
         return torch.cat(chunks).double().numpy() if chunks else np.zeros(0)
+
+
+class Table(nn.Module):
+    """Fitted numbers whose shape is not known beforehand."""
+
+    values: torch.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("values", torch.zeros(0, dtype=torch.float64))
+        self.register_load_state_dict_pre_hook(Table._take_shape)
+
+    @staticmethod
+    def _take_shape(table: "Table", weights: dict[str, torch.Tensor], prefix: str, *_: object) -> None:
+        table.values = torch.empty_like(weights[f"{prefix}values"])
+
+    def set(self, values: np.ndarray) -> None:
+        self.values = torch.tensor(values, dtype=torch.float64)
+
+    def get(self) -> np.ndarray:
+        return self.values.numpy()
+
+
+def regress(scorer: Scorer, observations: np.ndarray, targets: np.ndarray, updates: int, rate: float = 5e-3) -> None:
+    """Least squares from the present weights. Targets should be of about unit size."""
+    optimizer, wanted = Adam(scorer.parameters(), weight_decay=0.01), torch.from_numpy(targets).float()
+    for update in range(updates):
+        rows = torch.randint(len(wanted), (256,))
+        (scorer(scorer.features(observations[rows.numpy()])) - wanted[rows]).square().mean().backward()
+        optimizer.step(rate * (1 - update / updates))
 
 
 class Adam:

@@ -35,6 +35,7 @@ class Episode:
     observations: Bulk = field(repr=False)
     actions: Listed = field(repr=False)
     rewards: Listed = field(repr=False)
+    legal: Bulk | None = field(repr=False)  # The environment's action masks, if it has any.
 
 
 @dataclass(frozen=True)
@@ -173,6 +174,19 @@ class Training:
     steps: int = 0
     figures: dict[str, float] = field(default_factory=dict)
     curves: dict[str, list[float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Margins:
+    """At scores up to `up_to_score[i]`, `actions[i]` random actions in a row are affordable; above the last, none.
+
+    Affordable means that their effect is at most `tolerance`, at a share `confidence` of such states.
+    """
+
+    tolerance: float
+    confidence: float
+    up_to_score: list[float]
+    actions: list[int]
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,23 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
+
+
+class Insight(Protocol):
+    """What an agent's own networks say of a batch of observations, given its memory."""
+
+    offers: frozenset[str]  # Which of the methods below work.
+
+    def value(self, observations: np.ndarray, memory: np.ndarray) -> np.ndarray: ...
+
+    def action_values(self, observations: np.ndarray, memory: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """`[lanes, actions]`: of every Discrete action, or else of the agent's own action and then the candidates."""
+
+    def entropy(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> np.ndarray: ...
 
 
 class Agent(ABC):
@@ -13,6 +26,7 @@ class Agent(ABC):
 
     repeatable = True  # Known to give the same action for the same observation and memory.
     memory_size = 0
+    insight: Insight | None = None
     call_seconds = 0.0  # Nominal time of `act` for a batch, apart from its rows.
     row_seconds = 0.0
 
@@ -26,6 +40,9 @@ class Agent(ABC):
     def quick(self) -> "Agent":
         """The agent for bulk work. It may round differently, as a change of batch size does anyway."""
         return self
+
+    def offers(self, reading: str) -> bool:
+        return self.insight is not None and reading in self.insight.offers
 
     def blank_memory(self, lanes: int) -> np.ndarray:
         return np.zeros((lanes, self.memory_size), np.float32)
@@ -44,5 +61,6 @@ class Origin:
     gamma: float | None = None
     recorded_returns: list[float] = field(default_factory=list)
     normalization: str | None = None  # Where the statistics came from.
+    reward_unit: float = 1.0  # Of the critic, which under VecNormalize learns scaled rewards.
     trained_normalized: bool = False
     substitutions: list[str] = field(default_factory=list)

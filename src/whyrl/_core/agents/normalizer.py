@@ -19,6 +19,7 @@ class Normalizer:
     # Mean and spread by key of a Dict observation; the key of a plain observation is "".
     moments: dict[str, tuple[np.ndarray, np.ndarray]]
     clip: float
+    reward_unit: float = 1.0
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {key: mean.shape for key, (mean, _) in self.moments.items()}
@@ -51,4 +52,5 @@ def _build(
             if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
                 raise InputError("The normalisation statistics hold NaN or infinity. Use an earlier checkpoint's.")
             moments[key] = (mean, np.sqrt(variance + to_array(fields["epsilon"])))
-    return Normalizer(moments, float(to_array(fields["clip_obs"])))
+    return_variance = to_array(fields_of(fields["ret_rms"])["var"]) if fields["norm_reward"] else 1.0
+    return Normalizer(moments, float(to_array(fields["clip_obs"])), float(np.sqrt(return_variance)))

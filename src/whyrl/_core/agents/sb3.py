@@ -16,6 +16,7 @@ from stable_baselines3.common.policies import BasePolicy
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.dense import dense_policy
 from whyrl._core.agents.normalizer import Normalizer
+from whyrl._core.agents.sb3_insight import Sb3Insight
 from whyrl._core.agents.sb3_sampling import can_sample, sample
 from whyrl._core.costs import network_seconds
 from whyrl._core.errors import InputError
@@ -44,6 +45,7 @@ class Sb3Agent(Agent):
             raise InputError(f"A {type(policy).__name__} has no action distribution to sample. Drop --stochastic.")
         self.policy = policy
         self.repeatable = not stochastic
+        self.insight = Sb3Insight(policy, self.inputs, self.options)
         self._layout = Layout.of(observation_space)
         self._normalizer = normalizer or Normalizer({}, math.inf)
         self._stacked_size = (frame_stack - 1) * math.prod(self._layout.shape)
@@ -63,23 +65,26 @@ class Sb3Agent(Agent):
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        lanes = len(observations)
         inputs, frames = self.inputs(observations, memory)
         if self._dense:
             return self._dense(inputs), frames
-        options: dict[str, Any] = {}
-        if isinstance(self.policy, MaskableActorCriticPolicy):
-            options["action_masks"] = legal
-        if isinstance(self.policy, RecurrentActorCriticPolicy):
-            lstm = memory[:, self._stacked_size :].reshape(lanes, *self._lstm_shape)
-            options["state"] = tuple(np.ascontiguousarray(lstm.transpose(1, 2, 0, 3)))
+        options = self.options(memory, legal)
         if self.repeatable:
             actions, state = self.policy.predict(inputs, deterministic=True, **options)
         else:
             actions, state = sample(self.policy, inputs, keys, **options)
         if state is None:
             return actions, frames
-        return actions, np.hstack([frames, np.stack(state).transpose(2, 0, 1, 3).reshape(lanes, -1)])
+        return actions, np.hstack([frames, np.stack(state).transpose(2, 0, 1, 3).reshape(len(frames), -1)])
+
+    def options(self, memory: np.ndarray, legal: np.ndarray | None) -> dict[str, Any]:
+        """What a masked or a recurrent policy takes beside its inputs."""
+        if isinstance(self.policy, MaskableActorCriticPolicy):
+            return {"action_masks": legal}
+        if isinstance(self.policy, RecurrentActorCriticPolicy):
+            lstm = memory[:, self._stacked_size :].reshape(len(memory), *self._lstm_shape)
+            return {"state": tuple(np.ascontiguousarray(lstm.transpose(1, 2, 0, 3)))}
+        return {}
 
     def inputs(self, observations: np.ndarray, memory: np.ndarray) -> tuple[Any, np.ndarray]:
         """What the policy sees, and the frames to remember."""

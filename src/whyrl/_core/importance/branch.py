@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whyrl._core.importance.explainer import Explainer, Options
+from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_restores
 from whyrl._core.importance.regression import EffectModel, distinct
 from whyrl._core.importance.survey import survey
 from whyrl._core.records import EffectSettings, Episode, Training
@@ -12,6 +12,7 @@ from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _ROUNDS = 4
@@ -23,14 +24,17 @@ _NOISE = 0.1
 
 
 class Branch(Explainer):
-    _needs_restores = True
     _in_reward_units = True
     _network: EffectModel
+
+    @classmethod
+    def _lacks(cls, task: Task) -> str | None:
+        return lacks_restores(task)
 
     def _build(self) -> EffectModel:
         return EffectModel(self._description.observations)
 
-    def _step(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         return self._network.predict(observations), memory
 
     def _survey(self, runner: Runner, episodes: Sequence[Episode], settings: EffectSettings) -> list[np.ndarray]:

@@ -12,9 +12,13 @@ from safetensors.torch import save as safetensors_bytes
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer, one_thread
-from whyrl._core.records import EffectSettings, Episode, Training
+from whyrl._core.records import EffectSettings, Episode, Margins, Training
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import derive
 from whyrl._core.storage import PathLike, write_files
+
+Scored = tuple[np.ndarray, np.ndarray]  # Scores, and the next memory.
 
 FORMAT = 1
 DESCRIPTION_FILE, WEIGHTS_FILE = "explainer.json", "explainer.safetensors"
@@ -38,19 +42,20 @@ class Description:
     observations: Layout
     settings: EffectSettings
     training: Training
+    margins: Margins | None = None
     format: int = FORMAT
 
 
 class Explainer(ABC):
     """Scores moments: higher matters more. `whyrl.fit` makes one, and `whyrl.load_explainer` opens a saved one."""
 
-    _needs_restores: ClassVar[bool] = False
-    _needs_history: ClassVar[bool] = False
+    _needs_history = False
     _in_reward_units: ClassVar[bool] = False  # If so, a negative score marks a mistake.
     _options: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: Description, task: Task | None) -> None:
         self._description = description
+        self._task = task  # Only the methods that read the agent's own networks use it.
         self._network = self._build()
 
     @property
@@ -66,6 +71,11 @@ class Explainer(ABC):
     def training(self) -> Training:
         """How the fit went: `steps`, final `figures`, and `curves` over its iterations."""
         return self._description.training
+
+    @property
+    def margins(self) -> Margins | None:
+        """The calibrated safety margins, with their `tolerance` and `confidence`."""
+        return self._description.margins
 
     def __repr__(self) -> str:
         return f"<whyrl {self.method} explainer of {self._description.agent}>"
@@ -83,7 +93,11 @@ class Explainer(ABC):
             raise InputError(f"{self.method} scores a step by what came before it. Use score(episode) or stream().")
         with one_thread():
             batch = self._batch(observations)
-            return self._step(batch, self._blank_memory(len(batch)))[0]
+            return self._step(batch, self._blank_memory(derive("batch", np.arange(len(batch)))), None)[0]
+
+    def margin(self, observations: Any) -> np.ndarray:
+        """How many random actions in a row the agent can afford at each observation. See `whyrl.calibrate`."""
+        return self._margin_at(self.importance(observations))
 
     def stream(self) -> "Stream":
         """Scores a live episode, one observation at a time."""
@@ -91,6 +105,11 @@ class Explainer(ABC):
 
     def save(self, folder: PathLike) -> None:
         write_files(folder, self._files())
+
+    def _margin_at(self, scores: np.ndarray) -> np.ndarray:
+        if (margins := self._description.margins) is None:
+            raise InputError("The explainer has no safety margins yet. Get one that has from whyrl.calibrate.")
+        return np.array([*margins.actions, 0])[np.searchsorted(margins.up_to_score, scores)]
 
     def _files(self) -> dict[str, bytes]:
         weights = {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
@@ -112,6 +131,11 @@ class Explainer(ABC):
 
     # What a method defines.
 
+    @classmethod
+    def _lacks(cls, task: Task) -> str | None:
+        """What the method needs and the task cannot give, as the end of a sentence that starts with its name."""
+        return None
+
     @abstractmethod
     def _fit(self, runner: Runner, options: Options) -> Training:
         """Train `_network` within the runner's allowance."""
@@ -121,29 +145,46 @@ class Explainer(ABC):
         return Scorer(self._description.observations)
 
     @abstractmethod
-    def _step(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         """Scores and next memory for lanes that run side by side."""
 
-    def _blank_memory(self, lanes: int) -> np.ndarray:
-        return np.zeros((lanes, 0))
+    def _blank_memory(self, keys: np.ndarray) -> np.ndarray:
+        """For lanes at the start of an episode. Each episode has a key of its own."""
+        return np.zeros((len(keys), 0))
 
     def _score(self, observations: np.ndarray, episode: Episode) -> np.ndarray:
-        return self._step(observations, self._blank_memory(len(observations)))[0]
+        if not self._needs_history:
+            keys = derive(episode.seed, np.arange(episode.length))
+            return self._step(observations, self._blank_memory(keys), episode.legal)[0]
+        memory, scores = self._blank_memory(derive(episode.seed)), np.zeros(episode.length)
+        for step in range(episode.length):
+            legal = None if episode.legal is None else episode.legal[[step]]
+            scores[[step]], memory = self._step(observations[[step]], memory, legal)
+        return scores
 
     def _survey(self, runner: Runner, episodes: Sequence[Episode], settings: EffectSettings) -> list[np.ndarray]:
         """Importance for episodes about to be reported. A method may spend the runner's allowance on them."""
         return [self.score(episode) for episode in episodes]
 
 
+def lacks_restores(task: Task) -> str | None:
+    if task.world.can_restore:
+        return None
+    return f"must restore earlier states, and this environment cannot be restored exactly ({task.world.restore.rejected[-1]})"
+
+
 class Stream:
     def __init__(self, explainer: Explainer) -> None:
-        self._explainer = explainer
+        self._explainer, self._episodes = explainer, 0
         self.reset()
 
     def reset(self) -> None:
         """Call at the start of each episode."""
-        self._memory = self._explainer._blank_memory(1)
+        self._episodes += 1
+        self._memory = self._explainer._blank_memory(derive("stream", self._episodes))
 
-    def step(self, observation: Any) -> float:
-        scores, self._memory = self._explainer._step(self._explainer._batch([observation]), self._memory)
+    def step(self, observation: Any, legal: Any = None) -> float:
+        """The observation's importance. `legal` is the environment's `action_masks()`, if it has any."""
+        mask = None if legal is None else np.array(legal, bool).reshape(1, -1)
+        scores, self._memory = self._explainer._step(self._explainer._batch([observation]), self._memory, mask)
         return float(scores[0])

@@ -9,15 +9,30 @@ from safetensors.torch import load as safetensors_load
 
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.importance.branch import Branch
+from whyrl._core.importance.controls import Entropy, Position, Random
+from whyrl._core.importance.edge import Edge
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, FORMAT, WEIGHTS_FILE, Description, Explainer, Options
-from whyrl._core.importance.statemask import StateMask
+from whyrl._core.importance.lazy import Lazy
+from whyrl._core.importance.statemask import PpoMask, Rice, StateMask
+from whyrl._core.importance.value import Value
 from whyrl._core.records import EffectSettings, Training
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.storage import PathLike, read_limited, read_versioned, reading
 
-METHODS: dict[str, type[Explainer]] = {"branch": Branch, "statemask": StateMask}
+METHODS: dict[str, type[Explainer]] = {
+    "branch": Branch,
+    "statemask": StateMask,
+    "ppomask": PpoMask,
+    "rice": Rice,
+    "edge": Edge,
+    "value": Value,
+    "lazy": Lazy,
+    "entropy": Entropy,
+    "random": Random,
+    "position": Position,
+}
 
 _MAX_DESCRIPTION_BYTES = 16 * 2**20
 _MAX_WEIGHTS_BYTES = 2**30
@@ -43,32 +58,32 @@ def require_suitable(name: str, task: Task, options: Options) -> None:
         if getattr(options, option.name) is not None and option.name not in method._options:
             takers = [other for other, kind in METHODS.items() if option.name in kind._options]
             raise InputError(f"{name} takes no {option.name}. That is a setting of {' and '.join(takers)}.")
-    if method._needs_restores and not task.world.can_restore:
-        forward = [other for other, kind in METHODS.items() if not kind._needs_restores]
-        raise InputError(
-            f"{name} must restore earlier states, and this environment cannot be restored exactly "
-            f"({task.world.restore.rejected[-1]}). Use a method that only steps forward: {', '.join(forward)}."
-        )
+    if lack := method._lacks(task):
+        working = [other for other, kind in METHODS.items() if not kind._lacks(task)]
+        raise InputError(f"{name} {lack}. These methods work here: {', '.join(working)}.")
 
 
 def fit_method(name: str, runner: Runner, settings: EffectSettings, options: Options) -> Explainer:
     subject, before = runner.task.subject, runner.budget.spent
     description = Description(name, subject.agent, subject.env, runner.task.layout, settings, Training())
     with runner.budget.stage(title=f"Fitting {name}"), seeded_globals(runner.seed, "fit", name), torch.enable_grad():
-        explainer = METHODS[name](description)
+        explainer = METHODS[name](description, runner.task)
         training = explainer._fit(runner, options)
     explainer._description = replace(description, training=replace(training, steps=runner.budget.spent - before))
     return explainer
 
 
-def load_explainer(folder: PathLike) -> Explainer:
-    """Open an explainer that `Explainer.save` or `whyrl explain` wrote."""
+def load_explainer(folder: PathLike, task: Task | None = None) -> Explainer:
+    """Open an explainer that `Explainer.save` or `whyrl explain` wrote.
+
+    `value`, `lazy` and `entropy` may read the agent's own networks, and then need the `task` to score anything.
+    """
     path, weights_path = (Path(folder).expanduser() / name for name in (DESCRIPTION_FILE, WEIGHTS_FILE))
     with reading(path, "a saved explainer"):
         description = TypeAdapter(Description).validate_python(read_versioned(path, FORMAT, _MAX_DESCRIPTION_BYTES))
     with reading(weights_path, "this explainer's weights"), seeded_globals("load"):
         weights = safetensors_load(read_limited(weights_path, _MAX_WEIGHTS_BYTES))
         with torch.device("meta"):  # Sizes come from the file, so nothing is allocated until the weights agree.
-            explainer = require_known(description.method)(description)
+            explainer = require_known(description.method)(description, task)
         explainer._network.load_state_dict(weights, assign=True)
     return explainer

@@ -1,12 +1,13 @@
 """`statemask`: learns where the agent can be blinded without changing its return (Cheng et al., NeurIPS 2023)."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 import torch
 
-from whyrl._core.importance.explainer import Explainer, Options
+from whyrl._core.importance.explainer import Explainer, Options, Scored
 from whyrl._core.importance.ppo import EXPLORING, MaskTrainer
 from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, held_out_figures, masking
 from whyrl._core.networks import Scorer
@@ -43,12 +44,16 @@ def next_price(price: float, gap: Gap, sign: float, tolerance: float) -> float:
 class StateMask(Explainer):
     _options: ClassVar[tuple[str, ...]] = ("w", "tolerance")
     _network: Scorer  # The logit of P(blind).
+    _lambda_rate = _LAMBDA_RATE
+    _usual_w: float | None = None  # None adapts it.
+    _w_is_reward = False
 
-    def _step(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         return -self._network.predict(observations), memory
 
     def _fit(self, runner: Runner, options: Options) -> Training:
         settings, budget = self._description.settings, runner.budget
+        options = replace(options, w=self._usual_w) if options.w is None else options
         reference = Reference(runner, settings.gamma, runner.episodes_within(0.08 * budget.allowance, 2, 4000))
         self._network.standardize_to(reference.observations)
         self._shift(_FIRST_LOGIT)
@@ -76,7 +81,8 @@ class StateMask(Explainer):
             )
             if not episodes:
                 break
-            batch, gap = trainer.prepare(episodes), reference.gap(episodes)
+            bonus = options.w if self._w_is_reward and options.w else 0.0
+            batch, gap = trainer.prepare(episodes, bonus), reference.gap(episodes)
             # w weighs against normalised advantages. Held as a price, it cannot swamp them once failures widen them.
             w = min(price / batch.spread, _MOST_W) if options.w is None else options.w
             row = {
@@ -87,8 +93,8 @@ class StateMask(Explainer):
             for name, value in (row | {"blinded": blinded_share(episodes), "w": w, "lambda": lam}).items():
                 curves[name].append(float(value))
             sign = 0.0 if iteration < _CRITIC_ONLY else float(np.copysign(1, 1 - lam))
-            expected_gain = trainer.update(batch, sign, w, iteration / iterations)
-            lam = next_lambda(lam, gap.discounted, expected_gain, _LAMBDA_RATE / iterations)
+            expected_gain = trainer.update(batch, sign, 0.0 if self._w_is_reward else w, iteration / iterations)
+            lam = next_lambda(lam, gap.discounted, expected_gain, self._lambda_rate / iterations)
             wanted = next_price(price, gap, sign, options.tolerance or TOLERANCE)
             if iteration < EXPLORING * iterations and sign >= 0:  # So far the barrier, not the price, makes the gap.
                 wanted = max(wanted, _FIRST_PRICE)
@@ -113,3 +119,17 @@ class StateMask(Explainer):
     @torch.no_grad()
     def _shift(self, logit: float) -> None:
         self._network.get_parameter("layers.4.bias").add_(logit)
+
+
+class PpoMask(StateMask):
+    """The paper's ablation: λ stays at 0, so the mask maximises the return instead of preserving it."""
+
+    _options = ("w",)
+    _lambda_rate = 0.0
+    _usual_w = 0.01
+
+
+class Rice(PpoMask):
+    """RICE's mask (Cheng et al., 2024): plain PPO, with w as a reward for each blinded step."""
+
+    _w_is_reward = True

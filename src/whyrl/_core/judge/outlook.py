@@ -22,19 +22,15 @@ def outlook(runner: Runner, episode: Episode, settings: EffectSettings) -> Outlo
         return None
     steps = np.unique(np.linspace(0, episode.length - 1, count).round().astype(int))
     repeats = int(np.clip(rollouts / count, *_REPEATS)) if by_chance else 1
-    picks, lanes = np.repeat(np.arange(len(steps)), repeats), runner.world.lanes.max_lanes
+    picks = np.repeat(np.arange(len(steps)), repeats)
     keys = derive(runner.seed, "outlook", episode.seed, steps[picks], np.arange(len(picks)) % repeats)
     try:
         points = runner.revisit(episode, steps.tolist())
-        jobs = [
-            runner.branch(
-                points, picks[i : i + lanes], keys[i : i + lanes], None, settings.horizon, settings.gamma
-            ).returns
-            for i in range(0, len(picks), lanes)
-        ]
     except OutOfBudget:
         return None
-    returns = np.concatenate(jobs).reshape(len(steps), repeats)
+    returns = runner.branch_returns(points, picks, keys, None, settings.horizon, settings.gamma).reshape(-1, repeats)
+    if np.isnan(returns).any():
+        return None
     values, variances = returns.mean(axis=1), returns.var(axis=1) / max(repeats - 1, 1)
     if variances.max() > 1e-9 * np.abs(values).max() ** 2:
         return Outlook(steps, values, worst_luck(episode, steps, values, variances, settings.gamma))

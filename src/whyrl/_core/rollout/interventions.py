@@ -53,5 +53,17 @@ def blind_window(starts: np.ndarray | int, lengths: np.ndarray | int, exclude_ow
     return intervene
 
 
+def hold(actions: np.ndarray, steps: int) -> Intervention:
+    """Each lane plays its own one of `actions` for its first steps, wherever that is legal."""
+
+    def intervene(tick: Tick) -> None:
+        if tick.step < steps:
+            wanted = actions[tick.lanes]
+            where = tick.action_set.allows(wanted, tick.legal)
+            tick.replace(where, wanted[where])
+
+    return intervene
+
+
 def blind_always(tick: Tick) -> None:
     tick.blind(np.ones(len(tick.lanes), bool))

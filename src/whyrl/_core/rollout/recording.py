@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Point:
     state: State
     memory: np.ndarray
     observation: np.ndarray  # A batch of one.
+    legal: np.ndarray | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,7 @@ class Trajectory(Episode):
     points: list[Point] = field(repr=False)
 
     def episode(self) -> Episode:
-        return Episode(
-            self.seed, self.return_, self.length, self.terminated, self.observations, self.actions, self.rewards
-        )
+        return Episode(**{entry.name: getattr(self, entry.name) for entry in fields(Episode)})
 
 
 class Recorder:
@@ -47,7 +46,10 @@ class Recorder:
         seen, ended = tick.observations, outcome.terminated | outcome.truncated
         if not self._with_observations:
             seen = after = np.empty((len(after), 0))
-        self._rows.append((tick.lanes, seen, tick.actions, tick.overridden, outcome.rewards, outcome.terminated, ended))
+        legal = np.empty((len(seen), 0), bool) if tick.legal is None else tick.legal
+        self._rows.append(
+            (tick.lanes, seen, legal, tick.actions, tick.overridden, outcome.rewards, outcome.terminated, ended)
+        )
         self._latest = tick.lanes, after
         for row in np.flatnonzero(ended):
             self._last[int(tick.lanes[row])] = after[[row]]
@@ -64,7 +66,7 @@ class Recorder:
         return [
             Trajectory(
                 *(seeds[lane], float(rewards.sum()), len(rewards), bool(terminated[-1]), seen, actions, rewards),
-                *(bool(ended[-1]), overridden, last[lane], self.points[lane]),
+                *(legal if legal.size else None, bool(ended[-1]), overridden, last[lane], self.points[lane]),
             )
-            for lane, seen, actions, overridden, rewards, terminated, ended in by_lane
+            for lane, seen, legal, actions, overridden, rewards, terminated, ended in by_lane
         ]

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,11 @@ class Runner:
         """Of the episodes that the agent has played unhindered so far."""
         return self._episode_steps / self._episodes
 
+    @property
+    def longest(self) -> int:
+        """Where bulk episodes are cut: a disturbed agent may be stuck for good."""
+        return self.task.time_limit or min(MAX_UNLIMITED_STEPS, max(1000, 10 * self.world.start.probes[0].length))
+
     def episodes_within(self, steps: float, low: int = 1, high: int = 10**6) -> int:
         return int(np.clip(steps / self.typical_length, low, high))
 
@@ -87,7 +92,6 @@ class Runner:
         Where the budget runs out, the episodes of that job and of later ones are left out.
         """
         sim, agent, played = self.world.lanes, self.task.agent.quick, []
-        limit = self.task.time_limit or min(MAX_UNLIMITED_STEPS, max(1000, 10 * self.world.start.probes[0].length))
 
         def saving(tick: Tick) -> None:
             for row in np.flatnonzero(save(tick)).tolist() if save else ():
@@ -101,7 +105,7 @@ class Runner:
             keys, lanes = derive(self.seed, purpose, np.array(chunk)), first + np.arange(len(chunk))
             sim.reset(chunk)
             try:
-                self._roll(sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, limit, recorder.add)
+                self._roll(sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, self.longest, recorder.add)
             except OutOfBudget:
                 break
             played += recorder.trajectories(seeds)
@@ -142,26 +146,56 @@ class Runner:
         horizon: int,
         gamma: float,
         record: bool = False,
+        first: int = 0,
+        redraw: bool = True,
+        value: Callable[[np.ndarray], np.ndarray] | None = None,
     ) -> Branches:
-        """One job: lane i goes on from `points[picks[i]]` with the chance of `keys[i]`. Raises OutOfBudget."""
+        """One job: lane i goes on from `points[picks[i]]` with the chance of `keys[i]`. Raises OutOfBudget.
+
+        Without `redraw` the simulator keeps the episode's own chance. `value` stands in for what follows the horizon.
+        The intervention sees the lanes numbered from `first`.
+        """
         sim, recorder, returns = self.world.lanes, Recorder(with_observations=False), np.zeros(len(picks))
         used, picks = np.unique(picks, return_inverse=True)
         starts = [points[i] for i in used]
         if self.world.replays and sum(starts[i].step for i in picks) > self.budget.left:
             raise OutOfBudget
         sim.restore([point.state for point in starts], picks)
-        sim.redraw(keys)
+        if redraw:
+            sim.redraw(keys)
 
         def add(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-            returns[tick.lanes] += gamma**tick.step * outcome.rewards
+            returns[tick.lanes - first] += gamma**tick.step * outcome.rewards
+            if value and tick.step == horizon - 1:
+                returns[tick.lanes - first] += gamma**horizon * value(after) * ~outcome.terminated
             if record:
                 recorder.add(tick, outcome, after)
 
         before, memory = self.budget.spent, np.stack([point.memory for point in starts])[picks]
-        self._roll(sim, self.task.agent.quick, memory, keys, np.arange(len(picks)), intervene, horizon, add)
+        self._roll(sim, self.task.agent.quick, memory, keys, first + np.arange(len(picks)), intervene, horizon, add)
         total, count = self._branch_steps.get(horizon, (0, 0))
         self._branch_steps[horizon] = total + self.budget.spent - before, count + len(picks)
         return Branches(returns, sim.drew(), recorder.trajectories([starts[i].seed for i in picks]) if record else [])
+
+    def branch_returns(
+        self,
+        points: Sequence[Point],
+        picks: np.ndarray,
+        keys: np.ndarray,
+        intervene: Intervention | None,
+        horizon: int,
+        gamma: float,
+        **options: Any,
+    ) -> np.ndarray:
+        """`branch` for any number of lanes, job by job. NaN for those that the budget did not reach."""
+        returns, size = np.full(len(picks), np.nan), self.world.lanes.max_lanes
+        with suppress(OutOfBudget):
+            for first in range(0, len(picks), size):
+                job = slice(first, first + size)
+                returns[job] = self.branch(
+                    points, picks[job], keys[job], intervene, horizon, gamma, first=first, **options
+                ).returns
+        return returns
 
     def _count(self, episodes: Sequence[Episode]) -> None:
         self._episode_steps += sum(episode.length for episode in episodes)
@@ -202,7 +236,8 @@ class Runner:
 
 
 def _point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Point:
-    return Point(seed, step, sim.save(row), memory[row].copy(), sim.observations[row : row + 1].copy())
+    legal = None if sim.legal is None else sim.legal[row].copy()
+    return Point(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal)
 
 
 @contextmanager

@@ -46,7 +46,9 @@ def _play(sim: Simulator, agent: Agent, action_set: ActionSet, seed: int, random
         if outcome.terminated[0] or outcome.truncated[0]:
             break
     observations, played, rewards = map(np.concatenate, zip(*rows, strict=True))
-    return Episode(seed, float(rewards.sum()), len(rows), bool(outcome.terminated[0]), observations, played, rewards)
+    return Episode(
+        seed, float(rewards.sum()), len(rows), bool(outcome.terminated[0]), observations, played, rewards, None
+    )
 
 
 class Checker:

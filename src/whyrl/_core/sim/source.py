@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 
-from whyrl._core.errors import InputError, brief, did_you_mean, missing_extra
+from whyrl._core.errors import InputError, brief, did_you_mean, install_line
 from whyrl._core.layout import Layout
 from whyrl._core.sim import mujoco_state
 from whyrl._core.sim.chance import layers
@@ -89,7 +89,7 @@ def from_id(env_id: str, arguments: dict[str, Any]) -> Source:
         package = str(gym.spec(env_id).entry_point).partition(":")[0]
         extra = next((extra for prefix, extra in _EXTRA_OF_PACKAGE.items() if package.startswith(prefix)), None)
         if extra and isinstance(error, ImportError | gym.error.DependencyNotInstalled):
-            raise missing_extra(env_id, extra) from error
+            raise InputError(f"{env_id} needs the {extra} extra; {install_line(extra)}") from error
         raise InputError(f"{env_id} could not be made ({brief(error)}). Check --env-kwargs.") from error
 
 

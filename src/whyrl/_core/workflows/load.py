@@ -186,6 +186,7 @@ def _sb3_agent(parts: Sb3Parts, source: Source, normalization: PathLike | None, 
     if normalization:
         parts.normalizer = normalizer.from_file(Path(normalization).expanduser())
         parts.origin.normalization = str(normalization)
+    parts.origin.reward_unit = parts.normalizer.reward_unit if parts.normalizer else 1.0
     require_matching_spaces(parts, source.first.observation_space, source.first.action_space)
     return Sb3Agent(
         parts.policy, source.first.observation_space, parts.normalizer, parts.origin.frame_stack, stochastic

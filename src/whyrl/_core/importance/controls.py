@@ -1,0 +1,110 @@
+"""Controls, which an explainer must beat to be worth its cost: `entropy`, `random` and `position`."""
+
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.importance.agent_reader import AgentReader
+from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_restores
+from whyrl._core.networks import Table
+from whyrl._core.records import Episode, Training
+from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import derive, private_episode_seeds, uniforms
+
+_REPEATS = 3
+_MOST_STATES = 20_000
+_STATES_PER_BIN = 12
+
+
+class Entropy(AgentReader):
+    """Minus the entropy of the policy: a sure agent is taken to be at an important step."""
+
+    _reading = "entropy"
+
+    @classmethod
+    def _lacks(cls, task: Task) -> str | None:
+        return None if task.agent.offers("entropy") else "needs a distribution over actions, which this agent lacks"
+
+    def _build(self) -> Table:
+        return Table()
+
+    def _read(self, insight: Any, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        return -insight.entropy(observations, memory, legal)
+
+    def _fit(self, runner: Runner, options: Options) -> Training:
+        return Training(figures={"reads_agent": True})
+
+
+class Random(Explainer):
+    """Noise, new at each step of each episode."""
+
+    def _build(self) -> Table:
+        return Table()
+
+    def _fit(self, runner: Runner, options: Options) -> Training:
+        return Training(figures={"seed": runner.seed})
+
+    def _blank_memory(self, keys: np.ndarray) -> np.ndarray:
+        return derive(int(self.training.figures["seed"]), "noise", keys)
+
+    def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
+        return uniforms(memory, 1)[:, 0], derive(memory, "next")
+
+
+class ByTime(Explainer):
+    """Scores a step by its index alone."""
+
+    _needs_history = True
+    _network: Table
+
+    def _build(self) -> Table:
+        return Table()
+
+    def _at(self, steps: np.ndarray, episode: Episode | None) -> np.ndarray:
+        """`episode` is None while it is still being played."""
+        raise NotImplementedError
+
+    def _blank_memory(self, keys: np.ndarray) -> np.ndarray:
+        return np.zeros(len(keys), int)
+
+    def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
+        return self._at(memory, None), memory + 1
+
+    def _score(self, observations: np.ndarray, episode: Episode) -> np.ndarray:
+        return self._at(np.arange(episode.length), episode)
+
+
+class Position(ByTime):
+    """The mean effect at each time index: all that can be said without looking at the state."""
+
+    _in_reward_units = True
+
+    @classmethod
+    def _lacks(cls, task: Task) -> str | None:
+        return lacks_restores(task)
+
+    def _at(self, steps: np.ndarray, episode: Episode | None) -> np.ndarray:
+        knots, effects = self._network.get()
+        return np.interp(steps, knots, effects)
+
+    def _fit(self, runner: Runner, options: Options) -> Training:
+        settings = self._description.settings
+        states = int(np.clip(0.85 * affordable_samples(runner, settings.horizon) / (_REPEATS + 1), 1, _MOST_STATES))
+        count = runner.episodes_within(0.1 * runner.budget.allowance, high=states)
+        share, seeds = states / (count * runner.typical_length), private_episode_seeds(runner.seed, "position", count)
+        points = [
+            p for e in runner.play(seeds, "position", save=lambda tick: tick.coin("save") < share) for p in e.points
+        ]
+        effects = Effects(runner, points, settings, "position")
+        effects.measure(max(1, effects.affordable_repeats(64)))
+        if not (measured := effects.count > 0).any():
+            raise runner.budget.too_small("to measure any effect")
+        steps = np.array([point.step for point in points])[measured]
+        # Steps with few states share a bin with their neighbours.
+        _, bins = np.unique(np.searchsorted(np.sort(steps), steps) // _STATES_PER_BIN, return_inverse=True)
+        self._network.set(
+            np.array([np.bincount(bins, column) for column in (steps, effects.mean[measured])]) / np.bincount(bins)
+        )
+        return Training(figures={"states": int(measured.sum())})

@@ -1,0 +1,76 @@
+"""`edge`: a deep Gaussian process predicts an episode's outcome from its steps (Guo et al., NeurIPS 2021)."""
+
+import importlib.util
+
+import numpy as np
+
+from whyrl._core.errors import install_line
+from whyrl._core.importance.controls import ByTime
+from whyrl._core.importance.explainer import Options
+from whyrl._core.records import Episode, Training
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import private_episode_seeds
+
+_MOST_EPISODES, _MOST_FEATURES = 2000, 2**26
+_MOST_STEPS = 1000  # Of an episode. The model sees the last ones.
+_MOST_OUTCOMES = 3  # With more distinct returns than win, draw and loss, the return is regressed.
+
+
+class Edge(ByTime):
+    """The table has a row for each outcome: its return, then the size of its weight at each padded step."""
+
+    @classmethod
+    def _lacks(cls, task: Task) -> str | None:
+        return None if importlib.util.find_spec("gpytorch") else f"needs the edge extra ({install_line('edge')})"
+
+    def _at(self, steps: np.ndarray, episode: Episode | None) -> np.ndarray:
+        table, figures = self._network.get(), self.training.figures
+        # Episodes are padded on the left, so a live one is taken to have the usual length and outcome.
+        length, outcome = (
+            (episode.length, episode.return_) if episode else (int(figures["usual_length"]), figures["usual_return"])
+        )
+        weights = table[np.abs(table[:, 0] - outcome).argmin(), 1:]
+        padded = steps + len(weights) - length
+        return np.where((padded >= 0) & (padded < len(weights)), weights[padded.clip(0, len(weights) - 1)], 0.0)
+
+    def _fit(self, runner: Runner, options: Options) -> Training:
+        from whyrl._core.importance.edge_model import train
+
+        layouts = runner.task.layout, runner.task.actions.layout
+        width = sum(layout.feature_count for layout in layouts)
+        steps = min(
+            0.8 * runner.budget.allowance,
+            _MOST_FEATURES / width * runner.typical_length / min(runner.longest, _MOST_STEPS),
+        )
+        seeds = private_episode_seeds(runner.seed, "edge", runner.episodes_within(steps, 2, _MOST_EPISODES))
+        if len(episodes := runner.play(seeds, "edge")) < 2:
+            raise runner.budget.too_small("to collect episodes")
+        rows = [
+            np.hstack(
+                [layouts[0].features(e.observations[-_MOST_STEPS:]), layouts[1].features(e.actions[-_MOST_STEPS:])]
+            )
+            for e in episodes
+        ]
+        pooled = np.concatenate(rows)
+        center, spread = pooled.mean(axis=0), pooled.std(axis=0) + 1e-6
+        inputs = np.zeros((len(rows), max(map(len, rows)), width), np.float32)
+        for padded, row in zip(inputs, rows, strict=True):
+            padded[-len(row) :] = ((row - center) / spread).clip(-10, 10)
+        returns = np.array([episode.return_ for episode in episodes])
+        outcomes, labels = np.unique(returns, return_inverse=True)
+        if 1 < len(outcomes) <= _MOST_OUTCOMES:
+            weights, losses = train(inputs, labels, len(outcomes))
+        else:
+            outcomes, (weights, losses) = (
+                outcomes[:1],
+                train(inputs, (returns - returns.mean()) / (returns.std() or 1), 1),
+            )
+        self._network.set(np.column_stack([outcomes, np.abs(weights)]))
+        usual = {
+            "usual_length": np.median([episode.length for episode in episodes]),
+            "usual_return": np.median(returns),
+        }
+        return Training(
+            figures={"episodes": len(episodes)} | {k: float(v) for k, v in usual.items()}, curves={"loss": losses}
+        )

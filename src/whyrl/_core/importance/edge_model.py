@@ -1,0 +1,78 @@
+"""EDGE's network and variational Gaussian process, on GPyTorch."""
+
+import gpytorch
+import numpy as np
+import torch
+from gpytorch.kernels import RBFKernel, ScaleKernel
+from torch import nn
+from torch.distributions import Categorical, Normal
+
+from whyrl._core.networks import Adam
+
+_HIDDEN = 8
+_INDUCING = 100
+_LEARNING_RATE = 0.01
+_L1 = 0.01
+_SAMPLES = 8
+_STEPS_PER_BATCH, _STEPS_IN_ALL = 2000, 2_000_000
+
+
+class _Process(gpytorch.models.ApproximateGP):
+    """Over [h_t, e], with one ARD kernel for the step and one for the episode. GPyTorch's strategy is whitened."""
+
+    def __init__(self, inducing: torch.Tensor) -> None:
+        law = gpytorch.variational.CholeskyVariationalDistribution(len(inducing))
+        super().__init__(gpytorch.variational.VariationalStrategy(self, inducing, law, learn_inducing_locations=True))
+        step, episode = (
+            ScaleKernel(RBFKernel(ard_num_dims=_HIDDEN, active_dims=tuple(range(first, first + _HIDDEN))))
+            for first in (0, _HIDDEN)
+        )
+        self.kernel = step + episode
+
+    def forward(self, x: torch.Tensor) -> gpytorch.distributions.MultivariateNormal:
+        return gpytorch.distributions.MultivariateNormal(x.new_zeros(x.shape[:-1]), self.kernel(x))
+
+
+class _Model(nn.Module):
+    def __init__(self, examples: torch.Tensor, outputs: int) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Linear(examples.shape[2], 32), nn.ReLU(), nn.Linear(32, 16))
+        self.memory = nn.GRU(16, _HIDDEN, batch_first=True)
+        self.embedding = nn.Linear(_HIDDEN, _HIDDEN)
+        with torch.no_grad():
+            points = self.points(examples)
+        inducing = points[torch.randint(len(points), (_INDUCING,))]
+        self.process = _Process(inducing + 0.1 * torch.randn_like(inducing))
+        self.weights = nn.Parameter(0.01 * torch.randn(outputs, examples.shape[1]))
+        self.bias, self.log_noise = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
+
+    def points(self, inputs: torch.Tensor) -> torch.Tensor:
+        states, _ = self.memory(self.encoder(inputs))
+        return torch.cat([states, self.embedding(states[:, -1:]).expand_as(states)], dim=2).flatten(0, 1)
+
+    def log_likelihood(self, inputs: torch.Tensor, outcomes: torch.Tensor) -> torch.Tensor:
+        """Its expectation, over each step's marginal as in GPyTorch's own likelihoods."""
+        law = self.process(self.points(inputs))
+        values = Normal(law.mean, law.variance.sqrt()).rsample(torch.Size([_SAMPLES])).view(_SAMPLES, *inputs.shape[:2])
+        mixed = values @ self.weights.T
+        if len(self.weights) > 1:
+            return Categorical(logits=mixed).log_prob(outcomes).mean()
+        return Normal(mixed[..., 0] + self.bias, 0.05 + self.log_noise.exp()).log_prob(outcomes).mean()
+
+
+def train(inputs: np.ndarray, outcomes: np.ndarray, outputs: int) -> tuple[np.ndarray, list[float]]:
+    """`inputs` is `[episodes, steps, features]`. Returns the mixing weights `[outputs, steps]`, and the losses."""
+    x, y = torch.from_numpy(inputs), torch.from_numpy(outcomes.astype(np.float32))
+    episodes, steps, _ = x.shape
+    size = int(np.clip(_STEPS_PER_BATCH // steps, 8, 64))
+    model, losses = _Model(x[:size], outputs), []
+    optimizer = Adam(model.parameters())
+    updates = int(np.clip(min(_STEPS_IN_ALL / steps, 100 * episodes) / size, 50, 500))
+    for _ in range(updates):
+        rows = torch.randint(episodes, (size,))
+        elbo = model.log_likelihood(x[rows], y[rows]) - model.process.variational_strategy.kl_divergence() / episodes
+        loss = _L1 * model.weights.abs().sum() - elbo
+        loss.backward()
+        optimizer.step(_LEARNING_RATE)
+        losses.append(loss.item())
+    return model.weights.detach().numpy(), losses

@@ -1,0 +1,98 @@
+"""`lazy`: the best action's value less the mean action's (Jacq et al., 2022)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.importance.agent_reader import AgentReader
+from whyrl._core.importance.critic import Critic
+from whyrl._core.importance.explainer import Options, lacks_restores
+from whyrl._core.importance.regression import EffectModel, distinct
+from whyrl._core.records import Training
+from whyrl._core.rollout.interventions import Tick, hold
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import derive, private_episode_seeds
+
+_CANDIDATES = 32
+_MOST_STATES, _MOST_BRANCHES = 8000, 400_000
+_REPEATS_UNDER_CHANCE = 8
+_RESTORE_STEPS = 4  # A restore takes about as long as this many steps, which matters where a branch is one step.
+
+
+def gap(action_values: np.ndarray) -> np.ndarray:
+    """NaN marks an illegal action."""
+    return np.nanmax(action_values, axis=1) - np.nanmean(action_values, axis=1)
+
+
+class Lazy(AgentReader):
+    _reading = "action_values"
+    _network: EffectModel
+
+    @classmethod
+    def _lacks(cls, task: Task) -> str | None:
+        lack = not task.agent.offers("action_values") and lacks_restores(task)
+        return f"finds no Q-network in this agent, so it {lack}" if lack else None
+
+    def _build(self) -> EffectModel:
+        return EffectModel(self._description.observations)
+
+    def _read(self, insight: Any, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        values = insight.action_values(observations, memory, self._bound_task.actions.candidates(_CANDIDATES))
+        return gap(values if legal is None else np.where(legal, values, np.nan))
+
+    def _estimate(self, observations: np.ndarray) -> np.ndarray:
+        return self._network.predict(observations)
+
+    def _fit(self, runner: Runner, options: Options) -> Training:
+        if not self._reads_agent:
+            self._fit_to_branches(runner, self._value_function(runner))
+        return Training(figures={"reads_agent": self._reads_agent})
+
+    def _value_function(self, runner: Runner) -> Callable[[np.ndarray], np.ndarray]:
+        agent = runner.task.agent
+        if (insight := agent.insight) and agent.offers("value") and not agent.memory_size:
+            unit = runner.task.origin.reward_unit
+            return lambda observations: unit * insight.value(observations, agent.blank_memory(len(observations)))
+        critic = Critic(runner.task.layout)
+        with runner.budget.stage(0.5):
+            critic.fit(runner, self._description.settings.gamma)
+        return critic.predict
+
+    def _fit_to_branches(self, runner: Runner, value: Callable[[np.ndarray], np.ndarray]) -> None:
+        """`Q = r + γV(s′)` by one step of each action. A network then learns the gap, to score without the simulator."""
+        actions = runner.task.actions.candidates(_CANDIDATES // 2)
+        per_state = len(actions) * (_REPEATS_UNDER_CHANCE if runner.world.draws else 1)
+        branch_steps = _RESTORE_STEPS + runner.world.replays * runner.typical_length / 2
+        states = int(
+            np.clip(min(0.7 * runner.budget.allowance / branch_steps, _MOST_BRANCHES) / per_state, 1, _MOST_STATES)
+        )
+        count = runner.episodes_within(min(0.2 * runner.budget.allowance, 5 * states))
+        share = states / (count * runner.typical_length)
+
+        def disturb(tick: Tick) -> None:
+            tick.blind((tick.lanes % 2 == 1) & (tick.coin("disturb") < 0.1))
+
+        seeds = private_episode_seeds(runner.seed, "lazy", count)
+        points = [
+            p for e in runner.play(seeds, "lazy", disturb, lambda tick: tick.coin("save") < share) for p in e.points
+        ]
+        picks, turns = np.divmod(np.arange(len(points) * per_state), per_state)
+        repeats, tried = np.divmod(turns, len(actions))
+        keys, gamma = derive(runner.seed, "lazy", picks, repeats), self._description.settings.gamma
+        returns = runner.branch_returns(points, picks, keys, hold(actions[tried], 1), 1, gamma, value=value)
+        values = returns.reshape(len(points), per_state // len(actions), len(actions)).mean(axis=1)
+        if not (reached := np.isfinite(values).all(axis=1)).any():
+            raise runner.budget.too_small("to try the actions")
+        points, values = [point for point, kept in zip(points, reached, strict=True) if kept], values[reached]
+        for row, point in zip(values, points, strict=True):
+            if point.legal is not None:
+                row[~runner.task.actions.allows(actions, np.tile(point.legal, (len(actions), 1)))] = np.nan
+        # Noise inflates a maximum, so visits to one state are pooled first.
+        seen = np.concatenate([point.observation for point in points])
+        firsts, groups = distinct(seen)
+        counts = np.bincount(groups)
+        pooled = np.column_stack([np.bincount(groups, column) for column in values.T]) / counts[:, None]
+        usable = np.isfinite(pooled).any(axis=1)
+        self._network.fit(seen[firsts][usable], gap(pooled[usable]), counts[usable], updates=2000)

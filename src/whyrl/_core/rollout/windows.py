@@ -1,0 +1,58 @@
+"""Randomises a window of a played episode, lets the agent finish, and takes the change in return."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.records import Episode
+from whyrl._core.rollout.interventions import blind_window
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import derive
+
+EQUAL_SHARE = 0.05
+
+
+class Window(NamedTuple):
+    start: int
+    length: int
+
+
+def equal_window(importance: np.ndarray, rng: np.random.Generator) -> Window:
+    """5% of the episode, where mean importance is highest. Ties go by lot, or a flat score would always go first."""
+    length = max(1, round(EQUAL_SHARE * len(importance)))
+    sums = np.convolve(importance, np.ones(length), "valid")
+    return Window(int(rng.choice(np.flatnonzero(sums >= sums.max() - 1e-12 * np.abs(sums).max()))), length)
+
+
+def longest_top_run(importance: np.ndarray, share: float, rng: np.random.Generator) -> Window:
+    """The paper's window: the longest run of consecutive steps among the top `share`."""
+    top = np.zeros(len(importance) + 2, int)
+    top[1 + np.lexsort((rng.random(len(importance)), -importance))[: max(1, round(share * len(importance)))]] = 1
+    starts, ends = np.flatnonzero(np.diff(top)).reshape(-1, 2).T
+    run = rng.choice(np.flatnonzero(ends - starts == (ends - starts).max()))
+    return Window(int(starts[run]), int(ends[run] - starts[run]))
+
+
+def window_changes(
+    runner: Runner,
+    episodes: Sequence[Episode],
+    points: Sequence[Point],
+    windows: Sequence[Window],
+    repeats: int,
+    exclude_own: bool,
+) -> np.ndarray:
+    """`[windows, repeats]`, undiscounted; NaN beyond the budget. The arguments are parallel lists.
+
+    Each rollout keeps its episode's own chance, so the episode itself is the other arm. Windows of one episode
+    share their random actions.
+    """
+    asked = [(point.seed, *window) for point, window in zip(points, windows, strict=True)]
+    _, firsts, inverse = np.unique(asked, axis=0, return_index=True, return_inverse=True)
+    picks, seeds, lengths = np.repeat(firsts, repeats), *np.array(asked).T[::2]
+    keys = derive(runner.seed, "windows", seeds[picks], np.arange(len(picks)) % repeats)
+    blinding = blind_window(0, lengths[picks], exclude_own)
+    after = runner.branch_returns(points, picks, keys, blinding, runner.longest, 1.0, redraw=False)
+    unhindered = [episode.rewards[window.start :].sum() for episode, window in zip(episodes, windows, strict=True)]
+    return after.reshape(-1, repeats)[inverse] - np.array(unhindered)[:, None]
