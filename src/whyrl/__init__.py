@@ -12,16 +12,32 @@ from whyrl._core.errors import InputError
 
 if _typing.TYPE_CHECKING:
     from whyrl._core.importance.methods import load_explainer
+    from whyrl._core.workflows.attack import attack
+    from whyrl._core.workflows.calibrate import SafetyMargin, calibrate
     from whyrl._core.workflows.check import check
+    from whyrl._core.workflows.compare import compare
     from whyrl._core.workflows.explain import demo, explain
     from whyrl._core.workflows.fit import fit
     from whyrl._core.workflows.load import load
     from whyrl._core.workflows.read import read
 
-__all__ = ["InputError", "check", "demo", "explain", "fit", "load", "load_explainer", "read"]
+__all__ = [
+    "InputError",
+    "SafetyMargin",
+    "attack",
+    "calibrate",
+    "check",
+    "compare",
+    "demo",
+    "explain",
+    "fit",
+    "load",
+    "load_explainer",
+    "read",
+]
 
 # Imported on first use, since PyTorch takes seconds. Any other function lives in the workflow of its own name.
-_MODULES = {"demo": "workflows.explain", "load_explainer": "importance.methods"}
+_MODULES = {"SafetyMargin": "workflows.calibrate", "demo": "workflows.explain", "load_explainer": "importance.methods"}
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -190,6 +190,73 @@ class Margins:
 
 
 @dataclass(frozen=True)
+class Driver:
+    """An entry of the observation, with its share in lifting the score of the top states above the usual."""
+
+    name: str
+    share: float
+    when_critical: float  # Medians.
+    usually: float
+
+
+@dataclass(frozen=True, eq=False)
+class StateMap:
+    """Importance at visited states, over one or two entries of the observation."""
+
+    names: list[str]
+    states: Bulk
+    importance: Bulk
+    grid: tuple[int, int] | None  # Rows and columns, where the states are the cells of a grid.
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Measured moments in similar states, from more than one episode."""
+
+    state: dict[str, float]
+    effect: float
+    moments: list[tuple[int, int]]  # Seed and step.
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """What makes a moment critical."""
+
+    drivers: list[Driver]
+    kinds: list[Kind]
+    map: StateMap | None
+
+
+@dataclass(frozen=True, eq=False)
+class Damage:
+    """What an attack cost: `drop` in mean undiscounted return, with `ratio` of the played steps perturbed."""
+
+    drop: float
+    low: float
+    high: float
+    ratio: float
+    threshold: float | None  # The importance above which it struck. None if no threshold kept within the ratio.
+    failing_seeds: list[int] = field(repr=False)  # Worst first.
+    drops: Listed = field(repr=False)  # By episode.
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """One method's results in `compare`. What was not measured is None."""
+
+    fidelity: Interval | None  # Equal-length.
+    fidelity_change: float | None  # Its mean |change in return|.
+    fidelity_behind: list[str]  # The methods that are significantly better at it.
+    paper_fidelity: dict[str, Interval | None]  # By K, in percent.
+    agreement: Interval | None
+    attack: dict[str, Damage | None]  # By ratio, in percent.
+    beats_random_at: list[str]
+    mask: dict[str, float] | None
+    steps: int
+    seconds_per_episode: float
+
+
+@dataclass(frozen=True)
 class CheckSettings:
     seed: int
     episodes: int
@@ -206,3 +273,22 @@ class ExplainSettings(EffectSettings):
     span_chosen: bool  # From the data, rather than by the user.
     w: float | None
     tolerance: float | None
+
+
+@dataclass(frozen=True)
+class AttackSettings(EffectSettings):
+    method: str
+    ratio: float
+    max_drop: float | None
+    seed: int
+    episodes: int
+    budget: int
+
+
+@dataclass(frozen=True)
+class CompareSettings(EffectSettings):
+    methods: list[str]
+    seed: int
+    episodes: int
+    budget: int
+    w: float | None

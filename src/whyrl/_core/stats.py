@@ -1,9 +1,16 @@
 """Intervals, and sums of discounted rewards."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtr, stdtrit
 
 from whyrl._core.records import Interval
+from whyrl._core.seeds import generator
+
+FAILURE = 0.25  # An episode has failed once it has lost this share of the way down to random play's return.
+_RESAMPLES = 1000
 
 
 def mean_interval(samples: np.ndarray, surprise: float = 0.0) -> Interval:
@@ -16,6 +23,29 @@ def mean_interval(samples: np.ndarray, surprise: float = 0.0) -> Interval:
     variance = (np.sum((samples - mean) ** 2) + 2 * surprise**2) / (count - 1)
     half_width = float(stdtrit(count - 1, 0.975) * np.sqrt(variance / count))
     return Interval(mean, mean - half_width, mean + half_width)
+
+
+def resampled(
+    statistic: Callable[[np.ndarray], Any], episodes: int, seed: int, confidence: float = 0.95
+) -> Interval | None:
+    """A percentile bootstrap over whole episodes. `statistic` takes their indices. None where it is undefined.
+
+    Calls with one seed draw the same episodes, so their intervals are comparable.
+    """
+    if episodes < 2 or not np.isfinite(whole := statistic(np.arange(episodes))):
+        return None
+    draws = generator(seed, "bootstrap").integers(episodes, size=(_RESAMPLES, episodes))
+    # A percentile bootstrap of few episodes is too narrow. Widening it to Student's quantile makes up for that.
+    tail = ndtr(np.sqrt(episodes / (episodes - 1)) * stdtrit(episodes - 1, (1 - confidence) / 2))
+    low, high = np.nanquantile([statistic(drawn) for drawn in draws], (tail, 1 - tail))
+    return Interval(float(whole), float(low), float(high))
+
+
+def rank_correlation(a: np.ndarray, b: np.ndarray) -> float:
+    """Spearman's. NaN if either side is constant."""
+    from scipy.stats import rankdata  # Slow to import, and `explain` does without it.
+
+    return float(np.corrcoef(rankdata(a), rankdata(b))[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan
 
 
 def discounted(rewards: np.ndarray, gamma: float) -> float:

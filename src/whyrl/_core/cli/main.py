@@ -78,6 +78,60 @@ def explain(
     _run(out, lambda: whyrl.explain(load(), method, budget=budget, w=w, tolerance=tolerance, **which, **effect))
 
 
+@app.command()
+def compare(
+    agent: o.Agent,
+    methods: o.Methods = None,
+    episodes: o.Episodes = 100,
+    seed: o.Seed = 0,
+    budget: o.Budget = None,
+    out: o.Out = Path("out/compare"),
+    env: o.Env = None,
+    env_kwargs: o.EnvKwargs = None,
+    normalization: o.Normalization = None,
+    stochastic: o.Stochastic = False,
+    max_steps: o.MaxSteps = None,
+    span: o.Span = None,
+    gamma: o.Gamma = None,
+    horizon: o.Horizon = None,
+    exclude_own: o.ExcludeOwn = False,
+    w: o.W = None,
+) -> None:
+    """Which explainer can I trust on this agent?"""
+    load = _loader(agent, env, env_kwargs, normalization, stochastic, max_steps)
+    effect: dict[str, Any] = {"span": span, "gamma": gamma, "horizon": horizon, "exclude_own": exclude_own}
+    names = None if methods is None else [name.strip() for name in methods.split(",") if name.strip()]
+    _run(out, lambda: whyrl.compare(load(), names, episodes=episodes, seed=seed, budget=budget, w=w, **effect))
+
+
+@app.command()
+def attack(
+    agent: o.Agent,
+    method: o.Method = None,
+    ratio: o.Ratio = 0.1,
+    max_drop: o.MaxDrop = None,
+    episodes: o.EpisodesToAttack = None,
+    seed: o.Seed = 0,
+    budget: o.Budget = None,
+    out: o.Out = Path("out/attack"),
+    env: o.Env = None,
+    env_kwargs: o.EnvKwargs = None,
+    normalization: o.Normalization = None,
+    stochastic: o.Stochastic = False,
+    max_steps: o.MaxSteps = None,
+    span: o.Span = None,
+    gamma: o.Gamma = None,
+    horizon: o.Horizon = None,
+    exclude_own: o.ExcludeOwn = False,
+) -> None:
+    """What do a few well-timed mistakes cost?"""
+    load = _loader(agent, env, env_kwargs, normalization, stochastic, max_steps)
+    effect: dict[str, Any] = {"span": span, "gamma": gamma, "horizon": horizon, "exclude_own": exclude_own}
+    size: dict[str, Any] = {"ratio": ratio, "episodes": episodes, "seed": seed, "budget": budget}
+    if _run(out, lambda: whyrl.attack(load(), method, max_drop=max_drop, **size, **effect)).passed is False:
+        raise typer.Exit(1)
+
+
 def _loader(
     agent: str,
     env: str | None,
@@ -103,11 +157,12 @@ def _whole_numbers(flag: str, text: str | None) -> list[int] | None:
         raise InputError(f"{flag} takes whole numbers with commas, such as 3,17,42, not {text!r}.") from error
 
 
-def _run(out: Path, work: Callable[[], Any]) -> None:
+def _run(out: Path, work: Callable[[], Any]) -> Any:
     check_writable(out)
     result = work()
     result.save(out)
     print(f"{result!r}\nReport: {out / 'report.html'}")
+    return result
 
 
 def main() -> None:

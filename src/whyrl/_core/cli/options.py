@@ -13,7 +13,7 @@ def _panel(title: str | None) -> Any:
     return option
 
 
-_general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment", "What an effect is", "StateMask"))
+_general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment", "What an effect is", "Masks"))
 
 Agent = Annotated[
     str,
@@ -28,7 +28,14 @@ Episodes = Annotated[int, _general("How many episodes to play.")]
 EpisodesToExplain = Annotated[int | None, _general("How many episodes to play: 5, or at least 100 with --worst.")]
 Worst = Annotated[int | None, _general("Explain only the K episodes with the lowest return.", metavar="K")]
 Seeds = Annotated[str | None, _general("Explain these episodes, such as 3,17,42.")]
-Method = Annotated[str | None, _general("branch (the default), statemask, or a saved explainer's folder.")]
+_METHODS = (
+    "branch, statemask, ppomask, rice, edge, value, lazy, entropy, random, position, or a saved explainer's folder"
+)
+Method = Annotated[str | None, _general(f"One of {_METHODS}. By default, branch.")]
+Methods = Annotated[str | None, _general(f"With commas, any of {_METHODS}. By default, branch,statemask,value,random.")]
+Ratio = Annotated[float, _general("The largest share of steps to perturb: 0.1 is 10%.")]
+MaxDrop = Annotated[float | None, _general("Exit with status 1 if random actions lower the mean return by more.")]
+EpisodesToAttack = Annotated[int | None, _general("How many episodes to attack: 500, or fewer in a slow simulator.")]
 
 Env = Annotated[str | None, _loading("A Gymnasium id or module:factory, if AGENT does not record it.")]
 EnvKwargs = Annotated[str | None, _loading("""The environment's arguments, such as '{"g": 9.8}'.""", metavar="JSON")]

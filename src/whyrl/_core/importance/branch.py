@@ -55,12 +55,12 @@ class Branch(Explainer):
             kept = effects.count > 0
             measured.append((observations[kept], effects.mean[kept], effects.count[kept]))
             seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
-            if len(seen):
-                updates = int(np.clip(len(seen) / 8, 200, 600)) * (3 if round_ == _ROUNDS - 1 else 1)
-                self._network.fit(seen, means, counts, updates)
+            if len(seen) and round_ < _ROUNDS - 1:  # A rough fit, to guide the next round.
+                self._network.fit(seen, means, counts, updates=300, members=1)
                 threshold = float(np.quantile(self._network.predict(observations), 0.8))
         if not sum(len(counts) for _, _, counts in measured):
             raise runner.budget.too_small("to measure any effect")
+        self._network.fit(seen, means, counts, updates=int(np.clip(len(seen) / 10, 600, 3000)))
         return Training(figures={"states": len(seen), "rollouts": int(counts.sum())})
 
     def _visit(self, runner: Runner, round_: int, wanted: int, threshold: float) -> list[Point]:
@@ -84,7 +84,7 @@ class Branch(Explainer):
     def _allocate(self, runner: Runner, round_: int, observations: np.ndarray, states: int) -> np.ndarray:
         """Rollouts for each state. Large effects are the noisy ones, and a rare state counts as a common one does."""
         _, groups = distinct(observations)
-        size = np.abs(self._network.scorer.predict(observations))
+        size = np.log1p(np.abs(self._network.predict(observations)) / (float(self._network.unit) or 1))
         weights = (1 + size) / np.bincount(groups)[groups]
         # Systematic sampling: a state is drawn twice only if its weight calls for it.
         marks = np.floor(

@@ -40,6 +40,8 @@ class Entropy(AgentReader):
 class Random(Explainer):
     """Noise, new at each step of each episode."""
 
+    _sees_state = False
+
     def _build(self) -> Table:
         return Table()
 
@@ -57,6 +59,7 @@ class ByTime(Explainer):
     """Scores a step by its index alone."""
 
     _needs_history = True
+    _sees_state = False
     _network: Table
 
     def _build(self) -> Table:

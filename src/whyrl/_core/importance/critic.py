@@ -6,12 +6,11 @@ from torch import nn
 
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer, regress
-from whyrl._core.rollout.interventions import Tick
+from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import private_episode_seeds
 
 _MOST_STEPS = 400_000
-_NOISE = 0.1
 _LAMBDA = 0.95
 _ROUNDS, _UPDATES = 16, 200
 
@@ -30,12 +29,10 @@ class Critic(nn.Module):
 
     def fit(self, runner: Runner, gamma: float) -> None:
         """λ-returns. Half of the episodes are disturbed, to cover nearby states; a return stops short of a random action."""
-
-        def disturb(tick: Tick) -> None:
-            tick.blind((tick.lanes % 2 == 1) & (tick.coin("disturb") < _NOISE))
-
         count = runner.episodes_within(min(_MOST_STEPS, 0.8 * runner.budget.allowance))
-        if not (episodes := runner.play(private_episode_seeds(runner.seed, "critic", count), "critic", disturb)):
+        if not (
+            episodes := runner.play(private_episode_seeds(runner.seed, "critic", count), "critic", light_disturbance)
+        ):
             raise runner.budget.too_small("to fit a value function")
         seen = np.concatenate([e.observations for e in episodes])
         after = np.concatenate([part for e in episodes for part in (e.observations[1:], e.last_observation)])

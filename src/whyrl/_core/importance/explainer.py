@@ -50,6 +50,7 @@ class Explainer(ABC):
     """Scores moments: higher matters more. `whyrl.fit` makes one, and `whyrl.load_explainer` opens a saved one."""
 
     _needs_history = False
+    _sees_state: ClassVar[bool] = True
     _in_reward_units: ClassVar[bool] = False  # If so, a negative score marks a mistake.
     _options: ClassVar[tuple[str, ...]] = ()
 

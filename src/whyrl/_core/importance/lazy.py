@@ -10,7 +10,7 @@ from whyrl._core.importance.critic import Critic
 from whyrl._core.importance.explainer import Options, lacks_restores
 from whyrl._core.importance.regression import EffectModel, distinct
 from whyrl._core.records import Training
-from whyrl._core.rollout.interventions import Tick, hold
+from whyrl._core.rollout.interventions import hold, light_disturbance
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, private_episode_seeds
@@ -70,13 +70,11 @@ class Lazy(AgentReader):
         )
         count = runner.episodes_within(min(0.2 * runner.budget.allowance, 5 * states))
         share = states / (count * runner.typical_length)
-
-        def disturb(tick: Tick) -> None:
-            tick.blind((tick.lanes % 2 == 1) & (tick.coin("disturb") < 0.1))
-
         seeds = private_episode_seeds(runner.seed, "lazy", count)
         points = [
-            p for e in runner.play(seeds, "lazy", disturb, lambda tick: tick.coin("save") < share) for p in e.points
+            p
+            for e in runner.play(seeds, "lazy", light_disturbance, lambda tick: tick.coin("save") < share)
+            for p in e.points
         ]
         picks, turns = np.divmod(np.arange(len(points) * per_state), per_state)
         repeats, tried = np.divmod(turns, len(actions))
@@ -95,4 +93,6 @@ class Lazy(AgentReader):
         counts = np.bincount(groups)
         pooled = np.column_stack([np.bincount(groups, column) for column in values.T]) / counts[:, None]
         usable = np.isfinite(pooled).any(axis=1)
-        self._network.fit(seen[firsts][usable], gap(pooled[usable]), counts[usable], updates=2000)
+        self._network.fit(
+            seen[firsts][usable], gap(pooled[usable]), counts[usable], updates=2000, members=1, exact=True
+        )

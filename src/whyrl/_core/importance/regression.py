@@ -1,5 +1,8 @@
 """Fits a network to noisy effects that span orders of magnitude."""
 
+import copy
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 from torch import nn
@@ -7,44 +10,96 @@ from torch import nn
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Adam, Scorer
 
+MEMBERS = 3
+_FOLDS = 5
 _BATCH = 256
 _LEARNING_RATE = 6e-3
 _WEIGHT_DECAY = 0.05
 _RELATIVE = 0.5  # 0 fits absolute errors, and 1 relative ones.
+_UPDATES_PER_CHECK, _PATIENCE = 20, 15
 
 
 class EffectModel(nn.Module):
-    """The network predicts `sign(x)·log(1 + |x|/unit)`."""
+    """The mean of a few networks, each of which predicts `sign(x)·log(1 + |x|/unit)`."""
 
     unit: torch.Tensor
+    trained: torch.Tensor
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
-        self.scorer = Scorer(layout)
+        self._layout = layout
+        self.members = nn.ModuleList(Scorer(layout) for _ in range(MEMBERS))
         self.register_buffer("unit", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("trained", torch.ones((), dtype=torch.int64))
 
     def predict(self, observations: np.ndarray) -> np.ndarray:
-        return float(self.unit) * _expanded(torch.from_numpy(self.scorer.predict(observations))).numpy()
+        members: Any = self.members[: int(self.trained)]
+        compressed = torch.from_numpy(np.array([member.predict(observations) for member in members]))
+        return float(self.unit) * _expanded(compressed).mean(dim=0).numpy()
 
-    def fit(self, observations: np.ndarray, means: np.ndarray, counts: np.ndarray, updates: int) -> None:
-        """Goes on from the present weights. `means[i]` averages `counts[i]` samples."""
-        observations, means, counts = _pooled(observations, means, counts)
-        if not self.unit:
-            self.scorer.standardize_to(observations)
-            self.unit.fill_(np.abs(means).mean() / 2)
+    def fit(
+        self,
+        observations: np.ndarray,
+        means: np.ndarray,
+        counts: np.ndarray,
+        updates: int,
+        members: int = MEMBERS,
+        exact: bool = False,
+    ) -> None:
+        """From scratch. `means[i]` averages `counts[i]` samples, and neighbouring rows come from the same episode.
+
+        Each member holds other rows out and stops where it does best on them, or it would learn the noise.
+        With `exact` targets there is no noise to learn.
+        """
+        self.unit.fill_(np.abs(means).mean() / 2)
+        self.trained.fill_(members)
         if not self.unit:
             return
-        features, targets = self.scorer.features(observations), torch.from_numpy(means / float(self.unit)).float()
-        weights = torch.from_numpy(np.sqrt(counts) / np.sqrt(counts).mean()).float()
-        optimizer = Adam(self.parameters(), _WEIGHT_DECAY)
-        for update in range(updates):
-            rows = torch.randint(len(targets), (_BATCH,)) if len(targets) > _BATCH else slice(None)
-            compressed = self.scorer(features[rows])
-            # Compressing noisy targets would shrink rare disasters. This gradient vanishes at the true mean instead.
-            predicted = _expanded(compressed.detach())
-            gradient = weights[rows] * (predicted - targets[rows]) / (1 + predicted.abs()) ** _RELATIVE
-            compressed.backward(gradient / len(gradient))
-            optimizer.step(_LEARNING_RATE * (1 - update / updates))
+        folds = np.arange(len(means)) // max(1, len(means) // (10 * _FOLDS)) % _FOLDS
+        for i in range(members):
+            self.members[i] = scorer = Scorer(self._layout)
+            scorer.standardize_to(observations)
+            held_out = folds == i
+            splits = (
+                (folds >= 0, folds >= 0) if exact or held_out.all() or not held_out.any() else (~held_out, held_out)
+            )
+            training, validation = (
+                _pooled(scorer, observations[rows], means[rows] / float(self.unit), counts[rows]) for rows in splits
+            )
+            _train(scorer, training, validation, updates)
+
+
+class _Rows(NamedTuple):
+    features: torch.Tensor
+    targets: torch.Tensor
+    weights: torch.Tensor
+
+
+def _train(scorer: Scorer, training: _Rows, validation: _Rows, updates: int) -> None:
+    optimizer = Adam(scorer.parameters(), _WEIGHT_DECAY)
+    best: tuple[float, int, dict[str, Any]] = np.inf, 0, {}
+    for update in range(1, updates + 1):
+        rows = torch.randint(len(training.targets), (_BATCH,)) if len(training.targets) > _BATCH else slice(None)
+        compressed = scorer(training.features[rows])
+        # Compressing noisy targets would shrink rare disasters. This gradient vanishes at the true mean instead.
+        predicted = _expanded(compressed.detach())
+        gradient = training.weights[rows] * (predicted - training.targets[rows]) / (1 + predicted.abs()) ** _RELATIVE
+        compressed.backward(gradient / len(gradient))
+        optimizer.step(_LEARNING_RATE * (1 - (update - 1) / updates))
+        if update % max(_UPDATES_PER_CHECK, updates // 30) == 0 or update == updates:
+            with torch.no_grad():
+                error = float(validation.weights @ _deviance(scorer(validation.features), validation.targets))
+            if error < best[0]:
+                best = error, update, copy.deepcopy(scorer.state_dict())
+            elif update > best[1] + max(_PATIENCE * _UPDATES_PER_CHECK, updates // 2):
+                break
+    scorer.load_state_dict(best[2])
+
+
+def _deviance(compressed: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """The loss whose gradient `_train` follows, up to a constant."""
+    size, up, down = compressed.abs().clamp(max=10), 1 - _RELATIVE, -_RELATIVE
+    return (up * size).expm1() / up - (1 + targets * compressed.sign()) * (down * size).expm1() / down
 
 
 def _expanded(compressed: torch.Tensor) -> torch.Tensor:
@@ -58,7 +113,10 @@ def distinct(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return firsts, groups
 
 
-def _pooled(observations: np.ndarray, means: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, ...]:
+def _pooled(scorer: Scorer, observations: np.ndarray, means: np.ndarray, counts: np.ndarray) -> _Rows:
     firsts, groups = distinct(observations)
     totals = np.bincount(groups, counts)
-    return observations[firsts], np.bincount(groups, means * counts) / totals, totals
+    targets, weights = np.bincount(groups, means * counts) / totals, np.sqrt(totals) / np.sqrt(totals).mean()
+    return _Rows(
+        scorer.features(observations[firsts]), torch.from_numpy(targets).float(), torch.from_numpy(weights).float()
+    )

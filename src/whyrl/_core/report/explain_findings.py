@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from whyrl._core.records import ExplainedEpisode, ExplainSettings, Moment, Subject, Training, Verdict
+from whyrl._core.records import Anatomy, ExplainedEpisode, ExplainSettings, Moment, Subject, Training, Verdict
 from whyrl._core.report import words
 from whyrl._core.report.words import interval, number, percent
 
@@ -16,6 +16,7 @@ def findings(
     episodes: list[ExplainedEpisode],
     returns: list[float],
     training: Training,
+    anatomy: Anatomy | None,
 ) -> list[str]:
     opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
     if settings.worst:
@@ -23,6 +24,12 @@ def findings(
         opening += f" Explained here: the worst {settings.worst}, which score {number(worst)} on average."
     sentences = [opening, *_moments(episodes, verdict)]
     sentences += [f"In episode {e.seed}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
+    if anatomy and anatomy.kinds:
+        kind = anatomy.kinds[0]
+        what, seeds = "critical moment" if kind.effect > 0 else "mistake", {seed for seed, _ in kind.moments}
+        sentences.append(
+            f"One kind of {what} recurs in {len(seeds)} of {len(episodes)} episodes: {words.state(kind.state)}."
+        )
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
     sentences.append(_verdict(verdict))
@@ -60,9 +67,9 @@ def effect(moment: Moment) -> str:
         return "its effect was not measured."
     actions, ending = f"{words.random_actions(moment.span)} there", "s" if moment.span == 1 else ""
     if moment.kind == "harmful":
-        return f"{actions} gain{ending} {words.estimate(-moment.effect, -moment.high, -moment.low)} in return."
+        return f"{actions} raise{ending} the return by {words.estimate(-moment.effect, -moment.high, -moment.low)}."
     if moment.kind == "helpful":
-        return f"{actions} cost{ending} {words.estimate(moment.effect, moment.low, moment.high)} in return."
+        return f"{actions} lower{ending} the return by {words.estimate(moment.effect, moment.low, moment.high)}."
     return f"{actions} make{ending} no clear difference (a cost of {interval(moment.low, moment.high)})."
 
 

@@ -31,6 +31,16 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
+def listed(items: list[str]) -> str:
+    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+
+
+def state(entries: dict[str, float]) -> str:
+    return listed(
+        [f"{name} {'is' if value.is_integer() else 'is near'} {number(value)}" for name, value in entries.items()]
+    )
+
+
 def steps(first: int, span: int) -> str:
     return f"step {first}" if span == 1 else f"steps {first}–{first + span - 1}"
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -11,8 +11,8 @@ from whyrl._core.errors import InputError
 from whyrl._core.rollout.task import Task
 
 MAX_BUDGET = 10**11
-_ARRAY_SECONDS, _ARRAY_STEPS = 7, 12_000_000
-_OTHER_SECONDS, _OTHER_STEPS = 70, 1_500_000
+_ARRAY_SECONDS, _ARRAY_STEPS = 4.5, 8_000_000
+_OTHER_SECONDS, _OTHER_STEPS = 60, 1_300_000
 
 
 def default_budget(task: Task, effort: float = 1.0) -> int:
@@ -63,6 +63,10 @@ class Budget:
             yield
         finally:
             self._stage_ends.pop()
+
+    def steps(self, count: float, title: str | None = None) -> AbstractContextManager[None]:
+        """A stage of so many steps, or of the whole allowance if that is less."""
+        return self.stage(min(1, max(count, 0) / max(self.allowance, 1)), title)
 
     @contextmanager
     def holding_back(self, steps: float) -> Iterator[None]:

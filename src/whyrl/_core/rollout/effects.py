@@ -53,6 +53,11 @@ class Effects:
         return self.count * self._average((self._differences - self.mean[self._picks]) ** 2)
 
     @property
+    def variance(self) -> np.ndarray:
+        """Of each mean."""
+        return self.squared_deviations / np.maximum(self.count * (self.count - 1), 1)
+
+    @property
     def agent_returns(self) -> np.ndarray:
         return self._average(self._returns)
 

@@ -65,5 +65,10 @@ def hold(actions: np.ndarray, steps: int) -> Intervention:
     return intervene
 
 
+def light_disturbance(tick: Tick) -> None:
+    """Every other lane acts at random one step in ten, which leads to the states around the agent's own."""
+    tick.blind((tick.lanes % 2 == 1) & (tick.coin("disturb") < 0.1))
+
+
 def blind_always(tick: Tick) -> None:
     tick.blind(np.ones(len(tick.lanes), bool))

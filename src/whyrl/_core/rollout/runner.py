@@ -80,6 +80,12 @@ class Runner:
         self._count([played])
         return played.episode()
 
+    def play_each_reported(self, seeds: Sequence[int]) -> Iterator[Episode]:
+        with self.budget.stage(title="Playing episodes"):
+            for done, seed in enumerate(seeds, 1):
+                yield self.play_reported(seed)
+                self.budget.show(done / len(seeds))
+
     def play(
         self,
         seeds: Sequence[int],
@@ -94,11 +100,11 @@ class Runner:
         sim, agent, played = self.world.lanes, self.task.agent.quick, []
 
         def saving(tick: Tick) -> None:
+            if intervene:
+                intervene(tick)
             for row in np.flatnonzero(save(tick)).tolist() if save else ():
                 lane = int(tick.lanes[row])
                 recorder.points[lane].append(_point(sim, row, seeds[lane], tick.step, tick.memory))
-            if intervene:
-                intervene(tick)
 
         for first in range(0, len(seeds), sim.max_lanes):
             chunk, recorder = seeds[first : first + sim.max_lanes], Recorder()

@@ -58,9 +58,5 @@ def _compounds(runner: Runner, windows: list[list[Point]], settings: EffectSetti
     position = {(point.seed, point.step): i for i, point in enumerate(steps)}
     members = np.array([[position[point.seed, point.step] for point in window] for window in windows])
     excess = np.abs(together.mean).sum() - _COMPOUNDING * np.abs(apart.mean[members].sum(axis=1)).sum()
-    variance = _variance(together).sum() + _COMPOUNDING**2 * _variance(apart)[members].sum()
+    variance = together.variance.sum() + _COMPOUNDING**2 * apart.variance[members].sum()
     return bool(apart.count.all() and excess > np.sqrt(variance))
-
-
-def _variance(effects: Effects) -> np.ndarray:
-    return effects.squared_deviations / np.maximum(effects.count * (effects.count - 1), 1)

@@ -72,8 +72,7 @@ def camera(world: World) -> Iterator[Camera]:
             mode, core.render_mode = core.render_mode, "rgb_array"
             try:
                 if slow:
-                    core.mujoco_renderer.width, core.mujoco_renderer.height = _SIZE
-                    core.model.vis.quality.shadowsize = core.model.vis.quality.offsamples = 0
+                    _set_up_mujoco(core.model, core.mujoco_renderer)
                 yield Camera(world, env, slow)
             finally:
                 core.render_mode = mode
@@ -83,6 +82,15 @@ def camera(world: World) -> Iterator[Camera]:
         raise
     except Exception as error:
         raise NoPicture(f"rendering failed ({brief(error)})") from error
+
+
+def _set_up_mujoco(model: Any, renderer: Any) -> None:
+    """Small and plain, since software rendering is slow; and following the body, which soon leaves a fixed view."""
+    renderer.width, renderer.height = _SIZE
+    model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
+    model.mat_reflectance[:] = 0
+    if renderer.camera_id == -1:
+        renderer.camera_id = next((i for i in range(model.ncam) if model.camera(i).name == "track"), -1)
 
 
 def _encoded(pixels: Any) -> bytes:

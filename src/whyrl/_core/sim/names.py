@@ -46,6 +46,14 @@ def observation_names(env: gym.Env, layout: Layout, example: np.ndarray) -> list
     ]
 
 
+def observation_grid(env: gym.Env) -> tuple[int, int] | None:
+    """Rows and columns, where a Discrete observation numbers the cells of a grid."""
+    core: Any = env.unwrapped
+    shape = (core.nrow, core.ncol) if hasattr(core, "nrow") and hasattr(core, "ncol") else getattr(core, "shape", ())
+    cells = getattr(env.observation_space, "n", None)
+    return (int(shape[0]), int(shape[1])) if np.size(shape) == 2 and np.prod(shape) == cells else None
+
+
 def _stock_names(env: gym.Env) -> list[str]:
     *wrappers, core = layers(env)
     if not type(core).__module__.startswith("gymnasium.") or any(

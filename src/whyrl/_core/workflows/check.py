@@ -29,11 +29,9 @@ class CheckResult(Result):
 def check(task: Task, *, episodes: int = 10, seed: int = 0) -> CheckResult:
     """Play the episodes with seeds from `seed` on, and say how whyrl has set the agent and its simulator up."""
     require_run(task, seed)
-    seeds, played = episode_seeds(seed, episodes), []
-    with running(task, seed) as runner, runner.budget.stage(title="Playing episodes"):
-        for episode_seed in seeds:
-            played.append(runner.play_reported(episode_seed))
-            runner.budget.show(done=len(played) / len(seeds))
+    seeds = episode_seeds(seed, episodes)
+    with running(task, seed) as runner:
+        played = list(runner.play_each_reported(seeds))
         runner.audit(played)
         returns = [episode.return_ for episode in played]
         return CheckResult(

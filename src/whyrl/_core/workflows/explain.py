@@ -1,34 +1,41 @@
 """`whyrl.explain`: which moments decided each episode?"""
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from whyrl._core.errors import InputError, require_int
-from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer, Options
-from whyrl._core.importance.methods import METHODS, default_method, fit_method, load_explainer, require_suitable
-from whyrl._core.judge.moments import confirm, pick_moments, unchecked
+from whyrl._core.importance.anatomy import anatomy
+from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer
+from whyrl._core.importance.methods import METHODS, load_explainer
+from whyrl._core.judge.moments import Confirmed, confirm, pick_moments, unchecked
 from whyrl._core.judge.outlook import outlook
 from whyrl._core.judge.verdict import contest, judge
-from whyrl._core.records import EffectSettings, Episode, ExplainedEpisode, ExplainSettings, Outlook, Training, Verdict
+from whyrl._core.records import (
+    Anatomy,
+    EffectSettings,
+    Episode,
+    ExplainedEpisode,
+    ExplainSettings,
+    Training,
+    Verdict,
+)
 from whyrl._core.report import explain as report
 from whyrl._core.report.explain_findings import findings
 from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.storage import PathLike
-from whyrl._core.workflows.arguments import effect_settings, episode_seeds, require_run
+from whyrl._core.stats import FAILURE
+from whyrl._core.workflows.arguments import episode_seeds, require_run
 from whyrl._core.workflows.cautions import horizon_warnings, task_warnings
 from whyrl._core.workflows.filming import film, filming_steps
-from whyrl._core.workflows.fit import mask_options, with_chosen_span
 from whyrl._core.workflows.load import load
+from whyrl._core.workflows.request import Method, Request, request
 from whyrl._core.workflows.result import Result
 
 EPISODES, EPISODES_PER_WORST = 5, 20
 MAX_EXPLAINED = 1000
-_FAILURE = 0.25  # Of the way from a good episode's return down to random play's.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,6 +45,7 @@ class ExplainResult(Result):
     settings: ExplainSettings
     verdict: Verdict
     training: Training
+    anatomy: Anatomy | None
     returns: list[float]  # Of every episode played, explained or not.
     episodes: list[ExplainedEpisode]
 
@@ -49,7 +57,7 @@ class ExplainResult(Result):
         return vars(self)["_explainer"]
 
     def _page(self) -> str:
-        records = self.subject, self.settings, self.verdict, self.episodes, self.training
+        records = self.subject, self.settings, self.verdict, self.episodes, self.training, self.anatomy
         return report.page(self.findings, self.warnings, *records, self.steps_used)
 
     def _attachments(self) -> dict[str, bytes]:
@@ -62,7 +70,7 @@ class ExplainResult(Result):
 
 def explain(
     task: Task,
-    method: str | PathLike | Explainer | None = None,
+    method: Method | None = None,
     *,
     episodes: int | None = None,
     seed: int = 0,
@@ -86,16 +94,9 @@ def explain(
     """
     require_run(task, seed, budget)
     to_play = _seeds_to_play(seed, episodes, seeds, worst)
-    options = mask_options(w, tolerance)
-    method = _fitted_or_name(method)
-    if isinstance(method, Explainer):
-        _require_fits(method, task, options)
-        own = method._description.settings
-        gamma, horizon = own.gamma if gamma is None else gamma, own.horizon if horizon is None else horizon
-        span, exclude_own = own.span if span is None else span, exclude_own or own.exclude_own
-    settings = effect_settings(task, gamma, horizon, span, exclude_own)
-    if not isinstance(method, Explainer):
-        require_suitable(method or default_method(task), task, options)
+    asked = request(
+        task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
+    )
 
     with running(task, seed, budget or math.inf) as runner:
         kept, returns = _play(runner, to_play, worst)
@@ -103,52 +104,39 @@ def explain(
         effort = (1 + len(kept) / EPISODES) / 2
         runner.budget.total = budget = budget or rounded(runner.budget.spent + default_budget(task, effort))
         runner.audit(kept)
-        with runner.budget.holding_back(min(filming_steps(kept, settings.horizon), runner.budget.left / 10)):
-            if span is None:
-                with runner.budget.stage(min(1, 0.6 / effort)):
-                    settings = with_chosen_span(runner, settings)
-            explainer = _fit(runner, method, settings, options, effort)
-            with runner.budget.stage(0.45, "Measuring the episodes' steps"):
-                importance = (
-                    explainer._survey(runner, kept, settings)
-                    if task.world.can_restore
-                    else list(map(explainer.score, kept))
-                )
-            outlooks = _outlooks(runner, kept, returns, worst is not None, settings)
-            picks = [pick_moments(scores, settings.span, explainer._in_reward_units) for scores in importance]
-            if task.world.can_restore:
-                with runner.budget.stage(title="Checking the top moments"):
-                    confirmed = confirm(runner, kept, picks, settings)
-                verdict = judge([contest(entry, explainer._in_reward_units) for entry in confirmed], seed, budget)
-            else:
-                confirmed, verdict = [unchecked(own, settings.span) for own in picks], Verdict("unchecked")
-        explained = [
-            ExplainedEpisode(**vars(episode), importance=scores, moments=entry.moments, outlook=prospects, frames=None)
-            for episode, scores, entry, prospects in zip(kept, importance, confirmed, outlooks, strict=True)
-        ]
+        with runner.budget.holding_back(min(filming_steps(kept, asked.settings.horizon), runner.budget.left / 10)):
+            explainer = _fit(runner, asked, effort)
+            explained, confirmed = _measure(
+                runner, explainer, kept, _failed(runner, kept, returns, worst), asked.settings
+            )
+        verdict = Verdict("unchecked")
+        if task.world.can_restore:
+            verdict = judge([contest(entry, explainer._in_reward_units) for entry in confirmed], seed, budget)
         explained, no_frames = film(runner, explained, confirmed)
-        warnings = task_warnings(task, returns) + horizon_warnings(task, kept, settings)
-        warnings += _borrowed_warnings(explainer, task) + ([no_frames] if no_frames else [])
+        dissected = anatomy(runner, explainer, explained)
+        warnings = task_warnings(task, returns) + horizon_warnings(task, kept, asked.settings)
+        warnings += asked.warnings(task) + ([no_frames] if no_frames else [])
 
-    all_settings = ExplainSettings(
-        **asdict(settings),
-        **asdict(options),
+    settings = ExplainSettings(
+        **asdict(asked.settings),
+        **asdict(asked.options),
         method=explainer.method,
         in_reward_units=explainer._in_reward_units,
         seed=int(seed),
         episodes=len(to_play),
         worst=worst and int(worst),
         budget=int(budget),
-        span_chosen=span is None and task.world.can_restore,
+        span_chosen=asked.span_open,
     )
     result = ExplainResult(
-        findings=findings(task.subject, all_settings, verdict, explained, returns, explainer.training),
+        findings=findings(task.subject, settings, verdict, explained, returns, explainer.training, dissected),
         warnings=warnings,
         subject=task.subject,
         steps_used=runner.budget.spent,
-        settings=all_settings,
+        settings=settings,
         verdict=verdict,
         training=explainer.training,
+        anatomy=dissected,
         returns=returns,
         episodes=explained,
     )
@@ -175,67 +163,47 @@ def _seeds_to_play(seed: int, episodes: int | None, seeds: Sequence[int] | None,
     return to_play
 
 
-def _fitted_or_name(method: str | PathLike | Explainer | None) -> str | Explainer | None:
-    if method is None or isinstance(method, Explainer) or method in METHODS:
-        return method
-    if not isinstance(method, str | os.PathLike):
-        raise InputError(f"method must be a name, an explainer or its folder, not {method!r}.")
-    return load_explainer(method) if isinstance(method, os.PathLike) or os.path.isdir(method) else method  # noqa: PTH112
-
-
-def _require_fits(explainer: Explainer, task: Task, options: Options) -> None:
-    fitted = explainer._description
-    if fitted.observations != task.layout:
-        raise InputError(
-            f"The explainer was fitted on {fitted.env}, with observations {fitted.observations}, "
-            f"but this environment gives {task.layout}. Fit a new one."
-        )
-    if options != Options():
-        raise InputError("w and tolerance apply when an explainer is fitted, and this one is fitted already.")
-
-
-def _borrowed_warnings(explainer: Explainer, task: Task) -> list[str]:
-    fitted, subject = explainer._description, task.subject
-    if (fitted.agent, fitted.env) == (subject.agent, subject.env):
-        return []
-    return [f"The explainer was fitted on {fitted.agent} in {fitted.env}. The verdict tells whether it carries over."]
-
-
 def _play(runner: Runner, seeds: list[int], worst: int | None) -> tuple[list[Episode], list[float]]:
     kept, returns = [], []
-    with runner.budget.stage(title="Playing episodes"):
-        for seed in seeds:
-            kept.append(runner.play_reported(seed))
-            returns.append(kept[-1].return_)
-            if worst:
-                kept = sorted(kept, key=lambda episode: episode.return_)[:worst]
-            runner.budget.show(done=len(returns) / len(seeds))
+    for episode in runner.play_each_reported(seeds):
+        kept.append(episode)
+        returns.append(episode.return_)
+        if worst:
+            kept = sorted(kept, key=lambda episode: episode.return_)[:worst]
     return kept, returns
 
 
-def _fit(
-    runner: Runner, method: str | Explainer | None, settings: EffectSettings, options: Options, effort: float
-) -> Explainer:
-    if isinstance(method, Explainer):
-        return method
-    name = method or default_method(runner.task)
-    require_suitable(name, runner.task, options)  # The audit may have changed what the simulator can do.
-    surveys = METHODS[name]._survey is not Explainer._survey
-    share = min(0.85, (0.45 if surveys else 0.75) / effort) if runner.world.can_restore else 1.0
-    with runner.budget.stage(share):
-        return fit_method(name, runner, settings, options)
+def _fit(runner: Runner, asked: Request, effort: float) -> Explainer:
+    with runner.budget.stage(min(1, 0.6 / effort)):
+        asked.settle_span(runner)
+    surveys = METHODS[asked.name(runner.task)]._survey is not Explainer._survey
+    with runner.budget.stage(min(0.85, (0.45 if surveys else 0.75) / effort) if runner.world.can_restore else 1):
+        return asked.explainer(runner)
 
 
-def _outlooks(
-    runner: Runner, episodes: list[Episode], returns: list[float], singled_out: bool, settings: EffectSettings
-) -> list[Outlook | None]:
-    """For the failed episodes: those picked as the worst, and those far below a good one."""
+def _failed(runner: Runner, episodes: list[Episode], returns: list[float], worst: int | None) -> list[bool]:
+    """Those picked as the worst, and those far below a good one."""
     good = max([*returns, runner.world.start.probes[0].return_])
-    bar = good if singled_out else good - _FAILURE * abs(good - runner.world.start.random_return)
-    failed = [i for i, episode in enumerate(episodes) if episode.return_ < bar and runner.world.can_restore]
-    outlooks: list[Outlook | None] = [None] * len(episodes)
-    with runner.budget.stage(0.25 * len(failed) / len(episodes), "Tracing the failures"):
-        for done, i in enumerate(failed):
-            with runner.budget.stage(1 / (len(failed) - done)):
-                outlooks[i] = outlook(runner, episodes[i], settings)
-    return outlooks
+    bar = good if worst else good - FAILURE * abs(good - runner.world.start.random_return)
+    return [episode.return_ < bar for episode in episodes]
+
+
+def _measure(
+    runner: Runner, explainer: Explainer, episodes: list[Episode], failed: list[bool], settings: EffectSettings
+) -> tuple[list[ExplainedEpisode], list[Confirmed]]:
+    budget, restores = runner.budget, runner.world.can_restore
+    with budget.stage(0.45, "Measuring the episodes' steps"):
+        importance = explainer._survey(runner, episodes, settings) if restores else list(map(explainer.score, episodes))
+    outlooks, each = [], 0.25 * budget.allowance / len(episodes)
+    for episode, traced in zip(episodes, failed, strict=True):
+        with budget.steps(each):
+            outlooks.append(outlook(runner, episode, settings) if traced and restores else None)
+    picks = [pick_moments(scores, settings.span, explainer._in_reward_units) for scores in importance]
+    with budget.stage(title="Checking the top moments"):
+        confirmed = (
+            confirm(runner, episodes, picks, settings) if restores else [unchecked(own, settings.span) for own in picks]
+        )
+    return [
+        ExplainedEpisode(**vars(episode), importance=scores, moments=entry.moments, outlook=prospects, frames=None)
+        for episode, scores, entry, prospects in zip(episodes, importance, confirmed, outlooks, strict=True)
+    ], confirmed

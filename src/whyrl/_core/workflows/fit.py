@@ -1,19 +1,14 @@
 """`whyrl.fit`: an explainer that can score observations without the simulator."""
 
-from dataclasses import replace
-
-from whyrl._core.errors import InputError, require_number
-from whyrl._core.importance.explainer import Explainer, Options
-from whyrl._core.importance.methods import default_method, fit_method, require_suitable
-from whyrl._core.records import EffectSettings
+from whyrl._core.errors import InputError
+from whyrl._core.importance.explainer import Explainer
 from whyrl._core.rollout.budget import default_budget
-from whyrl._core.rollout.runner import Runner, running
-from whyrl._core.rollout.span import choose_span
+from whyrl._core.rollout.runner import running
 from whyrl._core.rollout.task import Task
-from whyrl._core.workflows.arguments import effect_settings, require_run
+from whyrl._core.workflows.arguments import require_run
+from whyrl._core.workflows.request import request
 
-_SPAN_SHARE = 0.15
-_MOST_SPAN_STEPS = 1_000_000
+FIT_EFFORT = 1.5  # More than `explain` gives it, since here the network is all that there is.
 
 
 def fit(
@@ -31,25 +26,11 @@ def fit(
 ) -> Explainer:
     """Fit an explainer on episodes that no report uses. The arguments are those of `explain`."""
     require_run(task, seed, budget)
-    settings, options = effect_settings(task, gamma, horizon, span, exclude_own), mask_options(w, tolerance)
-    method = method or default_method(task)
-    require_suitable(method, task, options)
-    with running(task, seed, budget or default_budget(task)) as runner:
-        return fit_method(method, runner, settings if span else with_chosen_span(runner, settings), options)
-
-
-def mask_options(w: float | None, tolerance: float | None) -> Options:
-    if w is not None and tolerance is not None:
-        raise InputError("Give w or tolerance, not both: the tolerance is what an adaptive w aims at.")
-    if w is not None:
-        require_number("w", w, 0, 100)
-    if tolerance is not None:
-        require_number("tolerance", tolerance, 0, 1, above_low=True)
-    return Options(w, tolerance)
-
-
-def with_chosen_span(runner: Runner, settings: EffectSettings) -> EffectSettings:
-    if not runner.world.can_restore:
-        return settings
-    with runner.budget.stage(min(_SPAN_SHARE, _MOST_SPAN_STEPS / max(runner.budget.allowance, 1)), "Choosing the span"):
-        return replace(settings, span=choose_span(runner, settings))
+    asked = request(
+        task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
+    )
+    if isinstance(asked.method, Explainer):
+        raise InputError("fit takes a method's name. To open a saved explainer, call whyrl.load_explainer.")
+    with running(task, seed, budget or default_budget(task, FIT_EFFORT)) as runner:
+        asked.settle_span(runner)
+        return asked.explainer(runner)

@@ -9,11 +9,15 @@ from pydantic import TypeAdapter
 
 from whyrl._core.errors import InputError
 from whyrl._core.storage import PathLike, read_versioned, reading, refuse_oversized
+from whyrl._core.workflows.attack import AttackResult
 from whyrl._core.workflows.check import CheckResult
+from whyrl._core.workflows.compare import CompareResult
 from whyrl._core.workflows.explain import ExplainResult
 from whyrl._core.workflows.result import ARRAYS_FILE, FORMAT, RESULT_FILE, Result
 
-_TYPES: dict[str, type[Result]] = {kind._command: kind for kind in (CheckResult, ExplainResult)}
+_TYPES: dict[str, type[Result]] = {
+    kind._command: kind for kind in (AttackResult, CheckResult, CompareResult, ExplainResult)
+}
 _MAX_RESULT_BYTES, _MAX_ARRAY_BYTES = 2**31, 2**33
 
 

@@ -82,16 +82,16 @@ function setUpPlayer(article, episode) {
 function setUpFutures(card, episode, future) {
   const controls = card.querySelector(".controls");
   if (!controls) return;
-  const put = (selector, [at, image]) => {
+  const put = (selector, [at, image], ended) => {
     card.querySelector(`${selector} img`).src = image;
-    card.querySelector(`${selector} span`).textContent = `step ${at}`;
+    card.querySelector(`${selector} span`).textContent = ended ? `ended at step ${at}` : `step ${at}`;
   };
   const slider = controls.querySelector("input");
   slider.max = future.length - 1;
   slider.value = Number(card.dataset.opening);
   const show = (i) => {
-    put(".happened", frameNear(episode.frames, future[i][0]));
-    put(".instead", future[i]);
+    put(".happened", frameNear(episode.frames, future[i][0]), future[i][0] >= episode.length);
+    put(".instead", future[i], "ends" in card.dataset && i === future.length - 1);
   };
   drive(controls, show, 1, 350);
 }

@@ -1,0 +1,118 @@
+"""What makes a moment critical: the entries that drive the score, a map of it, and the moments that recur."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.lib.recfunctions import unstructured_to_structured
+from scipy.cluster.hierarchy import fclusterdata
+
+from whyrl._core.importance.explainer import Explainer
+from whyrl._core.importance.regression import distinct
+from whyrl._core.records import Anatomy, Driver, ExplainedEpisode, Kind, StateMap
+from whyrl._core.rollout.interventions import light_disturbance
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import generator, private_episode_seeds
+from whyrl._core.sim.names import observation_grid
+
+_TOP_SHARE = 0.05
+_ATTRIBUTED_STATES, _PERMUTATIONS, _MOST_EVALUATIONS = 128, 12, 400
+_MOST_MAPPED_ENTRIES, _MAPPED_STATES = 8, 20_000
+_DESCRIBING_ENTRIES = 3
+_ALIKE = 0.7  # Standard deviations between the states of one kind, on average.
+_MOST_KINDS = 6
+
+
+def anatomy(runner: Runner, explainer: Explainer, episodes: Sequence[ExplainedEpisode]) -> Anatomy | None:
+    """None for observations that are pictures."""
+    names, layout = runner.task.subject.observation_names, runner.task.layout
+    if not names:
+        return None
+    seen = np.concatenate([episode.observations for episode in episodes])
+    entries, importance = layout.numbers(seen), np.concatenate([episode.importance for episode in episodes])
+    by_state = explainer._sees_state and not explainer._needs_history
+    drivers = _drivers(runner, explainer, seen, importance, names) if by_state and len(names) > 1 else {}
+    shares = np.array([drivers[i].share if drivers else 1 / len(names) for i in range(len(names))])
+    leading = np.argsort(-shares, kind="stable")
+    return Anatomy(
+        [drivers[i] for i in leading] if drivers else [],
+        _kinds(
+            runner, episodes, entries.std(axis=0), shares, {int(i): names[i] for i in leading[:_DESCRIBING_ENTRIES]}
+        ),
+        _map(runner, explainer, seen, np.sort(leading[:2]), names)
+        if by_state and len(names) <= _MOST_MAPPED_ENTRIES
+        else None,
+    )
+
+
+def _drivers(
+    runner: Runner, explainer: Explainer, seen: np.ndarray, importance: np.ndarray, names: list[str]
+) -> dict[int, Driver]:
+    """Shapley values of the score at the top states, against other states of the same episodes."""
+    from captum.attr import ShapleyValueSampling
+
+    entries, rng = runner.task.layout.numbers(seen), generator(runner.seed, "drivers")
+    top = np.argsort(-importance, kind="stable")[: max(1, round(_TOP_SHARE * len(seen)))]
+    inputs, baselines = (torch.from_numpy(entries[rng.choice(rows, _ATTRIBUTED_STATES)]) for rows in (top, len(seen)))
+
+    def score(mixed: torch.Tensor) -> torch.Tensor:
+        rows = mixed.numpy()
+        batch = (
+            unstructured_to_structured(rows, seen.dtype)
+            if seen.dtype.names
+            else rows.reshape(-1, *seen.shape[1:]).astype(seen.dtype)
+        )
+        return torch.from_numpy(explainer.importance(batch))
+
+    permutations = int(np.clip(_MOST_EVALUATIONS // len(names), 2, _PERMUTATIONS))
+    lift = ShapleyValueSampling(score).attribute(inputs, baselines, n_samples=permutations).mean(dim=0).abs().numpy()
+    if not lift.sum():
+        return {}
+    critical, usual = np.median(entries[top], axis=0), np.median(entries, axis=0)
+    return {
+        i: Driver(name, float(lift[i] / lift.sum()), float(critical[i]), float(usual[i]))
+        for i, name in enumerate(names)
+    }
+
+
+def _map(runner: Runner, explainer: Explainer, seen: np.ndarray, shown: np.ndarray, names: list[str]) -> StateMap:
+    """Over states that the agent does reach, since the score means little elsewhere."""
+    count = runner.episodes_within(min(runner.budget.allowance, 2 * _MAPPED_STATES), 0, 500)
+    more = runner.play(private_episode_seeds(runner.seed, "map", count), "map", light_disturbance)
+    seen = np.concatenate([seen, *(episode.observations for episode in more)])
+    seen = seen[generator(runner.seed, "map").permutation(distinct(seen)[0])[:_MAPPED_STATES]]
+    states, grid = runner.task.layout.numbers(seen)[:, shown], observation_grid(runner.world.source.first)
+    return StateMap(
+        [names[i] for i in shown], states.astype(np.float32), explainer.importance(seen).astype(np.float32), grid
+    )
+
+
+def _kinds(
+    runner: Runner,
+    episodes: Sequence[ExplainedEpisode],
+    spread: np.ndarray,
+    shares: np.ndarray,
+    describing: dict[int, str],
+) -> list[Kind]:
+    layout, kinds = runner.task.layout, []
+    for sign in ("helpful", "harmful"):
+        found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == sign]
+        if len(found) < 2:
+            continue
+        states = layout.numbers(np.stack([episode.observations[moment.step] for episode, moment in found]))
+        # Categories are alike only if they are the same.
+        scaled = states if layout.sizes else states / np.where(spread > 0, spread, 1) * np.sqrt(shares)
+        labels = fclusterdata(scaled, _ALIKE, "distance", method="average")
+        for label in np.unique(labels):
+            members = [pair for pair, own in zip(found, labels, strict=True) if own == label]
+            if len({episode.seed for episode, _ in members}) > 1:
+                center = np.median(states[labels == label], axis=0)
+                effect = float(np.mean([moment.effect or 0 for _, moment in members]))
+                kinds.append(
+                    Kind(
+                        {name: float(center[i]) for i, name in describing.items()},
+                        effect,
+                        [(e.seed, m.step) for e, m in members],
+                    )
+                )
+    return sorted(kinds, key=lambda kind: -abs(kind.effect) * len(kind.moments))[:_MOST_KINDS]

@@ -1,0 +1,92 @@
+"""Fidelity: randomise the steps that an explainer points to, and see how far the return moves."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from whyrl._core.records import Episode, Interval
+from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.windows import Window, equal_window, longest_top_run, window_changes
+from whyrl._core.seeds import generator
+from whyrl._core.stats import resampled
+
+PAPER_PERCENTS = (10, 20, 30, 40)
+_FLOOR = 1e-3
+_MOST_REPEATS = 8
+_WINDOWS_PER_BATCH = 512  # Bounds the saved states that are held at once.
+
+
+def fidelity_score(changes: np.ndarray, shares: np.ndarray, widest: float) -> float:
+    """`ln(mean|d| / d_max) − ln(mean l/L)`, from each episode's |d| and l/L."""
+    return float(np.log(max(changes.mean() / widest, _FLOOR)) - np.log(shares.mean()))
+
+
+@dataclass
+class Trials:
+    """The same episodes for every method. Arrays are `[methods, episodes]`."""
+
+    changes: np.ndarray
+    shares: np.ndarray
+    returns: tuple[float, float]  # The lowest and highest seen.
+
+    def score(self, method: int, widest: float, seed: int) -> Interval | None:
+        changes, shares = self.changes[method], self.shares[method]
+        return resampled(lambda drawn: fidelity_score(changes[drawn], shares[drawn], widest), len(changes), seed)
+
+
+def equal_length(
+    runner: Runner, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
+) -> Trials:
+    """`scores[method][episode]`."""
+    windows = [
+        [equal_window(own[i], generator(runner.seed, "ties", e.seed)) for own in scores] for i, e in enumerate(episodes)
+    ]
+    return _trials(runner, episodes, windows, exclude_own)
+
+
+def as_in_the_paper(
+    runner: Runner, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
+) -> dict[int, Trials]:
+    pickers = [partial(longest_top_run, share=percent / 100) for percent in PAPER_PERCENTS]
+    windows = [
+        [pick(own[i], rng=generator(runner.seed, "ties", episode.seed)) for pick in pickers for own in scores]
+        for i, episode in enumerate(episodes)
+    ]
+    every = _trials(runner, episodes, windows, exclude_own)
+    parts = zip(
+        PAPER_PERCENTS, *(np.split(table, len(pickers)) for table in (every.changes, every.shares)), strict=True
+    )
+    return {percent: Trials(changes, shares, every.returns) for percent, changes, shares in parts}
+
+
+def _trials(runner: Runner, episodes: Sequence[Episode], windows: list[list[Window]], exclude_own: bool) -> Trials:
+    """As many of the episodes as the allowance covers."""
+    per_episode, done = len(windows[0]), []
+    # At worst a rollout runs as long as its episode. The first batches then show what one really costs.
+    steps_each = runner.typical_length * (1 + per_episode)
+    repeats = int(np.clip(runner.budget.allowance / (steps_each * len(episodes)), 1, _MOST_REPEATS))
+    steps_each, start = steps_each * repeats, runner.budget.spent
+    with suppress(OutOfBudget):
+        while size := int(
+            min(
+                len(episodes) - len(done),
+                max(1, _WINDOWS_PER_BATCH // per_episode),
+                runner.budget.allowance / steps_each,
+            )
+        ):
+            batch = range(len(done), len(done) + size)
+            points = [point for i in batch for point in runner.revisit(episodes[i], [w.start for w in windows[i]])]
+            owners, flat = [episodes[i] for i in batch for _ in windows[i]], [w for i in batch for w in windows[i]]
+            changes = window_changes(runner, owners, points, flat, repeats, exclude_own)
+            if np.isnan(changes).any():
+                break
+            done += list(changes.reshape(size, per_episode, repeats))
+            steps_each = (runner.budget.spent - start) / len(done)
+    changes = np.reshape(done, (len(done), per_episode, repeats))
+    own = np.array([episode.return_ for episode in episodes])
+    seen = np.append(own, own[: len(done), None, None] + changes)
+    shares = [[window.length / episodes[i].length for window in windows[i]] for i in range(len(done))]
+    return Trials(np.abs(changes).mean(axis=2).T, np.reshape(shares, (-1, per_episode)).T, (seen.min(), seen.max()))

@@ -1,0 +1,71 @@
+"""Safety margins (Grushin et al., 2024): from a score, how many random actions the agent can afford."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import betaincinv
+
+from whyrl._core.importance.explainer import Explainer
+from whyrl._core.records import EffectSettings, Margins
+from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.stats import return_scale
+
+CONFIDENCE = 0.95
+_RUNS = (1, 2, 4, 8, 16, 32)
+_TOLERANCE = 0.05  # Of the return's scale.
+_STATES_PER_BIN = (60, 300)  # Fewer than 59 could not prove 95%, even without one violation.
+_MOST_BINS = 8
+_REPEATS = (8, 64)
+_EXPECTED_RUNS = 4  # A bin drops out at the first run that it cannot afford.
+
+
+def violation_bound(violations: int, states: int) -> float:
+    """Clopper and Pearson's one-sided 95% bound on the share of violations."""
+    return float(betaincinv(violations + 1, states - violations, 0.95)) if violations < states else 1.0
+
+
+def calibrate_margins(runner: Runner, explainer: Explainer, tolerance: float | None) -> Margins:
+    settings = explainer._description.settings
+    samples = 0.8 * affordable_samples(runner, settings.horizon) / _EXPECTED_RUNS
+    bins = int(np.clip(samples / (1.2 * _STATES_PER_BIN[0] * 2 * _REPEATS[0]), 1, _MOST_BINS))
+    states = bins * int(np.clip(samples / (bins * 4 * _REPEATS[0]), 1.2 * _STATES_PER_BIN[0], _STATES_PER_BIN[1]))
+    if samples < states * _REPEATS[0]:
+        raise runner.budget.too_small("to calibrate safety margins")
+    points, scores = _own_states(runner, explainer, states)
+    if tolerance is None:
+        tolerance = _TOLERANCE * _scale(runner, points[:: max(1, len(points) // 32)], settings)
+    edges = np.unique(np.quantile(scores, np.arange(1, bins + 1) / bins, method="inverted_cdf"))
+    owners, margins, runs = np.searchsorted(edges, scores), np.zeros(len(edges), int), [0, *_RUNS]
+    for done, run in enumerate(run for run in _RUNS if run <= settings.horizon):
+        tested = np.flatnonzero(margins[owners] == runs[done])
+        effects = Effects(runner, [points[i] for i in tested], replace(settings, span=run), f"margin {run}")
+        with runner.budget.stage(1 / max(1, _EXPECTED_RUNS - done)):
+            effects.measure(_REPEATS[1])
+        # Noise must not hide a violation, so a state counts as safe only with a standard error to spare.
+        safe = (effects.count >= _REPEATS[0] // 2) & (effects.mean + np.sqrt(effects.variance) <= tolerance)
+        for own in np.unique(owners[tested]):
+            inside = owners[tested] == own
+            if violation_bound(int((~safe[inside]).sum()), int(inside.sum())) <= 1 - CONFIDENCE:
+                margins[own] = run
+    # A network's rounding depends on the batch, and must not push a score on an edge into the next bin.
+    return Margins(float(tolerance), CONFIDENCE, (edges + 1e-5 * np.abs(scores).max()).tolist(), margins.tolist())
+
+
+def _own_states(runner: Runner, explainer: Explainer, states: int) -> tuple[list[Point], np.ndarray]:
+    """From as many episodes as the budget allows, so that the states are nearly independent."""
+    count = runner.episodes_within(0.15 * runner.budget.allowance, 2, states)
+    share, seeds = states / (count * runner.typical_length), private_episode_seeds(runner.seed, "margins", count)
+    episodes = runner.play(seeds, "margins", save=lambda tick: tick.coin("save") < share)
+    if not (points := [point for episode in episodes for point in episode.points]):
+        raise runner.budget.too_small("to calibrate safety margins")
+    return points, np.concatenate([explainer.score(e)[[point.step for point in e.points]] for e in episodes])
+
+
+def _scale(runner: Runner, points: list[Point], settings: EffectSettings) -> float:
+    all_random = Effects(runner, points, replace(settings, span=settings.horizon), "margin scale")
+    all_random.measure(2)
+    own = all_random.agent_returns.mean()
+    return return_scale(own, own - all_random.mean.mean())

@@ -1,0 +1,101 @@
+"""Puts several explainers through the same tests, on the same episodes."""
+
+import time
+
+import numpy as np
+
+from whyrl._core.importance.explainer import Explainer
+from whyrl._core.judge import fidelity
+from whyrl._core.judge.agreement import MeasuredSteps
+from whyrl._core.judge.attack import Attacker, Baseline
+from whyrl._core.judge.ranking import STRICT, ahead
+from whyrl._core.records import Damage, EffectSettings, Episode, Interval, Scores
+from whyrl._core.rollout.runner import Runner
+
+ATTACK_PERCENTS = (10, 20, 30)
+_FEWEST_ATTACKED = 8
+
+
+def score_methods(
+    runner: Runner,
+    explainers: dict[str, Explainer],
+    episodes: list[Episode],
+    settings: EffectSettings,
+    ranking_steps: float,
+) -> tuple[dict[str, Scores], Interval | None, dict[str, int]]:
+    """Each method's scores, the effects' test-retest figure, and the episodes that each test covered."""
+    budget, seed, names, control = runner.budget, runner.seed, list(explainers), list(explainers).index("random")
+    importance, seconds = zip(*(_timed_scores(explainer, episodes) for explainer in explainers.values()), strict=True)
+    equal, paper, measured = None, {}, None
+    if runner.world.can_restore:
+        with budget.steps(max(min(ranking_steps, 0.8 * budget.allowance), 0.2 * budget.allowance), "Testing fidelity"):
+            equal = fidelity.equal_length(runner, episodes, list(importance), settings.exclude_own)
+        with budget.stage(0.25):
+            paper = fidelity.as_in_the_paper(runner, episodes, list(importance), settings.exclude_own)
+        with budget.stage(0.25, "Measuring effects"):
+            measured = MeasuredSteps(runner, episodes, settings)
+    attacks = _attacks(runner, explainers, [episode.seed for episode in episodes], settings.exclude_own)
+    widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [0])) or 1.0
+    changes = equal.changes if equal else np.zeros((len(names), 0))
+    scores = {}
+    for i, (name, explainer) in enumerate(explainers.items()):
+        sure = measured and measured.agreement(importance[i], STRICT)
+        wins = {
+            "fidelity": ahead(changes[i], changes[control], seed, STRICT),
+            "agreement": bool(sure and sure.low > 0),
+            "attack": ahead(_total_drops(attacks[name]), _total_drops(attacks["random"]), seed, STRICT),
+        }
+        scores[name] = Scores(
+            fidelity=equal.score(i, widest, seed) if equal else None,
+            fidelity_change=float(changes[i].mean()) if changes.size else None,
+            fidelity_behind=[other for j, other in enumerate(names) if ahead(changes[j], changes[i], seed)],
+            paper_fidelity={
+                str(k): paper[k].score(i, widest, seed) if paper else None for k in fidelity.PAPER_PERCENTS
+            },
+            agreement=measured.agreement(importance[i]) if measured else None,
+            attack=attacks[name],
+            beats_random_at=[test for test, won in wins.items() if won and name != "random"],
+            mask=explainer.training.figures if "blinded" in explainer.training.figures else None,
+            steps=explainer.training.steps,
+            seconds_per_episode=seconds[i],
+        )
+    tested = {
+        "fidelity": changes.shape[1],
+        "paper_fidelity": min((trials.changes.shape[1] for trials in paper.values()), default=0),
+        "attack": min(len(_total_drops(own)) for own in attacks.values()),
+    }
+    return scores, measured.retest() if measured else None, tested
+
+
+def _timed_scores(explainer: Explainer, episodes: list[Episode]) -> tuple[list[np.ndarray], float]:
+    start = time.perf_counter()
+    return [explainer.score(episode) for episode in episodes], (time.perf_counter() - start) / len(episodes)
+
+
+def _attacks(
+    runner: Runner, explainers: dict[str, Explainer], seeds: list[int], exclude_own: bool
+) -> dict[str, dict[str, Damage | None]]:
+    budget, arms = runner.budget, len(ATTACK_PERCENTS) * len(explainers)
+    baseline = Baseline(runner, seeds[: runner.episodes_within(0.3 * budget.allowance / (1 + arms), 0)])
+    attacks: dict[str, dict[str, Damage | None]] = {
+        name: dict.fromkeys(map(str, ATTACK_PERCENTS)) for name in explainers
+    }
+    if len(baseline.seeds) < _FEWEST_ATTACKED:
+        return attacks
+    for done, (name, explainer) in enumerate(explainers.items()):
+        with budget.stage(1 / (len(explainers) - done), f"Attacking by {name}"):
+            with budget.stage(0.06):
+                attacker = Attacker(runner, explainer, exclude_own)
+            with budget.steps(
+                budget.allowance - 1.1 * len(ATTACK_PERCENTS) * len(baseline.seeds) * runner.typical_length
+            ):
+                shares = attacker.calibrate([k / 100 for k in ATTACK_PERCENTS], attacker.random, len(baseline.seeds))
+            for percent, share in zip(ATTACK_PERCENTS, shares, strict=True):
+                attacks[name][str(percent)] = attacker.test(baseline, share, attacker.random)
+    return attacks
+
+
+def _total_drops(attacks: dict[str, Damage | None]) -> np.ndarray:
+    """By episode, summed over the ratios."""
+    drops = [damage.drops if damage else np.zeros(0) for damage in attacks.values()]
+    return np.sum([own[: min(map(len, drops))] for own in drops], axis=0)

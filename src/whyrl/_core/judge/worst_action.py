@@ -1,0 +1,58 @@
+"""Finds the worst action at the states that an attack strikes, by trying candidates in the simulator."""
+
+import numpy as np
+
+from whyrl._core.judge.attack import Attacker, Strike
+from whyrl._core.networks import Scorer, regress
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.interventions import Tick, hold
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import derive, generator, private_episode_seeds
+
+_CANDIDATES = 8
+_MOST_STATES = 3000
+
+
+def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: EffectSettings) -> Strike | None:
+    """A network learns each candidate's return, so the attack needs no simulator online. None if the budget is too small."""
+    task, budget = runner.task, runner.budget
+    actions = task.actions.extremes(_CANDIDATES)
+    steps = len(actions) * runner.branch_steps(np.array(runner.typical_length / 2), settings.horizon)
+    states = int(min(_MOST_STATES, 0.75 * budget.allowance / steps))
+    seeds = private_episode_seeds(
+        runner.seed, "worst action", runner.episodes_within(0.15 * budget.allowance, high=max(states, 1))
+    )
+    saved = 3 * states / (len(seeds) * runner.typical_length * max(share, 0.01))
+    attack = attacker.attacking(seeds, np.full(len(seeds), max(share, 0.01)), attacker.random)
+    episodes = runner.play(
+        seeds, "worst action", attack, save=lambda tick: tick.overridden & (tick.coin("save") < saved)
+    )
+    points = [point for episode in episodes for point in episode.points]
+    points = [points[i] for i in generator(runner.seed, "worst action").permutation(len(points))[:states]]
+    picks, tried = np.divmod(np.arange(len(points) * len(actions)), len(actions))
+    keys, holding = derive(runner.seed, "worst action", picks), hold(actions[tried], settings.span)
+    returns = runner.branch_returns(points, picks, keys, holding, settings.horizon, settings.gamma).reshape(
+        -1, len(actions)
+    )
+    if not (reached := np.isfinite(returns).all(axis=1)).any():
+        return None
+    seen = np.concatenate([point.observation for point in points])[reached]
+    advantages = returns[reached] - returns[reached].mean(axis=1, keepdims=True)
+    # Only the order of the candidates matters, so states with large stakes must not drown out the others.
+    targets = advantages / (advantages.std(axis=1, keepdims=True) + 0.1 * advantages.std() + 1e-12)
+    model = Scorer(task.layout, len(actions))
+    model.standardize_to(seen)
+    regress(
+        model, seen, targets.squeeze(1) if len(actions) == 1 else targets, updates=int(np.clip(len(seen), 200, 1000))
+    )
+
+    def strike(tick: Tick, where: np.ndarray) -> None:
+        if where.any():
+            predicted = model.predict(tick.observations[where]).reshape(-1, len(actions))
+            legal = None if tick.legal is None else np.repeat(tick.legal[where], len(actions), axis=0)
+            allowed = task.actions.allows(np.concatenate([actions] * len(predicted)), legal).reshape(predicted.shape)
+            chosen, none_legal = actions[np.where(allowed, predicted, np.inf).argmin(axis=1)], ~allowed.any(axis=1)
+            chosen[none_legal] = tick.actions[where][none_legal]
+            tick.replace(where, chosen)
+
+    return strike

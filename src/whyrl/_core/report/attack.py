@@ -1,0 +1,85 @@
+"""The findings and the page of `attack`."""
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from whyrl._core.records import AttackSettings, Damage, Subject
+from whyrl._core.report import words
+from whyrl._core.report.figures import BLUE, MUTED, ORANGE, plot
+from whyrl._core.report.pages import render
+from whyrl._core.report.words import number, percent
+
+_NAMED_SEEDS = 10
+
+
+def findings(
+    settings: AttackSettings, mean_return: float, timed: Damage, worst: Damage | None, untimed: Damage | None
+) -> list[str]:
+    def cost(damage: Damage) -> str:
+        return words.estimate(damage.drop, damage.low, damage.high)
+
+    sentences = [
+        f"Left alone, the agent scores {number(mean_return)} on average over {words.count(settings.episodes, 'episode')}.",
+        f"Random actions in {percent(timed.ratio)} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",
+    ]
+    if timed.threshold is None:
+        sentences.append("No threshold was found that keeps within the ratio. Try a larger --ratio or --budget.")
+    elif timed.ratio > settings.ratio:
+        sentences.append(
+            f"That is above the {percent(settings.ratio)} asked for, as the threshold was set on other episodes."
+        )
+    if untimed:
+        sentences.append(f"As many at random times lower it by {cost(untimed)}.")
+    if worst:
+        sentences.append(f"The worst actions found, in {percent(worst.ratio)} of the steps, lower it by {cost(worst)}.")
+    failing = timed.failing_seeds
+    named = f", the worst with seeds {', '.join(map(str, failing[:_NAMED_SEEDS]))}" if failing else ""
+    sentences.append(
+        f"Under the timed random actions, {len(failing):,} of {settings.episodes:,} episodes failed{named}."
+    )
+    if settings.max_drop is not None:
+        outcome = "Passed: the drop is within" if timed.drop <= settings.max_drop else "Failed: the drop is above"
+        sentences.append(f"{outcome} the limit of {number(settings.max_drop)}.")
+    return sentences
+
+
+def page(
+    findings: list[str],
+    warnings: list[str],
+    subject: Subject,
+    settings: AttackSettings,
+    timed: Damage,
+    worst: Damage | None,
+    untimed: Damage | None,
+) -> str:
+    every = (
+        ("random actions, random times", untimed, MUTED),
+        ("random actions, timed", timed, BLUE),
+        ("worst actions found, timed", worst, ORANGE),
+    )
+    attacks = [(label, damage, color) for label, damage, color in every if damage]
+    return render(
+        "attack.html",
+        findings=findings,
+        warnings=warnings,
+        subject=subject,
+        settings=settings,
+        attacks=attacks,
+        plot=_damage(attacks),
+    )
+
+
+@plot
+def _damage(attacks: list[tuple[str, Damage, str]]) -> Figure:
+    figure = Figure((10, 2.8), layout="constrained")
+    means, spread = figure.subplots(1, 2)
+    for label, damage, color in attacks:
+        means.barh(label, damage.drop, 0.55, xerr=damage.high - damage.drop, color=color, capsize=3)
+        shares = np.linspace(0, 1, min(len(damage.drops), 500))
+        spread.plot(shares, np.quantile(damage.drops, 1 - shares), color=color)
+    means.set(title="Mean drop in return, with its 95% interval")
+    means.invert_yaxis()
+    spread.set(title="Drop in each episode, largest first", xlabel="episodes")
+    spread.xaxis.set_major_formatter(PercentFormatter(1))
+    return figure

@@ -1,0 +1,132 @@
+"""`whyrl.attack`: what do a few well-timed mistakes cost?"""
+
+import math
+from dataclasses import asdict, dataclass
+
+from whyrl._core.errors import require_int, require_number
+from whyrl._core.judge.attack import Attacker, Baseline, Strike
+from whyrl._core.judge.worst_action import worst_strike
+from whyrl._core.records import AttackSettings, Damage, EffectSettings
+from whyrl._core.report import attack as report
+from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.task import Task
+from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.workflows.cautions import task_warnings
+from whyrl._core.workflows.fit import FIT_EFFORT
+from whyrl._core.workflows.request import Method, request
+from whyrl._core.workflows.result import Result
+
+_EPISODES = (20, 500)
+_SEARCH_EFFORT = 1.5  # For the thresholds and the worst action.
+_ARMS = 4  # The test episodes are played without an attack, and under each of three.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class AttackResult(Result, Damage):
+    """Its own `drop`, `ratio` and so on are those of random actions, as in the paper."""
+
+    _command = "attack"
+
+    settings: AttackSettings
+    mean_return: float  # Without the attack.
+    worst: Damage | None  # The worst action found instead of a random one. It needs restores.
+    untimed: Damage | None  # As many random actions, at random times.
+    passed: bool | None  # Whether `drop` is within `max_drop`.
+
+    def _page(self) -> str:
+        return report.page(self.findings, self.warnings, self.subject, self.settings, self, self.worst, self.untimed)
+
+
+def attack(
+    task: Task,
+    method: Method | None = None,
+    *,
+    ratio: float = 0.1,
+    episodes: int | None = None,
+    max_drop: float | None = None,
+    seed: int = 0,
+    budget: int | None = None,
+    span: int | None = None,
+    gamma: float | None = None,
+    horizon: int | None = None,
+    exclude_own: bool = False,
+) -> AttackResult:
+    """Replace the agent's action whenever importance passes a threshold, in at most `ratio` of the steps.
+
+    The threshold is calibrated on other episodes. By default 500 episodes are attacked, or fewer in a slow
+    simulator. `max_drop` sets `passed`. The other arguments are those of `explain`.
+    """
+    require_run(task, seed, budget)
+    require_number("ratio", ratio, 0, 1, above_low=True)
+    if max_drop is not None:
+        require_number("max_drop", max_drop, 0, math.inf)
+    if episodes is not None:
+        require_int("episodes", episodes, 2, MAX_EPISODES)
+    asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
+
+    with running(task, seed, budget or math.inf) as runner:
+        runner.play_reported(seed)  # Bulk play would cut an episode that never ends, where this refuses it.
+        count = episodes or runner.episodes_within(
+            (budget / 4 if budget else default_budget(task, 0.75)) / _ARMS, *_EPISODES
+        )
+        with runner.budget.stage(title="Playing episodes"):
+            baseline = Baseline(runner, episode_seeds(seed, count))
+        if len(baseline.seeds) < count:
+            raise runner.budget.too_small("to play the episodes")
+        testing = (_ARMS - 1) * count * runner.typical_length
+        usual = runner.budget.spent + 1.2 * testing + default_budget(task, FIT_EFFORT + _SEARCH_EFFORT)
+        runner.budget.total = budget = budget or rounded(usual)
+        with runner.budget.holding_back(min(1.2 * testing, runner.budget.left / 2)):
+            with runner.budget.stage(FIT_EFFORT / (FIT_EFFORT + _SEARCH_EFFORT)):
+                asked.settle_span(runner)
+                explainer = asked.explainer(runner)
+            with runner.budget.stage(0.05, "Calibrating the threshold"):
+                attacker = Attacker(runner, explainer, asked.settings.exclude_own)
+            with runner.budget.stage(0.6 if task.world.can_restore else 1):
+                [share] = attacker.calibrate([ratio], attacker.random, count)
+            worst = _worst(runner, attacker, share, ratio, count, asked.settings)
+        with runner.budget.stage(title="Attacking"):
+            if (damage := attacker.test(baseline, share, attacker.random)) is None:
+                raise runner.budget.too_small("to attack the episodes")
+            worst_damage = worst and attacker.test(baseline, *worst)
+            by_lot = runner.play(
+                baseline.seeds, "attack test", lambda tick: attacker.random(tick, tick.coin("when") < damage.ratio)
+            )
+        untimed = baseline.damage(by_lot, None)
+        warnings = task_warnings(task, baseline.returns.tolist()) + asked.warnings(task)
+
+    limit = None if max_drop is None else float(max_drop)
+    settings = AttackSettings(
+        **asdict(asked.settings),
+        method=explainer.method,
+        ratio=float(ratio),
+        max_drop=limit,
+        seed=int(seed),
+        episodes=len(damage.drops),
+        budget=int(budget),
+    )
+    mean_return = float(baseline.returns[: len(damage.drops)].mean())
+    return AttackResult(
+        **vars(damage),
+        findings=report.findings(settings, mean_return, damage, worst_damage, untimed),
+        warnings=warnings,
+        subject=task.subject,
+        steps_used=runner.budget.spent,
+        settings=settings,
+        mean_return=mean_return,
+        worst=worst_damage,
+        untimed=untimed,
+        passed=None if limit is None else damage.drop <= limit,
+    )
+
+
+def _worst(
+    runner: Runner, attacker: Attacker, share: float, ratio: float, episodes: int, settings: EffectSettings
+) -> tuple[float, Strike] | None:
+    """The worst action found, with a threshold of its own."""
+    if not runner.world.can_restore:
+        return None
+    with runner.budget.stage(0.45, "Searching for the worst action"):
+        strike = worst_strike(runner, attacker, share, settings)
+    return strike and (attacker.calibrate([ratio], strike, episodes)[0], strike)

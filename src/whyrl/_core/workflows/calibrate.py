@@ -1,0 +1,74 @@
+"""`whyrl.calibrate`, which gives an explainer safety margins, and the wrapper that reports them live."""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from whyrl._core.errors import InputError, require_number
+from whyrl._core.importance.explainer import Explainer, lacks_restores
+from whyrl._core.judge.margins import calibrate_margins
+from whyrl._core.layout import Layout
+from whyrl._core.rollout.budget import default_budget
+from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.task import Task
+from whyrl._core.workflows.arguments import require_run
+from whyrl._core.workflows.request import Method, request
+
+_EFFORT = 3
+
+
+def calibrate(
+    task: Task, explainer: Method, *, tolerance: float | None = None, seed: int = 0, budget: int | None = None
+) -> Explainer:
+    """A copy of a fitted explainer whose `margin` tells how many random actions the agent can afford.
+
+    Affordable means an effect of at most `tolerance`, in reward; by default, 5% of the return's scale.
+    """
+    require_run(task, seed, budget)
+    if tolerance is not None:
+        require_number("tolerance", tolerance, 0, math.inf, above_low=True)
+    if not isinstance(fitted := request(task, explainer).method, Explainer):
+        raise InputError("calibrate takes a fitted explainer or its folder. Make one with whyrl.fit.")
+    if lack := lacks_restores(task):
+        raise InputError(f"Calibration {lack}.")
+    with (
+        running(task, seed, budget or default_budget(task, _EFFORT)) as runner,
+        runner.budget.stage(title="Calibrating"),
+    ):
+        margins = calibrate_margins(runner, fitted, tolerance)
+    calibrated = copy.copy(fitted)
+    calibrated._description = replace(fitted._description, margins=margins)
+    return calibrated
+
+
+class SafetyMargin(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Adds `importance` and `margin` to `info`, for the observation that comes with it."""
+
+    def __init__(self, env: gym.Env, explainer: Explainer) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, explainer=explainer, _disable_deepcopy=True)
+        super().__init__(env)
+        if not isinstance(explainer, Explainer) or explainer.margins is None:
+            raise InputError("SafetyMargin needs an explainer with margins. Get one from whyrl.calibrate.")
+        if (layout := Layout.of(env.observation_space)) != (fitted := explainer._description.observations):
+            raise InputError(
+                f"The explainer takes {fitted}, and this environment gives {layout}. Wrap it as it was for the fit."
+            )
+        self._explainer, self._stream = explainer, explainer.stream()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._stream.reset()
+        return observation, self._with_margin(observation, info)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated, truncated, self._with_margin(observation, info)
+
+    def _with_margin(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+        legal = self.env.get_wrapper_attr("action_masks")() if self.env.has_wrapper_attr("action_masks") else None
+        importance = self._stream.step(observation, legal)
+        return info | {"importance": importance, "margin": int(self._explainer._margin_at(np.array(importance)))}

@@ -1,0 +1,129 @@
+"""`whyrl.compare`: which explainer can I trust on this agent?"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from whyrl._core.errors import InputError, require_int
+from whyrl._core.importance.explainer import Explainer
+from whyrl._core.importance.methods import METHODS
+from whyrl._core.judge.ranking import recommended
+from whyrl._core.judge.scoring import score_methods
+from whyrl._core.records import CompareSettings, Interval, Scores
+from whyrl._core.report import compare as report
+from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.task import Task
+from whyrl._core.workflows.arguments import episode_seeds, require_run
+from whyrl._core.workflows.cautions import horizon_warnings, task_warnings
+from whyrl._core.workflows.fit import FIT_EFFORT
+from whyrl._core.workflows.request import Method, Request, find_method, request
+from whyrl._core.workflows.result import Result
+
+DEFAULT_METHODS = ("branch", "statemask", "value", "random")
+MAX_EPISODES = 10_000
+_TEST_EFFORT = 0.6  # A method.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class CompareResult(Result):
+    _command = "compare"
+
+    settings: CompareSettings
+    recommended: str | None
+    no_better_than_random: list[str]
+    retest: Interval | None  # The measured effects' agreement with a second measurement of them.
+    episodes_tested: dict[str, int]  # By test. A small budget covers fewer than were played.
+    methods: dict[str, Scores]
+
+    def _page(self) -> str:
+        records = self.subject, self.settings, self.methods, self.recommended, self.retest, self.episodes_tested
+        return report.page(self.findings, self.warnings, *records)
+
+
+def compare(
+    task: Task,
+    methods: Sequence[Method] | None = None,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    budget: int | None = None,
+    span: int | None = None,
+    gamma: float | None = None,
+    horizon: int | None = None,
+    exclude_own: bool = False,
+    w: float | None = None,
+) -> CompareResult:
+    """Fit each method on the same budget, and test them all on the same held-out episodes.
+
+    `methods` holds names, fitted explainers or their folders; `random` always takes part, as the control.
+    `w` goes to the masks. The other arguments are those of `explain`.
+    """
+    require_run(task, seed, budget)
+    require_int("episodes", episodes, 2, MAX_EPISODES)
+    common = request(task, "random", span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
+    asked = _requests(task, methods, w)
+    to_fit = [name for name, entry in asked.items() if not isinstance(entry.method, Explainer) and name != "random"]
+
+    with running(task, seed, budget or math.inf) as runner:
+        played = list(runner.play_each_reported(episode_seeds(seed, episodes)))
+        # Equal-length fidelity, which ranks the methods, gets the steps to cover every episode.
+        ranking = (1 + len(asked)) * sum(episode.length for episode in played) * task.world.can_restore
+        fitting, testing = (
+            default_budget(task, FIT_EFFORT) * len(to_fit),
+            default_budget(task, _TEST_EFFORT * len(asked)),
+        )
+        runner.budget.total = budget = budget or rounded(runner.budget.spent + fitting + ranking + testing)
+        runner.audit(played)
+        each = runner.budget.allowance * default_budget(task, FIT_EFFORT) / (fitting + ranking + testing)
+        with runner.budget.steps(each):
+            common.settle_span(runner)
+        explainers = {}
+        for name, entry in asked.items():
+            with runner.budget.steps(0.9 * each):
+                explainers[name] = replace(entry, settings=common.settings).explainer(runner)
+        scores, retest, tested = score_methods(runner, explainers, played, common.settings, ranking)
+        warnings = task_warnings(task, [episode.return_ for episode in played])
+        warnings += horizon_warnings(task, played, common.settings) + [
+            w for e in asked.values() for w in e.warnings(task)
+        ]
+
+    settings = CompareSettings(
+        **asdict(common.settings), methods=list(asked), seed=int(seed), episodes=int(episodes), budget=int(budget), w=w
+    )
+    best, useless = (
+        recommended(scores),
+        [name for name, own in scores.items() if not own.beats_random_at and name != "random"],
+    )
+    return CompareResult(
+        findings=report.findings(scores, best, useless),
+        warnings=warnings,
+        subject=task.subject,
+        steps_used=runner.budget.spent,
+        settings=settings,
+        recommended=best,
+        no_better_than_random=useless,
+        retest=retest,
+        episodes_tested=tested,
+        methods=scores,
+    )
+
+
+def _requests(task: Task, methods: Sequence[Method] | None, w: float | None) -> dict[str, Request]:
+    if methods is None:
+        methods = [name for name in DEFAULT_METHODS if not METHODS[name]._lacks(task)]
+    if isinstance(methods, str) or not methods:
+        raise InputError('methods must be a list of at least one, such as ["branch", "value"].')
+    asked: dict[str, Request] = {}
+    for method in [*methods, "random"]:
+        found = find_method(task, method)
+        takes_w = isinstance(found, str) and found in METHODS and "w" in METHODS[found]._options
+        entry = request(task, found, w=w if takes_w else None)
+        name = entry.name(task)
+        if name in asked and isinstance(found, str):
+            continue
+        twins = sum(other.name(task) == name for other in asked.values())
+        asked[f"{name} {twins + 1}" if twins else name] = entry
+    if w is not None and all(entry.options.w is None for entry in asked.values()):
+        raise InputError("w is a setting of the masks, and none is to be fitted. Drop it.")
+    return asked

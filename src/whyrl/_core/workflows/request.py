@@ -1,0 +1,114 @@
+"""An explainer that the user has asked for: by name, as a folder, or fitted already."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from whyrl._core.errors import InputError, require_int, require_number
+from whyrl._core.importance.explainer import Explainer, Options
+from whyrl._core.importance.methods import METHODS, default_method, fit_method, load_explainer, require_suitable
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.span import choose_span
+from whyrl._core.rollout.task import Task
+from whyrl._core.storage import PathLike
+
+Method = str | PathLike | Explainer
+
+MAX_HORIZON = 1_000_000
+_SPAN_SHARE = 0.15
+_MOST_SPAN_STEPS = 1_000_000
+
+
+@dataclass
+class Request:
+    method: str | Explainer | None  # None leaves it to what the simulator can do.
+    settings: EffectSettings
+    options: Options
+    span_open: bool  # Until `settle_span`, the settings then hold a span of 1.
+
+    def name(self, task: Task) -> str:
+        return self.method.method if isinstance(self.method, Explainer) else self.method or default_method(task)
+
+    def settle_span(self, runner: Runner) -> None:
+        self.span_open &= runner.world.can_restore
+        if self.span_open:
+            share = min(_SPAN_SHARE, _MOST_SPAN_STEPS / max(runner.budget.allowance, 1))
+            with runner.budget.stage(share, "Choosing the span"):
+                self.settings = replace(self.settings, span=choose_span(runner, self.settings))
+
+    def explainer(self, runner: Runner) -> Explainer:
+        """Fitted within the runner's allowance, unless it is already."""
+        if isinstance(self.method, Explainer):
+            return self.method
+        require_suitable(self.name(runner.task), runner.task, self.options)  # An audit may have found a fault since.
+        return fit_method(self.name(runner.task), runner, self.settings, self.options)
+
+    def warnings(self, task: Task) -> list[str]:
+        fitted, subject = self.method._description if isinstance(self.method, Explainer) else None, task.subject
+        if fitted is None or (fitted.agent, fitted.env) == (subject.agent, subject.env):
+            return []
+        return [f"The {fitted.method} explainer was fitted on {fitted.agent} in {fitted.env}, and may not carry over."]
+
+
+def request(
+    task: Task,
+    method: Method | None,
+    *,
+    span: int | None = None,
+    gamma: float | None = None,
+    horizon: int | None = None,
+    exclude_own: bool = False,
+    w: float | None = None,
+    tolerance: float | None = None,
+) -> Request:
+    """Refuses a mismatch before any work. A fitted explainer's own settings stand where none are given."""
+    options, found = _options(w, tolerance), find_method(task, method)
+    usual = EffectSettings(task.gamma, task.horizon, 1, False)
+    if isinstance(found, Explainer):
+        _require_fits(found, task, options)
+        usual = found._description.settings
+    else:
+        require_suitable(found or default_method(task), task, options)
+    span_open = span is None and not isinstance(found, Explainer)
+    gamma, horizon = usual.gamma if gamma is None else gamma, usual.horizon if horizon is None else horizon
+    span, exclude_own = usual.span if span is None else span, exclude_own or usual.exclude_own
+    require_number("gamma", gamma, 0, 1, above_low=True)
+    require_int("horizon", horizon, 1, MAX_HORIZON)
+    require_int("span", span, 1, horizon)
+    if exclude_own and task.actions.layout.kind != "discrete":
+        raise InputError(
+            f"exclude_own needs Discrete actions, and this environment has {task.actions.layout}. Drop it."
+        )
+    return Request(found, EffectSettings(float(gamma), int(horizon), int(span), bool(exclude_own)), options, span_open)
+
+
+def find_method(task: Task, method: Method | None) -> str | Explainer | None:
+    if method is None or isinstance(method, Explainer):
+        return method
+    if not isinstance(method, str | os.PathLike):
+        raise InputError(f"A method is a name, an explainer or its folder, not {method!r}.")
+    if isinstance(method, str) and (method in METHODS or not Path(method).expanduser().is_dir()):
+        return method
+    return load_explainer(method, task)
+
+
+def _options(w: float | None, tolerance: float | None) -> Options:
+    if w is not None and tolerance is not None:
+        raise InputError("Give w or tolerance, not both: the tolerance is what an adaptive w aims at.")
+    if w is not None:
+        require_number("w", w, 0, 100)
+    if tolerance is not None:
+        require_number("tolerance", tolerance, 0, 1, above_low=True)
+    return Options(w, tolerance)
+
+
+def _require_fits(explainer: Explainer, task: Task, options: Options) -> None:
+    fitted = explainer._description
+    if fitted.observations != task.layout:
+        raise InputError(
+            f"The explainer was fitted on {fitted.env}, with observations {fitted.observations}, "
+            f"but this environment gives {task.layout}. Fit a new one."
+        )
+    if options != Options():
+        raise InputError("w and tolerance apply when an explainer is fitted, and this one is fitted already.")
