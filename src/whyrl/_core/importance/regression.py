@@ -15,7 +15,7 @@ _FOLDS = 5
 _BATCH = 256
 _LEARNING_RATE = 6e-3
 _WEIGHT_DECAY = 0.05
-_RELATIVE = 0.5  # 0 fits absolute errors, and 1 relative ones.
+_RELATIVE = 0.2  # 0 fits absolute errors, and 1 relative ones.
 _UPDATES_PER_CHECK, _PATIENCE = 20, 15
 
 

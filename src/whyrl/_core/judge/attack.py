@@ -15,8 +15,9 @@ from whyrl._core.stats import FAILURE, mean_interval
 
 Strike = Callable[[Tick, np.ndarray], None]  # Replaces the actions of the marked lanes.
 
-_COARSE, _FINE = 12, 5
-_MOST_EPISODES = 600  # For a threshold.
+_COARSE, _FINE = 12, 6
+_MOST_EPISODES = 2000  # For a threshold.
+_MOST_SCORES = 200_000
 _STANDARD_ERRORS = 2
 
 
@@ -45,7 +46,7 @@ class Baseline:
 
 class _Trial(NamedTuple):
     share: float
-    drop: float
+    drop: float  # Up to a constant.
     ratio: float
     spread: float  # Of one episode's ratio.
     episodes: int
@@ -57,33 +58,33 @@ class Attacker:
     def __init__(self, runner: Runner, explainer: Explainer, exclude_own: bool) -> None:
         self._runner, self._explainer = runner, explainer
         self.random: Strike = lambda tick, where: tick.blind(where, exclude_own)
-        count = runner.episodes_within(runner.budget.allowance, 2, _MOST_EPISODES)
+        count = runner.episodes_within(min(runner.budget.allowance, _MOST_SCORES), 2)
         seen: list[np.ndarray] = []
         seeds = private_episode_seeds(runner.seed, "attack calibration", count)
         score = self._scoring(seeds)
         episodes = runner.play(seeds, "attack calibration", lambda tick: seen.append(score(tick)))
         if not episodes:
             raise runner.budget.too_small("to calibrate the attack")
-        self._returns = {episode.seed: episode.return_ for episode in episodes}
         self._scores = np.sort(np.concatenate(seen))
 
     def calibrate(self, ratios: Sequence[float], strike: Strike, test_episodes: int) -> list[float]:
         """For each ratio, the most damaging share within it. Found under attack, where damage is not monotone."""
         budget = self._runner.budget
         grid = np.geomspace(max(min(ratios) / 300, 1 / len(self._scores)), min(1, 2.5 * max(ratios)), _COARSE)
-        with budget.stage(0.4):
+        with budget.stage(0.2):
             trials = self._try(grid, strike)
         shares = []
         for done, ratio in enumerate(ratios):
-            rough = _best(trials, ratio, None) or grid[0]
-            step = grid[1] / grid[0]
-            with budget.stage(0.4 / (len(ratios) - done)):
-                closer = self._try(np.geomspace(rough / step**0.5, min(1, rough * step**0.85), _FINE + 1), strike)
-            rough = _best(closer + trials, ratio, None) or grid[0]
+            rounds, reach = [trials], grid[1] / grid[0]
             with budget.stage(1 / (len(ratios) - done)):
-                closest = self._try(np.geomspace(rough / step**0.3, min(1, rough * step**0.15), _FINE), strike)
-            found = (_best(among, ratio, test_episodes) for among in (closest, closer, trials))
-            shares.append(next(filter(None, found), 0.0))
+                for share, narrowing in ((0.35, 1.0), (1, 0.22)):
+                    rough = _best(rounds[0], ratio) or _best(trials, ratio) or grid[0]
+                    closer = np.geomspace(
+                        rough / reach ** (0.6 * narrowing), min(1, rough * reach ** (0.8 * narrowing)), _FINE
+                    )
+                    with budget.stage(share):
+                        rounds.insert(0, self._try(closer, strike))
+            shares.append(next(filter(None, (_best(among, ratio, test_episodes) for among in rounds)), 0.0))
         return shares
 
     def test(self, baseline: Baseline, share: float, strike: Strike) -> Damage | None:
@@ -112,30 +113,42 @@ class Attacker:
         return score
 
     def _try(self, shares: np.ndarray, strike: Strike) -> list[_Trial]:
+        """All on the same episodes, so their returns compare without the unattacked ones."""
         runner = self._runner
-        count = runner.episodes_within(runner.budget.allowance / len(shares), 0, len(self._returns))
-        seeds = np.repeat(list(self._returns)[:count], len(shares)).tolist()
+        count = runner.episodes_within(runner.budget.allowance / len(shares), 0, _MOST_EPISODES)
+        seeds = np.repeat(private_episode_seeds(runner.seed, "attack calibration", count), len(shares)).tolist()
         if count < 2:
             return []
         played = runner.play(seeds, "attack calibration", self.attacking(seeds, np.tile(shares, count), strike))
         return [
-            _Trial(
-                share, float(np.mean([self._returns[e.seed] - e.return_ for e in own])), *_pooled_ratio(own), len(own)
-            )
+            _Trial(share, -float(np.mean([e.return_ for e in own])), *_pooled_ratio(own), len(own))
             for i, share in enumerate(shares.tolist())
             if len(own := played[i :: len(shares)]) > 1
         ]
 
 
-def _best(trials: list[_Trial], ratio: float, test_episodes: int | None) -> float | None:
-    """Given the size of the test, it leaves room for the ratio's noise both here and there."""
+def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None) -> float | None:
+    """The most damaging share within the ratio; where more damage lies beyond it, the share that just reaches it.
 
-    def within(trial: _Trial) -> bool:
-        noise = trial.spread * np.sqrt(1 / trial.episodes + 1 / test_episodes) if test_episodes else 0
-        return trial.ratio + min(_STANDARD_ERRORS * noise, ratio / 4) <= ratio
-
-    best = max(filter(within, trials), key=lambda trial: (trial.drop, trial.ratio), default=None)
-    return best.share if best else None
+    Given the size of the test, it leaves room for the ratio's noise, both here and there.
+    """
+    bounds = [
+        trial.ratio
+        + (
+            min(_STANDARD_ERRORS * trial.spread * np.sqrt(1 / trial.episodes + 1 / test_episodes), ratio / 4)
+            if test_episodes
+            else 0
+        )
+        for trial in trials
+    ]
+    within = [i for i, bound in enumerate(bounds) if bound <= ratio]
+    if not within:
+        return None
+    best = max(within, key=lambda i: (trials[i].drop, trials[i].ratio))
+    if best + 1 < len(trials) and bounds[best + 1] > ratio and trials[best + 1].drop > trials[best].drop:
+        pair = slice(best, best + 2)
+        return float(np.exp(np.interp(ratio, bounds[pair], np.log([trial.share for trial in trials[pair]]))))
+    return trials[best].share
 
 
 def _pooled_ratio(episodes: Sequence[Trajectory]) -> tuple[float, float]:

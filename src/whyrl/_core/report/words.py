@@ -16,7 +16,8 @@ def number(value: SupportsFloat) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{100 * share:.{0 if share >= 0.095 or share == 0 else 1 if share >= 0.001 else 2}f}%"
+    decimals = 0 if share >= 0.35 or round(100 * share, 6).is_integer() else 1 if share >= 0.001 else 2
+    return f"{100 * share:.{decimals}f}%"
 
 
 def interval(low: float | None, high: float | None) -> str:

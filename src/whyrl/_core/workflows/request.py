@@ -16,7 +16,7 @@ from whyrl._core.storage import PathLike
 Method = str | PathLike | Explainer
 
 MAX_HORIZON = 1_000_000
-_SPAN_SHARE = 0.15
+_SPAN_SHARE = 0.2
 _MOST_SPAN_STEPS = 1_000_000
 
 
