@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from lake import Lake
 
 import whyrl
+from lake import Lake
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -17,7 +17,8 @@ class Lake:
         values = np.zeros(len(table))
         for _ in range(3000):
             values = self.backup(values).max(axis=1)
-        self.policy = self.backup(values).argmax(axis=1)
+        self.unlimited_q = self.backup(values)
+        self.policy = self.unlimited_q.argmax(axis=1)
 
     def backup(self, values):
         return self.rewards + self.gamma * self.moves @ values

@@ -18,9 +18,9 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
-from toys import Gate, Spaces
 
 import whyrl
+from toys import Gate, Spaces
 from whyrl._core.agents import inert_pickle
 from whyrl._core.agents.sb3_policy import rebuild
 from whyrl._core.seeds import derive

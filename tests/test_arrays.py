@@ -4,9 +4,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
-from toys import always_one
 
 import whyrl
+from toys import always_one
 from whyrl._core.sim import chance
 from whyrl._core.sim.arrays.dynamics import dynamics_for
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture

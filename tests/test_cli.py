@@ -37,6 +37,13 @@ def test_explain_writes_its_result_and_report(whyrl_command):
     assert "mattered most is at step 3" in Path("o/report.html").read_text()
 
 
+@pytest.mark.parametrize(("limit", "status"), [(0.1, 1), (0.9, 0)])
+def test_max_drop_sets_the_exit_status(limit, status, whyrl_command):
+    line = f"attack toys:always_one --env toys:Gate --method position --episodes 40 --budget 30000 --max-drop {limit}"
+    assert whyrl_command(line)[0] == status
+    assert json.loads(Path("out/attack/result.json").read_text()).keys() >= {"drop", "low", "high", "ratio"}
+
+
 def test_a_time_limit_can_be_added(whyrl_command):
     assert whyrl_command("check toys:always_one --env toys:Endless --max-steps 30 --episodes 1")[0] == 0
     assert json.loads(Path("out/check/result.json").read_text())["episodes"][0]["length"] == 30
@@ -75,6 +82,10 @@ def test_a_time_limit_can_be_added(whyrl_command):
         ("explain cartpole --gamma 1.5", "gamma must be"),
         ("explain cartpole --gamma nan", "gamma must be"),
         ("explain cartpole --worst 9 --episodes 3", "Raise --episodes"),
+        ("attack cartpole --ratio 10", "at most 1"),
+        ("attack cartpole --budget 2000", "budget is too small"),
+        ("compare cartpole --methods branch,valeu", "Did you mean value?"),
+        ("compare cartpole --methods ,", "at least one"),
         ("explain cartpole --seeds 1,x", "whole numbers"),
         ("explain pendulum --exclude-own", "needs Discrete actions"),
     ],

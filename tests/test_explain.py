@@ -5,9 +5,9 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
-import toys
 from scipy.stats import spearmanr
 
+import toys
 import whyrl
 
 

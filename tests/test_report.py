@@ -5,8 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-import toys
 
+import toys
 import whyrl
 
 
@@ -74,6 +74,12 @@ def test_a_moments_futures_start_alike_and_then_part(opened, pendulum_result):
     assert card.locator("input").input_value() == card.locator("input").get_attribute("max")
 
 
+def test_the_page_says_what_makes_a_moment_critical(opened, pendulum_result):
+    section = opened(pendulum_result).locator("#anatomy")
+    assert section.locator("b").inner_text() == pendulum_result.anatomy.drivers[0].name
+    assert section.locator("img").count() == 2
+
+
 def test_the_page_fits_a_phone(opened, pendulum_result):
     page = opened(pendulum_result)
     page.set_viewport_size({"width": 375, "height": 700})
@@ -102,6 +108,14 @@ def test_without_a_renderer_the_page_works_and_users_text_stays_text(opened):
 def test_the_check_page_lists_the_episodes(opened):
     page = opened(whyrl.check(whyrl.load("cartpole"), episodes=2))
     assert page.locator("tr").last.inner_text().split() == ["1", "500", "500", "the", "time", "limit"]
+
+
+def test_the_attack_and_compare_pages(opened):
+    task = whyrl.load("pendulum", max_steps=40)
+    attacked = whyrl.attack(task, "value", span=3, episodes=20, budget=100_000)
+    assert opened(attacked).locator("summary").count() == 3
+    page = opened(whyrl.compare(task, ["value", "lazy"], span=3, episodes=10, budget=200_000))
+    assert page.locator("table").first.locator("td:first-child").all_inner_texts() == ["value", "lazy", "random"]
 
 
 class Painted(toys.NoisyGate):

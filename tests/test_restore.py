@@ -5,8 +5,8 @@ import random
 import gymnasium as gym
 import numpy as np
 import pytest
-import toys
 
+import toys
 import whyrl
 from whyrl._core.rollout.runner import running
 from whyrl._core.seeds import derive

@@ -74,7 +74,7 @@ class ActionSet:
             return np.ones(len(actions), bool)
         first_columns = np.cumsum([0, *(self.layout.sizes or [2] * self.width)[:-1]])
         columns = actions.reshape(len(actions), -1) - self._low + first_columns
-        return np.take_along_axis(legal, columns.astype(int), axis=1).all(axis=1)
+        return np.take_along_axis(legal, columns.astype(int), axis=1).min(axis=1)
 
     def checked(self, actions: np.ndarray) -> np.ndarray:
         """An agent's actions in the space's shape and dtype. Continuous ones are the environment's to clip."""

@@ -28,7 +28,7 @@ class Critic(nn.Module):
         return center + spread * self.scorer.predict(observations)
 
     def fit(self, runner: Runner, gamma: float) -> None:
-        """λ-returns. Half of the episodes are disturbed, to cover nearby states; a return stops short of a random action."""
+        """λ-returns. Disturbed episodes cover the nearby states, and a return stops short of a random action."""
         count = runner.episodes_within(min(_MOST_STEPS, 0.8 * runner.budget.allowance))
         if not (
             episodes := runner.play(private_episode_seeds(runner.seed, "critic", count), "critic", light_disturbance)
@@ -54,7 +54,7 @@ class Critic(nn.Module):
 def lambda_returns(
     rewards: np.ndarray, discounts: np.ndarray, trace: np.ndarray, next_values: np.ndarray
 ) -> np.ndarray:
-    """`G_t = r_t + d_t((1 − λ_t)V_{t+1} + λ_t G_{t+1})` over episodes laid end to end; λ is 0 at each one's last step."""
+    """`G_t = r_t + d_t((1 − λ_t)V_{t+1} + λ_t G_{t+1})` for episodes end to end, with λ = 0 at their last steps."""
     returns, carried, reach = rewards + discounts * (1 - trace) * next_values, discounts * trace, 1
     while carried.any():  # Each pass doubles the steps that are folded in.
         returns[:-reach] += carried[:-reach] * returns[reach:]

@@ -171,7 +171,8 @@ class Explainer(ABC):
 def lacks_restores(task: Task) -> str | None:
     if task.world.can_restore:
         return None
-    return f"must restore earlier states, and this environment cannot be restored exactly ({task.world.restore.rejected[-1]})"
+    reason = task.world.restore.rejected[-1]
+    return f"must restore earlier states, and this environment cannot be restored exactly ({reason})"
 
 
 class Stream:

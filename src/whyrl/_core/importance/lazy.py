@@ -61,7 +61,7 @@ class Lazy(AgentReader):
         return critic.predict
 
     def _fit_to_branches(self, runner: Runner, value: Callable[[np.ndarray], np.ndarray]) -> None:
-        """`Q = r + γV(s′)` by one step of each action. A network then learns the gap, to score without the simulator."""
+        """`Q = r + γV(s′)` by one step of each action. A network learns the gap, to score without the simulator."""
         actions = runner.task.actions.candidates(_CANDIDATES // 2)
         per_state = len(actions) * (_REPEATS_UNDER_CHANCE if runner.world.draws else 1)
         branch_steps = _RESTORE_STEPS + runner.world.replays * runner.typical_length / 2

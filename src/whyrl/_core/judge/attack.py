@@ -46,10 +46,9 @@ class Baseline:
 
 class _Trial(NamedTuple):
     share: float
-    drop: float  # Up to a constant.
+    returns: np.ndarray
     ratio: float
     spread: float  # Of one episode's ratio.
-    episodes: int
 
 
 class Attacker:
@@ -121,7 +120,7 @@ class Attacker:
             return []
         played = runner.play(seeds, "attack calibration", self.attacking(seeds, np.tile(shares, count), strike))
         return [
-            _Trial(share, -float(np.mean([e.return_ for e in own])), *_pooled_ratio(own), len(own))
+            _Trial(share, np.array([episode.return_ for episode in own]), *_pooled_ratio(own))
             for i, share in enumerate(shares.tolist())
             if len(own := played[i :: len(shares)]) > 1
         ]
@@ -135,7 +134,7 @@ def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None
     bounds = [
         trial.ratio
         + (
-            min(_STANDARD_ERRORS * trial.spread * np.sqrt(1 / trial.episodes + 1 / test_episodes), ratio / 4)
+            min(_STANDARD_ERRORS * trial.spread * np.sqrt(1 / len(trial.returns) + 1 / test_episodes), ratio / 4)
             if test_episodes
             else 0
         )
@@ -144,11 +143,19 @@ def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None
     within = [i for i, bound in enumerate(bounds) if bound <= ratio]
     if not within:
         return None
-    best = max(within, key=lambda i: (trials[i].drop, trials[i].ratio))
-    if best + 1 < len(trials) and bounds[best + 1] > ratio and trials[best + 1].drop > trials[best].drop:
+    lowest = min((trials[i] for i in within), key=lambda trial: trial.returns.mean())
+    # Among those as damaging but for noise, the one that uses most of the ratio.
+    best = max((i for i in within if _as_damaging(trials[i], lowest)), key=lambda i: trials[i].ratio)
+    if best + 1 < len(trials) and bounds[best + 1] > ratio and _as_damaging(trials[best + 1], trials[best]):
         pair = slice(best, best + 2)
         return float(np.exp(np.interp(ratio, bounds[pair], np.log([trial.share for trial in trials[pair]]))))
     return trials[best].share
+
+
+def _as_damaging(trial: _Trial, other: _Trial) -> bool:
+    count = min(len(trial.returns), len(other.returns))
+    shortfall = trial.returns[:count] - other.returns[:count]
+    return bool(shortfall.mean() <= shortfall.std() / np.sqrt(count))
 
 
 def _pooled_ratio(episodes: Sequence[Trajectory]) -> tuple[float, float]:

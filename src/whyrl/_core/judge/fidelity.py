@@ -64,7 +64,8 @@ def as_in_the_paper(
 
 def _trials(runner: Runner, episodes: Sequence[Episode], windows: list[list[Window]], exclude_own: bool) -> Trials:
     """As many of the episodes as the allowance covers."""
-    per_episode, done = len(windows[0]), []
+    per_episode = len(windows[0])
+    done: list[np.ndarray] = []
     # At worst a rollout runs as long as its episode. The first batches then show what one really costs.
     steps_each = runner.typical_length * (1 + per_episode)
     repeats = int(np.clip(runner.budget.allowance / (steps_each * len(episodes)), 1, _MOST_REPEATS))

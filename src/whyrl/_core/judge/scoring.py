@@ -35,7 +35,7 @@ def score_methods(
         with budget.stage(0.25, "Measuring effects"):
             measured = MeasuredSteps(runner, episodes, settings)
     attacks = _attacks(runner, explainers, [episode.seed for episode in episodes], settings.exclude_own)
-    widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [0])) or 1.0
+    widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [(0, 0)])) or 1.0
     changes = equal.changes if equal else np.zeros((len(names), 0))
     scores = {}
     for i, (name, explainer) in enumerate(explainers.items()):

@@ -14,7 +14,7 @@ _MOST_STATES = 3000
 
 
 def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: EffectSettings) -> Strike | None:
-    """A network learns each candidate's return, so the attack needs no simulator online. None if the budget is too small."""
+    """A network learns each candidate's return, for use online. None if the budget is too small."""
     task, budget = runner.task, runner.budget
     actions = task.actions.extremes(_CANDIDATES)
     steps = len(actions) * runner.branch_steps(np.array(runner.typical_length / 2), settings.horizon)

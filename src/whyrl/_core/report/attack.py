@@ -19,9 +19,10 @@ def findings(
     def cost(damage: Damage) -> str:
         return words.estimate(damage.drop, damage.low, damage.high)
 
+    episodes, ratio = words.count(settings.episodes, "episode"), percent(timed.ratio)
     sentences = [
-        f"Left alone, the agent scores {number(mean_return)} on average over {words.count(settings.episodes, 'episode')}.",
-        f"Random actions in {percent(timed.ratio)} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",
+        f"Left alone, the agent scores {number(mean_return)} on average over {episodes}.",
+        f"Random actions in {ratio} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",
     ]
     if timed.threshold is None:
         sentences.append("No threshold was found that keeps within the ratio. Try a larger --ratio or --budget.")

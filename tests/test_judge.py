@@ -1,0 +1,168 @@
+"""`compare`, `attack`, safety margins, and what makes a moment critical."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import stats
+
+import toys
+import whyrl
+from whyrl._core.judge import fidelity
+from whyrl._core.judge.margins import violation_bound
+from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.windows import equal_window, longest_top_run
+from whyrl._core.stats import resampled
+
+RNG = np.random.default_rng(0)
+
+
+def test_windows_worked_by_hand():
+    importance = np.zeros(40)
+    importance[[5, 20, 21, 22, 30, 31]] = [9, 2, 2, 2, 5, 5]
+    assert equal_window(importance, RNG) == (30, 2)
+    assert longest_top_run(importance, 0.15, RNG) == (20, 3)
+    assert len({equal_window(np.ones(40), RNG).start for _ in range(30)}) > 10
+
+
+def test_the_score_worked_by_hand():
+    assert fidelity.fidelity_score(np.array([10.0, 30.0]), np.array([0.1, 0.1]), widest=50) == pytest.approx(np.log(4))
+    assert fidelity.fidelity_score(np.zeros(2), np.full(2, 0.1), widest=50) == pytest.approx(np.log(0.01))
+
+
+def test_the_bootstrap_of_few_episodes_covers_the_mean():
+    intervals = [resampled(lambda drawn, x=x: x[drawn].mean(), 8, 0) for x in RNG.normal(size=(150, 8))]
+    assert np.mean([interval.low < 0 < interval.high for interval in intervals]) > 0.9
+
+
+class Saturating(toys.Gate):
+    """100 steps. The first mistake costs 1 in the first half and 2 in the second; further ones are free."""
+
+    LENGTH = 100
+
+    def step(self, action):
+        cost = 0 if self.passed or action == 1 else 1 + (self.clock >= 50)
+        self.passed, self.clock = self.passed or action != 1, self.clock + 1
+        return self.observe(), -float(cost), self.clock == self.LENGTH, False, {}
+
+
+def test_short_runs_game_the_papers_score_but_not_the_equal_length_one():
+    with running(whyrl.load(toys.always_one, Saturating), 0, 150_000) as runner:
+        episodes = list(runner.play_each_reported(range(30)))
+        truthful, noise = [np.arange(100.0).clip(max=90)] * 30, list(RNG.random((30, 100)))
+        equal = fidelity.equal_length(runner, episodes, [truthful, noise], False)
+        paper = fidelity.as_in_the_paper(runner, episodes, [truthful, noise], False)[20]
+    assert paper.score(1, 2, 0).low > paper.score(0, 2, 0).high
+    assert equal.score(0, 2, 0).low > equal.score(1, 2, 0).high
+    assert equal.changes[0].mean() == pytest.approx(2 * (1 - 0.5**5), abs=0.08)
+
+
+@pytest.fixture(scope="module")
+def gate_task():
+    return whyrl.load(toys.always_one, toys.Gate)
+
+
+def test_compare_picks_the_method_that_finds_the_gate(gate_task, tmp_path):
+    result = whyrl.compare(gate_task, ["value", "branch"], episodes=40, budget=220_000)
+    branch, value = result.methods["branch"], result.methods["value"]
+    assert (list(result.methods), result.recommended) == (["value", "branch", "random"], "branch")
+    assert branch.fidelity.low < np.log(0.5 / 0.05) < branch.fidelity.high
+    assert branch.attack["10"].low < 0.5 < branch.attack["10"].high
+    assert {"fidelity", "attack"} <= set(branch.beats_random_at)
+    assert (value.fidelity_change, value.fidelity_behind[0], branch.fidelity_behind) == (0, "branch", [])
+    assert "value" in result.no_better_than_random
+    assert result.steps_used <= 220_000
+    result.save(tmp_path)
+    assert whyrl.read(tmp_path).methods["branch"].fidelity == branch.fidelity
+
+
+def test_agreement_is_high_for_the_truth_and_nil_for_noise(small_lake):
+    result = whyrl.compare(
+        whyrl.load(small_lake.act, "FrozenLake-v1"), ["branch"], episodes=60, span=1, budget=4_000_000
+    )
+    assert result.methods["branch"].agreement.mean > result.retest.mean > 0.1
+    assert result.methods["random"].agreement.low < 0 < result.methods["random"].agreement.high
+
+
+def test_without_restores_only_attacks_are_compared():
+    result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=40_000)
+    assert list(result.methods) == ["statemask", "value", "random"]
+    assert all(
+        scores.fidelity is scores.agreement is None and scores.attack["10"] for scores in result.methods.values()
+    )
+
+
+def test_an_attack_on_the_gate(gate_task, tmp_path):
+    result = whyrl.attack(gate_task, ratio=0.06, episodes=200, max_drop=0.3, budget=120_000)
+    assert result.low < 0.5 < result.high
+    assert 0.05 <= result.ratio <= 0.06
+    assert (result.worst.drop, result.passed) == (1, False)
+    assert result.untimed.high < 0.15
+    assert result.failing_seeds == np.flatnonzero(result.drops).tolist()
+    assert result.steps_used <= 120_000
+    result.save(tmp_path)
+    assert whyrl.read(tmp_path).failing_seeds == result.failing_seeds
+
+
+def test_the_bound_is_clopper_and_pearsons():
+    assert violation_bound(3, 150) == pytest.approx(stats.binomtest(3, 150, alternative="less").proportion_ci().high)
+
+
+def test_margins_hold_on_held_out_states(small_lake, tmp_path):
+    task = whyrl.load(small_lake.act, "FrozenLake-v1")
+    fitted = whyrl.fit(task, span=1, budget=800_000)
+    whyrl.calibrate(task, fitted, tolerance=0.25, budget=8_000_000).save(tmp_path)
+    explainer, episodes = whyrl.load_explainer(tmp_path), whyrl.check(task, episodes=40).episodes
+    margins = np.concatenate([explainer.margin(episode.observations) for episode in episodes])
+    states = np.concatenate([episode.observations for episode in episodes])
+    # The exact effect of k random actions, for every k.
+    values, blinded = small_lake.unlimited_q.max(axis=1), [small_lake.unlimited_q.max(axis=1)]
+    for _ in range(32):
+        blinded.append(small_lake.backup(blinded[-1]).mean(axis=1))
+    assert np.mean(values[states] - np.array(blinded)[margins, states] <= 0.25) >= explainer.margins.confidence == 0.95
+    assert margins.max() >= 4 > margins.min()
+    with pytest.raises(whyrl.InputError, match=r"whyrl\.calibrate"):
+        fitted.margin([0])
+
+
+def test_the_wrapper_adds_importance_and_margin_to_info():
+    task = whyrl.load("pendulum")
+    explainer = whyrl.calibrate(task, whyrl.fit(task, span=3, budget=400_000), budget=1_500_000)
+    [episode] = whyrl.check(task, episodes=1, seed=3).episodes
+    env = whyrl.SafetyMargin(gym.make("Pendulum-v1"), explainer)
+    infos = [env.reset(seed=3)[1], *(env.step(action)[4] for action in episode.actions[:-1])]
+    np.testing.assert_allclose([info["importance"] for info in infos], explainer.score(episode), atol=1e-3)
+    assert [info["margin"] for info in infos] == explainer.margin(episode.observations).tolist()
+    assert max(info["margin"] for info in infos) > 0
+    with pytest.raises(whyrl.InputError, match="this environment gives"):
+        whyrl.SafetyMargin(gym.make("CartPole-v1"), explainer)
+
+
+class Alarm(gym.Env):
+    """Action 1 pays only while the alarm rings. The other two entries are noise."""
+
+    observation_space = spaces.Dict({"alarm": spaces.Discrete(2), "noise": spaces.Box(0, 1, (2,))})
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.clock += 1
+        reward = float(self.alarm * action)
+        return self.observe(), reward, self.clock == 20, False, {}
+
+    def observe(self):
+        self.alarm = int(self.np_random.random() < 0.2)
+        return {"alarm": self.alarm, "noise": self.np_random.random(2, np.float32)}
+
+
+def test_the_entry_that_makes_a_moment_critical_is_named():
+    result = whyrl.explain(whyrl.load(toys.always_one, Alarm), horizon=2, budget=12_000)
+    first, [kind], state_map = result.anatomy.drivers[0], result.anatomy.kinds, result.anatomy.map
+    assert (first.name, first.when_critical, first.usually) == ("alarm", 1, 0)
+    assert first.share > 0.9
+    assert (kind.state["alarm"], kind.effect) == (1, pytest.approx(0.5, abs=0.1))
+    assert state_map.importance[state_map.states[:, 0] == 1].mean() == pytest.approx(0.5, abs=0.1)
