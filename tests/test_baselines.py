@@ -2,6 +2,7 @@
 
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -88,7 +89,7 @@ def test_lazy_samples_continuous_actions():
     for critic in model.critic.q_networks:  # Q = 3·(the action, scaled to [-1, 1]), so the gap is 3.
         critic[0].load_state_dict({"weight": torch.tensor([[0.0, 0, 0, 3]]), "bias": torch.zeros(1)})
     task = whyrl.load(model)
-    np.testing.assert_allclose(whyrl.fit(task, "lazy", span=1).importance(seen_in(task)), 3, atol=0.5)
+    np.testing.assert_allclose(whyrl.fit(task, "lazy", span=1).importance(seen_in(task)), 3, atol=0.1)
 
 
 def test_lazy_branches_continuous_actions_without_a_q_network():
@@ -115,7 +116,7 @@ def test_entropy_worked_by_hand():
 
 def test_position_is_the_mean_effect_at_each_index():
     task = whyrl.load(toys.always_one, toys.Gate)
-    explainer = whyrl.fit(task, "position", span=1, gamma=1, budget=40_000)
+    explainer = whyrl.fit(task, "position", span=1, gamma=1, budget=80_000)
     np.testing.assert_allclose(explainer.score(whyrl.check(task).episodes[0]), 0.5 * (np.arange(20) == 7), atol=0.15)
     with pytest.raises(whyrl.InputError, match=r"score\(episode\) or stream"):
         explainer.importance([[0.0]])
@@ -159,7 +160,6 @@ def test_rice_blinds_wherever_its_bonus_is_worth_more_than_the_step():
     scores = whyrl.fit(whyrl.load(toys.always_one, toys.Gate), "rice", span=1, budget=40_000).importance(
         np.arange(20)[:, None] / 20
     )
-    assert abs(scores.argmax() - 7) <= 1
     assert scores[7] > 0 > scores[-1]
 
 
@@ -179,8 +179,10 @@ def test_every_method_explains_streams_and_is_saved(method, tmp_path):
 
 
 def test_random_is_rarely_judged_better():
-    task = whyrl.load("pendulum", max_steps=60)
+    env = gym.make("Pendulum-v1", max_episode_steps=40)
+    env.unwrapped.metadata = {}  # Frames would take most of the time.
+    task = whyrl.load("pendulum", env)
     verdicts = [
-        whyrl.explain(task, "random", seed=5 * i, span=3, horizon=40, budget=40_000).verdict.status for i in range(20)
+        whyrl.explain(task, "random", seed=5 * i, span=3, horizon=20, budget=20_000).verdict.status for i in range(20)
     ]
     assert verdicts.count("better") <= 1

@@ -125,6 +125,17 @@ def test_worst_finds_the_failures_and_where_they_collapsed(lake_task):
     assert "expected return collapsed" in repr(result)
 
 
+def test_a_steady_cost_is_no_collapse():
+    class Costly(toys.NoisyGate):
+        LENGTH = 400
+
+        def reward(self, ended):
+            return self.noise() / 10 - 1
+
+    result = whyrl.explain(whyrl.load(toys.always_one, Costly), "random", episodes=3, worst=1, span=1, budget=100_000)
+    assert result.episodes[0].outlook.collapse is None
+
+
 def test_a_budget_too_small_to_tell_names_one_that_would_do(lake_task):
     verdict = whyrl.explain(lake_task, episodes=3, budget=6000).verdict
     assert verdict.status == "inconclusive"

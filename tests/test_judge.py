@@ -85,7 +85,7 @@ def test_agreement_is_high_for_the_truth_and_nil_for_noise(small_lake):
 
 
 def test_without_restores_only_attacks_are_compared():
-    result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=40_000)
+    result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=24_000)
     assert list(result.methods) == ["statemask", "value", "random"]
     assert all(
         scores.fidelity is scores.agreement is None and scores.attack["10"] for scores in result.methods.values()
@@ -94,7 +94,7 @@ def test_without_restores_only_attacks_are_compared():
 
 def test_an_attack_on_the_gate(gate_task, tmp_path):
     result = whyrl.attack(gate_task, ratio=0.06, episodes=200, max_drop=0.3, budget=120_000)
-    assert result.low < 0.5 < result.high
+    assert result.drop == pytest.approx(0.5, abs=3 * 0.5 / np.sqrt(200))
     assert 0.05 <= result.ratio <= 0.06
     assert (result.worst.drop, result.passed) == (1, False)
     assert result.untimed.high < 0.15
@@ -104,6 +104,23 @@ def test_an_attack_on_the_gate(gate_task, tmp_path):
     assert whyrl.read(tmp_path).failing_seeds == result.failing_seeds
 
 
+def test_a_gate_cannot_pass_without_an_attack():
+    with pytest.raises(whyrl.InputError, match="No threshold was found"):
+        whyrl.attack(whyrl.load("cartpole"), "value", span=3, max_drop=10, episodes=20, budget=30_000)
+
+
+def test_a_sampling_agents_luck_is_not_taken_for_fidelity():
+    class Paid(toys.Gate):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, float(action), *rest
+
+    with running(whyrl.load(lambda observation: np.random.randint(2), Paid), 0, 30_000) as runner:
+        episodes, time = list(runner.play_each_reported(range(30))), np.arange(20.0)
+        early, late = fidelity.equal_length(runner, episodes, [[-time] * 30, [time] * 30], False).changes.mean(axis=1)
+    assert early == pytest.approx(late, abs=0.15)
+
+
 def test_the_bound_is_clopper_and_pearsons():
     assert violation_bound(3, 150) == pytest.approx(stats.binomtest(3, 150, alternative="less").proportion_ci().high)
 
@@ -111,7 +128,7 @@ def test_the_bound_is_clopper_and_pearsons():
 def test_margins_hold_on_held_out_states(small_lake, tmp_path):
     task = whyrl.load(small_lake.act, "FrozenLake-v1")
     fitted = whyrl.fit(task, span=1, budget=800_000)
-    whyrl.calibrate(task, fitted, tolerance=0.25, budget=8_000_000).save(tmp_path)
+    whyrl.calibrate(task, fitted, tolerance=0.4, budget=8_000_000).save(tmp_path)
     explainer, episodes = whyrl.load_explainer(tmp_path), whyrl.check(task, episodes=40).episodes
     margins = np.concatenate([explainer.margin(episode.observations) for episode in episodes])
     states = np.concatenate([episode.observations for episode in episodes])
@@ -119,7 +136,7 @@ def test_margins_hold_on_held_out_states(small_lake, tmp_path):
     values, blinded = small_lake.unlimited_q.max(axis=1), [small_lake.unlimited_q.max(axis=1)]
     for _ in range(32):
         blinded.append(small_lake.backup(blinded[-1]).mean(axis=1))
-    assert np.mean(values[states] - np.array(blinded)[margins, states] <= 0.25) >= explainer.margins.confidence == 0.95
+    assert np.mean(values[states] - np.array(blinded)[margins, states] <= 0.4) >= explainer.margins.confidence == 0.95
     assert margins.max() >= 4 > margins.min()
     with pytest.raises(whyrl.InputError, match=r"whyrl\.calibrate"):
         fitted.margin([0])

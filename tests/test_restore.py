@@ -5,6 +5,7 @@ import random
 import gymnasium as gym
 import numpy as np
 import pytest
+from sb3_contrib.common.wrappers import ActionMasker
 
 import toys
 import whyrl
@@ -92,6 +93,46 @@ def test_awkward_environments_are_still_explained_correctly(env, way, rejection)
         assert (top.step, top.kind, int(episode.importance.argmax())) == (7, "helpful", 7)
         assert top.effect == pytest.approx(0.5, abs=0.25)
         assert np.abs(np.delete(episode.importance, 7)).max() < 0.1
+
+
+def test_an_agent_that_reads_its_environment_is_given_that_very_instance():
+    env = toys.Gate()
+    result = whyrl.explain(whyrl.load(lambda observation: int(env.clock == 7), env), episodes=2, gamma=1, budget=30_000)
+    top = result.episodes[0].moments[0]
+    assert (top.step, top.kind) == (7, "helpful")
+
+
+def test_masks_that_a_copy_would_read_from_the_original_rule_it_out():
+    def make():
+        env = toys.Gate()
+        return ActionMasker(env, lambda _: np.arange(2) == env.clock % 2)
+
+    restore = whyrl.load(lambda observation: round(observation[0] * 20) % 2, make).subject.restore
+    assert (restore.method, "legal actions differed" in restore.rejected[0]) == ("replay", True)
+
+
+def test_an_environment_that_holds_much_data_is_replayed():
+    env = toys.Gate()
+    env.prices = np.zeros(10**5)
+    assert "too large" in whyrl.load(toys.always_one, env).subject.restore.rejected[0]
+
+
+def test_global_chance_is_found_even_if_reset_seeds_it():
+    class Seeding(toys.GlobalNoiseGate):
+        LENGTH = 250
+
+        def reset(self, *, seed=None, options=None):
+            np.random.seed(seed), random.seed(seed)
+            return super().reset(seed=seed)
+
+    assert whyrl.load(toys.always_one, Seeding).subject.restore.chance == "redrawn"
+
+
+def test_trained_running_statistics_are_not_overwritten():
+    env = gym.wrappers.NormalizeObservation(toys.Gate())
+    env.obs_rms.update(np.array([[1.0], [2.0], [6.0]]))
+    whyrl.check(whyrl.load(toys.always_one, env))
+    assert env.obs_rms.mean == pytest.approx(3, abs=0.01)
 
 
 def test_the_reported_episodes_are_audited_too():

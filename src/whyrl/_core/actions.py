@@ -58,8 +58,11 @@ class ActionSet:
         """Every Discrete action; otherwise an even spread of at most `most`."""
         if self.layout.kind == "discrete":
             return self._shaped(self._low + np.arange(self.layout.sizes[0])[:, None])
-        spread = self.random(derive("candidates", np.arange(most)))
-        return np.unique(spread, axis=0)
+        if not self.continuous:
+            return np.unique(self.random(derive("candidates", np.arange(most))), axis=0)
+        # A Latin hypercube: each entry takes evenly spaced values from bound to bound.
+        ranks = uniforms(derive("candidates", np.arange(most)), self.width).argsort(axis=0)
+        return self._shaped(self._low + ranks / (most - 1) * (self._high - self._low))
 
     def extremes(self, most: int) -> np.ndarray:
         """As `candidates`, but from the corners of a continuous space, where the worst actions lie."""

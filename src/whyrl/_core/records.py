@@ -152,6 +152,7 @@ class Restore:
     chance: Literal["none", "redrawn", "given-seed"]
     rejected: list[str]
     checked_points: int
+    check_steps: int  # The self-check is part of loading, so no budget covers these.
 
 
 @dataclass(frozen=True)
@@ -235,7 +236,7 @@ class Damage:
     low: float
     high: float
     ratio: float
-    threshold: float | None  # The importance above which it struck. None if no threshold kept within the ratio.
+    threshold: float | None  # The importance above which it struck. None for random times.
     failing_seeds: list[int] = field(repr=False)  # Worst first.
     drops: Listed = field(repr=False)  # By episode.
 

@@ -41,6 +41,10 @@ def adopt_preprocessing(vectorized: Any, parts: Sb3Parts) -> None:
         vectorized = vectorized.venv
 
 
+def preprocesses(vectorized: vec_env.VecEnv) -> bool:
+    return any(vec_env.is_vecenv_wrapped(vectorized, kind) for kind in (vec_env.VecNormalize, vec_env.VecFrameStack))
+
+
 def single_env(vectorized: vec_env.VecEnv) -> gym.Env:
     while isinstance(vectorized, (*_HARMLESS, vec_env.VecNormalize, vec_env.VecFrameStack)):
         vectorized = vectorized.venv

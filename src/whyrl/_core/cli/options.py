@@ -23,7 +23,9 @@ Agent = Annotated[
 ]
 Seed = Annotated[int, _general("Episode i starts from seed + i. The same seed gives the same numbers.")]
 Out = Annotated[Path, _general("The folder for result.json and report.html.", metavar="DIR")]
-Budget = Annotated[int | None, _general("The most simulator steps to use, replayed ones included.")]
+Budget = Annotated[
+    int | None, _general("The most simulator steps to use, replayed ones included, after the self-check.")
+]
 Episodes = Annotated[int, _general("How many episodes to play.")]
 EpisodesToExplain = Annotated[int | None, _general("How many episodes to play: 5, or at least 100 with --worst.")]
 Worst = Annotated[int | None, _general("Explain only the K episodes with the lowest return.", metavar="K")]

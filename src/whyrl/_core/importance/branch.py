@@ -17,7 +17,8 @@ from whyrl._core.seeds import generator, private_episode_seeds
 
 _ROUNDS = 4
 _PLAY_SHARE = 0.1
-_MOST_STATES = 8000  # A round. With more budget than that needs, each state is measured more often.
+# A round. With more budget than that needs, each state is measured more often.
+_MOST_STATES, _MOST_ARRAY_STATES = 2000, 8000
 _CANDIDATES_PER_STATE = 3
 _FEWEST_REPEATS = 3
 _NOISE = 0.1
@@ -42,10 +43,11 @@ class Branch(Explainer):
 
     def _fit(self, runner: Runner, options: Options) -> Training:
         settings, measured, threshold = self._description.settings, [], np.inf
+        most_states = _MOST_ARRAY_STATES if runner.world.restore.method == "array" else _MOST_STATES
         for round_ in range(_ROUNDS):
             with runner.budget.stage(1 / (_ROUNDS - round_)):
                 samples = affordable_samples(runner, settings.horizon)
-                states = int(np.clip(samples / (_FEWEST_REPEATS + 1), 1, _MOST_STATES))
+                states = int(np.clip(samples / (_FEWEST_REPEATS + 1), 1, most_states))
                 points = self._visit(runner, round_, _CANDIDATES_PER_STATE * states, threshold)
                 if not points:
                     continue
@@ -78,7 +80,7 @@ class Branch(Explainer):
 
         purpose = f"branch states {round_}"
         seeds = private_episode_seeds(runner.seed, purpose, count)
-        episodes = runner.play(seeds, purpose, disturb, save=lambda tick: tick.coin("save") < share)
+        episodes = runner.play(seeds, purpose, disturb, save=lambda tick: tick.coin("save") < share, observations=False)
         return [point for episode in episodes for point in episode.points]
 
     def _allocate(self, runner: Runner, round_: int, observations: np.ndarray, states: int) -> np.ndarray:

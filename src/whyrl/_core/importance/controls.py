@@ -15,7 +15,7 @@ from whyrl._core.seeds import derive, private_episode_seeds, uniforms
 
 _REPEATS = 3
 _MOST_STATES = 20_000
-_STATES_PER_BIN = 12
+_STATES_PER_BIN = 8
 
 
 class Entropy(AgentReader):

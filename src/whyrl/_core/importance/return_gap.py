@@ -76,7 +76,7 @@ class Reference:
 def held_out_figures(runner: Runner, intervene: Intervention, gamma: float, count: int) -> dict[str, float]:
     """The blinded share and `|η − η̄| / |η̄|` with its interval, on new episodes. Empty if too few could be played."""
     seeds = private_episode_seeds(runner.seed, "mask test", count)
-    plain, masked = runner.play(seeds, "mask test"), runner.play(seeds, "mask test", intervene)
+    plain, masked = (runner.play(seeds, "mask test", arm, observations=False) for arm in (None, intervene))
     if len(masked) < 2:
         return {}
     own = both_returns(plain[: len(masked)], gamma)

@@ -109,7 +109,14 @@ class StateMask(Explainer):
         exclude_own, gaps = self._description.settings.exclude_own, {}
         for shift in _SHIFTS:
             seeds = reference.next_seeds(min(count, runner.episodes_within(runner.budget.allowance, 0)))
-            if len(episodes := runner.play(seeds, "mask calibration", masking(self._network, exclude_own, shift))) < 2:
+            if (
+                len(
+                    episodes := runner.play(
+                        seeds, "mask calibration", masking(self._network, exclude_own, shift), observations=False
+                    )
+                )
+                < 2
+            ):
                 break
             gaps[shift] = reference.gap(episodes)
             if gaps[shift].within(tolerance):

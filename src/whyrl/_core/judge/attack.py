@@ -9,7 +9,7 @@ from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Damage
 from whyrl._core.rollout.interventions import Intervention, Tick, blind_always
 from whyrl._core.rollout.recording import Trajectory
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.runner import Runner, never_ended
 from whyrl._core.seeds import derive, private_episode_seeds
 from whyrl._core.stats import FAILURE, mean_interval
 
@@ -25,11 +25,17 @@ class Baseline:
     """The test episodes without an attack."""
 
     def __init__(self, runner: Runner, seeds: Sequence[int]) -> None:
-        episodes = runner.play(seeds, "attack test")
+        episodes = runner.play(seeds, "attack test", observations=False)
+        for episode in episodes:
+            if not episode.ended:
+                raise never_ended(episode)
         self.seeds = [episode.seed for episode in episodes]
         self.returns = np.array([episode.return_ for episode in episodes])
         floor = [
-            episode.return_ for episode in runner.play(seeds[: max(1, min(32, len(seeds) // 8))], "floor", blind_always)
+            episode.return_
+            for episode in runner.play(
+                seeds[: max(2, min(32, len(seeds) // 4))], "floor", blind_always, observations=False
+            )
         ]
         self.span = abs(self.returns.mean() - np.mean(floor)) if len(floor) and len(episodes) else 0.0
 
@@ -39,8 +45,11 @@ class Baseline:
             return None
         drops = self.returns[: len(attacked)] - [episode.return_ for episode in attacked]
         ratio = _pooled_ratio(attacked)[0]
-        drop = mean_interval(drops, surprise=self.span if ratio else 0.0)
-        failing = [self.seeds[i] for i in np.argsort(-drops, kind="stable") if drops[i] > FAILURE * self.span]
+        scale = max(self.span, np.abs(drops).max()) or np.abs(self.returns).max() or 1.0
+        drop = mean_interval(drops, surprise=scale if ratio else 0.0)
+        failing = [
+            self.seeds[i] for i in np.argsort(-drops, kind="stable") if drops[i] > FAILURE * (self.span or scale)
+        ]
         return Damage(drop.mean, drop.low, drop.high, ratio, threshold, failing, drops)
 
 
@@ -61,7 +70,7 @@ class Attacker:
         seen: list[np.ndarray] = []
         seeds = private_episode_seeds(runner.seed, "attack calibration", count)
         score = self._scoring(seeds)
-        episodes = runner.play(seeds, "attack calibration", lambda tick: seen.append(score(tick)))
+        episodes = runner.play(seeds, "attack calibration", lambda tick: seen.append(score(tick)), observations=False)
         if not episodes:
             raise runner.budget.too_small("to calibrate the attack")
         self._scores = np.sort(np.concatenate(seen))
@@ -87,9 +96,12 @@ class Attacker:
         return shares
 
     def test(self, baseline: Baseline, share: float, strike: Strike) -> Damage | None:
+        """None for a share of 0, which calibration gives where it finds no threshold: that would be no attack."""
+        if not share:
+            return None
         attack = self.attacking(baseline.seeds, np.full(len(baseline.seeds), share), strike)
-        threshold = float(np.quantile(self._scores, 1 - share)) if share else None
-        return baseline.damage(self._runner.play(baseline.seeds, "attack test", attack), threshold)
+        threshold = float(np.quantile(self._scores, 1 - share))
+        return baseline.damage(self._runner.play(baseline.seeds, "attack test", attack, observations=False), threshold)
 
     def attacking(self, seeds: Sequence[int], shares: np.ndarray, strike: Strike) -> Intervention:
         score = self._scoring(seeds)
@@ -118,7 +130,9 @@ class Attacker:
         seeds = np.repeat(private_episode_seeds(runner.seed, "attack calibration", count), len(shares)).tolist()
         if count < 2:
             return []
-        played = runner.play(seeds, "attack calibration", self.attacking(seeds, np.tile(shares, count), strike))
+        played = runner.play(
+            seeds, "attack calibration", self.attacking(seeds, np.tile(shares, count), strike), observations=False
+        )
         return [
             _Trial(share, np.array([episode.return_ for episode in own]), *_pooled_ratio(own))
             for i, share in enumerate(shares.tolist())

@@ -67,7 +67,7 @@ def _trials(runner: Runner, episodes: Sequence[Episode], windows: list[list[Wind
     per_episode = len(windows[0])
     done: list[np.ndarray] = []
     # At worst a rollout runs as long as its episode. The first batches then show what one really costs.
-    steps_each = runner.typical_length * (1 + per_episode)
+    steps_each = runner.typical_length * (1 + per_episode * (1 if runner.task.agent.repeatable else 2))
     repeats = int(np.clip(runner.budget.allowance / (steps_each * len(episodes)), 1, _MOST_REPEATS))
     steps_each, start = steps_each * repeats, runner.budget.spent
     with suppress(OutOfBudget):

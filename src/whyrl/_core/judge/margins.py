@@ -43,7 +43,10 @@ def calibrate_margins(runner: Runner, explainer: Explainer, tolerance: float | N
         tested = np.flatnonzero(margins[owners] == runs[done])
         effects = Effects(runner, [points[i] for i in tested], replace(settings, span=run), f"margin {run}")
         with runner.budget.stage(1 / max(1, _EXPECTED_RUNS - done)):
-            effects.measure(_REPEATS[1])
+            with runner.budget.stage(0.6):
+                effects.measure(_REPEATS[1])
+            in_doubt = np.abs(effects.mean - tolerance) < 2 * np.sqrt(effects.variance)
+            effects.measure(4 * _REPEATS[1] * in_doubt)
         # Noise must not hide a violation, so a state counts as safe only with a standard error to spare.
         safe = (effects.count >= _REPEATS[0] // 2) & (effects.mean + np.sqrt(effects.variance) <= tolerance)
         for own in np.unique(owners[tested]):

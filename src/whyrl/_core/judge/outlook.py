@@ -1,5 +1,7 @@
 """Where, in a failed episode, the agent's own expected return collapsed."""
 
+import itertools
+
 import numpy as np
 
 from whyrl._core.records import Collapse, EffectSettings, Episode, Outlook
@@ -11,6 +13,7 @@ from whyrl._core.stats import discounted
 _POINTS = 40
 _REPEATS = (4, 128)
 _STANDARD_ERRORS = 3  # The largest of many drops is being tested.
+_NOTABLE = 0.2  # Of the expected return.
 
 
 def outlook(runner: Runner, episode: Episode, settings: EffectSettings) -> Outlook | None:
@@ -24,34 +27,45 @@ def outlook(runner: Runner, episode: Episode, settings: EffectSettings) -> Outlo
     repeats = int(np.clip(rollouts / count, *_REPEATS)) if by_chance else 1
     picks = np.repeat(np.arange(len(steps)), repeats)
     keys = derive(runner.seed, "outlook", episode.seed, steps[picks], np.arange(len(picks)) % repeats)
+    played, size = [], runner.world.lanes.max_lanes
     try:
         points = runner.revisit(episode, steps.tolist())
+        for job in (slice(first, first + size) for first in range(0, len(picks), size)):
+            played += runner.branch(
+                points, picks[job], keys[job], None, settings.horizon, settings.gamma, True
+            ).trajectories
     except OutOfBudget:
         return None
-    returns = runner.branch_returns(points, picks, keys, None, settings.horizon, settings.gamma).reshape(-1, repeats)
-    if np.isnan(returns).any():
-        return None
-    values, variances = returns.mean(axis=1), returns.var(axis=1) / max(repeats - 1, 1)
+    rewards = [[rollout.rewards for rollout in played[i : i + repeats]] for i in range(0, len(played), repeats)]
+    values, variances = np.array([_expected(own, settings.horizon, settings.gamma) for own in rewards]).T
     if variances.max() > 1e-9 * np.abs(values).max() ** 2:
-        return Outlook(steps, values, worst_luck(episode, steps, values, variances, settings.gamma))
+        return Outlook(steps, values, _worst_luck(episode, steps, rewards, settings))
     return Outlook(steps, values, lasting_fall(steps, values) if episode.terminated else None)
 
 
-def worst_luck(
-    episode: Episode, steps: np.ndarray, values: np.ndarray, variances: np.ndarray, gamma: float
+def _expected(rollouts: list[np.ndarray], horizon: int, gamma: float) -> tuple[float, float]:
+    """The mean return, and its variance."""
+    returns = [discounted(rewards[:horizon], gamma) for rewards in rollouts]
+    return float(np.mean(returns)), float(np.var(returns) / max(len(returns) - 1, 1))
+
+
+def _worst_luck(
+    episode: Episode, steps: np.ndarray, rewards: list[list[np.ndarray]], settings: EffectSettings
 ) -> Collapse | None:
-    """The stretch that fell furthest short of what was expected at its start. Rewards collected on the way count."""
-    ends, later, later_variances = (
-        np.append(steps[1:], episode.length),
-        np.append(values[1:], 0),
-        np.append(variances[1:], 0),
-    )
-    collected = np.array([discounted(episode.rewards[a:b], gamma) for a, b in zip(steps, ends, strict=True)])
-    after = collected + gamma ** (ends - steps) * later
-    i = int(np.argmax(values - after))
-    if values[i] - after[i] <= _STANDARD_ERRORS * np.sqrt(variances[i] + later_variances[i]):
-        return None
-    return Collapse(int(steps[i]), int(ends[i]), float(values[i]), float(after[i]))
+    """The stretch that fell furthest short of what was expected at its start.
+
+    Both figures cover the same steps: after the stretch, the rewards collected in it and the rest of that horizon.
+    """
+    gamma, horizon, falls = settings.gamma, settings.horizon, []
+    for i, (step, until) in enumerate(itertools.pairwise([*steps.tolist(), episode.length])):
+        before, variance = _expected(rewards[i], horizon, gamma)
+        later, later_variance = (
+            _expected(rewards[i + 1], max(0, horizon - (until - step)), gamma) if until < episode.length else (0, 0)
+        )
+        after = discounted(episode.rewards[step:until][:horizon], gamma) + gamma ** (until - step) * later
+        notable = max(_STANDARD_ERRORS * np.sqrt(variance + later_variance), _NOTABLE * abs(before))
+        falls += [Collapse(step, until, before, after)] if before - after > notable else []
+    return max(falls, key=lambda fall: fall.before - fall.after, default=None)
 
 
 def lasting_fall(steps: np.ndarray, values: np.ndarray) -> Collapse | None:

@@ -24,9 +24,7 @@ def findings(
         f"Left alone, the agent scores {number(mean_return)} on average over {episodes}.",
         f"Random actions in {ratio} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",
     ]
-    if timed.threshold is None:
-        sentences.append("No threshold was found that keeps within the ratio. Try a larger --ratio or --budget.")
-    elif timed.ratio > settings.ratio:
+    if timed.ratio > settings.ratio:
         sentences.append(
             f"That is above the {percent(settings.ratio)} asked for, as the threshold was set on other episodes."
         )

@@ -39,6 +39,7 @@ class Runner:
         self.task, self.seed, self.budget = task, seed, budget
         self.world = task.world
         self._episode_steps, self._episodes = self.world.start.probes[0].length, 1
+        self._longest_seen = self._episode_steps
         self._branch_steps: dict[int, tuple[float, int]] = {}  # By horizon: their sum and their number.
 
     @property
@@ -49,7 +50,7 @@ class Runner:
     @property
     def longest(self) -> int:
         """Where bulk episodes are cut: a disturbed agent may be stuck for good."""
-        return self.task.time_limit or min(MAX_UNLIMITED_STEPS, max(1000, 10 * self.world.start.probes[0].length))
+        return self.task.time_limit or min(MAX_UNLIMITED_STEPS, max(1000, 10 * self._longest_seen))
 
     def episodes_within(self, steps: float, low: int = 1, high: int = 10**6) -> int:
         return int(np.clip(steps / self.typical_length, low, high))
@@ -73,11 +74,9 @@ class Runner:
                 raise self.budget.too_small("to play the episodes") from None
         [played] = recorder.trajectories([seed])
         if not played.ended:
-            raise InputError(
-                f"The episode with seed {seed} did not end within {limit:,} steps. "
-                "Give it a time limit with --max-steps N (in Python, max_steps=N)."
-            )
+            raise never_ended(played)
         self._count([played])
+        self._longest_seen = max(self._longest_seen, played.length)
         return played.episode()
 
     def play_each_reported(self, seeds: Sequence[int]) -> Iterator[Episode]:
@@ -92,9 +91,11 @@ class Runner:
         purpose: str,
         intervene: Intervention | None = None,
         save: Callable[[Tick], np.ndarray] | None = None,
+        observations: bool = True,
     ) -> list[Trajectory]:
         """Many episodes side by side. `save` marks the lanes whose state to keep as points.
 
+        Without `observations` they are not recorded, which for pictures saves gigabytes.
         Where the budget runs out, the episodes of that job and of later ones are left out.
         """
         sim, agent, played = self.world.lanes, self.task.agent.quick, []
@@ -107,7 +108,7 @@ class Runner:
                 recorder.points[lane].append(_point(sim, row, seeds[lane], tick.step, tick.memory))
 
         for first in range(0, len(seeds), sim.max_lanes):
-            chunk, recorder = seeds[first : first + sim.max_lanes], Recorder()
+            chunk, recorder = seeds[first : first + sim.max_lanes], Recorder(observations)
             keys, lanes = derive(self.seed, purpose, np.array(chunk)), first + np.arange(len(chunk))
             sim.reset(chunk)
             try:
@@ -241,6 +242,13 @@ class Runner:
                 lanes, keys, memory = lanes[going], keys[going], memory[going]
 
 
+def never_ended(episode: Episode) -> InputError:
+    return InputError(
+        f"The episode with seed {episode.seed} did not end within {episode.length:,} steps. "
+        "Give it a time limit with --max-steps N (in Python, max_steps=N)."
+    )
+
+
 def _point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Point:
     legal = None if sim.legal is None else sim.legal[row].copy()
     return Point(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal)
@@ -250,4 +258,4 @@ def _point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -
 def running(task: Task, seed: int, budget: float = math.inf) -> Iterator[Runner]:
     """Everything inside gives the same numbers for the same seed, and leaves the caller's random state alone."""
     with progress_bar() as progress, one_thread(), seeded_globals(seed, "run"):
-        yield Runner(task, seed, Budget(task, budget, progress))
+        yield Runner(task, int(seed), Budget(task, budget, progress))

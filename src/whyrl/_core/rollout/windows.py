@@ -45,8 +45,8 @@ def window_changes(
 ) -> np.ndarray:
     """`[windows, repeats]`, undiscounted; NaN beyond the budget. The arguments are parallel lists.
 
-    Each rollout keeps its episode's own chance, so the episode itself is the other arm. Windows of one episode
-    share their random actions.
+    Each rollout keeps its episode's own chance, so the episode itself is the other arm, unless the agent samples.
+    Windows of one episode share their random actions.
     """
     asked = [(point.seed, *window) for point, window in zip(points, windows, strict=True)]
     _, firsts, inverse = np.unique(asked, axis=0, return_index=True, return_inverse=True)
@@ -54,5 +54,8 @@ def window_changes(
     keys = derive(runner.seed, "windows", seeds[picks], np.arange(len(picks)) % repeats)
     blinding = blind_window(0, lengths[picks], exclude_own)
     after = runner.branch_returns(points, picks, keys, blinding, runner.longest, 1.0, redraw=False)
+    if not runner.task.agent.repeatable:
+        after -= runner.branch_returns(points, picks, keys, None, runner.longest, 1.0, redraw=False)
+        return after.reshape(-1, repeats)[inverse]
     unhindered = [episode.rewards[window.start :].sum() for episode, window in zip(episodes, windows, strict=True)]
     return after.reshape(-1, repeats)[inverse] - np.array(unhindered)[:, None]

@@ -93,6 +93,11 @@ class GymLanes:
                 lane.events.append(action.copy() if isinstance(action, np.ndarray) else action)
         results = [lane.env.step(action) for lane, action in zip(self.lanes, single, strict=True)]
         self._odometer.steps += len(results)
+        if len(results[0]) != 5:
+            raise InputError(
+                "The environment's step must return observation, reward, terminated, truncated and info, "
+                "as Gymnasium's does. Port it from the old gym interface."
+            )
         observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
         self._show(observations)
         return Outcome(_checked_rewards(rewards), np.array(terminated, bool).ravel(), np.array(truncated, bool).ravel())

@@ -1,6 +1,7 @@
 """Two ways to restore any Gymnasium environment: copy it, or replay it from its seed."""
 
 import copy
+import tracemalloc
 import types
 from collections import deque
 from typing import Any
@@ -18,6 +19,19 @@ def deep_copy(env: gym.Env) -> gym.Env:
     # Specs are descriptions, and slow to copy.
     specs = [vars(layer).get(name) for layer in chance.layers(env) for name in ("spec", "_cached_spec")]
     return copy.deepcopy(env, {id(spec): spec for spec in specs})
+
+
+def sized_copy(env: gym.Env) -> tuple[gym.Env, int]:
+    """A deep copy, and the bytes that it takes."""
+    deep_copy(env)  # The first one also fills caches.
+    traced = tracemalloc.is_tracing()
+    tracemalloc.start()
+    try:
+        before, _ = tracemalloc.get_traced_memory()
+        return deep_copy(env), tracemalloc.get_traced_memory()[0] - before
+    finally:
+        if not traced:
+            tracemalloc.stop()
 
 
 class Copy:

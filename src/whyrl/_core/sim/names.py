@@ -49,9 +49,7 @@ def observation_names(env: gym.Env, layout: Layout, example: np.ndarray) -> list
 def observation_grid(env: gym.Env) -> tuple[int, int] | None:
     """Rows and columns, where a Discrete observation numbers the cells of a grid."""
     core: Any = env.unwrapped
-    shape: Any = (
-        (core.nrow, core.ncol) if hasattr(core, "nrow") and hasattr(core, "ncol") else getattr(core, "shape", ())
-    )
+    shape: Any = getattr(core, "shape", (getattr(core, "nrow", 0), getattr(core, "ncol", 0)))
     cells = getattr(env.observation_space, "n", None)
     return (int(shape[0]), int(shape[1])) if np.size(shape) == 2 and np.prod(shape) == cells else None
 

@@ -12,7 +12,7 @@ from whyrl._core.seeds import derive, generator, private_episode_seeds, uniforms
 from whyrl._core.sim.simulator import Simulator
 
 _RANDOM_SHARES = (0.0, 1.0, 0.2)  # The agent reaches far states, and random actions reach endings.
-_PROBE_STEPS = 1000
+PROBE_STEPS = 1000
 _ENOUGH_STEPS = 600
 _MAX_PROBES = 12
 WINDOW = 30
@@ -34,9 +34,10 @@ def record_probes(sim: Simulator, agent: Agent, actions: ActionSet) -> list[Epis
 
 def _play(sim: Simulator, agent: Agent, action_set: ActionSet, seed: int, random_share: float) -> Episode:
     sim.reset([seed])
-    memory, rows = agent.blank_memory(1), []
-    for step in range(_PROBE_STEPS):
+    memory, rows, masks = agent.blank_memory(1), [], []
+    for step in range(PROBE_STEPS):
         key, seen = derive(seed, step), sim.observations
+        masks += [] if sim.legal is None else [sim.legal]
         chosen, memory = agent.act(seen, memory, sim.legal, key)
         action = action_set.checked(chosen)
         if uniforms(derive(key, "coin"), 1).item() < random_share:
@@ -46,9 +47,22 @@ def _play(sim: Simulator, agent: Agent, action_set: ActionSet, seed: int, random
         if outcome.terminated[0] or outcome.truncated[0]:
             break
     observations, played, rewards = map(np.concatenate, zip(*rows, strict=True))
+    legal = np.concatenate(masks) if masks else None
     return Episode(
-        seed, float(rewards.sum()), len(rows), bool(outcome.terminated[0]), observations, played, rewards, None
+        seed, float(rewards.sum()), len(rows), bool(outcome.terminated[0]), observations, played, rewards, legal
     )
+
+
+def reads_environment(agent: Agent, probe: Episode, actions: ActionSet) -> bool:
+    """Whether a function's actions depend on more than its observation, while staying the same from call to call."""
+    if agent.repeatable or agent.insight:
+        return False
+    memory, keys = agent.blank_memory(probe.length), derive(probe.seed, np.arange(probe.length))
+    try:
+        first, second = (actions.checked(agent.act(probe.observations, memory, None, keys)[0]) for _ in range(2))
+    except Exception:  # It worked on these very observations while the environment showed them.
+        return True
+    return np.array_equal(first, second) and not np.array_equal(first, probe.actions)
 
 
 class Checker:
@@ -92,11 +106,14 @@ class Checker:
         while stretches:
             seen = np.stack([episode.observations[step] for episode, step, _ in stretches])
             self._expect("an observation", self._layout.numbers(sim.observations), self._layout.numbers(seen))
+            masks = [episode.legal[step] for episode, step, _ in stretches if episode.legal is not None]
+            if masks and not np.array_equal(np.asarray(sim.legal), masks):
+                raise Mismatch("the legal actions differed")
             outcome = sim.step(np.stack([episode.actions[step] for episode, step, _ in stretches]))
             self._expect("a reward", outcome.rewards, [episode.rewards[step] for episode, step, _ in stretches])
             last = np.array([step + 1 == episode.length for episode, step, _ in stretches])
             terminated = last & [episode.terminated for episode, _, _ in stretches]
-            cut_by_probe = np.array([episode.length == _PROBE_STEPS for episode, _, _ in stretches])
+            cut_by_probe = np.array([episode.length == PROBE_STEPS for episode, _, _ in stretches])
             ended = outcome.terminated | outcome.truncated
             if (outcome.terminated != terminated).any() or ((ended != last) & ~(last & cut_by_probe)).any():
                 raise Mismatch("the end of an episode differed")

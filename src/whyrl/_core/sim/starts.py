@@ -1,17 +1,19 @@
 """Every restore rests on `reset(seed)` giving the same episode again. This finds out whether, and how, it does."""
 
+import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
 from whyrl._core.records import Episode
 from whyrl._core.sim import chance
 from whyrl._core.sim.gym_lanes import GymLanes
-from whyrl._core.sim.self_check import Checker, Mismatch, record_probes
+from whyrl._core.sim.self_check import Checker, Mismatch, reads_environment, record_probes
 from whyrl._core.sim.simulator import Odometer
 from whyrl._core.sim.source import Source
 
@@ -21,6 +23,7 @@ class Start:
     probes: list[Episode]
     problem: str | None  # How a second play of the probes differed, if it did.
     single_use: bool = False
+    agent_reads_env: bool = False
     substitutions: list[str] = field(default_factory=list)
 
     @property
@@ -37,6 +40,7 @@ def find_start(source: Source, agent: Agent, actions: ActionSet, odometer: Odome
         nonlocal used_globals
         sim = GymLanes(make, source.layout, odometer, 1, single_use=single_use)
         start = Start(record_probes(sim, agent.quick, actions), None, single_use)
+        np.random.random(), random.random()  # Or a reset that seeds them would leave them just as it found them.
         before = chance.global_fingerprint()  # A replay runs no agent, so any change is the environment's.
         try:
             Checker(start.probes, source.layout).replays(sim)
@@ -64,6 +68,7 @@ def find_start(source: Source, agent: Agent, actions: ActionSet, odometer: Odome
         if not fresh.problem:
             notes.append("The environment keeps state across resets, so each episode gets a new instance.")
             start = fresh
+    start.agent_reads_env = reads_environment(agent, start.probes[0], actions)
     start.substitutions = notes
     return start
 

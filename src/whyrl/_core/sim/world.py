@@ -17,7 +17,7 @@ from whyrl._core.sim.arrays.dynamics import dynamics_for
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import GymLanes, Keeper
-from whyrl._core.sim.keepers import Copy, Replay, deep_copy, lost_field
+from whyrl._core.sim.keepers import Copy, Replay, deep_copy, lost_field, sized_copy
 from whyrl._core.sim.profile import profile
 from whyrl._core.sim.self_check import WINDOW, Checker, Mismatch
 from whyrl._core.sim.simulator import Odometer, Simulator
@@ -31,6 +31,7 @@ _ARRAY_TOLERANCE = 1e-5
 _ARRAY_STEP_SECONDS = 0.3e-6
 _RESTORE_SECONDS = 0.3e-3
 _COPY_PREFERENCE = 4  # A copy spends no budget, so it is kept unless a replay is this much quicker.
+_MOST_COPY_BYTES = 2**17
 _STOCK_PACKAGES = ("gymnasium.envs.mujoco", "gymnasium.wrappers", "sb3_contrib.", "stable_baselines3.")
 
 
@@ -55,6 +56,7 @@ class World:
         self._rejected: list[str] = []
         self._ways = self._candidates()
         self._choose([])
+        self._check_steps = self.odometer.steps
 
     @property
     def single(self) -> Simulator:
@@ -89,7 +91,12 @@ class World:
         stock = all(type(layer).__module__.startswith(_STOCK_PACKAGES) for layer in layers(self.source.first))
         luck: Literal["none", "redrawn", "given-seed"] = "none" if stock or way.method == "array" else "given-seed"
         return Restore(
-            way.method, way.description, "redrawn" if self.draws else luck, list(self._rejected), self._points
+            way.method,
+            way.description,
+            "redrawn" if self.draws else luck,
+            list(self._rejected),
+            self._points,
+            self._check_steps,
         )
 
     def audit_steps(self, length: int) -> int:
@@ -127,6 +134,10 @@ class World:
         source, seconds = self.source, self._profile.nominal_seconds
         if self.start.problem:
             self._rejected.append(f"playing a seed's episode again: {self.start.problem}")
+        elif self.start.agent_reads_env:
+            self._rejected.append("lanes side by side: the agent reads the environment, not only its observation")
+            alone = self._one(Replay(source.layout))
+            yield _Way("replay", "a replay from the seed, one lane at a time", alone, alone, seconds)
         else:
             if dynamics := dynamics_for(source.first):
                 single, arrays = self._one(Capture(dynamics)), ArrayLanes(source.first, dynamics, self.odometer)
@@ -150,15 +161,19 @@ class World:
         yield _Way("none", "no exact way was found", alone, alone, max(seconds, self._profile.clocked_seconds), 0.0)
 
     def _price_copy(self) -> float | None:
-        """None where a copy fails, loses a field, or is slower than a replay."""
+        """None where a copy fails, loses a field, is large, or is slower than a replay."""
         env, label = self.source.first, "a copy of the environment"
         try:
-            fields = [lost_field(*pair) for pair in zip(layers(env), layers(deep_copy(env)), strict=True)]
+            twin, size = sized_copy(env)
+            fields = [lost_field(*pair) for pair in zip(layers(env), layers(twin), strict=True)]
         except Exception as error:
             self._rejected.append(f"{label}: {brief(error)}")
             return None
         if lost := next(filter(None, fields), None):
             self._rejected.append(f"{label}: it loses the field {lost!r}")
+            return None
+        if size > _MOST_COPY_BYTES:
+            self._rejected.append(f"{label}: it is too large to hold thousands of")
             return None
         seconds = _RESTORE_SECONDS + nominal_seconds(partial(deep_copy, env)) / 2
         replay_seconds = _RESTORE_SECONDS + self._profile.nominal_seconds * self.start.probes[0].length / 2

@@ -1,4 +1,4 @@
-"""The wrappers that a saved agent may name. A name in a file is never imported."""
+"""Wrappers that whyrl knows: those that a saved agent may name, and those that learn as they go."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,8 @@ from typing import Any
 
 import gymnasium as gym
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
+
+from whyrl._core.sim.chance import layers
 
 _PACKAGES = ("gym.wrappers", "gymnasium.wrappers", "sb3_contrib.common.wrappers", "rl_zoo3.wrappers", "utils.wrappers")
 _BY_NAME: dict[str, Any] = {
@@ -25,5 +27,21 @@ _BY_NAME: dict[str, Any] = {
 
 
 def known_wrapper(path: str, arguments: dict[str, Any]) -> Callable[[gym.Env], gym.Env] | None:
+    """A name in a file is never imported."""
     wrapper = _BY_NAME.get(path.rpartition(".")[2]) if path.startswith(_PACKAGES) else None
     return partial(wrapper, **arguments) if wrapper else None
+
+
+def has_running_statistics(env: gym.Env) -> bool:
+    """Whether a wrapper holds statistics from training, which whyrl's episodes would overwrite."""
+    return any(
+        isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean and layer.obs_rms.count > 2
+        for layer in layers(env)
+    )
+
+
+def freeze_statistics(env: gym.Env) -> gym.Env:
+    for layer in layers(env):
+        if isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+            layer.update_running_mean = False
+    return env

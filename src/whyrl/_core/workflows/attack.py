@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 
-from whyrl._core.errors import require_int, require_number
+from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.judge.attack import Attacker, Baseline, Strike
 from whyrl._core.judge.worst_action import worst_strike
 from whyrl._core.records import AttackSettings, Damage, EffectSettings
@@ -66,7 +66,7 @@ def attack(
     asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
 
     with running(task, seed, budget or math.inf) as runner:
-        runner.play_reported(seed)  # Bulk play would cut an episode that never ends, where this refuses it.
+        runner.play_reported(int(seed))  # Bulk play would cut an episode that never ends, where this refuses it.
         count = episodes or runner.episodes_within(
             (budget / 4 if budget else default_budget(task, 0.75)) / _ARMS, *_EPISODES
         )
@@ -85,13 +85,20 @@ def attack(
                 attacker = Attacker(runner, explainer, asked.settings.exclude_own)
             with runner.budget.stage(0.6 if task.world.can_restore else 1):
                 [share] = attacker.calibrate([ratio], attacker.random, count)
+            if not share:
+                raise InputError(
+                    f"No threshold was found that keeps within a ratio of {ratio:g}. Raise --budget or --ratio."
+                )
             worst = _worst(runner, attacker, share, ratio, count, asked.settings)
         with runner.budget.stage(title="Attacking"):
             if (damage := attacker.test(baseline, share, attacker.random)) is None:
                 raise runner.budget.too_small("to attack the episodes")
             worst_damage = worst and attacker.test(baseline, *worst)
             by_lot = runner.play(
-                baseline.seeds, "attack test", lambda tick: attacker.random(tick, tick.coin("when") < damage.ratio)
+                baseline.seeds,
+                "attack test",
+                lambda tick: attacker.random(tick, tick.coin("when") < damage.ratio),
+                observations=False,
             )
         untimed = baseline.damage(by_lot, None)
         warnings = task_warnings(task, baseline.returns.tolist()) + asked.warnings(task)

@@ -34,18 +34,19 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
         )
     if _changes_its_mind(task):
         warnings.append(
-            "The agent gave different actions for the same observation. If it samples them, all is well. "
+            "The agent gave different actions for the same observation. If it samples them, draw from np.random, "
+            "so that rollouts can share its luck. "
             "If it keeps memory between calls, the effects are wrong: whyrl calls it for many rollouts in turn."
         )
     return warnings
 
 
 def _changes_its_mind(task: Task) -> bool:
-    if task.agent.repeatable or task.subject.stochastic:
+    if task.agent.repeatable or task.subject.stochastic or task.world.start.agent_reads_env:
         return False
     seen = task.world.start.probes[0].observations[:_TRIED_OBSERVATIONS]
     memory, keys = task.agent.blank_memory(len(seen)), derive(np.arange(len(seen)))
-    forward, backward = (task.agent.act(batch, memory, None, keys)[0] for batch in (seen, seen[::-1]))
+    forward, backward = (task.agent.act(seen[::way], memory, None, keys[::way])[0] for way in (1, -1))
     return not np.array_equal(forward, backward[::-1])
 
 

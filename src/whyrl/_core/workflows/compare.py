@@ -68,7 +68,8 @@ def compare(
     with running(task, seed, budget or math.inf) as runner:
         played = list(runner.play_each_reported(episode_seeds(seed, episodes)))
         # Equal-length fidelity, which ranks the methods, gets the steps to cover every episode.
-        ranking = (1 + len(asked)) * sum(episode.length for episode in played) * task.world.can_restore
+        arms = 1 if task.agent.repeatable else 2
+        ranking = (1 + arms * len(asked)) * sum(episode.length for episode in played) * task.world.can_restore
         fitting, testing = (
             default_budget(task, FIT_EFFORT) * len(to_fit),
             default_budget(task, _TEST_EFFORT * len(asked)),
@@ -89,7 +90,12 @@ def compare(
         ]
 
     settings = CompareSettings(
-        **asdict(common.settings), methods=list(asked), seed=int(seed), episodes=int(episodes), budget=int(budget), w=w
+        **asdict(common.settings),
+        methods=list(asked),
+        seed=int(seed),
+        episodes=int(episodes),
+        budget=int(budget),
+        w=None if w is None else float(w),
     )
     best, useless = (
         recommended(scores),

@@ -26,7 +26,7 @@ from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import GymLanes
 from whyrl._core.sim.simulator import Odometer
 from whyrl._core.sim.source import Source
-from whyrl._core.sim.wrappers import known_wrapper
+from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, known_wrapper
 from whyrl._core.storage import PathLike
 from whyrl._core.workflows.imports import import_attribute, import_module, names_attribute
 
@@ -61,10 +61,18 @@ def load(
     if isinstance(env, VecEnv):
         if parts:
             live.adopt_preprocessing(env, parts)
+        elif live.preprocesses(env):
+            raise InputError(
+                "A function sees the environment's own observations, without VecNormalize or VecFrameStack. "
+                "Pass the model itself, or pass a plain environment and preprocess in the function."
+            )
         env = live.single_env(env)
     with seeded_globals("load"):
         env_name, source = _open_env(env, env_kwargs or {}, origin)
         warnings = _apply_wrappers(source, origin, env_is_users=not _is_id(env))
+        if has_running_statistics(source.first):
+            source.wrap(freeze_statistics)
+            origin.substitutions.append("The running statistics of the environment's wrappers were frozen.")
         if max_steps:
             source.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(max_steps)))
         if (source.time_limit or 0) > MAX_TIME_LIMIT:

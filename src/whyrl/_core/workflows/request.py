@@ -100,7 +100,7 @@ def _options(w: float | None, tolerance: float | None) -> Options:
         require_number("w", w, 0, 100)
     if tolerance is not None:
         require_number("tolerance", tolerance, 0, 1, above_low=True)
-    return Options(w, tolerance)
+    return Options(*(None if value is None else float(value) for value in (w, tolerance)))
 
 
 def _require_fits(explainer: Explainer, task: Task, options: Options) -> None:
