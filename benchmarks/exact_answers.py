@@ -4,6 +4,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 from common import measured
 from scipy.stats import spearmanr
@@ -14,11 +15,13 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from lake import Lake
 
 lake = Lake()
-task = whyrl.load(lake.act, "FrozenLake8x8-v1")
+env = gym.make("FrozenLake8x8-v1")
+env.unwrapped.metadata = {}  # Frames change no figure here, and would take half of the time.
+task = whyrl.load(lake.act, env)
 
 
-def ranking(method: str, seed: int) -> dict[str, float]:
-    explainer = whyrl.fit(task, method, seed=seed, budget=20_000_000)
+def ranking(method: str) -> dict[str, float]:
+    explainer = whyrl.fit(task, method, budget=20_000_000)
     visited = np.unique(np.concatenate([e.observations for e in whyrl.check(task, episodes=500).episodes]))
     correlation = spearmanr(explainer.importance(visited), lake.effects()[visited]).statistic
     return {"spearman": correlation, "states": len(visited), "span": explainer.span, "steps": explainer.training.steps}
@@ -42,8 +45,7 @@ def coverage(seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     for method in ("statemask", "branch"):
-        for seed in range(3):
-            measured("exact_answers", f"{method} {seed}", partial(ranking, method, seed))
+        measured("exact_answers", method, partial(ranking, method))
     runs = [measured("exact_answers", f"coverage {seed}", partial(coverage, seed)) for seed in range(0, 250, 5)]
     print("covered:", sum(run["covered"] for run in runs), "of", sum(run["moments"] for run in runs))
     print("median half-width:", np.median([run["median_half_width"] for run in runs]))

@@ -11,8 +11,7 @@ from pathlib import Path
 
 from common import measured, zoo
 
-AGENTS = ("ppo/CartPole-v1_1", "dqn/CartPole-v1_1", "ppo/Pendulum-v1_1", "ddpg/Pendulum-v1_1")
-SLOW_AGENTS = ("ppo/Hopper-v3_1", "sac/Hopper-v3_1", "ppo/LunarLander-v2_1", "qrdqn/LunarLander-v2_1")
+AGENTS = ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1", "ppo/Hopper-v3_1", "ppo/LunarLander-v2_1")
 
 
 def run(agent: str) -> dict[str, object]:
@@ -32,5 +31,5 @@ def run(agent: str) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    for agent in sys.argv[1:] or AGENTS + SLOW_AGENTS:
+    for agent in sys.argv[1:] or AGENTS:
         measured("explain_cost", agent, partial(run, agent))

@@ -8,13 +8,12 @@ from common import measured, zoo
 import whyrl
 
 
-def train(agent: str, seed: int) -> dict[str, float]:
+def train(agent: str) -> dict[str, float]:
     start = time.perf_counter()
-    training = whyrl.fit(whyrl.load(zoo(agent)), "statemask", seed=seed).training
+    training = whyrl.fit(whyrl.load(zoo(agent)), "statemask").training
     return training.figures | {"steps": training.steps, "seconds": time.perf_counter() - start}
 
 
 if __name__ == "__main__":
-    for seed in range(3):
-        for agent in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1"):
-            measured("masks", f"{agent} {seed}", partial(train, agent, seed))
+    for agent in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1"):
+        measured("masks", agent, partial(train, agent))

@@ -54,7 +54,7 @@ def choose_span(runner: Runner, settings: EffectSettings) -> int:
         top = np.argsort(-np.abs(screen.mean), kind="stable")[: max(3, states // 16)]
         again = Effects(runner, [screen.points[i] for i in top], replace(settings, span=run), "span again")
         again.measure(_REPEATS[1])
-        return float(np.sort(np.sign(screen.mean[top]) * again.mean)[len(top) // 3 :].mean())
+        return float(np.sort(np.sign(screen.mean[top]) * again.mean)[-max(1, len(top) // 3) :].mean())
 
     most = harm(runs[-1])
     floor = _NEGLIGIBLE * np.abs(screens[runs[-1]].agent_returns).mean()
