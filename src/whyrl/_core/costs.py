@@ -31,4 +31,4 @@ def nominal_seconds(work: Callable[[], object]) -> float:
 
 def network_seconds(weights: int) -> float:
     """One row of a large batch through a dense network."""
-    return 0.25e-6 + weights * _SECONDS_PER_WEIGHT
+    return 0.8e-6 + weights * _SECONDS_PER_WEIGHT

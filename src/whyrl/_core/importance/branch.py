@@ -58,11 +58,11 @@ class Branch(Explainer):
             measured.append((observations[kept], effects.mean[kept], effects.count[kept]))
             seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
             if len(seen) and round_ < _ROUNDS - 1:  # A rough fit, to guide the next round.
-                self._network.fit(seen, means, counts, updates=300, members=1)
+                self._network.fit(seen, means, counts, updates=200, members=1)
                 threshold = float(np.quantile(self._network.predict(observations), 0.8))
         if not sum(len(counts) for _, _, counts in measured):
             raise runner.budget.too_small("to measure any effect")
-        self._network.fit(seen, means, counts, updates=int(np.clip(len(seen) / 10, 600, 3000)))
+        self._network.fit(seen, means, counts, updates=int(np.clip(len(seen) / 8, 400, 3000)))
         return Training(figures={"states": len(seen), "rollouts": int(counts.sum())})
 
     def _visit(self, runner: Runner, round_: int, wanted: int, threshold: float) -> list[Point]:

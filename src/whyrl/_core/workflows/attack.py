@@ -18,7 +18,7 @@ from whyrl._core.workflows.request import Method, request
 from whyrl._core.workflows.result import Result
 
 _EPISODES = (20, 500)
-_SEARCH_EFFORT = 1.5  # For the thresholds and the worst action.
+_SEARCH_EFFORT = 2.5  # For the thresholds and the worst action.
 _ARMS = 4  # The test episodes are played without an attack, and under each of three.
 
 

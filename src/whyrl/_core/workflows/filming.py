@@ -12,7 +12,7 @@ from whyrl._core.sim.camera import Camera, NoPicture, camera
 
 _FILMED_EPISODES = 8
 # Frames along an episode, and of a future: where rendering is quick, and where it is slow.
-_FRAMES = {False: (80, 8), True: (48, 7)}
+_FRAMES = {False: (56, 7), True: (40, 6)}
 
 
 def filming_steps(episodes: list[Episode], horizon: int) -> int:

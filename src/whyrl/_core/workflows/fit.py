@@ -8,7 +8,7 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.workflows.arguments import require_run
 from whyrl._core.workflows.request import request
 
-FIT_EFFORT = 1.5  # More than `explain` gives it, since here the network is all that there is.
+FIT_EFFORT = 2  # More than `explain` gives it, since here the network is all that there is.
 
 
 def fit(
