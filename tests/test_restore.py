@@ -162,7 +162,7 @@ def test_an_unrestorable_simulator_is_explained_by_stepping_forward():
     assert any("cannot be restored" in warning for warning in result.warnings)
     top = result.episodes[0].moments[0]
     assert top.effect is None
-    assert abs(top.step - 7) <= 1
+    assert top.step == 7
 
 
 @pytest.mark.parametrize("env", [toys.NoisyGate, toys.GlobalNoiseGate, toys.UnseededGate])

@@ -75,8 +75,13 @@ class SharedGate(Gate):
 class RemoteGate(Gate):
     """Its rewards carry noise that nothing can seed."""
 
+    observation_space = spaces.Discrete(Gate.LENGTH + 1)
+
+    def observe(self):
+        return self.clock
+
     def reward(self, ended):
-        return super().reward(ended) + os.urandom(1)[0] / 255e3
+        return super().reward(ended) + os.urandom(1)[0] / 255e6
 
 
 class NoisyGate(Gate):

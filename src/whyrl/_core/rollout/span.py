@@ -42,6 +42,11 @@ def choose_span(runner: Runner, settings: EffectSettings) -> int:
     if not runs or states < 2:
         return 1
     starts = [starts[i] for i in generator(runner.seed, "span").choice(len(starts), states, replace=False)]
+    if runner.task.layout.kind == "discrete":  # A step between numbered states is a whole move, not a tick of control.
+        singles = Effects(runner, [points[i] for points, i in starts], replace(settings, span=1), "span")
+        singles.measure(1)
+        if singles.largest_difference:
+            return 1
     screens = {
         run: Effects(runner, [points[i] for points, i in starts], replace(settings, span=run), "span") for run in runs
     }

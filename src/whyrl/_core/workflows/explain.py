@@ -194,7 +194,7 @@ def _measure(
     runner: Runner, explainer: Explainer, episodes: list[Episode], failed: list[bool], settings: EffectSettings
 ) -> tuple[list[ExplainedEpisode], list[Confirmed]]:
     budget, restores = runner.budget, runner.world.can_restore
-    with budget.stage(0.45, "Measuring the episodes' steps"):
+    with budget.stage(0.4, "Measuring the episodes' steps"):
         importance = explainer._survey(runner, episodes, settings) if restores else list(map(explainer.score, episodes))
     outlooks, each = [], 0.25 * budget.allowance / len(episodes)
     for episode, traced in zip(episodes, failed, strict=True):
