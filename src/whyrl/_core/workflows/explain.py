@@ -146,8 +146,8 @@ def explain(
 
 
 def demo(*, seed: int = 0) -> ExplainResult:
-    """`explain` on the bundled Pendulum agent."""
-    return explain(load("pendulum"), seed=seed)
+    """`explain` on the bundled Pendulum agent, with moments long enough to topple it."""
+    return explain(load("pendulum"), seed=seed, span=4)
 
 
 def _seeds_to_play(seed: int, episodes: int | None, seeds: Sequence[int] | None, worst: int | None) -> list[int]:
