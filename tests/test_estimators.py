@@ -91,7 +91,8 @@ def test_the_network_learns_the_mean_of_rare_disasters():
     seen = rng.uniform(-1, 1, (20_000, 1))
     model = EffectModel(Layout("box", (1,)))
     model.fit(seen, np.where(seen[:, 0] > 0, 100.0 * (rng.random(20_000) < 0.05), 0.5), np.ones(20_000), 600)
-    np.testing.assert_allclose(model.predict(np.array([[-0.5], [0.5]])), [0.5, 5], atol=0.8)
+    by_side = [model.predict(seen[side]).mean() for side in (seen[:, 0] < -0.2, seen[:, 0] > 0.2)]
+    np.testing.assert_allclose(by_side, [0.5, 5], atol=0.6)
 
 
 def test_the_posterior_beats_both_of_its_sources_and_keeps_a_spike():

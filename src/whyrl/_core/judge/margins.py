@@ -10,7 +10,7 @@ from whyrl._core.records import EffectSettings, Margins
 from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
-from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.seeds import generator, private_episode_seeds
 from whyrl._core.stats import return_scale
 
 CONFIDENCE = 0.95
@@ -35,6 +35,7 @@ def calibrate_margins(runner: Runner, explainer: Explainer, tolerance: float | N
     if samples < states * _REPEATS[0]:
         raise runner.budget.too_small("to calibrate safety margins")
     points, scores = _own_states(runner, explainer, states)
+    bins = int(np.clip(len(points) / (1.2 * _STATES_PER_BIN[0]), 1, bins))
     if tolerance is None:
         tolerance = _TOLERANCE * _scale(runner, points[:: max(1, len(points) // 32)], settings)
     edges = np.unique(np.quantile(scores, np.arange(1, bins + 1) / bins, method="inverted_cdf"))
@@ -60,11 +61,14 @@ def calibrate_margins(runner: Runner, explainer: Explainer, tolerance: float | N
 def _own_states(runner: Runner, explainer: Explainer, states: int) -> tuple[list[Point], np.ndarray]:
     """From as many episodes as the budget allows, so that the states are nearly independent."""
     count = runner.episodes_within(0.15 * runner.budget.allowance, 2, states)
-    share, seeds = states / (count * runner.typical_length), private_episode_seeds(runner.seed, "margins", count)
+    # Saved in excess, since the typical length may rest on a single episode so far.
+    share, seeds = 3 * states / (count * runner.typical_length), private_episode_seeds(runner.seed, "margins", count)
     episodes = runner.play(seeds, "margins", save=lambda tick: tick.coin("save") < share)
     if not (points := [point for episode in episodes for point in episode.points]):
         raise runner.budget.too_small("to calibrate safety margins")
-    return points, np.concatenate([explainer.score(e)[[point.step for point in e.points]] for e in episodes])
+    scores = np.concatenate([explainer.score(e)[[point.step for point in e.points]] for e in episodes])
+    kept = generator(runner.seed, "margins").permutation(len(points))[:states]
+    return [points[i] for i in kept], scores[kept]
 
 
 def _scale(runner: Runner, points: list[Point], settings: EffectSettings) -> float:
