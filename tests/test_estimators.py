@@ -90,9 +90,11 @@ def test_the_network_learns_the_mean_of_rare_disasters():
     rng = np.random.default_rng(0)
     seen = rng.uniform(-1, 1, (20_000, 1))
     model = EffectModel(Layout("box", (1,)))
-    model.fit(seen, np.where(seen[:, 0] > 0, 100.0 * (rng.random(20_000) < 0.05), 0.5), np.ones(20_000), 600)
-    by_side = [model.predict(seen[side]).mean() for side in (seen[:, 0] < -0.2, seen[:, 0] > 0.2)]
-    np.testing.assert_allclose(by_side, [0.5, 5], atol=0.6)
+    samples = np.where(seen[:, 0] > 0, 100.0 * (rng.random(20_000) < 0.05), 0.5)
+    model.fit(seen, samples, np.ones(20_000), 600)
+    # Fitting compressed samples would give about 0.5 on both sides.
+    for side in (seen[:, 0] < -0.2, seen[:, 0] > 0.2):
+        assert model.predict(seen[side]).mean() == pytest.approx(samples[side].mean(), rel=0.2)
 
 
 def test_the_posterior_beats_both_of_its_sources_and_keeps_a_spike():
