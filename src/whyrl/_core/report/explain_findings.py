@@ -32,7 +32,7 @@ def findings(
         )
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
-    sentences.append(_verdict(verdict))
+    sentences.append(_verdict(verdict, settings))
     if subject.restore.chance == "given-seed" and verdict.status != "unchecked":
         sentences.append("Effects hold given each episode's seed: no randomness was found to redraw.")
     return sentences
@@ -96,10 +96,14 @@ def _mask(figures: dict[str, float]) -> str:
     return f"On {tested} the mask blinds {percent(figures['blinded'])} of steps{moves}."
 
 
-def _verdict(verdict: Verdict) -> str:
+def _verdict(verdict: Verdict, settings: ExplainSettings) -> str:
     if verdict.status == "unchecked":
         return "Verdict: unchecked. The simulator cannot be restored, so nothing here was tested against it."
-    retry = f"Try --episodes {verdict.suggested_episodes} --budget {verdict.suggested_budget}."
+    more = f"--episodes {verdict.suggested_episodes}"
+    if settings.worst and verdict.suggested_episodes:
+        played = verdict.suggested_episodes * settings.episodes // settings.worst
+        more = f"--worst {verdict.suggested_episodes} --episodes {played}"
+    retry = f"Try {more} --budget {verdict.suggested_budget}."
     if verdict.gain is None:
         return f"Verdict: inconclusive. The budget was too small to test the moments. {retry}"
     figure = words.estimate(verdict.gain, verdict.low, verdict.high)
