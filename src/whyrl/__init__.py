@@ -8,6 +8,8 @@ result.save("out")
 import importlib as _importlib
 import typing as _typing
 
+import gymnasium as _gymnasium
+
 from whyrl._core.errors import InputError
 
 if _typing.TYPE_CHECKING:
@@ -35,6 +37,8 @@ __all__ = [
     "load_explainer",
     "read",
 ]
+
+_gymnasium.register("whyrl/CliffWorld-v0", "whyrl._core.sim.cliffworld:CliffWorld", max_episode_steps=100)
 
 # Imported on first use, since PyTorch takes seconds. Any other function lives in the workflow of its own name.
 _MODULES = {"SafetyMargin": "workflows.calibrate", "demo": "workflows.explain", "load_explainer": "importance.methods"}

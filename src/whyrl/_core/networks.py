@@ -109,23 +109,27 @@ class Adam:
 
     def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float = 0.0) -> None:
         parameters = list(parameters)
-        self._weights = nn.utils.parameters_to_vector(parameters).detach()
-        self._gradient, self._mean, self._square = (torch.zeros_like(self._weights) for _ in range(3))
-        self._decay, self._steps = weight_decay, 0
+        self.weights = nn.utils.parameters_to_vector(parameters).detach()
+        self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in range(3))
+        self._decay, self._steps = weight_decay, torch.zeros((), dtype=torch.int64)
         sizes = [parameter.numel() for parameter in parameters]
         for parameter, weights, gradient in zip(
-            parameters, self._weights.split(sizes), self._gradient.split(sizes), strict=True
+            parameters, self.weights.split(sizes), self._gradient.split(sizes), strict=True
         ):
             parameter.data, parameter.grad = weights.view_as(parameter), gradient.view_as(parameter)
 
     def step(self, rate: float) -> None:
         """Applies the gradients, and clears them."""
-        self._steps += 1
+        steps = int(self._steps.add_(1))
         self._mean.lerp_(self._gradient, 0.1)
         self._square.lerp_(self._gradient.square(), 0.001)
-        spread = (self._square / (1 - 0.999**self._steps)).sqrt_().add_(1e-8)
-        self._weights.mul_(1 - rate * self._decay).addcdiv_(self._mean, spread, value=-rate / (1 - 0.9**self._steps))
+        spread = (self._square / (1 - 0.999**steps)).sqrt_().add_(1e-8)
+        self.weights.mul_(1 - rate * self._decay).addcdiv_(self._mean, spread, value=-rate / (1 - 0.9**steps))
         self._gradient.zero_()
+
+    def state(self) -> dict[str, torch.Tensor]:
+        """Views, so that copying into them restores it."""
+        return {"weights": self.weights, "mean": self._mean, "square": self._square, "steps": self._steps}
 
 
 @contextmanager

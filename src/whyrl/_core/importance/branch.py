@@ -13,7 +13,7 @@ from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import generator, private_episode_seeds
+from whyrl._core.seeds import generator
 
 _ROUNDS = 4
 _PLAY_SHARE = 0.1
@@ -68,7 +68,6 @@ class Branch(Explainer):
     def _visit(self, runner: Runner, round_: int, wanted: int, threshold: float) -> list[Point]:
         """States of the agent's own episodes, and of disturbed ones: an attack or a live mishap leads there."""
         count = runner.episodes_within(_PLAY_SHARE * runner.budget.allowance, high=wanted)
-        share = wanted / (count * runner.typical_length)
         kinds = (np.arange(count) + round_) % 3  # Undisturbed; disturbed anywhere; disturbed where it matters.
 
         def disturb(tick: Tick) -> None:
@@ -78,9 +77,7 @@ class Branch(Explainer):
                 where[aimed] = (self._network.predict(tick.observations[aimed]) > threshold) & (coin[aimed] < 0.7)
             tick.blind(where)
 
-        purpose = f"branch states {round_}"
-        seeds = private_episode_seeds(runner.seed, purpose, count)
-        episodes = runner.play(seeds, purpose, disturb, save=lambda tick: tick.coin("save") < share, observations=False)
+        episodes = runner.play_saving(f"branch states {round_}", count, wanted, disturb)
         return [point for episode in episodes for point in episode.points]
 
     def _allocate(self, runner: Runner, round_: int, observations: np.ndarray, states: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import derive, private_episode_seeds, uniforms
+from whyrl._core.seeds import derive, uniforms
 
 _REPEATS = 3
 _MOST_STATES = 20_000
@@ -96,10 +96,7 @@ class Position(ByTime):
         settings = self._description.settings
         states = int(np.clip(0.85 * affordable_samples(runner, settings.horizon) / (_REPEATS + 1), 1, _MOST_STATES))
         count = runner.episodes_within(0.1 * runner.budget.allowance, high=states)
-        share, seeds = states / (count * runner.typical_length), private_episode_seeds(runner.seed, "position", count)
-        points = [
-            p for e in runner.play(seeds, "position", save=lambda tick: tick.coin("save") < share) for p in e.points
-        ]
+        points = [point for episode in runner.play_saving("position", count, states) for point in episode.points]
         effects = Effects(runner, points, settings, "position")
         effects.measure(max(1, effects.affordable_repeats(64)))
         if not (measured := effects.count > 0).any():

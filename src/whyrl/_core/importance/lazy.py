@@ -13,7 +13,7 @@ from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import hold, light_disturbance
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import derive, private_episode_seeds
+from whyrl._core.seeds import derive
 
 _CANDIDATES = 32
 _MOST_STATES, _MOST_BRANCHES = 8000, 400_000
@@ -69,17 +69,14 @@ class Lazy(AgentReader):
             np.clip(min(0.7 * runner.budget.allowance / branch_steps, _MOST_BRANCHES) / per_state, 1, _MOST_STATES)
         )
         count = runner.episodes_within(min(0.2 * runner.budget.allowance, 5 * states))
-        share = states / (count * runner.typical_length)
-        seeds = private_episode_seeds(runner.seed, "lazy", count)
-        points = [
-            p
-            for e in runner.play(seeds, "lazy", light_disturbance, lambda tick: tick.coin("save") < share)
-            for p in e.points
-        ]
+        episodes = runner.play_saving("lazy", count, states, light_disturbance)
+        points = [point for episode in episodes for point in episode.points]
         picks, turns = np.divmod(np.arange(len(points) * per_state), per_state)
         repeats, tried = np.divmod(turns, len(actions))
         keys, gamma = derive(runner.seed, "lazy", picks, repeats), self._description.settings.gamma
-        returns = runner.branch_returns(points, picks, keys, hold(actions[tried], 1), 1, gamma, value=value)
+        returns = runner.branch(
+            points, picks, keys, hold(actions[tried], 1), 1, gamma, value=value, partly=True
+        ).returns
         values = returns.reshape(len(points), per_state // len(actions), len(actions)).mean(axis=1)
         if not (reached := np.isfinite(values).all(axis=1)).any():
             raise runner.budget.too_small("to try the actions")

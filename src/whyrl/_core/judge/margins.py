@@ -10,7 +10,7 @@ from whyrl._core.records import EffectSettings, Margins
 from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
-from whyrl._core.seeds import generator, private_episode_seeds
+from whyrl._core.seeds import generator
 from whyrl._core.stats import return_scale
 
 CONFIDENCE = 0.95
@@ -62,8 +62,7 @@ def _own_states(runner: Runner, explainer: Explainer, states: int) -> tuple[list
     """From as many episodes as the budget allows, so that the states are nearly independent."""
     count = runner.episodes_within(0.15 * runner.budget.allowance, 2, states)
     # Saved in excess, since the typical length may rest on a single episode so far.
-    share, seeds = 3 * states / (count * runner.typical_length), private_episode_seeds(runner.seed, "margins", count)
-    episodes = runner.play(seeds, "margins", save=lambda tick: tick.coin("save") < share)
+    episodes = runner.play_saving("margins", count, 3 * states, observations=True)
     if not (points := [point for episode in episodes for point in episode.points]):
         raise runner.budget.too_small("to calibrate safety margins")
     scores = np.concatenate([explainer.score(e)[[point.step for point in e.points]] for e in episodes])

@@ -27,13 +27,9 @@ def outlook(runner: Runner, episode: Episode, settings: EffectSettings) -> Outlo
     repeats = int(np.clip(rollouts / count, *_REPEATS)) if by_chance else 1
     picks = np.repeat(np.arange(len(steps)), repeats)
     keys = derive(runner.seed, "outlook", episode.seed, steps[picks], np.arange(len(picks)) % repeats)
-    played, size = [], runner.world.lanes.max_lanes
     try:
         points = runner.revisit(episode, steps.tolist())
-        for job in (slice(first, first + size) for first in range(0, len(picks), size)):
-            played += runner.branch(
-                points, picks[job], keys[job], None, settings.horizon, settings.gamma, True
-            ).trajectories
+        played = runner.branch(points, picks, keys, None, settings.horizon, settings.gamma, True).trajectories
     except OutOfBudget:
         return None
     rewards = [[rollout.rewards for rollout in played[i : i + repeats]] for i in range(0, len(played), repeats)]

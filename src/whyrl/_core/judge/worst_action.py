@@ -31,9 +31,8 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
     points = [points[i] for i in generator(runner.seed, "worst action").permutation(len(points))[:states]]
     picks, tried = np.divmod(np.arange(len(points) * len(actions)), len(actions))
     keys, holding = derive(runner.seed, "worst action", picks), hold(actions[tried], settings.span)
-    returns = runner.branch_returns(points, picks, keys, holding, settings.horizon, settings.gamma).reshape(
-        -1, len(actions)
-    )
+    returns = runner.branch(points, picks, keys, holding, settings.horizon, settings.gamma, partly=True).returns
+    returns = returns.reshape(-1, len(actions))
     if not (reached := np.isfinite(returns).all(axis=1)).any():
         return None
     seen = np.concatenate([point.observation for point in points])[reached]

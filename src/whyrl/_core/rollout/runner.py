@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,16 @@ from whyrl._core.rollout.budget import Budget, progress_bar
 from whyrl._core.rollout.interventions import Intervention, Tick
 from whyrl._core.rollout.recording import Point, Recorder, Trajectory
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import derive, seeded_globals
+from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
 from whyrl._core.sim.keepers import Diverged
+from whyrl._core.sim.placing import Place
 from whyrl._core.sim.simulator import Outcome, Simulator
 
 MAX_UNLIMITED_STEPS = 30_000  # Of an episode without a time limit. Atari's own limit is 27,000 agent steps.
 _STEPS_PER_PROGRESS_UPDATE = 64
 _AUDITED_EPISODES = 5
+
+Watcher = Callable[[Tick, Outcome, np.ndarray], None]  # Also given the observations that followed.
 
 
 class Branches(NamedTuple):
@@ -60,21 +63,23 @@ class Runner:
         total, count = self._branch_steps.get(horizon, (min(horizon, self.typical_length), 1))
         return total / count + self.world.replays * steps
 
-    def play_reported(self, seed: int) -> Episode:
-        """In the real environment, one observation at a time, so that users can replay it in their own script."""
-        sim, recorder, limit = self.world.single, Recorder(), self.task.time_limit or MAX_UNLIMITED_STEPS
+    def play_alone(self, seed: int, sim: Simulator, agent: Agent, intervene: Intervention | None = None) -> Trajectory:
+        """In a real environment, one observation at a time, so that users can replay it in their own script."""
+        recorder, limit = Recorder(), self.task.time_limit or MAX_UNLIMITED_STEPS
         with seeded_globals(seed, "reported"):
             sim.reset([seed])
-            memory = self.task.agent.blank_memory(1)
+            memory, keys = agent.blank_memory(1), derive(seed, "reported")
             try:
-                self._roll(
-                    sim, self.task.agent, memory, derive(seed, "reported"), np.arange(1), None, limit, recorder.add
-                )
+                self.roll(sim, agent, memory, keys, np.arange(1), intervene, limit, recorder.add)
             except OutOfBudget:
                 raise self.budget.too_small("to play the episodes") from None
         [played] = recorder.trajectories([seed])
         if not played.ended:
             raise never_ended(played)
+        return played
+
+    def play_reported(self, seed: int) -> Episode:
+        played = self.play_alone(seed, self.world.single, self.task.agent)
         self._count([played])
         self._longest_seen = max(self._longest_seen, played.length)
         return played.episode()
@@ -112,13 +117,25 @@ class Runner:
             keys, lanes = derive(self.seed, purpose, np.array(chunk)), first + np.arange(len(chunk))
             sim.reset(chunk)
             try:
-                self._roll(sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, self.longest, recorder.add)
+                self.roll(sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, self.longest, recorder.add)
             except OutOfBudget:
                 break
             played += recorder.trajectories(seeds)
         if not intervene:
             self._count(played)
         return played
+
+    def play_saving(
+        self,
+        purpose: str,
+        episodes: int,
+        states: float,
+        intervene: Intervention | None = None,
+        observations: bool = False,
+    ) -> list[Trajectory]:
+        """Private episodes, with about so many of their states saved by lot."""
+        share, seeds = states / (episodes * self.typical_length), private_episode_seeds(self.seed, purpose, episodes)
+        return self.play(seeds, purpose, intervene, lambda tick: tick.coin("save") < share, observations)
 
     def audit(self, episodes: Sequence[Episode]) -> None:
         """Hold the restore against reported episodes too: as many as a fifth of the budget surely covers."""
@@ -127,22 +144,26 @@ class Runner:
             self.world.audit(episodes[:count])
 
     def revisit(self, episode: Episode, steps: Sequence[int]) -> list[Point]:
-        """Points at the given steps of a reported episode. Raises OutOfBudget."""
-        sim, agent, wanted, points = self.world.single, self.task.agent, set(steps), {}
+        """Points at the given steps of a reported episode. `single` is left at the latest. Raises OutOfBudget."""
+        sim, wanted, points = self.world.single, set(steps), {}
         if max(wanted) > self.budget.left:
             raise OutOfBudget
-        memory = agent.blank_memory(1)
+        memories = remembered(self.task.agent, episode, max(wanted))
         sim.reset([episode.seed])
-        for step in range(max(wanted) + 1):
+        for step, memory in enumerate(memories):
             if step:
-                if agent.memory_size:
-                    _, memory = agent.act(sim.observations, memory, sim.legal, derive(step))
                 sim.step(episode.actions[step - 1 : step])
             if not np.array_equal(sim.observations, episode.observations[step : step + 1]):
                 raise Diverged(episode.seed, step)
             if step in wanted:
                 points[step] = _point(sim, 0, episode.seed, step, memory)
         return [points[step] for step in steps]
+
+    def place(self, seed: int, place: Place) -> Point:
+        """A point in a given state, at the start of an episode. `single` is left there."""
+        self.world.single.reset([seed])
+        self.world.single.place(place)
+        return _point(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
 
     def branch(
         self,
@@ -153,62 +174,61 @@ class Runner:
         horizon: int,
         gamma: float,
         record: bool = False,
-        first: int = 0,
         redraw: bool = True,
         value: Callable[[np.ndarray], np.ndarray] | None = None,
+        watch: Watcher | None = None,
+        partly: bool = False,
     ) -> Branches:
-        """One job: lane i goes on from `points[picks[i]]` with the chance of `keys[i]`. Raises OutOfBudget.
+        """Lane i goes on from `points[picks[i]]` with the chance of `keys[i]`.
 
         Without `redraw` the simulator keeps the episode's own chance. `value` stands in for what follows the horizon.
-        The intervention sees the lanes numbered from `first`.
+        Where the budget runs out this raises OutOfBudget or, with `partly`, leaves the remaining returns NaN.
         """
-        sim, recorder, returns = self.world.lanes, Recorder(with_observations=False), np.zeros(len(picks))
+        sim, seeds = self.world.lanes, [points[pick].seed for pick in picks] if record else []
+        branches = Branches(np.zeros(len(picks)), np.zeros(len(picks), bool), [])
+
+        def add(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
+            branches.returns[tick.lanes] += gamma**tick.step * outcome.rewards
+            if value and tick.step == horizon - 1:
+                branches.returns[tick.lanes] += gamma**horizon * value(after) * ~outcome.terminated
+            if record:
+                recorder.add(tick, outcome, after)
+            if watch:
+                watch(tick, outcome, after)
+
+        for first in range(0, len(picks), sim.max_lanes):
+            lanes, recorder = np.arange(first, min(len(picks), first + sim.max_lanes)), Recorder(False)
+            try:
+                memory = self._restore(points, picks[lanes], keys[lanes] if redraw else None)
+                restored = self.budget.spent
+                self.roll(sim, self.task.agent.quick, memory, keys[lanes], lanes, intervene, horizon, add)
+            except OutOfBudget:
+                if not partly:
+                    raise
+                branches.returns[first:] = np.nan
+                break
+            total, count = self._branch_steps.get(horizon, (0, 0))
+            self._branch_steps[horizon] = total + self.budget.spent - restored, count + len(lanes)
+            branches.drew[lanes] = sim.drew()
+            branches.trajectories.extend(recorder.trajectories(seeds))
+        return branches
+
+    def _restore(self, points: Sequence[Point], picks: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
+        """Returns the agent's memory."""
         used, picks = np.unique(picks, return_inverse=True)
         starts = [points[i] for i in used]
         if self.world.replays and sum(starts[i].step for i in picks) > self.budget.left:
             raise OutOfBudget
-        sim.restore([point.state for point in starts], picks)
-        if redraw:
-            sim.redraw(keys)
-
-        def add(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-            returns[tick.lanes - first] += gamma**tick.step * outcome.rewards
-            if value and tick.step == horizon - 1:
-                returns[tick.lanes - first] += gamma**horizon * value(after) * ~outcome.terminated
-            if record:
-                recorder.add(tick, outcome, after)
-
-        before, memory = self.budget.spent, np.stack([point.memory for point in starts])[picks]
-        self._roll(sim, self.task.agent.quick, memory, keys, first + np.arange(len(picks)), intervene, horizon, add)
-        total, count = self._branch_steps.get(horizon, (0, 0))
-        self._branch_steps[horizon] = total + self.budget.spent - before, count + len(picks)
-        return Branches(returns, sim.drew(), recorder.trajectories([starts[i].seed for i in picks]) if record else [])
-
-    def branch_returns(
-        self,
-        points: Sequence[Point],
-        picks: np.ndarray,
-        keys: np.ndarray,
-        intervene: Intervention | None,
-        horizon: int,
-        gamma: float,
-        **options: Any,
-    ) -> np.ndarray:
-        """`branch` for any number of lanes, job by job. NaN for those that the budget did not reach."""
-        returns, size = np.full(len(picks), np.nan), self.world.lanes.max_lanes
-        with suppress(OutOfBudget):
-            for first in range(0, len(picks), size):
-                job = slice(first, first + size)
-                returns[job] = self.branch(
-                    points, picks[job], keys[job], intervene, horizon, gamma, first=first, **options
-                ).returns
-        return returns
+        self.world.lanes.restore([point.state for point in starts], picks)
+        if keys is not None:
+            self.world.lanes.redraw(keys)
+        return np.stack([point.memory for point in starts])[picks]
 
     def _count(self, episodes: Sequence[Episode]) -> None:
         self._episode_steps += sum(episode.length for episode in episodes)
         self._episodes += len(episodes)
 
-    def _roll(
+    def roll(
         self,
         sim: Simulator,
         agent: Agent,
@@ -217,7 +237,7 @@ class Runner:
         lanes: np.ndarray,
         intervene: Intervention | None,
         limit: int,
-        observe: Callable[[Tick, Outcome, np.ndarray], None],
+        observe: Watcher,
     ) -> None:
         """The one loop in which an agent steps a simulator."""
         task = self.task
@@ -247,6 +267,16 @@ def never_ended(episode: Episode) -> InputError:
         f"The episode with seed {episode.seed} did not end within {episode.length:,} steps. "
         "Give it a time limit with --max-steps N (in Python, max_steps=N)."
     )
+
+
+def remembered(agent: Agent, episode: Episode, until: int) -> Iterator[np.ndarray]:
+    """The agent's memory before each step up to `until`, had it watched this episode."""
+    yield (memory := agent.blank_memory(1))
+    for step in range(until):
+        if agent.memory_size:
+            legal = None if episode.legal is None else episode.legal[[step]]
+            _, memory = agent.act(episode.observations[[step]], memory, legal, derive(step + 1))
+        yield memory
 
 
 def _point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Point:

@@ -1,5 +1,6 @@
 """One agent in one environment."""
 
+import copy
 from functools import cached_property
 
 from whyrl._core.actions import ActionSet
@@ -8,6 +9,8 @@ from whyrl._core.networks import one_thread
 from whyrl._core.records import Subject
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.names import observation_names
+from whyrl._core.sim.parts import Split
+from whyrl._core.sim.physics import varied
 from whyrl._core.sim.source import Source
 from whyrl._core.sim.world import World
 
@@ -16,7 +19,14 @@ class Task:
     """What `whyrl.load` returns, to be passed to the other functions. Its attributes are private."""
 
     def __init__(
-        self, agent: Agent, source: Source, origin: Origin, agent_name: str, env_name: str, stochastic: bool
+        self,
+        agent: Agent,
+        source: Source,
+        origin: Origin,
+        agent_name: str,
+        env_name: str,
+        stochastic: bool,
+        split: Split,
     ) -> None:
         self.agent = agent
         self.origin = origin
@@ -25,26 +35,36 @@ class Task:
         self.time_limit = source.time_limit
         self.warnings: list[str] = []
         self.gamma, self.horizon = 0.99, 100
-        self._source, self._names, self._stochastic = source, (agent_name, env_name), stochastic
+        self.source, self.names, self._stochastic, self._split = source, (agent_name, env_name), stochastic, split
 
     def __repr__(self) -> str:
-        return "<whyrl task: {} in {}>".format(*self._names)
+        return "<whyrl task: {} in {}>".format(*self.names)
 
     @cached_property
     def world(self) -> World:
         with one_thread(), seeded_globals("self-check"):
-            return World(self._source, self.agent, self.actions)
+            return World(self.source, self.agent, self.actions, self._split)
+
+    def with_physics(self, factors: dict[str, float]) -> "Task":
+        """The same agent, with the environment's mass or friction multiplied."""
+        if not factors:
+            return self
+        twin = copy.copy(self)
+        vars(twin).pop("world", None)
+        with seeded_globals("load"):
+            twin.source = varied(self.source, factors, {})
+        return twin
 
     @property
     def subject(self) -> Subject:
         start = self.world.start
         return Subject(
-            *self._names,
+            *self.names,
             stochastic=self._stochastic,
             normalization=self.origin.normalization,
             substitutions=self.origin.substitutions + start.substitutions,
             restore=self.world.restore,
-            observation_names=observation_names(self._source.first, self.layout, start.probes[0].observations[:1]),
+            observation_names=observation_names(self.source.first, self.layout, start.probes[0].observations[:1]),
         )
 
     def step_seconds(self, rollout_steps: float) -> float:

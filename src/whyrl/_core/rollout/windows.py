@@ -53,9 +53,9 @@ def window_changes(
     picks, seeds, lengths = np.repeat(firsts, repeats), *np.array(asked).T[::2]
     keys = derive(runner.seed, "windows", seeds[picks], np.arange(len(picks)) % repeats)
     blinding = blind_window(0, lengths[picks], exclude_own)
-    after = runner.branch_returns(points, picks, keys, blinding, runner.longest, 1.0, redraw=False)
+    after = runner.branch(points, picks, keys, blinding, runner.longest, 1.0, redraw=False, partly=True).returns
     if not runner.task.agent.repeatable:
-        after -= runner.branch_returns(points, picks, keys, None, runner.longest, 1.0, redraw=False)
+        after -= runner.branch(points, picks, keys, None, runner.longest, 1.0, redraw=False, partly=True).returns
         return after.reshape(-1, repeats)[inverse]
     unhindered = [episode.rewards[window.start :].sum() for episode, window in zip(episodes, windows, strict=True)]
     return after.reshape(-1, repeats)[inverse] - np.array(unhindered)[:, None]

@@ -17,6 +17,7 @@ from PIL import Image
 from whyrl._core.errors import brief
 from whyrl._core.records import Frames
 from whyrl._core.sim import chance, mujoco_state
+from whyrl._core.sim.placing import Place
 from whyrl._core.sim.world import World
 
 _SIZE = (360, 270)
@@ -39,10 +40,13 @@ class Camera:
         rewards: np.ndarray,
         steps: Collection[int],
         redraw: tuple[int, int] | None = None,
+        place: Place | None = None,
     ) -> Frames:
         """Frame t shows the state before action t. `redraw` is the step and key at which a branch drew new chance."""
         env, images = self._env, {}
         env.reset(seed=seed)
+        if place:
+            place.apply(env)
         for step in range(max(steps) + 1):
             if step in steps:
                 images[step] = _encoded(env.render())
@@ -51,7 +55,7 @@ class Camera:
             if step < max(steps):
                 reward = env.step(actions[step])[1]
                 self._world.odometer.steps += 1
-                if not np.isclose(np.asarray(reward).item(), rewards[step], rtol=1e-3, atol=1e-3):
+                if not np.isclose(np.sum(reward), rewards[step], rtol=1e-3, atol=1e-3):
                     raise NoPicture("the environment plays differently while it renders")
         return Frames.of(images)
 

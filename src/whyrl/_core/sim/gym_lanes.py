@@ -10,18 +10,22 @@ import numpy as np
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.sim import chance
-from whyrl._core.sim.simulator import Odometer, Outcome, State
+from whyrl._core.sim.placing import Place
+from whyrl._core.sim.simulator import VECTOR_REWARD, Odometer, Outcome, State
 
 
 class Redraw(NamedTuple):
     key: int
+
+    def apply(self, env: gym.Env) -> None:
+        chance.reseed(env, self.key)
 
 
 @dataclass(eq=False)
 class Lane:
     env: gym.Env
     seed: int = 0
-    events: Any = None  # The actions and redraws since the reset, when the keeper replays them.
+    events: Any = None  # The actions, redraws and placings since the reset, when the keeper replays them.
     fingerprint: Any = None
 
 
@@ -55,13 +59,18 @@ class GymLanes:
         self.lanes: list[Lane] = []
         self._masked = self._discrete = False
 
-    def reset(self, seeds: Sequence[int]) -> None:
+    def reset(self, seeds: Sequence[int], options: dict[str, Any] | None = None) -> None:
         self._start(len(seeds), resetting=True)
         observations = []
         for lane, seed in zip(self.lanes, seeds, strict=True):
             lane.seed, lane.events = seed, []
-            observations.append(lane.env.reset(seed=seed)[0])
+            observations.append(lane.env.reset(seed=seed, **({"options": options} if options else {}))[0])
         self._show(observations)
+
+    def place(self, place: Place) -> None:
+        for lane in self.lanes:
+            lane.events.append(place)
+        self._show([place.apply(lane.env) for lane in self.lanes])
 
     def save(self, lane: int) -> State:
         assert self._keeper is not None
@@ -98,9 +107,12 @@ class GymLanes:
                 "The environment's step must return observation, reward, terminated, truncated and info, "
                 "as Gymnasium's does. Port it from the old gym interface."
             )
-        observations, rewards, terminated, truncated, _ = zip(*results, strict=True)
+        observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         self._show(observations)
-        return Outcome(_checked_rewards(rewards), np.array(terminated, bool).ravel(), np.array(truncated, bool).ravel())
+        if not isinstance(rewards[0], float) and np.size(rewards[0]) > 1:
+            infos = tuple(info | {VECTOR_REWARD: reward} for info, reward in zip(infos, rewards, strict=True))
+        endings = np.array(terminated, bool).ravel(), np.array(truncated, bool).ravel()
+        return Outcome(_checked_rewards(rewards), *endings, infos)
 
     def keep(self, lanes: np.ndarray) -> None:
         self.lanes = [lane for lane, kept in zip(self.lanes, lanes, strict=True) if kept]
@@ -138,10 +150,12 @@ class GymLanes:
 def _checked_rewards(rewards: Sequence[Any]) -> np.ndarray:
     try:
         checked = np.array(
-            [reward if isinstance(reward, float) else np.asarray(reward).item() for reward in rewards], float
+            [reward if isinstance(reward, float) else np.sum(reward, dtype=float) for reward in rewards], float
         )
     except (ValueError, TypeError) as error:
-        raise InputError(f"The environment's reward must be one number, not {rewards[0]!r}.") from error
+        raise InputError(
+            f"The environment's reward must be a number or a vector of them, not {rewards[0]!r}."
+        ) from error
     if not np.isfinite(checked).all():
         raise InputError("The environment returned NaN or infinity as a reward. Check its reward function.")
     return checked

@@ -13,6 +13,7 @@ from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.sim import chance
 from whyrl._core.sim.gym_lanes import Lane, Redraw
+from whyrl._core.sim.placing import Place
 
 
 def deep_copy(env: gym.Env) -> gym.Env:
@@ -61,7 +62,9 @@ class Replay:
         shown, steps = lane.env.reset(seed=lane.seed)[0], 0
         for event in lane.events:
             if isinstance(event, Redraw):
-                chance.reseed(lane.env, event.key)
+                event.apply(lane.env)
+            elif isinstance(event, Place):
+                shown = event.apply(lane.env)
             else:
                 shown = lane.env.step(event.copy() if isinstance(event, np.ndarray) else event)[0]
                 steps += 1

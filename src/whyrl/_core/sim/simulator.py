@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+VECTOR_REWARD = "vector_reward"  # Where `info` holds a reward that came as a vector, as in MO-Gymnasium.
+
 State = Any  # Opaque: only the simulators of the world that saved it can restore it.
 
 
@@ -12,6 +14,7 @@ class Outcome(NamedTuple):
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    infos: Sequence[dict[str, Any]]  # Empty ones from an array version.
 
 
 class Odometer:

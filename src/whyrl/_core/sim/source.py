@@ -17,11 +17,13 @@ from whyrl._core.sim.keepers import deep_copy
 
 _EXTRA_OF_PACKAGE = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
+Maker = Callable[[bool, dict[str, Any]], gym.Env]  # Takes whether to render, and arguments to change.
+
 
 class Source:
-    def __init__(self, first: gym.Env, make: Callable[[bool], gym.Env] | None) -> None:
-        """`make(rendering)` builds another instance. Without it, others are cloned from `first`."""
-        self.first = first
+    def __init__(self, first: gym.Env, make: Maker | None, constructor: Callable[..., Any] | None = None) -> None:
+        """Without `make`, other instances are cloned from `first`. `constructor` shows which arguments it takes."""
+        self.first, self.constructor = first, constructor
         self.layout = Layout.of(first.observation_space)
         self._make = make
         self._wrappers: list[Callable[[gym.Env], gym.Env]] = []
@@ -34,10 +36,33 @@ class Source:
     def another(self, rendering: bool = False) -> gym.Env:
         if self._make is None:
             return _clone(self.first)
-        env = self._make(rendering)
+        env = self._make(rendering, {})
         for wrapper in self._wrappers:
             env = wrapper(env)
         return env
+
+    def changed(self, arguments: dict[str, Any], edit: Callable[[gym.Env], None]) -> "Source":
+        """Another source, whose instances are made with these arguments and then edited."""
+        make = self._make
+
+        def edited(rendering: bool, _: dict[str, Any]) -> gym.Env:
+            env = make(rendering, arguments) if make else _clone(self.first)
+            if env.unwrapped is self.first.unwrapped:  # A factory may hand out one and the same instance.
+                env = _clone(env)
+            edit(env)
+            return env
+
+        try:
+            twin = Source(edited(False, {}), edited)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The changed environment could not be made ({brief(error)}). Check the values."
+            ) from error
+        for wrapper in self._wrappers if make else ():
+            twin.wrap(wrapper)
+        return twin
 
     @property
     def time_limit(self) -> int | None:
@@ -68,21 +93,22 @@ def from_factory(factory: Callable[..., Any], arguments: dict[str, Any]) -> Sour
         raise InputError(
             f"The environment could not be made ({brief(error)}). Check --env and --env-kwargs."
         ) from error
-    return Source(_checked(first), lambda rendering: factory(**arguments))
+    return Source(_checked(first), lambda rendering, changes: factory(**arguments | changes), factory)
 
 
 def from_id(env_id: str, arguments: dict[str, Any]) -> Source:
     """`env_id` is registered: see `current_id`."""
     arguments = {name: value for name, value in arguments.items() if name != "render_mode"}
 
-    def make(rendering: bool) -> gym.Env:
+    def make(rendering: bool, changes: dict[str, Any]) -> gym.Env:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # An older version may be just what the agent needs.
             options = {"render_mode": "rgb_array"} if rendering else {}
-            return gym.make(env_id, **{"disable_env_checker": True, **arguments, **options})
+            return gym.make(env_id, **{"disable_env_checker": True, **arguments, **changes, **options})
 
     try:
-        return Source(make(False), make)
+        first = make(False, {})
+        return Source(first, make, type(first.unwrapped))
     except InputError:
         raise
     except Exception as error:

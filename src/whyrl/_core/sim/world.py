@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal
 
 import gymnasium as gym
@@ -18,6 +18,8 @@ from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import GymLanes, Keeper
 from whyrl._core.sim.keepers import Copy, Replay, deep_copy, lost_field, sized_copy
+from whyrl._core.sim.parts import Parts, Split, sample_steps
+from whyrl._core.sim.placing import placing_fault
 from whyrl._core.sim.profile import profile
 from whyrl._core.sim.self_check import WINDOW, Checker, Mismatch
 from whyrl._core.sim.simulator import Odometer, Simulator
@@ -39,7 +41,7 @@ _STOCK_PACKAGES = ("gymnasium.envs.mujoco", "gymnasium.wrappers", "sb3_contrib."
 class _Way:
     method: Literal["array", "mujoco", "copy", "replay", "none"]
     description: str
-    single: Simulator
+    single: GymLanes
     lanes: Simulator
     step_seconds: float
     restore_seconds: float = _RESTORE_SECONDS
@@ -48,18 +50,40 @@ class _Way:
 class World:
     """`single` is the real environment, for reported episodes. `lanes` is for bulk work, and takes its states."""
 
-    def __init__(self, source: Source, agent: Agent, actions: ActionSet) -> None:
-        self.source = source
+    def __init__(self, source: Source, agent: Agent, actions: ActionSet, split: Split) -> None:
+        self.source, self._split = source, split
         self.odometer = Odometer()
         self.start = find_start(source, agent, actions, self.odometer)
         self._profile = profile(self._make_single(), self.start.probes[:3], actions.layout)
+        self._sample = sample_steps(self.alone(source), self.start.probes)
         self._rejected: list[str] = []
         self._ways = self._candidates()
         self._choose([])
         self._check_steps = self.odometer.steps
 
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts(self.source.first, self._split, self._sample)
+
+    @cached_property
+    def placing_fault(self) -> str | None:
+        """Why the environment cannot be put into a given state, if it cannot."""
+        return placing_fault(self._make_single(), self.start.probes, self.odometer)
+
+    def alone(self, source: Source, own_instance: bool = False) -> GymLanes:
+        """One lane that only steps forward, of this environment or of a changed one."""
+        single_use = self.start.single_use
+        return GymLanes(
+            source.another if single_use or own_instance else lambda: source.first,
+            source.layout,
+            self.odometer,
+            1,
+            None,
+            single_use,
+        )
+
     @property
-    def single(self) -> Simulator:
+    def single(self) -> GymLanes:
         return self._way.single
 
     @property
@@ -139,7 +163,8 @@ class World:
             alone = self._one(Replay(source.layout))
             yield _Way("replay", "a replay from the seed, one lane at a time", alone, alone, seconds)
         else:
-            if dynamics := dynamics_for(source.first):
+            needs_info = self._split != Split() and self._sample[0].outcome.infos[0]
+            if not needs_info and (dynamics := dynamics_for(source.first)):
                 single, arrays = self._one(Capture(dynamics)), ArrayLanes(source.first, dynamics, self.odometer)
                 restore_seconds = 25e-6 if dynamics.draws else 0.0
                 yield _Way(
@@ -157,7 +182,7 @@ class World:
             yield _Way("replay", "a replay from the seed", alone, self._many(replay, source.another), seconds)
             yield _Way("replay", "a replay from the seed, one lane at a time", alone, alone, seconds)
         # Nothing here can repeat anyway, so the clock may set the budget: the simulator may run in real time.
-        alone = self._one(None)
+        alone = self.alone(source)
         yield _Way("none", "no exact way was found", alone, alone, max(seconds, self._profile.clocked_seconds), 0.0)
 
     def _price_copy(self) -> float | None:

@@ -24,6 +24,7 @@ from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim import source as sources
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import GymLanes
+from whyrl._core.sim.parts import Split
 from whyrl._core.sim.simulator import Odometer
 from whyrl._core.sim.source import Source
 from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, known_wrapper
@@ -88,7 +89,7 @@ def load(
             "The agent seems to have been trained on normalised observations, but no statistics were found, so it may "
             "play far worse than it can. Pass its VecNormalize file with --normalization."
         )
-    task = Task(player, source, origin, agent_name, env_name, stochastic)
+    task = Task(player, source, origin, agent_name, env_name, stochastic, Split())
     task.warnings += warnings
     return task
 

@@ -1,8 +1,10 @@
-"""The classic control problems. Operations keep Gymnasium's precision, so that results agree to rounding."""
+"""The classic control problems, and CliffWorld. Operations keep Gymnasium's precision, so that results agree to rounding."""
 
 from typing import Any
 
 import numpy as np
+
+from whyrl._core.sim import cliffworld
 
 Stepped = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -123,3 +125,9 @@ class ContinuousMountainCar(MountainCar):
         states, arrived = self._drive(states, throttle.clip(env.min_action, env.max_action) * env.power, 0.0025)
         rewards = 100.0 * arrived - 0.1 * throttle.astype(np.float64) ** 2
         return states.astype(np.float32).astype(np.float64), rewards, arrived
+
+
+class CliffWorld(_Classic):
+    def step(self, states: np.ndarray, actions: np.ndarray, draws: Any) -> Stepped:
+        states = cliffworld.advance(states, actions.T, self.env.mass, self.env.friction)
+        return states, np.sum(list(cliffworld.reward_parts(states).values()), axis=0), cliffworld.ended(states)

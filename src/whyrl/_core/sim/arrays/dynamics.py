@@ -10,6 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from whyrl._core.sim.arrays import classic, tabular
 from whyrl._core.sim.chance import layers
+from whyrl._core.sim.cliffworld import CliffWorld
 
 
 class Dynamics(Protocol):
@@ -30,6 +31,7 @@ _BY_CLASS: dict[type, Any] = {
     control.AcrobotEnv: classic.Acrobot,
     control.MountainCarEnv: classic.MountainCar,
     control.Continuous_MountainCarEnv: classic.ContinuousMountainCar,
+    CliffWorld: classic.CliffWorld,
     toy_text.FrozenLakeEnv: tabular.Table,
     toy_text.CliffWalkingEnv: tabular.Table,
     toy_text.TaxiEnv: tabular.Table,
@@ -51,7 +53,7 @@ def dynamics_for(env: gym.Env) -> Dynamics | None:
     if type(core) not in _BY_CLASS or any(type(wrapper) not in _OBSERVERS for wrapper in wrappers):
         return None
     patched = any(callable(value) for layer in (core, *wrappers) for value in vars(layer).values())
-    foreign = not all(method.__module__.startswith("gymnasium.") for method in (core.step, core.reset))
+    foreign = not all(method.__module__.startswith(("gymnasium.", "whyrl.")) for method in (core.step, core.reset))
     if patched or foreign or any(getattr(core, option, None) for option in _UNMODELLED):
         return None
     return _BY_CLASS[type(core)](core)

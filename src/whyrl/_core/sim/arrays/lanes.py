@@ -89,7 +89,7 @@ class ArrayLanes:
         self.observations = self._dynamics.observe(self._states)
         self._clock += 1
         self._odometer.steps += len(actions)
-        return Outcome(rewards, terminated, self._steps_left <= self._clock)
+        return Outcome(rewards, terminated, self._steps_left <= self._clock, [{}] * len(actions))
 
     def keep(self, lanes: np.ndarray) -> None:
         self._states, self._steps_left = self._states[:, lanes], self._steps_left[lanes]

@@ -1,0 +1,1 @@
+"""Why: the difference between two actions, by reward part."""

@@ -1,0 +1,1 @@
+"""Action-robust training and its critics."""

@@ -1,0 +1,130 @@
+"""The updates of DDPG and TD3 with reward parts and an adversary, for several seeds at once."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from whyrl._core.robust.disturbance import ActionCode, Disturbance
+from whyrl._core.robust.stack import Learning, Stack
+from whyrl._core.seeds import generator
+from whyrl._core.why_records import Design
+
+CRITIC_RATE, PLAYER_RATE = 1e-3, 3e-4
+_SATURATION_PENALTY = 1e-4  # A saturated tanh passes no gradient, and would never recover.
+
+
+class Batch(NamedTuple):
+    """Each is `[seeds, batch, entries]`."""
+
+    seen: Tensor
+    actions: Tensor
+    rewards: Tensor
+    discounts: Tensor  # Zero where the episode terminated. A time limit is not terminal.
+    next_seen: Tensor
+    smoothing: Tensor  # TD3's noise on the next action.
+    own: Tensor | None = None  # The actions of an agent that is not the learner's actor.
+    next_own: Tensor | None = None
+
+
+class Learner:
+    def __init__(self, design: Design, features: int, code: ActionCode, parts: int, seeds: Sequence[int]) -> None:
+        self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
+        self._disturbance = Disturbance(design.alpha, design.probabilistic)
+        self._critics_each = design.members * (1 if design.shared_critic else parts)
+
+        def learning(name: str, inputs: int, outputs: int, each: int) -> Learning:
+            sizes = (inputs, design.width, design.width, outputs)
+            return Learning(Stack.drawn(sizes, each, [generator(seed, name) for seed in seeds]))
+
+        self.actor, self.adversary = (learning(name, features, code.width, 1) for name in ("actor", "adversary"))
+        outputs = parts if design.shared_critic else 1
+        self.critics = learning("critics", features + code.width, outputs, self._critics_each)
+
+    @property
+    def networks(self) -> dict[str, Learning]:
+        return {"actor": self.actor, "adversary": self.adversary, "critics": self.critics}
+
+    @property
+    def players(self) -> list[Learning]:
+        """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""
+        return [self.actor, self.adversary] if self.design.alpha and not self._code.discrete else [self.actor]
+
+    @torch.inference_mode()
+    def learn(self, batches: Iterable[Batch], player: Learning | None, pace: float, evaluating: bool) -> np.ndarray:
+        """A critic update from each batch, and one of `player` with it or, in TD3, with every second.
+
+        `pace` scales the learning rates. `evaluating` drops TD3's pessimism, which helps control but biases values.
+        Returns each seed's last squared error.
+        """
+        design = self.design
+        torch.set_flush_denormal(True)  # Adam's moments of dead units decay into numbers that are slow to compute with.
+        try:
+            for i, batch in enumerate(batches):
+                errors = self.critic_gradients(batch, design.twins and not evaluating)
+                self.critics.step(pace * CRITIC_RATE, design.tau)
+                if player and (i % 2 or not design.twins):
+                    self.player_gradients(batch, player)
+                    player.step(pace * PLAYER_RATE, design.tau * (1 + design.twins))
+        finally:
+            torch.set_flush_denormal(False)
+        return errors.square().flatten(1).mean(1).numpy()
+
+    def critic_gradients(self, batch: Batch, pessimistic: bool) -> Tensor:
+        """Of the mean squared error of each critic. Returns the errors, as `[seeds, members, parts, batch]`."""
+        own = self.actor.target.forward(batch.next_seen)[-1].tanh_() if batch.next_own is None else batch.next_own
+        outcomes = [(1.0, own)]
+        if self.design.alpha:
+            outcomes = self._disturbance.outcomes(own, self._next_hostile(batch.next_seen))
+        trace, values = self._values(self.critics.stack, batch.seen, batch.actions)
+        errors = values - batch.rewards.mT[:, None]
+        for probability, executed in outcomes:
+            executed = (executed + batch.smoothing).clamp_(-1, 1) if pessimistic else executed
+            onwards = self._values(self.critics.target, batch.next_seen, executed)[1]
+            errors.addcmul_(
+                lower_twin(onwards) if pessimistic else onwards, batch.discounts.mT[:, None], value=-probability
+            )
+        gradient = errors.flatten(0, 1).mT if self.design.shared_critic else errors.flatten(0, 2)[..., None]
+        self.critics.stack.backward(trace, gradient * (2 / errors.shape[-1]))
+        return errors
+
+    def player_gradients(self, batch: Batch, player: Learning) -> None:
+        """The actor ascends the critics' mean total, and the adversary descends it."""
+        trace, is_actor = player.stack.forward(batch.seen), player is self.actor
+        executed = action = trace[-1].tanh()
+        if self.design.alpha and not self.design.probabilistic:
+            other = self.adversary if is_actor else self.actor
+            against = other.stack.forward(batch.seen)[-1].tanh_() if batch.own is None else batch.own
+            [(_, executed)] = self._disturbance.outcomes(*((action, against) if is_actor else (against, action)))
+        # The player's share in the action is a constant factor, which Adam ignores, so it is left out.
+        critic_trace, rows = self._values(self.critics.stack, batch.seen, executed)[0], action.shape[1]
+        slope = torch.full_like(critic_trace[-1], (-1 if is_actor else 1) / (rows * self.design.members))
+        gradient = self.critics.stack.input_gradient(critic_trace, slope, action.shape[2])
+        gradient = gradient.unflatten(0, (self._seeds, -1)).sum(1).mul_(1 - action.square())
+        player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * _SATURATION_PENALTY / rows))
+
+    def _next_hostile(self, seen: Tensor) -> Tensor:
+        if not self._code.discrete:
+            return self.adversary.target.forward(seen)[-1].tanh_()
+        every = torch.eye(self._code.width)
+        totals = [self._values(self.critics.target, seen, a.expand(*seen.shape[:2], -1))[1].sum((1, 2)) for a in every]
+        return every[torch.stack(totals).argmin(0)]
+
+    def _values(self, critics: Stack, seen: Tensor, actions: Tensor) -> tuple[list[Tensor], Tensor]:
+        """The trace, and the values as `[seeds, members, parts, batch]`."""
+        inputs = torch.cat([seen, actions], 2)[:, None].expand(-1, self._critics_each, -1, -1).flatten(0, 1)
+        trace = critics.forward(inputs)
+        return trace, trace[-1].mT.reshape(self._seeds, self.design.members, self.parts, -1)
+
+
+def lower_twin(values: Tensor) -> Tensor:
+    """Members come in pairs, and both get every part from the one with the lower total.
+
+    A minimum for each part would add up to less than either twin's total.
+    """
+    pairs = values.unflatten(1, (-1, 2))
+    totals = pairs.sum(3, keepdim=True)
+    lower = torch.where(totals[:, :, :1] <= totals[:, :, 1:], pairs[:, :, :1], pairs[:, :, 1:])
+    return lower.expand_as(pairs).flatten(1, 2)

@@ -1,0 +1,90 @@
+"""The replay buffer of several seeds, and the scales that it gives observations and rewards."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from whyrl._core.robust.learner import Batch
+
+MAX_BYTES = 2**31
+_CLIP = 10
+_SMOOTHING, _MOST_SMOOTHING = 0.2, 0.5
+
+
+def standardized(features: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return ((features - center) / spread).clip(-_CLIP, _CLIP)
+
+
+class Replay:
+    """A row holds features, the executed action, the reward's parts with their remainder, whether the episode went
+    on, and the next features. For a frozen agent it also holds that agent's action at both states.
+    """
+
+    def __init__(
+        self, seeds: int, capacity: int, features: int, actions: int, parts: int, frozen: bool = False
+    ) -> None:
+        self._widths = [features, actions, parts, 1, features, *[actions] * (2 * frozen)]
+        capacity = max(1, min(capacity, MAX_BYTES // (4 * seeds * sum(self._widths))))
+        self.rows = np.zeros((seeds, capacity, sum(self._widths)), np.float32)
+        self.added = np.zeros((), np.int64)
+        self.center, self.spread = np.zeros((seeds, 1, features), np.float32), np.ones((seeds, 1, features), np.float32)
+        self.unit = np.ones((seeds, 1, 1), np.float32)  # Of reward, so that values are of about unit size.
+        self._moments = np.zeros((2, seeds, 1, features))
+
+    @property
+    def filled(self) -> np.ndarray:
+        return self.rows[:, : self.added]
+
+    @property
+    def features(self) -> np.ndarray:
+        return self.filled[..., : self._widths[0]]
+
+    def add(self, rows: np.ndarray, rescale: bool) -> None:
+        """`rows` is `[seeds, steps, entries]`. With `rescale`, the observations' scale follows all rows so far."""
+        self.rows[:, (self.added + np.arange(rows.shape[1])) % self.rows.shape[1]] = rows
+        self.added += rows.shape[1]
+        features = rows[..., : self._widths[0]].astype(np.float64)
+        self._moments += np.sum([features, features**2], axis=2, keepdims=True)
+        if rescale:
+            mean, square = self._moments / self.added
+            spread = np.sqrt(np.maximum(square - mean**2, 0))
+            self.center[:], self.spread[:] = mean, np.where(spread > 1e-6 * (1 + np.abs(mean)), spread, 1)
+
+    def settle_unit(self, gamma: float) -> None:
+        """The size of the returns in the rows so far, which must be in the order played."""
+        _, _, rewards, going, *_ = self._columns(self.filled)
+        onwards, squares = np.zeros(len(rewards)), np.zeros(len(rewards))
+        for step in reversed(range(rewards.shape[1])):
+            onwards = rewards[:, step].sum(axis=1) + gamma * going[:, step, 0] * onwards
+            squares += onwards**2
+        self.unit[:, 0, 0] = np.where(squares > 0, np.sqrt(squares / rewards.shape[1]), 1)
+
+    def batches(
+        self, count: int, size: int, gamma: float, parts: int, generators: Sequence[np.random.Generator]
+    ) -> Iterator[Batch]:
+        """Only the first `parts` of the reward are given."""
+        picks = np.stack([rng.integers(self.filled.shape[1], size=(count, size)) for rng in generators], axis=1)
+        seen, actions, rewards, going, after, *own = self._columns(
+            self.rows[np.arange(len(generators))[:, None], picks]
+        )
+        noise = np.stack(
+            [rng.standard_normal((count, size, actions.shape[3]), np.float32) for rng in generators], axis=1
+        )
+        seen, after = (standardized(features, self.center, self.spread) for features in (seen, after))
+        smoothing = (_SMOOTHING * noise).clip(-_MOST_SMOOTHING, _MOST_SMOOTHING)
+        columns = seen, actions, rewards[..., :parts] / self.unit, gamma * going, after, smoothing, *own
+        return map(Batch._make, zip(*map(torch.from_numpy, columns), *[[None] * count] * (2 - len(own)), strict=True))
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Views, so that copying into them restores it."""
+        return {
+            "added": self.added,
+            "center": self.center,
+            "spread": self.spread,
+            "unit": self.unit,
+            "moments": self._moments,
+        }
+
+    def _columns(self, rows: np.ndarray) -> list[np.ndarray]:
+        return np.split(rows, np.cumsum(self._widths)[:-1], axis=-1)

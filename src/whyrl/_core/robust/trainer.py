@@ -1,0 +1,196 @@
+"""The training loop. It runs in periods, each with fresh episodes and random streams, so that it resumes exactly."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from whyrl._core.errors import InputError
+from whyrl._core.robust.disturbance import ActionCode, Disturbance
+from whyrl._core.robust.learner import Learner
+from whyrl._core.robust.model import Model, RobustAgent
+from whyrl._core.robust.replay import Replay, standardized
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator, private_episode_seeds
+from whyrl._core.sim.parts import WHOLE
+from whyrl._core.sim.stock_parts import Steps
+from whyrl._core.why_records import Curve, Design
+
+ROUND = 50  # Steps between updates, and updates of each player after them.
+_CAPACITY = 1_000_000
+_AS_GOOD = 0.03  # Of the range of the validation returns. Of two checkpoints this close, the later is kept.
+# The spread of the noise on actions, and the share of wholly random ones: to learn, and to settle the critics.
+_EXPLORATION = {False: (0.2, 0.02), True: (0.2, 0.3)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The first period plays at random. In the last `settling` ones the best actor is frozen, and the critics catch up."""
+
+    periods: int
+    settling: int
+    period_steps: int
+    validation_episodes: int
+
+
+@dataclass
+class Progress:
+    """All of a run's state that is not arrays."""
+
+    curves: list[Curve]
+    period: int = 0
+    steps_used: int = 0
+    parts: int = 0
+    kept: list[int] = field(default_factory=list)  # Each seed's best period so far.
+
+
+class Trainer:
+    def __init__(self, runner: Runner, design: Design, plan: Plan, seeds: Sequence[int]) -> None:
+        task, world = runner.task, runner.world
+        self._runner, self._design, self.plan, self._seeds = runner, design, plan, list(seeds)
+        self._code = ActionCode(task.actions.space)  # type: ignore[arg-type]
+        self._sims = [world.alone(world.source, own_instance=i > 0) for i in range(len(seeds))]
+        self._options = getattr(world.source.first.unwrapped, "training_options", None)
+        self._names = world.parts.names if design.by_part else [WHOLE]
+        capacity = min(_CAPACITY, plan.periods * plan.period_steps)
+        self.replay = Replay(len(seeds), capacity, task.layout.feature_count, self._code.width, len(self._names))
+        # The remainder gets a critic only once it has shown.
+        self.progress = Progress([Curve() for _ in seeds], parts=max(1, len(self._names) - 1), kept=[0] * len(seeds))
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """New networks, for as many parts as `progress` says."""
+        features = self._runner.task.layout.feature_count
+        self.learner = Learner(self._design, features, self._code, self.progress.parts, self._seeds)
+        self._best = {name: array.copy() for name, array in self._playing().items()}
+
+    def state(self) -> dict[str, np.ndarray]:
+        """Views, so that copying into them restores the run. The buffer's rows are apart."""
+        learned = {
+            f"{name}.{key}": tensor.numpy()
+            for name, network in self.learner.networks.items()
+            for key, tensor in network.state().items()
+        }
+        return learned | self.replay.state() | {f"best.{name}": array for name, array in self._best.items()}
+
+    def periods(self) -> Iterator[None]:
+        """Trains to the end of the plan, pausing after each period."""
+        plan, progress = self.plan, self.progress
+        while progress.period < plan.periods:
+            before = self._runner.budget.spent
+            if progress.period == plan.periods - plan.settling:
+                self._return_to_best()
+            self._period()
+            progress.period += 1
+            progress.steps_used += self._runner.budget.spent - before
+            yield
+
+    def model(self, index: int) -> Model:
+        return Model.of(self.learner, self.replay, index, self._runner.task.layout, self._code, self._names)
+
+    def _period(self) -> None:
+        plan, period, design = self.plan, self.progress.period, self._design
+        settling, rounds = period >= plan.periods - plan.settling, plan.period_steps // ROUND
+        generators = [generator(seed, "training", period) for seed in self._seeds]
+        for index, rng in enumerate(generators):
+            self._start_episode(index, rng)
+        errors = np.zeros(len(self._seeds))
+        for round_ in range(rounds):
+            rows = np.stack([self._step(generators, period == 0, settling) for _ in range(ROUND)], axis=1)
+            self.replay.add(rows, rescale=not settling)
+            self._runner.budget.show((period + round_ / rounds) / plan.periods)
+            if period:
+                pace = (plan.periods - period - round_ / rounds) / plan.settling if settling else 1.0
+                for player in self.learner.players:
+                    batches = self.replay.batches(ROUND, design.batch, design.gamma, self.learner.parts, generators)
+                    frozen = settling and player is self.learner.actor
+                    errors += self.learner.learn(batches, None if frozen else player, pace, settling)
+        if not np.isfinite(errors).all():
+            raise InputError(
+                "Training diverged: the critics' values are not finite. Try a td3 --algo, or a lower --gamma."
+            )
+        if not period:
+            self.replay.settle_unit(design.gamma)
+            return
+        for index, curve in enumerate(self.progress.curves):
+            curve.steps.append((period + 1) * plan.period_steps)
+            curve.critic_error.append(
+                float(self.replay.unit[index, 0, 0] * np.sqrt(errors[index] / rounds / len(self.learner.players)))
+            )
+            if not settling:
+                self._validate(index, curve)
+
+    def _step(self, generators: list[np.random.Generator], at_random: bool, settling: bool) -> np.ndarray:
+        """One step of each seed's environment, as rows for the buffer."""
+        layout, design, width = self._runner.task.layout, self._design, self._code.width
+        features = layout.features(np.concatenate([sim.observations for sim in self._sims]))
+        seen = standardized(features[:, None], self.replay.center, self.replay.spread)
+        noise = np.array([rng.standard_normal(width) for rng in generators])
+        coins, lots, *uniform = np.array([rng.random(2 + width) for rng in generators]).T
+        spread, random_share = _EXPLORATION[settling]
+        codes = np.tanh(self.learner.actor.stack.predict(seen)[:, 0]) + spread * noise
+        if design.alpha:
+            hostile = np.tanh(self.learner.adversary.stack.predict(seen)[:, 0])
+            codes = Disturbance(design.alpha, design.probabilistic).executed(codes, hostile, coins)
+        # Stretched, since the best and the worst actions often lie on the bounds.
+        codes = np.where(at_random | (lots < random_share), 1.25 * (2 * np.array(uniform) - 1), codes.T).T.clip(-1, 1)
+        rows = []
+        for index, (sim, action) in enumerate(zip(self._sims, self._code.decode(codes)[:, None], strict=True)):
+            before, outcome = sim.observations, sim.step(action)
+            rewards = outcome.rewards
+            if design.by_part:
+                rewards = self._runner.world.parts(Steps(before, action, outcome, sim.observations))[
+                    0, : len(self._names)
+                ]
+                if rewards[self.learner.parts :].any():
+                    self._add_remainder()
+            after = layout.features(sim.observations)[0]
+            rows.append(np.concatenate([features[index], codes[index], rewards, ~outcome.terminated, after]))
+            if outcome.terminated[0] or outcome.truncated[0]:
+                self._start_episode(index, generators[index])
+        return np.array(rows, np.float32)
+
+    def _start_episode(self, index: int, rng: np.random.Generator) -> None:
+        self._sims[index].reset([FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))], self._options)
+
+    def _validate(self, index: int, curve: Curve) -> None:
+        agent, seeds = (
+            RobustAgent(self.model(index)),
+            private_episode_seeds(0, "validation", self.plan.validation_episodes),
+        )
+        played = [self._runner.play_alone(seed, self._sims[index], agent).return_ for seed in seeds]
+        curve.returns.append(float(np.mean(played)))
+        if curve.returns[-1] >= max(curve.returns) - _AS_GOOD * np.ptp(
+            [*curve.returns, self._runner.world.start.random_return]
+        ):
+            self.progress.kept[index] = len(curve.returns) - 1
+            for name, array in self._playing().items():
+                self._best[name][index] = array[index]
+
+    def _playing(self) -> dict[str, np.ndarray]:
+        """Views of what decides actions and values, with the seeds along the first axis."""
+        weights = {
+            f"{name}.{i}": tensor.unflatten(0, (len(self._seeds), -1)).numpy()
+            for name, network in self.learner.networks.items()
+            for i, tensor in enumerate(network.stack.tensors)
+        }
+        return weights | {"center": self.replay.center, "spread": self.replay.spread}
+
+    def _return_to_best(self) -> None:
+        for name, array in self._playing().items():
+            array[:] = self._best[name]
+        for network in self.learner.networks.values():
+            network.catch_up()
+
+    def _add_remainder(self) -> None:
+        """Widen the critics by one part, keeping all that was learned."""
+        playing, best = self._playing(), self._best
+        self.progress.parts += 1
+        self.rebuild()
+        for new, old in ((self._playing(), playing), (self._best, best)):
+            for name, array in new.items():
+                members = self._design.members if name.startswith("critics") else 1
+                source, target = (a.reshape(len(a), members, -1, *a.shape[2:]) for a in (old[name], array))
+                target[tuple(map(slice, source.shape))] = source
+        for network in self.learner.networks.values():
+            network.catch_up()

@@ -1,0 +1,101 @@
+"""Changes an environment: its mass and friction by a factor, or any constructor argument or attribute to a value."""
+
+import inspect
+import operator
+from collections.abc import Mapping
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import gymnasium as gym
+
+from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.sim import mujoco_state
+from whyrl._core.sim.chance import layers
+from whyrl._core.sim.source import Source
+
+FACTORS = ("mass", "friction")
+MAX_FACTOR = 1000
+
+# Derived quantities are listed too, since only the constructor works them out.
+_STOCK_MASSES = {
+    "CartPoleEnv": ("masscart", "masspole", "total_mass", "polemass_length"),
+    "PendulumEnv": ("m",),
+    "AcrobotEnv": ("LINK_MASS_1", "LINK_MASS_2", "LINK_MOI"),
+}
+
+
+def scalable(env: gym.Env) -> list[str]:
+    return [name for name in FACTORS if mujoco_state.is_mujoco(env) or _attributes(env.unwrapped, name)]
+
+
+def varied(source: Source, factors: Mapping[str, float], values: Mapping[str, Any]) -> Source:
+    core, settings = source.first.unwrapped, dict(values)
+    for name, factor in factors.items():
+        if name not in scalable(source.first):
+            raise InputError(
+                f"This environment has no {name} that whyrl can scale. Give it a number as its attribute {name!r}, "
+                "or change one of its own parameters with --env-kwargs, or in a sweep with --axis NAME=1,2,3."
+            )
+        if not mujoco_state.is_mujoco(source.first):
+            settings |= {attribute: factor * getattr(core, attribute) for attribute in _attributes(core, name)}
+    # A constructor also works out whatever depends on its argument, which setting an attribute would not.
+    arguments = {name: value for name, value in settings.items() if _takes(source, name)}
+    attributes = {name: value for name, value in settings.items() if name not in arguments}
+    changed = source.changed(arguments, partial(_edit, factors, attributes))
+    changed.first.reset(seed=0)
+    for name, value in attributes.items():
+        if isinstance(value, Real | str) and getattr(*_holder(changed.first, name)) != value:
+            raise InputError(f"The environment's reset overwrites {name!r}. Make it an argument of the constructor.")
+    return changed
+
+
+def _attributes(core: Any, factor: str) -> tuple[str, ...]:
+    if isinstance(getattr(core, factor, None), Real):
+        return (factor,)
+    stock = (kind.__name__ for kind in type(core).__mro__ if kind.__module__.startswith("gymnasium."))
+    return _STOCK_MASSES.get(next(stock), ()) if factor == "mass" else ()
+
+
+def _takes(source: Source, name: str) -> bool:
+    if source.constructor is None:
+        return False
+    parameters = inspect.signature(source.constructor).parameters
+    passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return name in parameters or (passes_on and name in inspect.signature(type(source.first.unwrapped)).parameters)
+
+
+def _holder(env: gym.Env, path: str) -> tuple[Any, str]:
+    """The object that holds a possibly dotted attribute, looking from the bare environment outwards."""
+    owner, _, name = path.rpartition(".")
+    for layer in reversed(layers(env)):
+        try:
+            operator.attrgetter(path)(layer)
+        except AttributeError:
+            continue
+        return operator.attrgetter(owner)(layer) if owner else layer, name
+    known = [name for name in vars(env.unwrapped) if not name.startswith("_")]
+    raise InputError(
+        f"{path!r} is neither an argument of the environment's constructor nor one of its attributes."
+        f"{did_you_mean(path, known)} It has {', '.join(known[:30])}."
+    )
+
+
+def _edit(factors: Mapping[str, float], attributes: Mapping[str, Any], env: gym.Env) -> None:
+    for path, value in attributes.items():
+        setattr(*_holder(env, path), value)
+    if factors and mujoco_state.is_mujoco(env):
+        _scale_mujoco(env.unwrapped.model, factors.get("mass", 1), factors.get("friction", 1))  # type: ignore[attr-defined]
+
+
+def _scale_mujoco(model: Any, mass: float, friction: float) -> None:
+    import mujoco
+
+    model.body_mass[:] *= mass
+    model.body_inertia[:] *= mass
+    # A contact takes the larger of its geoms' values, so all are scaled. A swimmer's friction is its fluid's.
+    model.geom_friction[:] *= friction
+    model.pair_friction[:] *= friction
+    model.opt.viscosity *= friction
+    model.opt.density *= friction
+    mujoco.mj_setConst(model, mujoco.MjData(model))  # It overwrites the data that it is given.
