@@ -22,6 +22,10 @@ if _typing.TYPE_CHECKING:
     from whyrl._core.workflows.fit import fit
     from whyrl._core.workflows.load import load
     from whyrl._core.workflows.read import read
+    from whyrl._core.workflows.sweep import sweep
+    from whyrl._core.workflows.train import train
+    from whyrl._core.workflows.why import why
+    from whyrl._core.workflows.why_map import why_map
 
 __all__ = [
     "InputError",
@@ -36,6 +40,10 @@ __all__ = [
     "load",
     "load_explainer",
     "read",
+    "sweep",
+    "train",
+    "why",
+    "why_map",
 ]
 
 _gymnasium.register("whyrl/CliffWorld-v0", "whyrl._core.sim.cliffworld:CliffWorld", max_episode_steps=100)

@@ -31,52 +31,53 @@ class ActionSet:
                 "Give the environment's action Box finite bounds."
             )
         self.width = math.prod(self.layout.shape)
+        self._sizes = self.layout.sizes or (2,) * self.width  # Of the discrete kinds.
         self.continuous = np.dtype(space.dtype).kind == "f"
         if isinstance(space, spaces.Box):
-            self._low, self._high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+            self.low, self.high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
         else:
-            self._low = np.array(self.layout.starts or [0] * self.width)
-            self._high = self._low + np.array(self.layout.sizes or [2] * self.width) - 1
+            self.low = np.array(self.layout.starts or [0] * self.width)
+            self.high = self.low + np.array(self._sizes) - 1
 
     def random(self, keys: np.ndarray, legal: np.ndarray | None = None, avoid: np.ndarray | None = None) -> np.ndarray:
         """Uniform over the legal actions. `avoid` rules out one Discrete action a lane, where another is legal."""
         draws = uniforms(keys, self.width)
         if avoid is not None:
             allowed = np.ones((len(keys), self.layout.sizes[0]), bool) if legal is None else legal
-            others = allowed & (np.arange(allowed.shape[1]) != (avoid - self._low)[:, None])
+            others = allowed & (np.arange(allowed.shape[1]) != (avoid - self.low)[:, None])
             legal = np.where(others.any(axis=1, keepdims=True), others, allowed)
         if legal is not None:
-            groups = np.split(legal, np.cumsum(self.layout.sizes or [2] * self.width)[:-1], axis=1)
+            groups = np.split(legal, np.cumsum(self._sizes)[:-1], axis=1)
             offsets = np.column_stack([pick(group, draw) for group, draw in zip(groups, draws.T, strict=True)])
         elif self.continuous:
-            offsets = draws * (self._high - self._low)
+            offsets = draws * (self.high - self.low)
         else:
-            offsets = np.floor(draws * (self._high - self._low + 1))
-        return self._shaped(self._low + offsets)
+            offsets = np.floor(draws * (self.high - self.low + 1))
+        return self._shaped(self.low + offsets)
 
     def candidates(self, most: int) -> np.ndarray:
         """Every Discrete action; otherwise an even spread of at most `most`."""
         if self.layout.kind == "discrete":
-            return self._shaped(self._low + np.arange(self.layout.sizes[0])[:, None])
+            return self._shaped(self.low + np.arange(self.layout.sizes[0])[:, None])
         if not self.continuous:
             return np.unique(self.random(derive("candidates", np.arange(most))), axis=0)
         # A Latin hypercube: each entry takes evenly spaced values from bound to bound.
         ranks = uniforms(derive("candidates", np.arange(most)), self.width).argsort(axis=0)
-        return self._shaped(self._low + ranks / (most - 1) * (self._high - self._low))
+        return self._shaped(self.low + ranks / (most - 1) * (self.high - self.low))
 
     def extremes(self, most: int) -> np.ndarray:
         """As `candidates`, but from the corners of a continuous space, where the worst actions lie."""
         if not self.continuous:
             return self.candidates(most)
-        corners = np.where(uniforms(derive("corners", np.arange(8 * most)), self.width) < 0.5, self._low, self._high)
+        corners = np.where(uniforms(derive("corners", np.arange(8 * most)), self.width) < 0.5, self.low, self.high)
         return self._shaped(corners[np.sort(np.unique(corners, axis=0, return_index=True)[1])[:most]])
 
     def allows(self, actions: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         """Whether each lane's action is legal."""
         if legal is None:
             return np.ones(len(actions), bool)
-        first_columns = np.cumsum([0, *(self.layout.sizes or [2] * self.width)[:-1]])
-        columns = actions.reshape(len(actions), -1) - self._low + first_columns
+        first_columns = np.cumsum([0, *self._sizes[:-1]])
+        columns = actions.reshape(len(actions), -1) - self.low + first_columns
         return np.take_along_axis(legal, columns.astype(int), axis=1).min(axis=1)
 
     def checked(self, actions: np.ndarray) -> np.ndarray:
@@ -90,7 +91,7 @@ class ActionSet:
         if not np.isfinite(flat).all():
             raise InputError("The agent returned NaN or infinity as an action. Check its weights and its inputs.")
         if not self.continuous:
-            invalid = ((flat < self._low) | (flat > self._high) | (flat != np.floor(flat))).any(axis=1)
+            invalid = ((flat < self.low) | (flat > self.high) | (flat != np.floor(flat))).any(axis=1)
             if invalid.any():
                 raise InputError(
                     f"The agent returned the action {actions[invalid.argmax()]}, which is not in {self.layout}. "

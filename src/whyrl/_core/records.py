@@ -101,6 +101,8 @@ class Moment:
     tail: Literal["top", "bottom"]  # The end of the importance ranking that it was picked from.
     rollouts: int
     future: Future | None = field(default=None, repr=False)
+    parts: dict[str, float] | None = None  # The effect by part of the reward, where parts are known.
+    signals: dict[str, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,17 @@ def rank_correlation(a: np.ndarray, b: np.ndarray) -> float:
     return float(np.corrcoef(rankdata(a), rankdata(b))[0, 1]) if np.ptp(a) and np.ptp(b) else np.nan
 
 
+def telling(differences: np.ndarray, effect: float) -> int:
+    """The rollout that best shows where an effect comes from.
+
+    Half of the effect is due to rollouts beyond it. The median rollout would hide a rare disaster.
+    """
+    sizes = differences if effect >= 0 else -differences
+    order = np.argsort(sizes, kind="stable")
+    mass = np.cumsum(sizes[order].clip(0))
+    return int(order[np.searchsorted(mass, mass[-1] / 2) if mass[-1] else -1])
+
+
 def discounted(rewards: np.ndarray, gamma: float) -> float:
     return float(np.sum(rewards * gamma ** np.arange(len(rewards))))
 

@@ -46,11 +46,13 @@ def read_limited(path: Path, limit: int) -> bytes:
 def read_versioned(path: Path, current: int, limit: int) -> dict[str, Any]:
     """A JSON document whose `format` this version understands."""
     document = json.loads(read_limited(path, limit))
-    if document["format"] > current:
-        raise InputError(
-            f"{path} has format {document['format']}, and this whyrl reads up to {current}. Upgrade whyrl."
-        )
+    require_format(path, document["format"], current)
     return document
+
+
+def require_format(path: Path, found: int, current: int) -> None:
+    if found > current:
+        raise InputError(f"{path} has format {found}, and this whyrl reads up to {current}. Upgrade whyrl.")
 
 
 def check_writable(folder: PathLike) -> None:

@@ -57,6 +57,7 @@ class Origin:
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    parts: list[str] = field(default_factory=list)  # Keys of `info` that split the reward.
     frame_stack: int = 1
     gamma: float | None = None
     recorded_returns: list[float] = field(default_factory=list)

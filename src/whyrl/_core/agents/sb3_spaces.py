@@ -19,10 +19,25 @@ def require_matching_spaces(parts: Sb3Parts, observations: spaces.Space, actions
     if (frames := parts.origin.frame_stack) > 1 and given.shape:
         stacked = replace(given, shape=(*given.shape[:-1], frames * given.shape[-1]))
     if not _fits(parts.policy.observation_space, stacked):
-        raise InputError(
-            f"The observation spaces differ: the agent takes {expected}, the environment gives {given}. {_REMEDY}"
-        )
-    own = parts.policy.action_space
+        raise spaces_differ(expected, given)
+    require_matching_actions(parts.policy.action_space, actions)
+    for key, shape in parts.normalizer.shapes().items() if parts.normalizer else ():
+        if shape not in [layout.parts.get(key, layout).shape for layout in (given, stacked)] or bool(key) != bool(
+            given.parts
+        ):
+            raise InputError(
+                f"The normalisation statistics have shape {shape}, but the observations are {given}. "
+                "They belong to another agent."
+            )
+
+
+def spaces_differ(expected: Layout, given: Layout) -> InputError:
+    return InputError(
+        f"The observation spaces differ: the agent takes {expected}, the environment gives {given}. {_REMEDY}"
+    )
+
+
+def require_matching_actions(own: spaces.Space, actions: spaces.Space) -> None:
     if Layout.of(own) != Layout.of(actions):
         raise InputError(
             f"The action spaces differ: the agent gives {Layout.of(own)}, "
@@ -32,14 +47,6 @@ def require_matching_spaces(parts: Sb3Parts, observations: spaces.Space, actions
         bounds = np.array([[own.low, own.high], [actions.low, actions.high]])
         if not np.allclose(bounds[0], bounds[1], rtol=1e-3):
             raise InputError(f"The action bounds differ: the agent's are {own}, the environment's {actions}. {_REMEDY}")
-    for key, shape in parts.normalizer.shapes().items() if parts.normalizer else ():
-        if shape not in [layout.parts.get(key, layout).shape for layout in (given, stacked)] or bool(key) != bool(
-            given.parts
-        ):
-            raise InputError(
-                f"The normalisation statistics have shape {shape}, but the observations are {given}. "
-                "They belong to another agent."
-            )
 
 
 def _fits(expected: spaces.Space, given: Layout) -> bool:

@@ -1,19 +1,17 @@
 """The `whyrl` command. Nothing heavy is imported until a command runs, so that `--help` is quick."""
 
-import json
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import typer
 
 import whyrl
 from whyrl._core.cli import options as o
+from whyrl._core.cli import robust
+from whyrl._core.cli.running import numbers, run, split_flags
 from whyrl._core.errors import InputError
-from whyrl._core.storage import check_writable
 
 app = typer.Typer(
     help="Explain trained reinforcement-learning agents, and check every explanation against the simulator.",
@@ -26,7 +24,7 @@ app = typer.Typer(
 @app.command()
 def demo(seed: o.Seed = 0, out: o.Out = Path("out/demo")) -> None:
     """Explain a bundled agent that swings a pendulum up."""
-    _run(out, lambda: whyrl.demo(seed=seed))
+    run(out, lambda: whyrl.demo(seed=seed))
 
 
 @app.command()
@@ -42,8 +40,8 @@ def check(
     max_steps: o.MaxSteps = None,
 ) -> None:
     """Is this my agent? Can its simulator be restored exactly?"""
-    load = _loader(agent, env, env_kwargs, normalization, stochastic, max_steps)
-    _run(out, lambda: whyrl.check(load(), episodes=episodes, seed=seed))
+    loading, asked = split_flags(locals())
+    run(out, lambda: whyrl.check(whyrl.load(agent, **loading), **asked))
 
 
 @app.command()
@@ -61,6 +59,8 @@ def explain(
     normalization: o.Normalization = None,
     stochastic: o.Stochastic = False,
     max_steps: o.MaxSteps = None,
+    parts: o.Parts = None,
+    signals: o.Signals = None,
     span: o.Span = None,
     gamma: o.Gamma = None,
     horizon: o.Horizon = None,
@@ -69,13 +69,9 @@ def explain(
     tolerance: o.Tolerance = None,
 ) -> None:
     """Which moments decided each episode?"""
-    load, named = (
-        _loader(agent, env, env_kwargs, normalization, stochastic, max_steps),
-        _whole_numbers("--seeds", seeds),
-    )
-    effect: dict[str, Any] = {"span": span, "gamma": gamma, "horizon": horizon, "exclude_own": exclude_own}
-    which: dict[str, Any] = {"episodes": episodes, "worst": worst, "seeds": named, "seed": seed}
-    _run(out, lambda: whyrl.explain(load(), method, budget=budget, w=w, tolerance=tolerance, **which, **effect))
+    loading, asked = split_flags(locals())
+    asked["seeds"] = numbers("--seeds", seeds)
+    run(out, lambda: whyrl.explain(whyrl.load(agent, **loading), **asked))
 
 
 @app.command()
@@ -98,10 +94,9 @@ def compare(
     w: o.W = None,
 ) -> None:
     """Which explainer can I trust on this agent?"""
-    load = _loader(agent, env, env_kwargs, normalization, stochastic, max_steps)
-    effect: dict[str, Any] = {"span": span, "gamma": gamma, "horizon": horizon, "exclude_own": exclude_own}
-    names = None if methods is None else [name.strip() for name in methods.split(",") if name.strip()]
-    _run(out, lambda: whyrl.compare(load(), names, episodes=episodes, seed=seed, budget=budget, w=w, **effect))
+    loading, asked = split_flags(locals())
+    asked["methods"] = None if methods is None else [name.strip() for name in methods.split(",") if name.strip()]
+    run(out, lambda: whyrl.compare(whyrl.load(agent, **loading), **asked))
 
 
 @app.command()
@@ -125,44 +120,13 @@ def attack(
     exclude_own: o.ExcludeOwn = False,
 ) -> None:
     """What do a few well-timed mistakes cost?"""
-    load = _loader(agent, env, env_kwargs, normalization, stochastic, max_steps)
-    effect: dict[str, Any] = {"span": span, "gamma": gamma, "horizon": horizon, "exclude_own": exclude_own}
-    size: dict[str, Any] = {"ratio": ratio, "episodes": episodes, "seed": seed, "budget": budget}
-    if _run(out, lambda: whyrl.attack(load(), method, max_drop=max_drop, **size, **effect)).passed is False:
+    loading, asked = split_flags(locals())
+    if run(out, lambda: whyrl.attack(whyrl.load(agent, **loading), **asked)).passed is False:
         raise typer.Exit(1)
 
 
-def _loader(
-    agent: str,
-    env: str | None,
-    env_kwargs: str | None,
-    normalization: Path | None,
-    stochastic: bool,
-    max_steps: int | None,
-) -> Callable[[], Any]:
-    try:
-        arguments = json.loads(env_kwargs) if env_kwargs else None
-    except ValueError as error:
-        example = """'{"g": 9.8, "is_slippery": false}'"""
-        raise InputError(f"--env-kwargs is not JSON ({error}). Write it like this: {example}") from error
-    return lambda: whyrl.load(
-        agent, env, env_kwargs=arguments, normalization=normalization, stochastic=stochastic, max_steps=max_steps
-    )
-
-
-def _whole_numbers(flag: str, text: str | None) -> list[int] | None:
-    try:
-        return None if text is None else [int(word) for word in text.replace(",", " ").split()]
-    except ValueError as error:
-        raise InputError(f"{flag} takes whole numbers with commas, such as 3,17,42, not {text!r}.") from error
-
-
-def _run(out: Path, work: Callable[[], Any]) -> Any:
-    check_writable(out)
-    result = work()
-    result.save(out)
-    print(f"{result!r}\nReport: {out / 'report.html'}")
-    return result
+for command in (robust.why, robust.sweep, robust.train):
+    app.command()(command)
 
 
 def main() -> None:

@@ -15,12 +15,11 @@ def _panel(title: str | None) -> Any:
 
 _general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment", "What an effect is", "Masks"))
 
-Agent = Annotated[
-    str,
-    typer.Argument(
-        metavar="AGENT", help="A Stable-Baselines3 zip, an RL Zoo folder, module:attribute, cartpole or pendulum."
-    ),
-]
+_AGENT = (
+    "a Stable-Baselines3 zip, an RL Zoo folder, a folder from whyrl train, module:attribute, "
+    "cartpole, pendulum, cliffworld or cliffworld-naive."
+)
+Agent = Annotated[str, typer.Argument(metavar="AGENT", help=f"One of: {_AGENT}")]
 Seed = Annotated[int, _general("Episode i starts from seed + i. The same seed gives the same numbers.")]
 Out = Annotated[Path, _general("The folder for result.json and report.html.", metavar="DIR")]
 Budget = Annotated[
@@ -52,3 +51,56 @@ ExcludeOwn = Annotated[bool, _effect("A random action is never the agent's own."
 
 W = Annotated[float | None, _mask("A fixed reward for blinding. By default it adapts to the tolerance.", "--w")]
 Tolerance = Annotated[float | None, _mask("The share of the return that the mask may cost, 0.005 by default.")]
+
+_PARTS = "keys of info with commas, or module:function"
+Parts = Annotated[str | None, _loading(f"The reward's parts: {_PARTS}. By default they are looked for.")]
+Signals = Annotated[str | None, _loading(f"Quantities to show beside the reward: {_PARTS}.")]
+
+InsteadOf = Annotated[
+    str, _general("The alternative: numbers with commas, where _ keeps the agent's, or an AGENT.", metavar="X")
+]
+Step = Annotated[int | None, _general("The step of the episode to ask about, counted from zero.", metavar="T")]
+Along = Annotated[str | None, _general("Take the state from this other agent's episode.", metavar="AGENT")]
+State = Annotated[str | None, _general("Or give the state: the observation, as numbers with commas.")]
+Held = Annotated[int, _general("For how many steps the alternative is played.")]
+Disturbance = Annotated[
+    float | None, _general("An adversary's share in each action: that of the agent's training, or else one is fitted.")
+]
+Mass = Annotated[float, _general("Multiply the environment's mass.")]
+Friction = Annotated[float, _general("Multiply the environment's friction.")]
+Simulate = Annotated[bool, _general("Measure in the simulator, or let the critic answer alone.")]
+CriticsGamma = Annotated[float | None, _general("The discount: 0.99, or that of an agent from whyrl train.")]
+CriticsHorizon = Annotated[int | None, _general("How many steps count: 100, or more where whyrl trained the critics.")]
+
+Agents = Annotated[list[str], typer.Argument(metavar="AGENT...", help=f"One or more of: {_AGENT}")]
+_factors, _curve = _panel("The grid"), _panel("The curves, of which '' leaves one out")
+Masses = Annotated[str | None, _factors("Multipliers of mass. By default 0.5,0.6,...,1.5.")]
+Frictions = Annotated[str | None, _factors("Multipliers of friction. By default 0.5,0.6,...,1.5.")]
+Axes = Annotated[
+    list[str] | None, _factors("A constructor argument or attribute. Up to two axes in all.", metavar="NAME=1,2,3")
+]
+ActionNoise = Annotated[str | None, _curve("Shares of a random action. By default 0,0.1,0.2,0.3,0.5,0.7.")]
+ObservationNoise = Annotated[str | None, _curve("In each entry's usual spread. By default 0,0.05,0.1,0.2,0.4,0.8.")]
+Delay = Annotated[str | None, _curve("In steps. By default 0,1,2,3,5,8.")]
+EpisodesEach = Annotated[int | None, _general("Episodes for each setting: 10, or as many as the budget covers.")]
+
+_learner = _panel("The learner")
+TrainingEnv = Annotated[str | None, _general("A Gymnasium id or module:factory, with continuous actions.")]
+Algo = Annotated[str | None, _general("ddpg, dr-ddpg, ar-ddpg or drnr-ddpg (the default), or the same with td3.")]
+TrainingOut = Annotated[Path, _general("The folder for the agent, its checkpoints, logs and report.", metavar="DIR")]
+Resume = Annotated[bool, _general("Go on with the run in --out, with its own settings.", "--resume")]
+TrainingSeed = Annotated[
+    int | None, _general("Of the training, and of the final evaluation's first episode. By default 0.")
+]
+TrainingSeeds = Annotated[str | None, _general("Train these seeds side by side, such as 0,1,2,3,4.")]
+Steps = Annotated[
+    int | None, _general("Training steps for each seed. By default 20,000 to 300,000, by episode length.")
+]
+FinalEpisodes = Annotated[int | None, _general("Episodes in the final evaluation, 20 by default.")]
+Alpha = Annotated[float | None, _learner("The adversary's share in each action, 0.1 by default.")]
+Probabilistic = Annotated[bool, _learner("The adversary instead takes over with probability alpha.", "--probabilistic")]
+SharedCritic = Annotated[bool, _learner("One critic backbone, with a head for each part.", "--shared-critic")]
+Ensemble = Annotated[int | None, _learner("How many sets of critics to train, 1 by default.")]
+TrainingGamma = Annotated[float | None, _learner("The discount. By default 0.9 to 0.99, by episode length.")]
+Width = Annotated[int | None, _learner("Of the networks' two hidden layers, 64 by default.")]
+Batch = Annotated[int | None, _learner("Rows in an update, 64 by default.")]

@@ -1,7 +1,7 @@
 """Picks an episode's moments from both ends of its importance, and measures them again on new rollouts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from whyrl._core.records import EffectSettings, Episode, Future, Moment
 from whyrl._core.rollout.effects import Effects, Example, affordable_samples
 from whyrl._core.rollout.runner import OutOfBudget, Runner
 from whyrl._core.seeds import generator
-from whyrl._core.stats import mean_interval
+from whyrl._core.stats import mean_interval, telling
 
 TOP_MOMENTS, BOTTOM_MOMENTS = 3, 2
 FEWEST_ROLLOUTS = 4
@@ -73,7 +73,7 @@ def confirm(
             candidates.append(points[len(own) :])
     except OutOfBudget:
         return [unchecked(own, settings.span) for own in picks]
-    at_moments = Effects(runner, chosen, settings, "moments", _EXAMPLES)
+    at_moments = Effects(runner, chosen, settings, "moments", _EXAMPLES, runner.world.parts.tells_more)
     with runner.budget.stage(_MOMENT_SHARE):
         at_moments.measure(_MOST_ROLLOUTS)
     per_episode = affordable_samples(runner, settings.horizon) / len(episodes)
@@ -82,15 +82,17 @@ def confirm(
     at_random.measure(_MOST_ROLLOUTS // 8)
     seen = max(at_moments.largest_difference, at_random.largest_difference)
     surprise = seen or float(np.abs(at_moments.agent_returns).max()) or 1.0
-    measured = iter(zip(at_moments.samples(), at_moments.examples, strict=True))
+    measured = iter(zip(at_moments.samples(), at_moments.examples, at_moments.by_part(), strict=True))
     results = []
     for i, own in enumerate(picks):
         result, rows = unchecked(own, settings.span), slice(i * wanted, (i + 1) * wanted)
         result.controls = at_random.mean[rows][at_random.count[rows] > 0]
-        for j, (pick, (samples, examples)) in enumerate(zip(own, measured, strict=False)):
+        for j, (pick, (samples, examples, stakes)) in enumerate(zip(own, measured, strict=False)):
             if len(samples) >= FEWEST_ROLLOUTS:
-                example = result.examples[j] = _telling(examples, samples)
-                result.moments[j] = _moment(pick, settings.span, samples, surprise, example)
+                example = result.examples[j] = examples[
+                    telling(np.array([e.difference for e in examples]), samples.mean())
+                ]
+                result.moments[j] = replace(_moment(pick, settings.span, samples, surprise, example), **stakes)
         results.append(result)
     return results
 
@@ -111,14 +113,3 @@ def _moment(pick: Pick, span: int, samples: np.ndarray, surprise: float, example
         float(example.difference), float(as_far.mean()), example.trajectory.terminated, example.trajectory.rewards
     )
     return Moment(pick.step, span, effect.mean, effect.low, effect.high, kind, pick.tail, len(samples), future)
-
-
-def _telling(examples: list[Example], samples: np.ndarray) -> Example:
-    """The rollout that best shows where the effect comes from.
-
-    Half of the effect is due to rollouts beyond it. The median rollout would hide a rare disaster.
-    """
-    sign = 1 if samples.mean() >= 0 else -1
-    ordered = sorted(examples, key=lambda example: sign * example.difference)
-    mass = np.cumsum([max(0.0, sign * example.difference) for example in ordered])
-    return ordered[int(np.searchsorted(mass, mass[-1] / 2))] if mass[-1] else ordered[-1]

@@ -7,6 +7,7 @@ from whyrl._core.report import words
 from whyrl._core.report.words import interval, number, percent
 
 _NAMED_COLLAPSES = 2
+_NAMED_PARTS, _NOTABLE_PART = 4, 0.05
 
 
 def findings(
@@ -55,7 +56,8 @@ def _moments(episodes: list[ExplainedEpisode], verdict: Verdict) -> list[str]:
         if found:
             episode, moment = max(found, key=lambda pair: abs(pair[1].effect or 0))
             sentences.append(
-                f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}: {effect(moment)}"
+                f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}: "
+                f"{effect(moment)} {stakes(moment)}".rstrip()
             )
         else:
             sentences.append(otherwise)
@@ -71,6 +73,22 @@ def effect(moment: Moment) -> str:
     if moment.kind == "helpful":
         return f"{actions} lower{ending} the return by {words.estimate(moment.effect, moment.low, moment.high)}."
     return f"{actions} make{ending} no clear difference (a cost of {interval(moment.low, moment.high)})."
+
+
+def stakes(moment: Moment) -> str:
+    """The parts that make up most of a clear effect."""
+    if moment.kind not in ("helpful", "harmful"):
+        return ""
+    parts, sentences = moment.parts or {}, []
+    if len(parts) > 1:
+        largest = sorted(parts, key=lambda name: -abs(parts[name]))[:_NAMED_PARTS]
+        named = [name for name in largest if abs(parts[name]) >= _NOTABLE_PART * abs(parts[largest[0]])]
+        sentences.append(f"At stake: {words.parts(parts, named)}.")
+    if moment.signals:
+        sentences.append(
+            f"Apart from the reward, the agent's choice changes {words.parts(moment.signals, list(moment.signals))}."
+        )
+    return " ".join(sentences)
 
 
 def collapse(episode: ExplainedEpisode) -> str | None:

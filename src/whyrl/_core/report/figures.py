@@ -1,7 +1,8 @@
 """The look that all plots share."""
 
 import io
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -12,6 +13,7 @@ from whyrl._core.report.pages import data_url
 
 INK, MUTED, GRID = "#1d2733", "#66727f", "#e4e8ec"
 BLUE, ORANGE, GREEN = "#2563c9", "#d2590f", "#1a7f4b"
+_SERIES = (BLUE, ORANGE, GREEN, "#8e44ad", "#c9a40b", "#0fa3b1", "#d6336c", "#795548")
 
 _STYLE: Any = {
     "font.size": 9,
@@ -52,3 +54,7 @@ def plot(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
         return data_url(file.getvalue(), "svg+xml")
 
     return drawn
+
+
+def part_colors(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(names, itertools.cycle(_SERIES), strict=False))

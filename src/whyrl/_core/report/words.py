@@ -3,7 +3,12 @@
 import math
 from typing import SupportsFloat
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from whyrl._core.records import Restore, Subject
+
+_LONGEST_VECTOR = 8
 
 
 def number(value: SupportsFloat) -> str:
@@ -13,6 +18,22 @@ def number(value: SupportsFloat) -> str:
     text = f"{abs(value):,.{decimals}f}"
     text = text.rstrip("0").rstrip(".") if decimals else text
     return f"−{text}" if value < 0 and text != "0" else text
+
+
+def signed(value: float) -> str:
+    text = number(value)
+    return text if value < 0 or text == "0" else f"+{text}"
+
+
+def vector(values: ArrayLike) -> str:
+    """An action or a state."""
+    entries = [number(round(float(value), 3)) for value in np.ravel(values)[: _LONGEST_VECTOR + 1]]
+    entries[_LONGEST_VECTOR:] = ["…"] * (len(entries) > _LONGEST_VECTOR)
+    return entries[0] if len(entries) == 1 else f"({', '.join(entries)})"
+
+
+def parts(difference: dict[str, float], names: list[str]) -> str:
+    return listed([f"{name} ({signed(difference[name])})" for name in names])
 
 
 def percent(share: float) -> str:

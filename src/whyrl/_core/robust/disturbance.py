@@ -29,7 +29,8 @@ class Disturbance:
 class ActionCode:
     """Actions as networks see them: a Box scaled to ±1, and a Discrete action one-hot."""
 
-    def __init__(self, space: spaces.Box | spaces.Discrete) -> None:
+    def __init__(self, space: Any) -> None:
+        self._low: np.ndarray
         self.space, self.discrete = space, isinstance(space, spaces.Discrete)
         if isinstance(space, spaces.Discrete):
             self.width, self._low = int(space.n), np.asarray(space.start)

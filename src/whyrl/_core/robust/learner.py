@@ -32,6 +32,7 @@ class Batch(NamedTuple):
 class Learner:
     def __init__(self, design: Design, features: int, code: ActionCode, parts: int, seeds: Sequence[int]) -> None:
         self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
+        self.most_pull: float | None = None
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
 
@@ -49,8 +50,7 @@ class Learner:
 
     @property
     def players(self) -> list[Learning]:
-        """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""
-        return [self.actor, self.adversary] if self.design.alpha and not self._code.discrete else [self.actor]
+        return [self.actor, self.adversary] if self.design.alpha else [self.actor]
 
     @torch.inference_mode()
     def learn(self, batches: Iterable[Batch], player: Learning | None, pace: float, evaluating: bool) -> np.ndarray:
@@ -63,7 +63,9 @@ class Learner:
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into numbers that are slow to compute with.
         try:
             for i, batch in enumerate(batches):
-                errors = self.critic_gradients(batch, design.twins and not evaluating)
+                errors = self.critic_gradients(
+                    batch, design.twins and not evaluating, self.most_pull if evaluating else None
+                )
                 self.critics.step(pace * CRITIC_RATE, design.tau)
                 if player and (i % 2 or not design.twins):
                     self.player_gradients(batch, player)
@@ -72,7 +74,7 @@ class Learner:
             torch.set_flush_denormal(False)
         return errors.square().flatten(1).mean(1).numpy()
 
-    def critic_gradients(self, batch: Batch, pessimistic: bool) -> Tensor:
+    def critic_gradients(self, batch: Batch, pessimistic: bool, most_pull: float | None = None) -> Tensor:
         """Of the mean squared error of each critic. Returns the errors, as `[seeds, members, parts, batch]`."""
         own = self.actor.target.forward(batch.next_seen)[-1].tanh_() if batch.next_own is None else batch.next_own
         outcomes = [(1.0, own)]
@@ -86,7 +88,8 @@ class Learner:
             errors.addcmul_(
                 lower_twin(onwards) if pessimistic else onwards, batch.discounts.mT[:, None], value=-probability
             )
-        gradient = errors.flatten(0, 1).mT if self.design.shared_critic else errors.flatten(0, 2)[..., None]
+        pull = errors.clamp(-most_pull, most_pull) if most_pull else errors
+        gradient = pull.flatten(0, 1).mT if self.design.shared_critic else pull.flatten(0, 2)[..., None]
         self.critics.stack.backward(trace, gradient * (2 / errors.shape[-1]))
         return errors
 
@@ -106,6 +109,7 @@ class Learner:
         player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * _SATURATION_PENALTY / rows))
 
     def _next_hostile(self, seen: Tensor) -> Tensor:
+        """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""
         if not self._code.discrete:
             return self.adversary.target.forward(seen)[-1].tanh_()
         every = torch.eye(self._code.width)

@@ -12,6 +12,7 @@ from whyrl._core.robust.disturbance import ActionCode, Disturbance
 from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.replay import Replay, standardized
 from whyrl._core.robust.stack import Stack
+from whyrl._core.rollout.interventions import Tick
 from whyrl._core.seeds import generator
 from whyrl._core.why_records import Design
 
@@ -39,15 +40,33 @@ class Model:
         cls, learner: Learner, replay: Replay, seed: int, observations: Layout, code: ActionCode, parts: list[str]
     ) -> "Model":
         """A copy of what the learner has for its `seed`-th seed, as yet familiar with nothing."""
-        stacks = [network.stack.slice(seed, len(replay.rows)) for network in learner.networks.values()]
+        actor, adversary, critics = (one.stack.slice(seed, len(replay.rows)) for one in learner.networks.values())
         center, spread, unit = replay.center[seed].copy(), replay.spread[seed].copy(), float(replay.unit[seed, 0, 0])
         return cls(
-            learner.design, observations, code, parts[: learner.parts], *stacks, center, spread, unit, 0 * center, -1
-        )  # type: ignore[call-arg]
+            learner.design,
+            observations,
+            code,
+            parts[: learner.parts],
+            actor,
+            adversary,
+            critics,
+            center,
+            spread,
+            unit,
+            0 * center,
+            -1,
+        )
 
     @property
     def disturbance(self) -> Disturbance:
         return Disturbance(self.design.alpha, self.design.probabilistic)
+
+    def require_consistent(self) -> None:
+        """Raises ValueError where the shapes of what was read from a file do not fit together."""
+        seen = standardized(self.bank[:1], self.center, self.spread)
+        actions = [stack.predict(seen).reshape(1, self.code.width) for stack in (self.actor, self.adversary)]
+        self.critics.predict(np.hstack([seen, actions[0]])).reshape(self.design.members, len(self.parts))
+        seen.reshape(self.observations.feature_count)
 
     def remember(self, features: np.ndarray) -> None:
         recent = standardized(features[-_RECENT_ROWS:], self.center, self.spread)
@@ -67,14 +86,19 @@ class Model:
         every = self.code.decode(np.eye(self.code.width))
         return every[self.totals(observations, every).argmin(axis=1)]
 
-    def values(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    def disturb(self, tick: Tick, hostile: np.ndarray | None = None) -> None:
+        """Let the adversary, or a given action of its, act on the lanes."""
+        hostile = self.hostile(tick.observations) if hostile is None else hostile
+        tick.prefer(self.disturbance.executed(tick.actions, hostile, tick.coin("adversary")))
+
+    def values(self, observations: np.ndarray, actions: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
         """`[rows, members, parts]`: of executing these actions, after which the agent and the adversary resume."""
         inputs = np.hstack([self._seen(observations), self.code.encode(actions)])
         outputs = [
             self.critics.predict(inputs[i : i + _ROWS_PER_CHUNK]) for i in range(0, len(inputs), _ROWS_PER_CHUNK)
         ]
         by_row = np.concatenate(outputs, axis=1).transpose(1, 0, 2).astype(np.float64)
-        return self.unit * by_row.reshape(len(inputs), self.design.members, len(self.parts))
+        return self.unit * by_row.reshape(len(inputs), self.design.members, -1)[..., : len(self.parts)]
 
     def totals(self, observations: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """`[rows, candidates]`."""

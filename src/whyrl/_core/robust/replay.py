@@ -40,6 +40,10 @@ class Replay:
     def features(self) -> np.ndarray:
         return self.filled[..., : self._widths[0]]
 
+    @property
+    def rewards(self) -> np.ndarray:
+        return self._columns(self.filled)[2]
+
     def add(self, rows: np.ndarray, rescale: bool) -> None:
         """`rows` is `[seeds, steps, entries]`. With `rescale`, the observations' scale follows all rows so far."""
         self.rows[:, (self.added + np.arange(rows.shape[1])) % self.rows.shape[1]] = rows

@@ -25,12 +25,19 @@ _EXPLORATION = {False: (0.2, 0.02), True: (0.2, 0.3)}
 
 @dataclass(frozen=True)
 class Plan:
-    """The first period plays at random. In the last `settling` ones the best actor is frozen, and the critics catch up."""
+    """The first period plays at random. In the last `settling` ones, the critics catch up with the best actor."""
 
     periods: int
     settling: int
     period_steps: int
     validation_episodes: int
+
+    def pace(self, periods_done: float) -> float:
+        """The learning rates' factor. It falls over the last third of learning, and again over settling."""
+        learning = self.periods - self.settling
+        if periods_done >= learning:
+            return (self.periods - periods_done) / self.settling
+        return min(1.0, 0.1 + 2.7 * (1 - periods_done / learning))
 
 
 @dataclass
@@ -48,7 +55,7 @@ class Trainer:
     def __init__(self, runner: Runner, design: Design, plan: Plan, seeds: Sequence[int]) -> None:
         task, world = runner.task, runner.world
         self._runner, self._design, self.plan, self._seeds = runner, design, plan, list(seeds)
-        self._code = ActionCode(task.actions.space)  # type: ignore[arg-type]
+        self._code = ActionCode(task.actions.space)
         self._sims = [world.alone(world.source, own_instance=i > 0) for i in range(len(seeds))]
         self._options = getattr(world.source.first.unwrapped, "training_options", None)
         self._names = world.parts.names if design.by_part else [WHOLE]
@@ -100,7 +107,7 @@ class Trainer:
             self.replay.add(rows, rescale=not settling)
             self._runner.budget.show((period + round_ / rounds) / plan.periods)
             if period:
-                pace = (plan.periods - period - round_ / rounds) / plan.settling if settling else 1.0
+                pace = plan.pace(period + round_ / rounds)
                 for player in self.learner.players:
                     batches = self.replay.batches(ROUND, design.batch, design.gamma, self.learner.parts, generators)
                     frozen = settling and player is self.learner.actor
@@ -158,12 +165,13 @@ class Trainer:
             RobustAgent(self.model(index)),
             private_episode_seeds(0, "validation", self.plan.validation_episodes),
         )
-        played = [self._runner.play_alone(seed, self._sims[index], agent).return_ for seed in seeds]
-        curve.returns.append(float(np.mean(played)))
-        if curve.returns[-1] >= max(curve.returns) - _AS_GOOD * np.ptp(
-            [*curve.returns, self._runner.world.start.random_return]
-        ):
-            self.progress.kept[index] = len(curve.returns) - 1
+        if seeds:
+            curve.returns.append(
+                float(np.mean([self._runner.play_alone(s, self._sims[index], agent).return_ for s in seeds]))
+            )
+        leeway = _AS_GOOD * np.ptp([*curve.returns, self._runner.world.start.random_return])
+        if not seeds or curve.returns[-1] >= max(curve.returns) - leeway:
+            self.progress.kept[index] = len(curve.steps) - 1
             for name, array in self._playing().items():
                 self._best[name][index] = array[index]
 

@@ -4,14 +4,15 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.interventions import blind_window
+from whyrl._core.rollout.interventions import Intervention, blind_window
+from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.recording import Point, Trajectory
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Branches, OutOfBudget, Runner
 from whyrl._core.seeds import derive
 
 
@@ -27,7 +28,13 @@ class Effects:
     """Samples of the effect at some points. The two arms of a sample share their chance."""
 
     def __init__(
-        self, runner: Runner, points: Sequence[Point], settings: EffectSettings, purpose: str, examples: int = 0
+        self,
+        runner: Runner,
+        points: Sequence[Point],
+        settings: EffectSettings,
+        purpose: str,
+        examples: int = 0,
+        by_part: bool = False,
     ) -> None:
         """Each `purpose` gets rollouts of its own. The first `examples` rollouts of each point are kept."""
         self.points = points
@@ -39,9 +46,15 @@ class Effects:
         met: dict[tuple[int, int], Iterator[int]] = defaultdict(itertools.count)
         copies = np.array([next(met[point.seed, point.step]) for point in points], int)  # A point may be listed twice.
         self._keys = derive(runner.seed, purpose, seeds, self._steps, copies)
-        self._picks, self._differences, self._returns = np.zeros(0, int), np.zeros(0), np.zeros(0)
+        self._parts = runner.world.parts if by_part else None
+        columns = 1 + (self._parts.width if self._parts else 0)  # The return, and then its parts.
+        self._picks, self._gaps, self._returns = np.zeros(0, int), np.zeros((0, columns)), np.zeros(0)
         # The agent's return where its rollout used no chance. Playing that one again would tell nothing new.
-        self._certain = np.full(len(points), np.nan)
+        self._certain = np.full((len(points), columns), np.nan)
+
+    @property
+    def _differences(self) -> np.ndarray:
+        return self._gaps[:, 0]
 
     @property
     def mean(self) -> np.ndarray:
@@ -68,6 +81,13 @@ class Effects:
     def samples(self) -> list[np.ndarray]:
         return np.split(self._differences[np.argsort(self._picks, kind="stable")], np.cumsum(self.count)[:-1])
 
+    def by_part(self) -> list[dict[str, Any]]:
+        """Each point's `parts`, which sum to its mean, and its `signals`."""
+        if not self._parts:
+            return [{} for _ in self.points]
+        means = np.column_stack([self._average(column) for column in self._gaps.T[1:]])
+        return [dict(zip(("parts", "signals"), self._parts.by_name(row, row), strict=True)) for row in means]
+
     def affordable_repeats(self, most: int, among: np.ndarray | slice = slice(None)) -> int:
         """How often the allowance lets each of these points be measured."""
         steps, arms = (
@@ -84,12 +104,12 @@ class Effects:
         turns = np.arange(len(picks)) - np.repeat(np.cumsum(wanted) - wanted, wanted)
         order = np.argsort(turns / wanted[picks], kind="stable")
         picks, turns = picks[order], (turns + self.count[picks])[order]
-        jobs = [(self._picks, self._differences, self._returns)]
+        jobs = [(self._picks, self._gaps, self._returns)]
         with suppress(OutOfBudget):
             while len(picks) and (size := self._job_size(picks)):
                 jobs.append(self._job(picks[:size], turns[:size]))
                 picks, turns = picks[size:], turns[size:]
-        self._picks, self._differences, self._returns = map(np.concatenate, zip(*jobs, strict=True))
+        self._picks, self._gaps, self._returns = map(np.concatenate, zip(*jobs, strict=True))
         self.count = np.bincount(self._picks, minlength=len(self.points))
 
     def _job_size(self, picks: np.ndarray) -> int:
@@ -104,25 +124,28 @@ class Effects:
         settings, keys = self._settings, derive(self._keys[picks], turns)
         returns = self._agent_arm(picks, keys)
         blinding, kept = blind_window(0, settings.span, settings.exclude_own), turns < self._examples
-        blinded = self._runner.branch(
-            self.points, picks, keys, blinding, settings.horizon, settings.gamma, bool(kept.any())
-        )
-        differences = returns - blinded.returns
+        blinded, after = self._arm(picks, keys, blinding, bool(kept.any()))
+        gaps = returns - after
         for lane in np.flatnonzero(kept):
-            self.examples[picks[lane]].append(Example(differences[lane], int(keys[lane]), blinded.trajectories[lane]))
-        return picks, differences, returns
+            self.examples[picks[lane]].append(Example(gaps[lane, 0], int(keys[lane]), blinded.trajectories[lane]))
+        return picks, gaps, returns[:, 0]
+
+    def _arm(
+        self, picks: np.ndarray, keys: np.ndarray, intervene: Intervention | None, record: bool
+    ) -> tuple[Branches, np.ndarray]:
+        horizon, gamma = self._settings.horizon, self._settings.gamma
+        ledger = Ledger(self._parts, len(picks), gamma) if self._parts else None
+        arm = self._runner.branch(self.points, picks, keys, intervene, horizon, gamma, record, watch=ledger)
+        return arm, np.column_stack([arm.returns, *([ledger.totals] if ledger else [])])
 
     def _agent_arm(self, picks: np.ndarray, keys: np.ndarray) -> np.ndarray:
-        settings, returns = self._settings, self._certain[picks]
+        returns = self._certain[picks]
         first_of_each = [np.unique(picks, return_index=True)[1]] if arms_per_sample(self._runner) == 1 else []
         for lanes in (*first_of_each, np.arange(len(picks))):
-            if len(lanes := lanes[np.isnan(returns[lanes])]):
-                arm = self._runner.branch(
-                    self.points, picks[lanes], keys[lanes], None, settings.horizon, settings.gamma
-                )
-                returns[lanes] = arm.returns
+            if len(lanes := lanes[np.isnan(returns[lanes, 0])]):
+                arm, returns[lanes] = self._arm(picks[lanes], keys[lanes], None, False)
                 if self._runner.task.agent.repeatable:
-                    self._certain[picks[lanes[~arm.drew]]] = arm.returns[~arm.drew]
+                    self._certain[picks[lanes[~arm.drew]]] = returns[lanes[~arm.drew]]
                     returns = np.where(np.isnan(returns), self._certain[picks], returns)
         return returns
 

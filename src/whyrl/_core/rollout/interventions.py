@@ -31,6 +31,11 @@ class Tick:
         self.actions[where] = actions
         self.overridden = self.overridden | where
 
+    def prefer(self, actions: np.ndarray) -> None:
+        """Replace every lane's action, where the new one is legal."""
+        where = self.action_set.allows(actions, self.legal)
+        self.replace(where, actions[where])
+
     def blind(self, where: np.ndarray, exclude_own: bool = False) -> None:
         if where.any():
             legal = None if self.legal is None else self.legal[where]
@@ -58,9 +63,7 @@ def hold(actions: np.ndarray, steps: int) -> Intervention:
 
     def intervene(tick: Tick) -> None:
         if tick.step < steps:
-            wanted = actions[tick.lanes]
-            where = tick.action_set.allows(wanted, tick.legal)
-            tick.replace(where, wanted[where])
+            tick.prefer(actions[tick.lanes])
 
     return intervene
 

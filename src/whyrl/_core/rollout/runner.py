@@ -97,6 +97,7 @@ class Runner:
         intervene: Intervention | None = None,
         save: Callable[[Tick], np.ndarray] | None = None,
         observations: bool = True,
+        watch: Watcher | None = None,
     ) -> list[Trajectory]:
         """Many episodes side by side. `save` marks the lanes whose state to keep as points.
 
@@ -117,7 +118,9 @@ class Runner:
             keys, lanes = derive(self.seed, purpose, np.array(chunk)), first + np.arange(len(chunk))
             sim.reset(chunk)
             try:
-                self.roll(sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, self.longest, recorder.add)
+                self.roll(
+                    sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, self.longest, recorder.add, watch
+                )
             except OutOfBudget:
                 break
             played += recorder.trajectories(seeds)
@@ -191,17 +194,24 @@ class Runner:
             branches.returns[tick.lanes] += gamma**tick.step * outcome.rewards
             if value and tick.step == horizon - 1:
                 branches.returns[tick.lanes] += gamma**horizon * value(after) * ~outcome.terminated
-            if record:
-                recorder.add(tick, outcome, after)
-            if watch:
-                watch(tick, outcome, after)
 
         for first in range(0, len(picks), sim.max_lanes):
             lanes, recorder = np.arange(first, min(len(picks), first + sim.max_lanes)), Recorder(False)
             try:
                 memory = self._restore(points, picks[lanes], keys[lanes] if redraw else None)
                 restored = self.budget.spent
-                self.roll(sim, self.task.agent.quick, memory, keys[lanes], lanes, intervene, horizon, add)
+                self.roll(
+                    sim,
+                    self.task.agent.quick,
+                    memory,
+                    keys[lanes],
+                    lanes,
+                    intervene,
+                    horizon,
+                    add,
+                    watch,
+                    recorder.add if record else None,
+                )
             except OutOfBudget:
                 if not partly:
                     raise
@@ -237,7 +247,7 @@ class Runner:
         lanes: np.ndarray,
         intervene: Intervention | None,
         limit: int,
-        observe: Watcher,
+        *watchers: Watcher | None,
     ) -> None:
         """The one loop in which an agent steps a simulator."""
         task = self.task
@@ -251,7 +261,8 @@ class Runner:
             if intervene:
                 intervene(tick)
             outcome = sim.step(tick.actions)
-            observe(tick, outcome, sim.observations)
+            for watch in filter(None, watchers):
+                watch(tick, outcome, sim.observations)
             if step % _STEPS_PER_PROGRESS_UPDATE == 0:
                 self.budget.show()
             memory, going = next_memory, ~(outcome.terminated | outcome.truncated)

@@ -6,12 +6,12 @@ from functools import cached_property
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent, Origin
 from whyrl._core.networks import one_thread
-from whyrl._core.records import Subject
+from whyrl._core.records import Restore, Subject
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.names import observation_names
 from whyrl._core.sim.parts import Split
 from whyrl._core.sim.physics import varied
-from whyrl._core.sim.source import Source
+from whyrl._core.sim.source import Absent, Source
 from whyrl._core.sim.world import World
 
 
@@ -35,15 +35,19 @@ class Task:
         self.time_limit = source.time_limit
         self.warnings: list[str] = []
         self.gamma, self.horizon = 0.99, 100
-        self.source, self.names, self._stochastic, self._split = source, (agent_name, env_name), stochastic, split
+        self.source, self.names, self._stochastic, self.split = source, (agent_name, env_name), stochastic, split
 
     def __repr__(self) -> str:
         return "<whyrl task: {} in {}>".format(*self.names)
 
+    @property
+    def has_simulator(self) -> bool:
+        return not isinstance(self.source.first.unwrapped, Absent)
+
     @cached_property
     def world(self) -> World:
         with one_thread(), seeded_globals("self-check"):
-            return World(self.source, self.agent, self.actions, self._split)
+            return World(self.source, self.agent, self.actions, self.split)
 
     def with_physics(self, factors: dict[str, float]) -> "Task":
         """The same agent, with the environment's mass or friction multiplied."""
@@ -57,6 +61,8 @@ class Task:
 
     @property
     def subject(self) -> Subject:
+        if not self.has_simulator:
+            return Subject(*self.names, False, None, [], Restore("none", "there is no simulator", "none", [], 0, 0), [])
         start = self.world.start
         return Subject(
             *self.names,

@@ -55,7 +55,7 @@ class Camera:
             if step < max(steps):
                 reward = env.step(actions[step])[1]
                 self._world.odometer.steps += 1
-                if not np.isclose(np.sum(reward), rewards[step], rtol=1e-3, atol=1e-3):
+                if not np.isclose(np.asarray(reward).sum(), rewards[step], rtol=1e-3, atol=1e-3):
                     raise NoPicture("the environment plays differently while it renders")
         return Frames.of(images)
 

@@ -59,9 +59,10 @@ class Parts:
         remainder[np.abs(remainder) <= self._slack + _ROUNDING * np.abs(parts).sum(axis=1)] = 0
         return np.column_stack([parts, remainder, _table("signal", self._signals(steps), self.signals, len(parts))])
 
-    def by_name(self, row: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
-        """The parts and the signals in a row. A remainder of zero is left out."""
-        parts = {name: float(value) for name, value in zip(self.names, row, strict=False) if value or name != REMAINDER}
+    def by_name(self, row: np.ndarray, behind: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
+        """The parts and the signals in a row. The remainder is left out if it is zero in all the rows `behind` it."""
+        names = self.names if behind[..., len(self.names) - 1].any() else self.names[:-1]
+        parts = dict(zip(names, row.tolist(), strict=False))
         return parts, dict(zip(self.signals, row[len(self.names) :].tolist(), strict=True))
 
     def _found(self, env: gym.Env, sample: Sequence[Steps]) -> Reader:

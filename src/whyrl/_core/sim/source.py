@@ -19,6 +19,20 @@ _EXTRA_OF_PACKAGE = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": 
 
 Maker = Callable[[bool, dict[str, Any]], gym.Env]  # Takes whether to render, and arguments to change.
 
+UNRECORDED = "The agent does not record its environment. Name it with --env, such as --env CartPole-v1."
+
+
+class Absent(gym.Env):
+    """Stands for an environment that is not at hand, so that a critic can still be asked."""
+
+    def __init__(self, observations: Layout, actions: gym.Space) -> None:
+        if observations.kind != "box":
+            raise InputError(UNRECORDED)
+        self.observation_space, self.action_space = gym.spaces.Box(-np.inf, np.inf, observations.shape), actions
+
+    def reset(self, **_: Any) -> Any:
+        raise InputError(UNRECORDED)
+
 
 class Source:
     def __init__(self, first: gym.Env, make: Maker | None, constructor: Callable[..., Any] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Adds pictures to explained episodes: along each one, and of each moment's other future."""
+"""Adds pictures to results: along explained episodes, and of futures that did not happen."""
 
 from dataclasses import replace
 
@@ -9,6 +9,8 @@ from whyrl._core.records import Episode, ExplainedEpisode, Moment
 from whyrl._core.rollout.effects import Example
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.sim.camera import Camera, NoPicture, camera
+from whyrl._core.sim.placing import Place
+from whyrl._core.why_records import Continuation
 
 _FILMED_EPISODES = 8
 # Frames along an episode, and of a future: where rendering is quick, and where it is slow.
@@ -36,6 +38,41 @@ def film(
     return filmed, None
 
 
+def film_futures(
+    runner: Runner, start: tuple[Episode, int] | Place, futures: list[Continuation], redraw: int | None
+) -> tuple[list[Continuation], str | None]:
+    """Futures from a step of an episode or from a given state, filmed at the same times. As `film` otherwise."""
+    episode, step = (None, 0) if isinstance(start, Place) else start
+    longest, filmed = max(len(future.rewards) for future in futures), []
+    try:
+        if len(futures) * (step + longest) > runner.budget.left / 2:
+            raise NoPicture("the budget ran out")
+        with runner.budget.stage(title="Rendering"), camera(runner.world) as lens:
+            offsets = _offsets(
+                min(longest, *(2 * len(future.rewards) + 10 for future in futures)), _FRAMES[lens.slow][1]
+            )
+            for future in futures:
+                actions = np.concatenate([episode.actions[:step], future.actions]) if episode else future.actions
+                rewards = np.concatenate([episode.rewards[:step], future.rewards]) if episode else future.rewards
+                frames = lens.shoot(
+                    episode.seed if episode else runner.seed,
+                    runner.task.actions.layout.unstack(actions),
+                    rewards,
+                    set((step + np.minimum(offsets, len(future.rewards))).tolist()),
+                    None if redraw is None else (step, redraw),
+                    start if isinstance(start, Place) else None,
+                )
+                filmed.append(replace(future, frames=frames))
+    except NoPicture as reason:
+        return futures, f"Frames are missing: {reason}."
+    return filmed, None
+
+
+def _offsets(length: int, count: int) -> np.ndarray:
+    """Closer together at first, while two futures part."""
+    return (np.linspace(0, 1, count) ** 1.4 * length).round().astype(int)
+
+
 def _film_episode(runner: Runner, lens: Camera, episode: ExplainedEpisode, confirmed: Confirmed) -> ExplainedEpisode:
     if episode.length > runner.budget.left:
         raise NoPicture("the budget ran out")
@@ -45,8 +82,7 @@ def _film_episode(runner: Runner, lens: Camera, episode: ExplainedEpisode, confi
     for moment, example in zip(episode.moments, confirmed.examples, strict=True):
         steps.add(moment.step)
         if example and moment.step + example.trajectory.length + episode.length <= runner.budget.left:
-            # Closer together at first, while the two futures part.
-            offsets = (np.linspace(0, 1, of_future) ** 1.4 * example.trajectory.length).round().astype(int)
+            offsets = _offsets(example.trajectory.length, of_future)
             steps |= set(np.minimum(moment.step + offsets, episode.length).tolist())
             moment = _film_future(runner, lens, episode, moment, example, set((moment.step + offsets).tolist()))
         moments.append(moment)

@@ -3,7 +3,9 @@
 import html
 import io
 import json
+import zipfile
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,11 +13,13 @@ from typing import Any, ClassVar
 import numpy as np
 from pydantic import TypeAdapter
 
+from whyrl._core.errors import InputError
 from whyrl._core.records import Subject
-from whyrl._core.storage import PathLike, write_files
+from whyrl._core.storage import PathLike, read_versioned, reading, refuse_oversized, write_files
 
 FORMAT = 1
 RESULT_FILE, ARRAYS_FILE, REPORT_FILE = "result.json", "arrays.npz", "report.html"
+_MAX_RESULT_BYTES, _MAX_ARRAY_BYTES = 2**31, 2**33
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -53,3 +57,21 @@ class Result(ABC):
 
     def _attach(self, folder: Path) -> None:  # noqa: B027
         """Read those files back."""
+
+
+def read_result(folder: PathLike, kinds: Iterable[type[Result]]) -> Any:
+    path, types = Path(folder).expanduser(), {kind._command: kind for kind in kinds}
+    path = path if path.is_file() else path / RESULT_FILE
+    with reading(path, "a whyrl result"):
+        document = read_versioned(path, FORMAT, _MAX_RESULT_BYTES)
+        if document["command"] not in types:
+            raise InputError(f"{path} is the result of {document['command']!r}, which this whyrl lacks. Upgrade whyrl.")
+    with reading(packed := path.with_name(ARRAYS_FILE), "a whyrl result's arrays"):
+        with zipfile.ZipFile(packed) as archive:
+            refuse_oversized(packed, sum(entry.file_size for entry in archive.infolist()), _MAX_ARRAY_BYTES)
+        with np.load(packed, allow_pickle=False) as stored:
+            arrays = dict(stored)
+    with reading(path, "a whyrl result"):
+        result = TypeAdapter(types[document["command"]]).validate_python(document, context=arrays)
+    result._attach(path.parent)
+    return result

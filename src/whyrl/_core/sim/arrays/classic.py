@@ -1,4 +1,4 @@
-"""The classic control problems, and CliffWorld. Operations keep Gymnasium's precision, so that results agree to rounding."""
+"""Classic control, and CliffWorld. Operations keep Gymnasium's precision, so that results agree to rounding."""
 
 from typing import Any
 

@@ -1,0 +1,90 @@
+"""The commands about reasons and robustness: `why`, `sweep` and `train`."""
+
+from pathlib import Path
+
+import whyrl
+from whyrl._core.cli import options as o
+from whyrl._core.cli.running import axis as parse_axis
+from whyrl._core.cli.running import numbers, run, split_flags
+
+
+def why(
+    agent: o.Agent,
+    instead_of: o.InsteadOf = ...,  # type: ignore[assignment]
+    step: o.Step = None,
+    along: o.Along = None,
+    state: o.State = None,
+    span: o.Held = 1,
+    alpha: o.Disturbance = None,
+    mass: o.Mass = 1.0,
+    friction: o.Friction = 1.0,
+    gamma: o.CriticsGamma = None,
+    horizon: o.CriticsHorizon = None,
+    simulate: o.Simulate = True,
+    seed: o.Seed = 0,
+    budget: o.Budget = None,
+    out: o.Out = Path("out/why"),
+    env: o.Env = None,
+    env_kwargs: o.EnvKwargs = None,
+    normalization: o.Normalization = None,
+    stochastic: o.Stochastic = False,
+    max_steps: o.MaxSteps = None,
+    parts: o.Parts = None,
+    signals: o.Signals = None,
+) -> None:
+    """Why this action and not that one?"""
+    loading, asked = split_flags(locals())
+    run(out, lambda: whyrl.why(whyrl.load(agent, **loading), **asked))
+
+
+def sweep(
+    agent: o.Agents,
+    episodes: o.EpisodesEach = None,
+    seed: o.Seed = 0,
+    budget: o.Budget = None,
+    out: o.Out = Path("out/sweep"),
+    mass: o.Masses = None,
+    friction: o.Frictions = None,
+    axis: o.Axes = None,
+    action_noise: o.ActionNoise = None,
+    observation_noise: o.ObservationNoise = None,
+    delay: o.Delay = None,
+    env: o.Env = None,
+    env_kwargs: o.EnvKwargs = None,
+    normalization: o.Normalization = None,
+    stochastic: o.Stochastic = False,
+    max_steps: o.MaxSteps = None,
+) -> None:
+    """Under which mass, friction, noise or delay does it fail?"""
+    loading, asked = split_flags(locals())
+    asked["axes"] = dict(map(parse_axis, asked.pop("axis") or ()))
+    for name in ("mass", "friction", "action_noise", "observation_noise", "delay"):
+        asked[name] = numbers(f"--{name.replace('_', '-')}", asked[name], int if name == "delay" else float)
+    run(out, lambda: whyrl.sweep([whyrl.load(one, **loading) for one in agent], **asked))
+
+
+def train(
+    env: o.TrainingEnv = None,
+    algo: o.Algo = None,
+    out: o.TrainingOut = Path("out/train"),
+    resume: o.Resume = False,
+    seed: o.TrainingSeed = None,
+    seeds: o.TrainingSeeds = None,
+    steps: o.Steps = None,
+    budget: o.Budget = None,
+    episodes: o.FinalEpisodes = None,
+    env_kwargs: o.EnvKwargs = None,
+    max_steps: o.MaxSteps = None,
+    parts: o.Parts = None,
+    alpha: o.Alpha = None,
+    probabilistic: o.Probabilistic = False,
+    shared_critic: o.SharedCritic = False,
+    ensemble: o.Ensemble = None,
+    gamma: o.TrainingGamma = None,
+    width: o.Width = None,
+    batch: o.Batch = None,
+) -> None:
+    """Train a robust agent whose critics can explain it."""
+    loading, asked = split_flags(locals())
+    asked["seeds"] = numbers("--seeds", seeds)
+    run(out, lambda: whyrl.train(out=out, **loading, **asked))

@@ -1,0 +1,57 @@
+"""What every command does around its one call."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from whyrl._core.errors import InputError
+from whyrl._core.storage import check_writable
+
+_LOADING = ("env", "env_kwargs", "normalization", "stochastic", "max_steps", "parts", "signals")
+
+
+def split_flags(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A command's flags have the names of its function's arguments. These are those of `load`, and the others."""
+    flags = flags | {"env_kwargs": _env_kwargs(flags["env_kwargs"])}
+    others = {name: value for name, value in flags.items() if name not in (*_LOADING, "agent", "out")}
+    return {name: flags[name] for name in _LOADING if name in flags}, others
+
+
+def run(out: Path, work: Callable[[], Any]) -> Any:
+    check_writable(out)
+    result = work()
+    result.save(out)
+    print(f"{result!r}\nReport: {out / 'report.html'}")
+    return result
+
+
+def numbers(flag: str, text: str | None, kind: type = int) -> list[Any] | None:
+    try:
+        return None if text is None else [kind(word) for word in text.replace(",", " ").split()]
+    except ValueError as error:
+        example = "whole numbers with commas, such as 3,17,42" if kind is int else "numbers with commas, such as 0.5,1"
+        raise InputError(f"{flag} takes {example}, not {text!r}.") from error
+
+
+def axis(text: str) -> tuple[str, list[Any]]:
+    name, equals, values = text.partition("=")
+    if not equals:
+        raise InputError(f"--axis takes a name and its values, such as --axis g=8,10,12, not {text!r}.")
+    return name.strip(), [_scalar(word.strip()) for word in values.split(",") if word.strip()]
+
+
+def _scalar(word: str) -> Any:
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(word)
+    return {"true": True, "false": False}.get(word.lower(), word)
+
+
+def _env_kwargs(text: str | None) -> Any:
+    try:
+        return json.loads(text) if text else None
+    except ValueError as error:
+        example = """'{"g": 9.8, "is_slippery": false}'"""
+        raise InputError(f"--env-kwargs is not JSON ({error}). Write it like this: {example}") from error

@@ -1,0 +1,100 @@
+"""Puts a measurement and a critic's estimate side by side. The measurement decides, where there is one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whyrl._core.contrast.estimate import Critic, estimate
+from whyrl._core.contrast.measure import Samples, affordable_repeats, measure
+from whyrl._core.contrast.question import Opening, Question
+from whyrl._core.contrast.reading import TIE, UNSUPPORTED, read
+from whyrl._core.rollout.interventions import Tick
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import derive
+from whyrl._core.why_records import Contrast
+
+_CANDIDATES = 16
+_SEARCH_REPEATS = 64
+
+
+class Answerer:
+    def __init__(self, task: Task, points: Sequence[Point], question: Question, critic: Critic | None) -> None:
+        self._task, self._points, self._question = task, points, question
+        self._critic = critic if question.span == 1 else None  # A critic values one action.
+        self._seen, self._memory = np.concatenate([p.observation for p in points]), np.stack([p.memory for p in points])
+        legal = None if points[0].legal is None else np.stack([point.legal for point in points])  # type: ignore[misc]
+        lanes = np.arange(len(points))
+        keys = derive(derive([point.seed for point in points], "reported"), [point.step for point in points])
+        own = task.actions.checked(task.agent.act(self._seen, self._memory, legal, keys)[0])
+        tick = Tick(0, lanes, self._seen, legal, self._memory, keys, own, np.zeros(len(own), bool), task.actions)
+        question.alternative.playing(lanes)(tick)
+        self.actions, self.alternative_is_legal = (own, tick.actions), tick.overridden
+
+    def contrasts(self, openings: Sequence[Opening], samples: Samples | None) -> list[Contrast]:
+        hostile, critic = [self._hostile(opening) for opening in openings], self._critic
+        if critic:
+            values = np.stack([self._values(critic, *pair) for pair in zip(self.actions, hostile, strict=True)], axis=1)
+            familiar = critic.is_familiar(self._seen)
+        contrasts = []
+        for i in range(len(self._points)):
+            estimated, alone = estimate(critic.parts, values[i], familiar[i]) if critic else (None, None)
+            reading, difference, signals, intervals, low, high = alone or UNSUPPORTED, None, None, None, None, None
+            if samples:
+                parts, returns = self._task.world.parts, samples.returns[i]
+                difference, signals = parts.by_name(samples.centre(returns[:, 0] - returns[:, 1]), returns)
+                intervals = {name: samples.interval(returns[..., column]) for column, name in enumerate(difference)}
+                totals = returns[..., : len(parts.names)].sum(axis=2)
+                low, high = samples.interval(totals)
+                reading = read(difference, TIE * np.abs(samples.centre(totals)).max(), low, high)
+            against = [None if actions is None else np.asarray(actions[i]) for actions in hostile]
+            contrasts.append(
+                Contrast(
+                    **vars(reading),
+                    action=np.asarray(self.actions[0][i]),
+                    instead_of=np.asarray(self.actions[1][i]),
+                    disturbance=against[0],
+                    disturbance_instead=against[1],
+                    difference=difference,
+                    low=low,
+                    high=high,
+                    intervals=intervals,
+                    signals=signals,
+                    rollouts=samples.returns.shape[1] if samples else 0,
+                    critic=estimated,
+                    critic_alone=alone,
+                )
+            )
+        return contrasts
+
+    def own_worst(self, runner: Runner | None) -> list[Opening]:
+        """For one point: each action's worst of the adversary's choice and the extremes. Rollouts decide if they can."""
+        [point], chosen = self._points, self._hostile("adversary")
+        assert chosen is not None
+        candidates = np.concatenate([chosen, self._task.actions.extremes(_CANDIDATES)])
+        if runner:
+            points, question = [point] * len(candidates), self._question.repeated(len(candidates))
+            repeats = affordable_repeats(runner, points, question, _SEARCH_REPEATS, jitter=False)
+            returns = measure(runner, points, question, [candidates] * 2, repeats, "own worst").returns
+            totals = returns[..., : len(runner.world.parts.names)].sum(axis=3).mean(axis=1).T
+        elif critic := self._critic:
+            totals = np.array([[self._values(critic, a, c[None]).sum() for c in candidates] for a in self.actions])
+        else:
+            return ["adversary"] * 2
+        return [candidates[[row.argmin()]] for row in totals]
+
+    def _hostile(self, opening: Opening) -> np.ndarray | None:
+        if not isinstance(opening, str):
+            return opening
+        adversary = self._question.adversary
+        return adversary.hostile(self._seen) if adversary and opening == "adversary" else None
+
+    def _values(self, critic: Critic, actions: np.ndarray, hostile: np.ndarray | None) -> np.ndarray:
+        adversary = self._question.adversary
+        outcomes = (
+            adversary.disturbance.outcomes(actions, hostile) if adversary and hostile is not None else [(1.0, actions)]
+        )
+        return np.sum(
+            [chance * critic.values(self._seen, executed, self._memory) for chance, executed in outcomes], axis=0
+        )

@@ -1,0 +1,135 @@
+"""The findings and the page of `sweep`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from whyrl._core.records import Subject
+from whyrl._core.report import words
+from whyrl._core.report.figures import MUTED, part_colors, plot
+from whyrl._core.report.pages import render
+from whyrl._core.report.words import number
+from whyrl._core.why_records import Cell, SweepSettings
+
+_LISTED_CELLS, _MOST_TICKS, _MAPS_A_ROW, _LONGEST_TITLE = 200, 11, 3, 40
+
+
+def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], curves: list[Cell]) -> list[str]:
+    sentences = []
+    for usual in nominal:
+        text = f"{usual.agent} scores {number(usual.mean)} as it is"
+        if cells := _of(usual.agent, grid):
+            worst, failing = min(cells, key=lambda cell: cell.mean), sum(len(cell.failing_seeds) for cell in cells)
+            text += (
+                f", and {number(np.mean([cell.mean for cell in cells]))} on average over the grid, where "
+                f"{words.percent(failing / (len(cells) * settings.episodes))} of its episodes fail. "
+                f"It does worst at {setting(worst, settings)}, with {number(worst.mean)}"
+            )
+        sentences.append(f"{text}.")
+        if limits := [_limit(name, _of(usual.agent, curves, name), settings) for name in settings.curves]:
+            sentences.append(f"It {words.listed(limits)}.")
+    if not settings.axes:
+        sentences.append("There is no grid, as the environment has no mass or friction. Name a parameter with --axis.")
+    return sentences
+
+
+def setting(cell: Cell, settings: SweepSettings) -> str:
+    return words.listed(
+        [f"{_label(name, settings)} {_value(value)}".replace("× ", "×") for name, value in cell.values.items()]
+    )
+
+
+def _limit(name: str, cells: list[Cell], settings: SweepSettings) -> str:
+    failing = next((cell for cell in cells if cell.mean < settings.failing_below), None)
+    return f"fails at {setting(failing, settings)}" if failing else f"holds up to {setting(cells[-1], settings)}"
+
+
+def _of(agent: str, cells: list[Cell], axis: str | None = None) -> list[Cell]:
+    return [cell for cell in cells if cell.agent == agent and (axis is None or axis in cell.values)]
+
+
+def _label(name: str, settings: SweepSettings) -> str:
+    return f"{name} ×" if name in settings.factors else name.replace("_", " ") if name in settings.curves else name
+
+
+def _value(value: Any) -> str:
+    return number(value) if isinstance(value, float) else str(value)
+
+
+def _title(agent: str) -> str:
+    return agent if len(agent) <= _LONGEST_TITLE else f"…{agent[-_LONGEST_TITLE:]}"
+
+
+def page(
+    findings: list[str],
+    warnings: list[str],
+    subject: Subject,
+    settings: SweepSettings,
+    nominal: list[Cell],
+    grid: list[Cell],
+    curves: list[Cell],
+) -> str:
+    agents, failing = [cell.agent for cell in nominal], {}
+    for agent in agents:
+        cells = sorted((c for c in _of(agent, nominal + grid + curves) if c.failing_seeds), key=lambda cell: cell.mean)
+        failing[agent] = len(cells), [(setting(cell, settings) or "as it is", cell) for cell in cells[:_LISTED_CELLS]]
+    plots = [_heat_maps(settings, agents, grid, worst) for worst in (False, True)] if len(settings.axes) == 2 else []
+    return render(
+        "sweep.html",
+        findings=findings,
+        warnings=warnings,
+        subject=replace(subject, agent=words.listed(agents)),
+        settings=settings,
+        grids=[_curves(settings, settings.axes, agents, grid)] if len(settings.axes) == 1 else plots,
+        curves=_curves(settings, settings.curves, agents, curves) if curves else None,
+        failing=failing,
+    )
+
+
+@plot
+def _heat_maps(settings: SweepSettings, agents: list[str], grid: list[Cell], worst: bool) -> Figure:
+    (up, ups), (across, acrosses) = settings.axes.items()
+    columns, rows = min(len(agents), _MAPS_A_ROW), -(-len(agents) // _MAPS_A_ROW)
+    figure, low, high = (
+        Figure((10, 3.4 * rows), layout="compressed"),
+        min(c.worst for c in grid),
+        max(c.mean for c in grid),
+    )
+    panels = figure.subplots(rows, columns, squeeze=False).ravel()
+    for axes in panels[len(agents) :]:
+        axes.set_visible(False)
+    for axes, agent in zip(panels, agents, strict=False):
+        table = np.reshape([cell.worst if worst else cell.mean for cell in _of(agent, grid)], (len(ups), -1))
+        image = axes.pcolormesh(table, vmin=low, vmax=high, cmap="viridis", rasterized=True)
+        for axis, name, values in ((axes.xaxis, across, acrosses), (axes.yaxis, up, ups)):
+            ticks = np.arange(0, len(values), -(-len(values) // _MOST_TICKS))
+            axis.set_ticks(ticks + 0.5, [_value(values[i]) for i in ticks], fontsize=8)
+            axis.set_label_text(_label(name, settings))
+        axes.set(title=_title(agent), box_aspect=0.9)
+    figure.colorbar(image, ax=panels, label="the worst episode's return" if worst else "mean return")
+    return figure
+
+
+@plot
+def _curves(settings: SweepSettings, levels: dict[str, list[Any]], agents: list[str], cells: list[Cell]) -> Figure:
+    figure, lines = Figure((10, 3), layout="constrained"), []
+    for axes, (name, values) in zip(
+        figure.subplots(1, len(levels), sharey=True, squeeze=False)[0], levels.items(), strict=True
+    ):
+        numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
+        order = np.argsort(values) if numeric else np.arange(len(values))
+        at = [values[i] if numeric else str(values[i]) for i in order]
+        for agent, color in part_colors(agents).items():
+            means, worsts = np.array([(cell.mean, cell.worst) for cell in _of(agent, cells, name)])[order].T
+            lines += axes.plot(at, means, "o-", color=color, markersize=3)
+            axes.fill_between(at, worsts, means, color=color, alpha=0.12, linewidth=0)
+        axes.axhline(settings.failing_below, color=MUTED, linestyle=":", linewidth=1)
+        axes.set(xlabel=_label(name, settings), ylabel="return")
+        axes.label_outer()
+        if all(type(value) is int for value in values):
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    figure.legend(lines[: len(agents)], map(_title, agents), loc="outside upper right", ncols=_MAPS_A_ROW)
+    return figure

@@ -1,0 +1,80 @@
+"""What `why` found, in plain sentences."""
+
+import numpy as np
+
+from whyrl._core.report import words
+from whyrl._core.report.words import number, signed, vector
+from whyrl._core.why_records import Contrast, Reading, WhySettings
+
+_WHOLE = ["reward"]
+_NAMED_GAINS = 3
+
+
+def findings(
+    main: Contrast, undisturbed: Contrast | None, own_worst: Contrast | None, settings: WhySettings
+) -> list[str]:
+    sentences = [sentence(main, settings)]
+    if main.difference is not None and main.total is not None:
+        spread = "95% interval" if settings.by_chance else "under a tiny jitter of the actions,"
+        interval = f" ({spread} {words.interval(main.low, main.high)})" if main.low != main.high else ""
+        sentences.append(
+            f"Measured in the simulator, the agent's action earns {number(abs(main.total))} "
+            f"{'more' if main.total >= 0 else 'less'} over {words.count(settings.horizon, 'step')}, "
+            f"a difference of {signed(main.total)}{interval}."
+        )
+    if main.signals:
+        sentences.append(f"Apart from the reward, it changes {words.parts(main.signals, list(main.signals))}.")
+    if main.difference is not None and (alone := main.critic_alone):
+        agrees = (alone.status, alone.dominant) == (main.status, main.dominant) or (
+            alone.status == main.status and list(main.critic or ()) == _WHOLE
+        )
+        opening = "The critic agrees" if agrees else f"The critic alone would say otherwise ({verdict(alone)})"
+        sentences.append(f"{opening}, and estimates {signed(alone.total or 0)} in all.")
+    if undisturbed and own_worst:
+        sentences.append(
+            f"With no disturbance: {verdict(undisturbed)}. With each action under its own worst: {verdict(own_worst)}."
+        )
+    return sentences
+
+
+def sentence(contrast: Contrast, settings: WhySettings) -> str:
+    own, other = vector(contrast.action), vector(contrast.instead_of)
+    where = "In the given state" if settings.step is None else f"At step {settings.step}"
+    where += f" of {settings.along}'s episode" if settings.along else ""
+    if contrast.disturbance is not None:
+        strength = "with probability" if settings.probabilistic else "at a share of"
+        where += f", under the disturbance {vector(contrast.disturbance)} {strength} {words.percent(settings.alpha)}"
+    other += f", kept up for {settings.span} steps" if settings.span > 1 else ""
+    difference = contrast.difference or contrast.critic or {}
+    if contrast.status == "unsupported":
+        return (
+            f"{where}, there is no telling why the agent chose {own} over {other}: the state is unlike those that the "
+            "critic has learned from, or its members disagree."
+        )
+    if contrast.status == "tie":
+        if settings.span == 1 and np.array_equal(contrast.action, contrast.instead_of):
+            return f"{where}, the alternative is the agent's own action, {own}."
+        return f"{where}, it is a tie: the agent's {own} is not clearly better or worse than {other}."
+    if contrast.status == "alternative-better":
+        gains = {name: -value for name, value in difference.items() if value < 0}
+        named = sorted(gains, key=lambda name: -gains[name])[:_NAMED_GAINS]
+        return (
+            f"{where}, the alternative {other} is better than the agent's {own}: it gains {words.parts(gains, named)}."
+        )
+    costs = f", giving up {words.parts(difference, contrast.costs)}" if contrast.costs else ""
+    return f"{where}, the agent's {own} beats {other} because of {words.parts(difference, contrast.reasons)}{costs}."
+
+
+def verdict(reading: Reading) -> str:
+    return {
+        "explained": f"better because of {words.listed(reading.reasons)}",
+        "tie": "a tie",
+        "alternative-better": "the alternative is better",
+        "unsupported": "no answer",
+    }[reading.status]
+
+
+def remainder_warning(contrast: Contrast) -> list[str]:
+    if "remainder" not in (contrast.difference or {}):
+        return []
+    return ["The named parts do not add up to the reward. What they leave is shown as the part 'remainder'."]

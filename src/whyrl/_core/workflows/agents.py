@@ -1,0 +1,98 @@
+"""Finds an agent in any of the forms that users give it, and fits it to an environment."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+
+from whyrl._core.agents import live, normalizer, saved
+from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.function import FunctionAgent
+from whyrl._core.agents.saved import Sb3Parts
+from whyrl._core.agents.sb3 import Sb3Agent
+from whyrl._core.agents.sb3_spaces import require_matching_actions, require_matching_spaces, spaces_differ
+from whyrl._core.catalog import CATALOG, read_bundled
+from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.robust.files import Trained, holds_agent, read_trained
+from whyrl._core.robust.model import RobustAgent
+from whyrl._core.rollout.task import Task
+from whyrl._core.sim.gym_lanes import GymLanes
+from whyrl._core.sim.simulator import Odometer
+from whyrl._core.sim.source import Source
+from whyrl._core.storage import PathLike
+from whyrl._core.workflows.imports import import_attribute, names_attribute
+
+Found = Sb3Parts | Trained | Callable[[Any], Any]
+
+
+def name_of(agent: Any) -> str:
+    if isinstance(agent, Task):
+        return agent.names[0]
+    return str(agent) if isinstance(agent, str | os.PathLike) else getattr(agent, "__name__", type(agent).__name__)
+
+
+def look_up(agent: Any) -> Any:
+    """What a name stands for. Anything else is returned as it is."""
+    if not isinstance(agent, str | os.PathLike):
+        return agent
+    name, path = str(agent), Path(agent).expanduser()
+    if name and saved.exists(path):
+        return read_trained(path) if holds_agent(path) else saved.read_saved(path)
+    if name in CATALOG:
+        return read_bundled(name)
+    if names_attribute(name):
+        return import_attribute(name)
+    raise InputError(
+        f"The agent {name!r} does not exist.{did_you_mean(name, CATALOG)} Give a Stable-Baselines3 zip, an RL Zoo run "
+        f"folder, a folder from whyrl train, module:attribute, or one of {', '.join(CATALOG)}."
+    )
+
+
+def recognize(agent: Any) -> Found:
+    if isinstance(agent, BaseAlgorithm | BasePolicy):
+        return live.read_live(agent)
+    if not (isinstance(agent, Sb3Parts | Trained) or callable(agent)):
+        raise InputError(
+            f"A {type(agent).__name__} is not an agent. Pass a path, a Stable-Baselines3 model, "
+            "or a function from one observation to one action."
+        )
+    return agent
+
+
+def build(found: Found, source: Source, normalization: PathLike | None = None, stochastic: bool = False) -> Agent:
+    env = source.first
+    if isinstance(found, Sb3Parts):
+        if normalization:
+            found.normalizer = normalizer.from_file(Path(normalization).expanduser())
+            found.origin.normalization = str(normalization)
+        found.origin.reward_unit = found.normalizer.reward_unit if found.normalizer else 1.0
+        require_matching_spaces(found, env.observation_space, env.action_space)
+        return Sb3Agent(found.policy, env.observation_space, found.normalizer, found.origin.frame_stack, stochastic)
+    if normalization or stochastic:
+        raise InputError("normalization and stochastic apply to Stable-Baselines3 agents. Any other does its own.")
+    if isinstance(found, Trained):
+        if found.model.observations != source.layout:
+            raise spaces_differ(found.model.observations, source.layout)
+        require_matching_actions(found.model.code.space, env.action_space)
+        return RobustAgent(found.model)
+    return FunctionAgent(found, source.layout, _first_observation(source))
+
+
+def companion(task: Task, other: Any) -> Agent:
+    """A second agent in the task's environment."""
+    if not isinstance(other, Task):
+        return build(recognize(look_up(other)), task.source)
+    if other.layout != task.layout:
+        raise spaces_differ(other.layout, task.layout)
+    require_matching_actions(other.actions.space, task.actions.space)
+    return other.agent
+
+
+def _first_observation(source: Source) -> np.ndarray:
+    sim = GymLanes(lambda: source.first, source.layout, Odometer(), 1)
+    sim.reset([0])
+    return sim.observations

@@ -1,0 +1,117 @@
+"""Opens an environment in any of the forms that users give it, as its agent was trained in it."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from whyrl._core.agents.agent import Origin
+from whyrl._core.errors import InputError, brief, require_int
+from whyrl._core.sim import source as sources
+from whyrl._core.sim.chance import layers
+from whyrl._core.sim.parts import Naming, Split
+from whyrl._core.sim.source import Source
+from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, known_wrapper
+from whyrl._core.workflows.imports import import_attribute, import_module, names_attribute
+
+MAX_TIME_LIMIT = 1_000_000
+
+
+class Opened(NamedTuple):
+    name: str
+    source: Source
+    warnings: list[str]
+
+
+def open_environment(env: Any, arguments: dict[str, Any] | None, max_steps: int | None, origin: Origin) -> Opened:
+    if max_steps is not None:
+        require_int("max_steps", max_steps, 1, MAX_TIME_LIMIT)
+    if not isinstance(arguments or {}, dict):
+        raise InputError(f"env_kwargs must be a dict of the environment's arguments, not {arguments!r}.")
+    name, source = _open_env(env, arguments or {}, origin)
+    warnings = _apply_wrappers(source, origin, env_is_users=not is_id(env))
+    if has_running_statistics(source.first):
+        source.wrap(freeze_statistics)
+        origin.substitutions.append("The running statistics of the environment's wrappers were frozen.")
+    if max_steps:
+        source.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(max_steps)))
+    if (source.time_limit or 0) > MAX_TIME_LIMIT:
+        raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
+    return Opened(name, source, warnings)
+
+
+def split(parts: Any, signals: Any) -> Split:
+    return Split(_naming("parts", parts), _naming("signals", signals))
+
+
+def _naming(kind: str, given: Any) -> Naming:
+    if isinstance(given, str):
+        given = import_attribute(given) if names_attribute(given) else given.split(",")
+    if given is None or callable(given):
+        return given
+    if not isinstance(given, list | tuple) or not all(isinstance(key, str) for key in given):
+        raise InputError(f"{kind} takes keys of the environment's info, or a function, not {given!r}.")
+    return [key for key in dict.fromkeys(key.strip() for key in given) if key] or None
+
+
+def _name(env: gym.Env) -> str:
+    return env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
+
+
+def is_id(env: Any) -> bool:
+    return env is None or (isinstance(env, str) and not names_attribute(env))
+
+
+def _open_env(env: Any, arguments: dict[str, Any], origin: Origin) -> tuple[str, Source]:
+    if is_id(env):
+        return _open_registered(env, arguments, origin)
+    found = import_attribute(env) if isinstance(env, str) else env
+    if callable(found):
+        source = sources.from_factory(found, arguments)
+        return env if isinstance(env, str) else _name(source.first), source
+    if arguments:
+        raise InputError("env_kwargs cannot change an environment that is already made. Pass its id or its factory.")
+    source = sources.from_instance(found)
+    return env if isinstance(env, str) else _name(found), source
+
+
+def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin) -> tuple[str, Source]:
+    if env and ":" in env:  # Typed by the user. An id from a file is looked up as it stands.
+        module, _, env = env.partition(":")
+        import_module(module)
+    if not (asked := env or origin.env_id):
+        raise InputError(sources.UNRECORDED)
+    env_id = sources.current_id(asked)
+    if env_id != asked:
+        origin.substitutions.append(f"Gymnasium has no usable {asked}, so {env_id} stands in.")
+    same_game = env_id.rpartition("-v")[0] == (origin.env_id or "").rpartition("-v")[0]
+    if recorded := origin.env_kwargs if same_game or env is None else {}:
+        origin.substitutions.append(
+            f"The recorded environment arguments were applied: {', '.join(map(str, recorded))}."
+        )
+    return env_id, sources.from_id(env_id, recorded | arguments)
+
+
+def _apply_wrappers(source: Source, origin: Origin, env_is_users: bool) -> list[str]:
+    """The recorded wrappers that the environment lacks. Returns warnings."""
+    warnings = []
+    present = {type(layer).__name__ for layer in layers(source.first)} if env_is_users else set()
+    for path, arguments in origin.wrappers:
+        if (name := path.rpartition(".")[2]) in present:
+            continue
+        if wrapper := known_wrapper(path, arguments):
+            try:
+                source.wrap(wrapper)
+            except Exception as error:
+                raise InputError(
+                    f"The agent's wrapper {name} does not fit this environment ({brief(error)})."
+                ) from error
+            origin.substitutions.append(f"The recorded wrapper {name} was applied.")
+        elif env_is_users:
+            warnings.append(f"The agent was trained under {path}, which your environment does not seem to have.")
+        else:
+            raise InputError(
+                f"The agent was trained under the wrapper {path!r}, and whyrl imports no code that a file names. "
+                "Apply it in a function of your own, and pass that as --env module:factory."
+            )
+    return warnings

@@ -1,0 +1,193 @@
+"""What `why` and `why_map` share: from the user's words to states of the simulator and a question about them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.agents.agent import Agent
+from whyrl._core.contrast.estimate import Critic, OwnCritic
+from whyrl._core.contrast.question import Alternative, Question
+from whyrl._core.errors import InputError, require_int, require_number
+from whyrl._core.records import Episode
+from whyrl._core.robust import frozen
+from whyrl._core.robust.model import Model, RobustAgent
+from whyrl._core.rollout.budget import default_budget
+from whyrl._core.rollout.interventions import Intervention
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.runner import Runner, remembered
+from whyrl._core.rollout.task import Task
+from whyrl._core.sim.parts import WHOLE
+from whyrl._core.sim.physics import MAX_FACTOR
+from whyrl._core.sim.placing import Place
+from whyrl._core.why_records import Design, QuestionSettings
+from whyrl._core.workflows import agents, typed
+from whyrl._core.workflows.request import MAX_HORIZON
+
+_UNSEEN_TAIL = 0.01  # The discount at which a measurement may stop, and still be held against a critic.
+_FITTED = Design(False, True, 0, False, False, ensemble=2, gamma=0, tau=0.05, width=64, batch=128)
+
+
+@dataclass(frozen=True)
+class Spot:
+    """A step of a played episode, or a given state."""
+
+    observation: np.ndarray  # A batch of one.
+    episode: Episode | None = None
+    step: int = 0
+
+
+class Posed:
+    """Refuses what it can before any work."""
+
+    def __init__(
+        self,
+        task: Task,
+        instead_of: Any,
+        along: Any,
+        span: int,
+        alpha: float | None,
+        gamma: float | None,
+        horizon: int | None,
+        physics: dict[str, float],
+        simulate: bool,
+    ) -> None:
+        self._trained = trained = task.agent.model if isinstance(task.agent, RobustAgent) else None
+        self._alpha = alpha = (trained.design.alpha if trained else 0.0) if alpha is None else alpha
+        require_number("alpha", alpha, 0, 1)
+        self._gamma = gamma = (trained.design.gamma if trained else task.gamma) if gamma is None else gamma
+        require_number("gamma", gamma, 0, 1, above_low=True)
+        self._fits = bool(alpha) and not (trained and trained.design.alpha == alpha)
+        if horizon is None:
+            as_critics = (trained or self._fits) and gamma < 1
+            horizon = min(math.ceil(math.log(_UNSEEN_TAIL, gamma)), MAX_HORIZON) if as_critics else task.horizon
+        require_int("horizon", horizon, 1, MAX_HORIZON)
+        require_int("span", span, 1, horizon)
+        for name, factor in physics.items():
+            require_number(name, factor, 0, MAX_FACTOR, above_low=name == "mass")
+        self._values = typed.action(instead_of, task.actions)
+        self._other = agents.companion(task, instead_of) if self._values is None else None
+        self._guide = task.agent if along is None else agents.companion(task, along)
+        self._along = None if along is None else agents.name_of(along)
+        self._span, self.horizon, self._physics = int(span), int(horizon), physics
+        self.task = task.with_physics({name: factor for name, factor in physics.items() if factor != 1})
+        self.unmeasured = None if simulate else "the simulator was ruled out"
+        self.warnings = list(task.warnings)
+
+    def budget(self, effort: float) -> int:
+        return default_budget(self.task, effort) + self._fits * min(frozen.MOST_STEPS, default_budget(self.task))
+
+    def play(self, runner: Runner, seed: int, intervene: Intervention | None = None) -> Episode:
+        return runner.play_alone(seed, runner.world.single, self._guide, intervene).episode()
+
+    def check_simulator(self, placed: np.ndarray | None) -> None:
+        """Decides whether anything can be measured. `placed` holds the states that no episode leads to."""
+        task = self.task
+        if not self.unmeasured and not task.has_simulator:
+            self.unmeasured = "the agent does not record its environment, so name it with --env"
+        if not self.unmeasured and not task.world.can_restore:
+            self.unmeasured = f"the environment cannot be restored exactly ({task.world.restore.rejected[-1]})"
+        if not self.unmeasured and placed is not None and (fault := task.world.placing_fault):
+            self.unmeasured = f"the environment cannot be put into a given state ({fault}), so use --step"
+        if not self.unmeasured and placed is not None:
+            typed.require_possible(placed, task)
+        if placed is not None and task.agent.memory_size:
+            self.warnings.append("The agent has a memory, and a given state starts it blank.")
+        has_critic = self._trained.design.alpha == self._alpha if self._trained else task.agent.offers("action_values")
+        if self.unmeasured and (self._fits or self._span > 1 or not has_critic):
+            lack = (
+                "a critic values one action, not a --span"
+                if self._span > 1
+                else "the agent has no critic for this --alpha"
+                if self._trained or self._fits
+                else "the agent has no critic of actions"
+            )
+            raise InputError(f"Nothing can answer: {self.unmeasured}, and {lack}.")
+        if self.unmeasured:
+            self.warnings.append(f"Nothing was measured, as {self.unmeasured}. This is the critic's estimate alone.")
+
+    def points(self, runner: Runner | None, spots: Sequence[Spot]) -> list[Point]:
+        """Spots of one episode come together. Without a measurement the points hold no simulator state."""
+        if runner is None or self.unmeasured:
+            return [
+                Point(s.episode.seed if s.episode else 0, s.step, None, memory, s.observation, _legal(s))
+                for s, memory in zip(spots, _memories(self.task.agent, spots), strict=True)
+            ]
+        points = []
+        for episode, steps in _by_episode(spots).items():
+            points += runner.revisit(episode, steps)
+        return points or [runner.place(runner.seed, self.placing(spot)) for spot in spots]
+
+    def placing(self, spot: Spot) -> Place:
+        return Place(self.task.layout.unstack(spot.observation)[0])
+
+    def question(
+        self, runner: Runner | None, spots: Sequence[Spot], points: list[Point]
+    ) -> tuple[Question, Critic | None]:
+        model = self._trained if self._trained and self._trained.design.alpha == self._alpha else None
+        if self._fits and runner:
+            model = self._fit(runner, points)
+        critic: Critic | None = model
+        if not self._trained and not self._fits and self.task.agent.offers("action_values"):
+            own = [e.observations for e in _by_episode(spots) if self._guide is self.task.agent]
+            critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *own]))
+        if critic and not self._fits and any(factor != 1 for factor in self._physics.values()):
+            self.warnings.append(
+                "The critic has only seen the nominal mass and friction, so its estimate ignores the change."
+            )
+        if (
+            critic
+            and not self.unmeasured
+            and critic.parts != [WHOLE]
+            and critic.parts[0] not in self.task.world.parts.names
+        ):
+            self.warnings.append(
+                "The critic learned other parts than those measured. Give the --parts of its training."
+            )
+        self._critic_gamma = model.design.gamma if model else self.task.origin.gamma if critic else None
+        alternative = Alternative(self._values, self._other, _memories(self._other, spots) if self._other else ())
+        self._adversary = model if self._alpha else None
+        return Question(alternative, self._span, float(self._gamma), self.horizon, self._adversary), critic
+
+    def settings(self, by_chance: bool, seed: int, budget: int) -> dict[str, Any]:
+        probabilistic = bool(self._adversary and self._adversary.design.probabilistic)
+        question = float(self._gamma), self.horizon, self._span, float(self._alpha), probabilistic
+        physics = float(self._physics["mass"]), float(self._physics["friction"])
+        return vars(
+            QuestionSettings(
+                *question, self._critic_gamma, self._fits, by_chance, self._along, *physics, int(seed), int(budget)
+            )
+        )
+
+    def _fit(self, runner: Runner, points: list[Point]) -> Model:
+        actions = self.task.actions
+        if points[0].legal is not None or not (actions.continuous or actions.layout.kind == "discrete"):
+            raise InputError(
+                "An adversary needs a Box of actions, or Discrete ones that are all legal. Leave --alpha out."
+            )
+        if self._gamma == 1:
+            raise InputError("Critics for an adversary need a --gamma below 1.")
+        design = replace(
+            _FITTED, alpha=float(self._alpha), gamma=float(self._gamma), probabilistic=not actions.continuous
+        )
+        with runner.budget.steps(min(frozen.MOST_STEPS, 0.6 * runner.budget.allowance), "Fitting an adversary"):
+            return frozen.fit_to_frozen(runner, design, points)
+
+
+def _by_episode(spots: Sequence[Spot]) -> dict[Episode, list[int]]:
+    steps: dict[Episode, list[int]] = {}
+    for spot in spots:
+        if spot.episode:
+            steps.setdefault(spot.episode, []).append(spot.step)
+    return steps
+
+
+def _memories(agent: Agent, spots: Sequence[Spot]) -> list[np.ndarray]:
+    along = {episode: list(remembered(agent, episode, max(steps))) for episode, steps in _by_episode(spots).items()}
+    return [(along[spot.episode][spot.step] if spot.episode else agent.blank_memory(1))[0] for spot in spots]
+
+
+def _legal(spot: Spot) -> np.ndarray | None:
+    return None if spot.episode is None or spot.episode.legal is None else spot.episode.legal[spot.step]

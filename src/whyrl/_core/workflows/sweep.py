@@ -1,0 +1,219 @@
+"""`whyrl.sweep`: under which mass, friction, noise or delay does an agent fail?"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.errors import InputError, require_int, require_number
+from whyrl._core.report import sweep as report
+from whyrl._core.rollout import noise
+from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import seeded_globals
+from whyrl._core.sim.physics import FACTORS, MAX_FACTOR, scalable, varied
+from whyrl._core.stats import FAILURE, mean_interval
+from whyrl._core.why_records import Cell, SweepSettings
+from whyrl._core.workflows.arguments import episode_seeds, require_run
+from whyrl._core.workflows.cautions import task_warnings
+from whyrl._core.workflows.result import Result
+
+MAX_AGENTS, MAX_VALUES, MAX_DELAY = 32, 101, 1000
+_USUAL_FACTORS = [round(0.5 + 0.1 * i, 1) for i in range(11)]
+_USUAL_CURVES = {
+    "action_noise": [0, 0.1, 0.2, 0.3, 0.5, 0.7],
+    "observation_noise": [0, 0.05, 0.1, 0.2, 0.4, 0.8],
+    "delay": [0, 1, 2, 3, 5, 8],
+}
+_MOST_LEVEL = {"action_noise": 1, "observation_noise": 100}
+_EPISODES = 10
+
+Played = tuple[dict[str, Any], list[float]]  # A setting, and the returns under it.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SweepResult(Result):
+    """`subject` is that of the first agent."""
+
+    _command = "sweep"
+
+    settings: SweepSettings
+    nominal: list[Cell]  # One for each agent.
+    grid: list[Cell]
+    curves: list[Cell]
+
+    def _page(self) -> str:
+        return report.page(
+            self.findings, self.warnings, self.subject, self.settings, self.nominal, self.grid, self.curves
+        )
+
+
+def sweep(
+    tasks: Task | Sequence[Task],
+    *,
+    mass: Sequence[float] | None = None,
+    friction: Sequence[float] | None = None,
+    axes: Mapping[str, Sequence[Any]] | None = None,
+    action_noise: Sequence[float] | None = None,
+    observation_noise: Sequence[float] | None = None,
+    delay: Sequence[int] | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    budget: int | None = None,
+) -> SweepResult:
+    """Play each task's agent, on the same seeds, over a grid of physics and along curves of noise and delay.
+
+    The grid has up to two axes: `mass` and `friction` multiply the environment's own, and `axes` gives values for
+    any constructor argument or attribute. By default both multipliers run from 0.5 to 1.5, where the environment
+    has them. An empty list leaves a curve out. Each setting gets `episodes`: 10, or as many as `budget` covers.
+    """
+    tasks = list(tasks) if isinstance(tasks, list | tuple) else [tasks]  # type: ignore[list-item]
+    require_int("The number of agents", len(tasks), 1, MAX_AGENTS)
+    for task in tasks:
+        require_run(task, seed, budget)
+    factors, values = _grid_axes(tasks[0], {"mass": mass, "friction": friction}, axes or {})
+    curves = _curves(tasks[0], {"action_noise": action_noise, "observation_noise": observation_noise, "delay": delay})
+    settings_each = 1 + math.prod(map(len, (factors | values).values())) + sum(map(len, curves.values()))
+    if episodes is None and budget:
+        longest = sum(task.time_limit or task.world.start.probes[0].length for task in tasks)
+        episodes = int(np.clip(budget / (settings_each * longest), 1, _EPISODES))
+    seeds, played, spent = episode_seeds(seed, _EPISODES if episodes is None else episodes), [], 0
+    warnings: list[str] = []
+
+    for task in tasks:
+        with running(task, seed, (budget or math.inf) - spent) as runner:
+            nominal = list(runner.play_each_reported(seeds))
+            usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
+            with runner.budget.stage(title=f"Sweeping {task.names[0]}"):
+                cells = []
+                for cell in itertools.chain(
+                    _grid(runner, seeds, factors, values), _along_curves(runner, seeds, curves, usual)
+                ):
+                    cells.append(cell)
+                    runner.budget.show(len(cells) / settings_each)
+        played.append([({}, [episode.return_ for episode in nominal]), *cells])
+        spent, warnings = spent + runner.budget.spent, warnings + task_warnings(task, played[-1][0][1])
+
+    best = max(float(np.mean(own[0][1])) for own in played)
+    bar = best - FAILURE * abs(best - tasks[0].world.start.random_return)
+    every = [[_cell(name, *cell, seeds, bar) for cell in own] for name, own in zip(_names(tasks), played, strict=True)]
+    on_grid = len(every[0]) - sum(map(len, curves.values()))
+    tables = [
+        [cell for own in every for cell in own[rows]] for rows in (slice(1), slice(1, on_grid), slice(on_grid, None))
+    ]
+    settings = SweepSettings(
+        factors | values, list(factors), curves, bar, int(seed), len(seeds), budget and int(budget)
+    )
+    return SweepResult(
+        findings=report.findings(settings, *tables),
+        warnings=list(dict.fromkeys(warnings)) + _idle_axes(settings, tables[1]),
+        subject=tasks[0].subject,
+        steps_used=spent,
+        settings=settings,
+        nominal=tables[0],
+        grid=tables[1],
+        curves=tables[2],
+    )
+
+
+def _grid_axes(
+    task: Task, factors: dict[str, Any], axes: Mapping[str, Any]
+) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
+    if not isinstance(axes, Mapping):
+        raise InputError(f'axes maps names to lists of values, such as {{"g": [8, 10, 12]}}, not {axes!r}.')
+    if not axes and all(factors[name] is None for name in FACTORS):
+        return dict.fromkeys(scalable(task.source.first), _USUAL_FACTORS), {}
+    factors = {
+        name: listed for name, given in factors.items() if given is not None and (listed := _listed(name, given))
+    }
+    for name, listed in factors.items():
+        for factor in listed:
+            require_number(name, factor, 0, MAX_FACTOR, above_low=name == "mass")
+    values = {str(name): _listed(name, given, fewest=1) for name, given in axes.items()}
+    if len(factors) + len(values) > 2 or factors.keys() & values.keys():
+        raise InputError(
+            f"A grid has at most two different axes, not {', '.join([*factors, *values])}. Leave some out."
+        )
+    for name, listed in values.items():  # Refused now, rather than after the cells before it.
+        for value in listed:
+            with seeded_globals("load"):
+                varied(task.source, {}, {name: value}).first.close()
+    return factors, values
+
+
+def _curves(task: Task, asked: dict[str, Any]) -> dict[str, list[Any]]:
+    if not noise.can_blur(task.layout, task.world.start.probes[0].observations):
+        if asked["observation_noise"] is not None and len(asked["observation_noise"]):
+            raise InputError(f"Observation noise needs real-valued observations, not {task.layout}. Leave it out.")
+        asked = asked | {"observation_noise": []}
+    curves = {name: _listed(name, _USUAL_CURVES[name] if given is None else given) for name, given in asked.items()}
+    for name, levels in curves.items():
+        for level in levels:
+            require_int(name, level, 0, MAX_DELAY) if name == "delay" else require_number(
+                name, level, 0, _MOST_LEVEL[name]
+            )
+    return {name: sorted(levels) for name, levels in curves.items() if levels}
+
+
+def _listed(name: str, given: Any, fewest: int = 0) -> list[Any]:
+    listed = [value.item() if isinstance(value, np.generic) else value for value in np.array(given, object).ravel()]
+    require_int(f"The number of values of {name}", len(listed), fewest, MAX_VALUES)
+    if np.ndim(np.array(given, object)) > 1 or not all(
+        isinstance(v, str) or (isinstance(v, int | float) and math.isfinite(v)) for v in listed
+    ):
+        raise InputError(f"The values of {name} must be finite numbers, booleans or words, not {given!r}.")
+    return list(dict.fromkeys(listed))
+
+
+def _grid(
+    runner: Runner, seeds: list[int], factors: dict[str, list[Any]], values: dict[str, list[Any]]
+) -> Iterator[Played]:
+    axes = factors | values
+    for combination in itertools.product(*axes.values()) if axes else ():
+        setting = dict(zip(axes, combination, strict=True))
+        source = varied(runner.task.source, *({name: setting[name] for name in kind} for kind in (factors, values)))
+        if source.layout != runner.task.layout:
+            raise InputError(f"With {setting} the observations become {source.layout}, which the agent cannot take.")
+        sim = runner.world.alone(source)
+        yield setting, [runner.play_alone(seed, sim, runner.task.agent).return_ for seed in seeds]
+        source.first.close()
+
+
+def _along_curves(
+    runner: Runner, seeds: list[int], curves: dict[str, list[Any]], usual: np.ndarray
+) -> Iterator[Played]:
+    task = runner.task
+    for name, level in ((name, level) for name, levels in curves.items() for level in levels):
+        agent = noise.Blurred(task.agent, task.layout, usual, level) if name == "observation_noise" else task.agent
+        disturb = {"action_noise": noise.action_noise, "delay": noise.delay}.get(name)
+        played = [runner.play_alone(seed, runner.world.single, agent, disturb and disturb(level)) for seed in seeds]
+        yield {name: level}, [episode.return_ for episode in played]
+
+
+def _names(tasks: list[Task]) -> list[str]:
+    names = [task.names[0] for task in tasks]
+    return [name if names.count(name) == 1 else f"{name} ({i})" for i, name in enumerate(names, 1)]
+
+
+def _cell(agent: str, setting: dict[str, Any], returns: list[float], seeds: list[int], bar: float) -> Cell:
+    interval = mean_interval(np.array(returns)) if len(returns) > 1 else None
+    failing = [seed for score, seed in sorted(zip(returns, seeds, strict=True)) if score < bar]
+    low, high = (interval.low, interval.high) if interval else (None, None)
+    return Cell(agent, setting, float(np.mean(returns)), low, high, min(returns), failing, returns)
+
+
+def _idle_axes(settings: SweepSettings, grid: list[Cell]) -> list[str]:
+    warnings = []
+    for axis, values in settings.axes.items():
+        others = {
+            (cell.agent, *(value for name, value in cell.values.items() if name != axis), *cell.returns)
+            for cell in grid
+        }
+        if len(values) > 1 and len(others) * len(values) == len(grid):
+            warnings.append(
+                f"No return changed with {axis}. Unless the agent is that robust, the environment ignores it."
+            )
+    return warnings

@@ -1,0 +1,163 @@
+"""`whyrl.train`: a robust agent whose critics can explain it."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.errors import InputError
+from whyrl._core.records import Episode
+from whyrl._core.report import train as report
+from whyrl._core.robust import files
+from whyrl._core.robust.logs import tensorboard
+from whyrl._core.robust.model import RobustAgent
+from whyrl._core.robust.trainer import Trainer
+from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.storage import PathLike, check_writable, write_files
+from whyrl._core.why_records import Run, TrainSettings
+from whyrl._core.workflows.arguments import episode_seeds
+from whyrl._core.workflows.result import Result, read_result
+from whyrl._core.workflows.training_setup import require_same_run, set_up
+
+_AGENT_FILES = (files.DESCRIPTION_FILE, files.WEIGHTS_FILE)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TrainResult(Result):
+    """Saved, its folder is an agent. Of several seeds that is `best_seed`, and each also has a folder `seed-N`."""
+
+    _command = "train"
+
+    settings: TrainSettings
+    parts: list[str]
+    best_seed: int  # On validation episodes.
+    mean_return: float
+    runs: list[Run]
+    episodes: list[Episode]
+
+    def save(self, folder: PathLike) -> None:
+        for name, agent in vars(self)["_agents"].items():
+            write_files(Path(folder, name), agent)
+        super().save(folder)
+
+    def _page(self) -> str:
+        return report.page(self.findings, self.warnings, self.subject, self.settings, self.runs, self.best_seed)
+
+    def _attach(self, folder: Path) -> None:
+        vars(self)["_agents"] = {
+            name: {file: (folder / name / file).read_bytes() for file in _AGENT_FILES}
+            for name in _folders(self.settings.seeds, self.best_seed)
+            if all((folder / name / file).is_file() for file in _AGENT_FILES)
+        }
+
+
+def train(
+    env: Any = None,
+    algo: str | None = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    seed: int | None = None,
+    seeds: Sequence[int] | None = None,
+    steps: int | None = None,
+    budget: int | None = None,
+    episodes: int | None = None,
+    alpha: float | None = None,
+    probabilistic: bool = False,
+    shared_critic: bool = False,
+    ensemble: int | None = None,
+    gamma: float | None = None,
+    width: int | None = None,
+    batch: int | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    max_steps: int | None = None,
+    parts: Any = None,
+) -> TrainResult:
+    """Train one of ddpg, dr-ddpg, ar-ddpg and drnr-ddpg (the default), or the same with td3.
+
+    `dr` learns a critic for each part of the reward, `ar` trains against an adversary with a share `alpha` of each
+    action, and `drnr` does both. `seeds` train side by side, for `steps` each; `budget` limits all simulator steps.
+    `out` receives checkpoints, TensorBoard logs and at last the result. With `resume`, the run in it goes on, with
+    its own settings. `episodes` is the size of the final evaluation. The environment is given as in `load`.
+    """
+    asked = {name: value for name, value in locals().items() if name not in ("out", "resume")}
+    folder = None if out is None else Path(out).expanduser()
+    earlier = _earlier_run(folder, resume)
+    task, settings, plan = set_up(asked, earlier.settings if earlier else None)
+    if earlier:
+        require_same_run(settings, earlier.settings)
+    if isinstance(earlier, TrainResult):
+        return earlier
+
+    spent = earlier.progress.steps_used if earlier else 0
+    with running(task, settings.seed, (settings.budget or math.inf) - spent) as runner:
+        trainer = Trainer(runner, settings, earlier.plan if earlier else plan, settings.seeds)
+        if earlier and folder:
+            files.restore_checkpoint(folder, trainer, earlier)
+        logging = tensorboard(folder, settings.seeds, trainer.progress.curves) if folder else nullcontext(None)
+        with runner.budget.stage(title=f"Training {settings.algo}"), logging as log:
+            for _ in trainer.periods():
+                if folder and log:
+                    log()
+                    files.write_checkpoint(folder, trainer, settings)
+        result = _conclude(runner, trainer, settings, spent)
+    if folder:
+        result.save(folder)
+        (folder / files.CHECKPOINT_FILE).unlink()
+    return result
+
+
+def _earlier_run(folder: Path | None, resume: bool) -> files.Checkpoint | TrainResult | None:
+    if folder is None:
+        if resume:
+            raise InputError("resume needs the folder of the run, as out.")
+        return None
+    check_writable(folder)
+    if not files.holds_agent(folder):
+        return None
+    if not resume:
+        raise InputError(f"{folder} already holds a training run. Go on with it by --resume, or choose another --out.")
+    return (
+        files.read_checkpoint(folder)
+        if (folder / files.CHECKPOINT_FILE).exists()
+        else read_result(folder, [TrainResult])
+    )
+
+
+def _conclude(runner: Runner, trainer: Trainer, settings: TrainSettings, spent_before: int) -> TrainResult:
+    runs, played, agents = [], {}, {}
+    for index, (seed, curve, kept) in enumerate(
+        zip(settings.seeds, trainer.progress.curves, trainer.progress.kept, strict=True)
+    ):
+        model = trainer.model(index)
+        model.remember(trainer.replay.features[index])
+        played[seed] = [
+            runner.play_alone(episode, runner.world.single, RobustAgent(model)).episode()
+            for episode in episode_seeds(settings.seed, settings.episodes)
+        ]
+        returns = [episode.return_ for episode in played[seed]]
+        runs.append(Run(seed, curve.steps[kept], curve.returns[kept] if curve.returns else None, returns, curve))
+        agents[seed] = files.agent_files(model, settings, returns)
+    best = max(runs, key=lambda run: run.validation or 0)
+    result = TrainResult(
+        findings=report.findings(settings, model.parts, runs, best),
+        warnings=list(runner.task.warnings),
+        subject=runner.task.subject,
+        steps_used=spent_before + runner.budget.spent,
+        settings=settings,
+        parts=model.parts,
+        best_seed=best.seed,
+        mean_return=float(np.mean(best.returns)),
+        runs=runs,
+        episodes=played[best.seed],
+    )
+    vars(result)["_agents"] = {name: agents[seed] for name, seed in _folders(settings.seeds, best.seed).items()}
+    return result
+
+
+def _folders(seeds: list[int], best: int) -> dict[str, int]:
+    return {f"seed-{seed}": seed for seed in seeds if len(seeds) > 1} | {"": best}

@@ -1,0 +1,150 @@
+"""Checks what was asked of `train`, and fills in the rest from the length of the environment's episodes."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.agents.agent import Origin
+from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
+from whyrl._core.robust.trainer import ROUND, Plan
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import seeded_globals
+from whyrl._core.why_records import TrainSettings
+from whyrl._core.workflows import agents
+from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.workflows.environments import is_id, open_environment, split
+
+ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "dr-", "ar-", "drnr-")]
+ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
+MAX_SEEDS, MAX_STEPS, MAX_FEATURES = 64, 10**8, 4096
+_STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 300_000), 400
+_PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.2
+_VALIDATION_EPISODES = 5
+_FINAL_SHARE, _VALIDATION_SHARE = 0.1, 0.15  # Of a budget.
+
+
+def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, TrainSettings, Plan]:
+    """What was not asked for is taken from the `earlier` run, if there is one."""
+    given = {name: value for name, value in asked.items() if value is not None and value is not False}
+    if earlier:
+        stored = {name: value for name, value in asdict(earlier).items() if name in asked and value}
+        given = stored | {"env": earlier.env_id, "seed": earlier.seed} | given
+    if given.get("env") is None:
+        raise InputError("Name the environment to train in, such as --env whyrl/CliffWorld-v0.")
+    design, seed = _design(given), given.get("seed", 0)
+    task = _task(given, algo := given.get("algo", "drnr-ddpg"))
+    require_run(task, seed, budget := given.get("budget"))
+    require_int("The number of seeds", len(given.get("seeds", [seed])), 1, MAX_SEEDS)
+    seeds = episode_seeds(seed, 1, given.get("seeds"))
+    length = _episode_length(task)
+    gamma = given.get("gamma", float(np.clip(round(1 - 3 / length, 3), 0.9, 0.99)))
+    require_number("gamma", gamma, 0, 0.9999, above_low=True)
+    plan, episodes = _plan(given, length, len(seeds))
+    settings = TrainSettings(
+        **design,
+        gamma=float(gamma),
+        tau=0.02 if gamma < 0.98 else 0.01,
+        algo=algo,
+        **_recorded_environment(given, task),
+        parts=list(parts) if isinstance(parts := task.split.parts, list) else [],
+        seed=int(seed),
+        seeds=seeds,
+        steps=plan.periods * plan.period_steps,
+        episodes=episodes,
+        budget=budget and int(budget),
+    )
+    return task, settings, plan
+
+
+def require_same_run(settings: TrainSettings, earlier: TrainSettings) -> None:
+    """A time limit may be added, since an agent that learns to last for ever needs one."""
+    changed = [
+        f"{name} was {was}, not {now}"
+        for (name, was), now in zip(asdict(earlier).items(), asdict(settings).values(), strict=True)
+        if was != now and name != "max_steps"
+    ]
+    if changed:
+        raise InputError(
+            f"The run cannot resume with other settings: {changed[0]}. Leave it out, or choose another --out."
+        )
+
+
+def _design(given: dict[str, Any]) -> dict[str, Any]:
+    if (algo := given.get("algo", "drnr-ddpg")) not in ALGORITHMS:
+        raise InputError(
+            f"Unknown algo {algo!r}.{did_you_mean(str(algo), ALGORITHMS)} Give one of {', '.join(ALGORITHMS)}."
+        )
+    robust, base = algo.startswith(("ar-", "drnr-")), algo.rpartition("-")[2]
+    require_number("alpha", alpha := given.get("alpha", ALPHA * robust), 0, 1)
+    if not robust and (alpha or given.get("probabilistic")):
+        raise InputError(
+            f"{algo} has no adversary, so it takes no alpha or probabilistic. Use ar-{base} or drnr-{base}."
+        )
+    sizes = {}
+    for name, usual, most in (("ensemble", 1, 32), ("width", WIDTH, 2048), ("batch", BATCH, 8192)):
+        require_int(name, given.get(name, usual), 1, most)
+        sizes[name] = int(given.get(name, usual))
+    options = {name: bool(given.get(name)) for name in ("probabilistic", "shared_critic")}
+    return {"twins": base == "td3", "by_part": algo.startswith("dr"), "alpha": float(alpha)} | sizes | options
+
+
+def _task(given: dict[str, Any], algo: str) -> Task:
+    """With an idle agent, which is all that the self-check needs."""
+    origin = Origin()
+    with seeded_globals("load"):
+        name, source, _ = open_environment(given["env"], given.get("env_kwargs"), given.get("max_steps"), origin)
+        space = source.first.action_space
+        idle = agents.build(lambda observation: np.zeros(space.shape or ()), source)
+    task = Task(idle, source, origin, algo, name, False, split(given.get("parts"), None))
+    if not task.actions.continuous:
+        raise InputError(
+            f"{algo} needs continuous actions, and {name} has discrete ones: {task.actions.layout}. Train with another "
+            "library, such as Stable-Baselines3's DQN or PPO; whyrl why and explain work on that agent too."
+        )
+    if task.layout.feature_count > MAX_FEATURES:
+        raise InputError(
+            f"{algo} takes observations of up to {MAX_FEATURES:,} numbers, not {task.layout}. Give it fewer."
+        )
+    return task
+
+
+def _episode_length(task: Task) -> int:
+    return task.time_limit or max(probe.length for probe in task.world.start.probes)
+
+
+def _plan(given: dict[str, Any], length: int, seeds: int) -> tuple[Plan, int]:
+    """And the size of the final evaluation. Under a budget, every evaluated episode is priced at its full length."""
+    episodes, steps = given.get("episodes", EPISODES), given.get("steps")
+    require_int("episodes", episodes, 1, MAX_EPISODES)
+    validations, fewest = np.inf, _FEWEST_PERIODS * ROUND
+    if steps is not None:
+        require_int("steps", steps, fewest, MAX_STEPS)
+    if budget := given.get("budget"):
+        each = budget // seeds
+        episodes = given.get("episodes", int(np.clip(_FINAL_SHARE * each / length, 1, EPISODES)))
+        validations = min(_VALIDATION_SHARE * each // length, _VALIDATION_EPISODES * _PERIODS)
+        room = int(each - (episodes + validations) * length)
+        if room < (steps or fewest):
+            raise InputError(
+                f"The --budget is too small: it leaves {max(room, 0):,} steps a seed for training, "
+                f"and {steps or fewest:,} are needed. Raise it, or leave it out."
+            )
+        steps = steps or min(room, MAX_STEPS)
+    steps = steps or int(np.clip(_STEPS_PER_EPISODE_STEP * length, *_STEPS))
+    # Each period starts new episodes, so it must be long enough to finish some.
+    periods = int(np.clip(steps // max(2 * length, 10 * ROUND), _FEWEST_PERIODS, _PERIODS))
+    settling = max(1, round(_SETTLING_SHARE * periods))
+    validated = int(min(_VALIDATION_EPISODES, validations / (periods - settling - 1)))
+    return Plan(periods, settling, steps // periods // ROUND * ROUND, validated), int(episodes)
+
+
+def _recorded_environment(given: dict[str, Any], task: Task) -> dict[str, Any]:
+    """A name of code is not recorded as the way to make it, since a file must never make whyrl import anything."""
+    try:
+        arguments, known = json.loads(json.dumps(given.get("env_kwargs", {}), allow_nan=False)), is_id(given["env"])
+    except (TypeError, ValueError):
+        arguments, known = {}, False
+    name, limit = task.names[1], given.get("max_steps")
+    return {"env": name, "env_id": name if known else None, "env_kwargs": arguments, "max_steps": limit and int(limit)}

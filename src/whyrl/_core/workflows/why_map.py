@@ -1,0 +1,180 @@
+"""`whyrl.why_map`: the same question at many states."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import numpy as np
+
+from whyrl._core.contrast.answer import Answerer
+from whyrl._core.contrast.measure import affordable_repeats, measure
+from whyrl._core.contrast.question import Opening
+from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
+from whyrl._core.report import why_map as report
+from whyrl._core.rollout.budget import rounded
+from whyrl._core.rollout.noise import action_noise
+from whyrl._core.rollout.runner import OutOfBudget, Runner, running
+from whyrl._core.rollout.task import Task
+from whyrl._core.why_records import Contrast, CriticCheck, MappedState, MapSettings, Status
+from whyrl._core.workflows import typed
+from whyrl._core.workflows.arguments import episode_seeds, require_run
+from whyrl._core.workflows.posing import Posed, Spot
+from whyrl._core.workflows.result import Result
+
+MAX_STATES = 20_000
+_EPISODES, _MOST_REPEATS, _USUAL_REPEATS = 10, 64, 8
+_PLOTTED_AS_THEY_ARE = 4  # A larger observation's first two entries say little, so its map is by step and episode.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MapResult(Result):
+    _command = "why_map"
+
+    settings: MapSettings
+    axes: list[str]
+    shares: dict[str, float]  # Of the states, by status.
+    dominant_shares: dict[str, float]  # Of the explained states, by dominant part.
+    critic_check: CriticCheck | None
+    states: list[MappedState]
+
+    def _page(self) -> str:
+        return report.page(self.findings, self.warnings, self.subject, self.settings, self.axes, self.states)
+
+
+def why_map(
+    task: Task,
+    *,
+    instead_of: Any,
+    episodes: int | None = None,
+    along: Any = None,
+    noise: float = 0.0,
+    grid: Mapping[str | int, Sequence[float]] | None = None,
+    state: Any = None,
+    span: int = 1,
+    alpha: float | None = None,
+    mass: float = 1.0,
+    friction: float = 1.0,
+    gamma: float | None = None,
+    horizon: int | None = None,
+    simulate: bool = True,
+    seed: int = 0,
+    budget: int | None = None,
+) -> MapResult:
+    """Ask `why` along `episodes`, played by the agent or `along` another, under action `noise`; or over a `grid`.
+
+    `grid` gives values for one or two entries of the observation, by name or position. The other entries are those
+    of `state`, or else of the episode's start. The remaining arguments are those of `why`.
+    """
+    require_run(task, seed, budget)
+    require_number("noise", noise, 0, 1)
+    if (episodes, along, noise) != (None, None, 0) if grid is not None else state is not None:
+        raise InputError("Give a grid, perhaps with a state; or else episodes, along and noise. Not some of each.")
+    seeds = episode_seeds(seed, _EPISODES if episodes is None else episodes)
+    posed = Posed(task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate)
+    task, names = posed.task, posed.task.subject.observation_names
+    axes = None if grid is None else _axes(grid, names)
+
+    with running(task, seed, budget or math.inf) as runner:
+        placed = None if axes is None else _grid_states(runner, axes, state)
+        posed.check_simulator(placed)
+        spots = (
+            _along(posed, runner, seeds, noise, budget) if placed is None else [Spot(row) for row in placed[:, None]]
+        )
+        rollouts = _USUAL_REPEATS * runner.branch_steps(np.array([spot.step for spot in spots]), posed.horizon).sum()
+        runner.budget.total = budget = budget or rounded(2 * runner.budget.spent + max(posed.budget(1), 2 * rollouts))
+        shared: list[Opening] = ["adversary"] * 2
+        try:
+            points = posed.points(runner, spots)
+            question, critic = posed.question(runner, spots, points)
+            with runner.budget.stage(0.7, "Playing both actions"):
+                repeats = 0 if posed.unmeasured else affordable_repeats(runner, points, question, _MOST_REPEATS)
+                samples = measure(runner, points, question, shared, repeats, "map") if repeats else None
+        except OutOfBudget:
+            raise runner.budget.too_small("to measure every state") from None
+        answerer = Answerer(task, points, question, critic)
+        contrasts = answerer.contrasts(shared, samples)
+
+    shown = list(axes or range(2 if 2 <= len(names) <= _PLOTTED_AS_THEY_ARE else 0))
+    states = [_mapped(task, spot, contrast, shown) for spot, contrast in zip(spots, contrasts, strict=True)]
+    statuses, dominant = Counter(one.status for one in states), Counter(one.dominant for one in states if one.dominant)
+    shares = {status: statuses[status] / len(states) for status in get_args(Status)}
+    dominant_shares = {name: count / dominant.total() for name, count in dominant.most_common()}
+    check = _critic_check(states) if samples and states[0].critic_alone else None
+    settings = MapSettings(
+        **posed.settings(bool(samples and samples.by_chance), seed, budget),
+        episodes=None if axes else len(seeds),
+        noise=float(noise),
+        grid={names[entry]: values for entry, values in axes.items()} if axes else None,
+    )
+    illegal = int((~answerer.alternative_is_legal).sum())
+    return MapResult(
+        findings=report.findings(len(states), shares, dominant_shares, check),
+        warnings=posed.warnings
+        + [f"At {illegal:,} states the alternative is illegal, which counts as a tie."] * bool(illegal),
+        subject=task.subject,
+        steps_used=runner.budget.spent,
+        settings=settings,
+        axes=[names[entry] for entry in shown] or ["step", "episode"],
+        shares=shares,
+        dominant_shares=dominant_shares,
+        critic_check=check,
+        states=states,
+    )
+
+
+def _axes(grid: Any, names: list[str]) -> dict[int, list[float]]:
+    if not isinstance(grid, Mapping) or not 1 <= len(grid) <= 2:
+        raise InputError(f"grid gives values for one or two of the observation's entries: {', '.join(names)}.")
+    axes = {}
+    for key, given in grid.items():
+        if key not in names and key not in range(len(names)):
+            raise InputError(
+                f"The observation has no entry {key!r}.{did_you_mean(str(key), names)} It has {', '.join(names)}."
+            )
+        values = typed.entries(given)
+        if not values or not np.isfinite(np.array(values, float)).all():
+            raise InputError(f"The grid's values for {key!r} must be finite numbers, not {given!r}.")
+        axes[names.index(key) if key in names else int(key)] = np.unique(np.array(values)).tolist()
+    require_int("The number of states on the grid", math.prod(map(len, axes.values())), 1, MAX_STATES)
+    return axes
+
+
+def _grid_states(runner: Runner, axes: dict[int, list[float]], state: Any) -> np.ndarray:
+    if state is None:
+        runner.world.single.reset([runner.seed])
+        state = runner.task.layout.numbers(runner.world.single.observations)
+    base, cells = typed.state(state, runner.task), list(itertools.product(*axes.values()))
+    states = np.repeat(base.reshape(1, -1), len(cells), axis=0)
+    states[:, list(axes)] = cells
+    return states.reshape(len(cells), *base.shape[1:])
+
+
+def _along(posed: Posed, runner: Runner, seeds: list[int], noise: float, budget: int | None) -> list[Spot]:
+    """Every step, or every few where the budget would not reach."""
+    episodes = [posed.play(runner, seed, action_noise(noise) if noise else None) for seed in seeds]
+    steps = sum(episode.length for episode in episodes)
+    each = 2 * _USUAL_REPEATS * float(runner.branch_steps(np.array(steps / len(episodes) / 2), posed.horizon))
+    room = MAX_STATES if posed.unmeasured else np.clip(0.5 * (budget or posed.budget(1)) / each, 1, MAX_STATES)
+    stride = math.ceil(steps / room)
+    return [Spot(e.observations[[step]], e, step) for e in episodes for step in range(0, e.length, stride)]
+
+
+def _mapped(task: Task, spot: Spot, contrast: Contrast, shown: list[int]) -> MappedState:
+    numbers, seed = task.layout.numbers(spot.observation)[0], spot.episode.seed if spot.episode else None
+    reading = contrast.status, contrast.reasons, contrast.costs, contrast.dominant, contrast.total, contrast.tie
+    at = numbers[shown].tolist() if shown else [float(spot.step), float(seed or 0)]
+    step, observation = spot.step if spot.episode else None, numbers[: len(task.subject.observation_names)]
+    return MappedState(
+        *reading, seed, step, at, observation, contrast.difference, contrast.critic, contrast.critic_alone
+    )
+
+
+def _critic_check(states: list[MappedState]) -> CriticCheck:
+    guessed = [(state.critic_alone.dominant, state.dominant) for state in states if state.critic_alone]
+    agreeing = [guess == measured for guess, measured in guessed if guess]
+    covered = [guess is not None for guess, measured in guessed if measured]
+    agreement, coverage = (float(np.mean(hits)) if hits else None for hits in (agreeing, covered))
+    return CriticCheck(len(agreeing), agreement, len(covered), coverage)
