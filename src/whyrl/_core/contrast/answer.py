@@ -69,7 +69,7 @@ class Answerer:
         return contrasts
 
     def own_worst(self, runner: Runner | None) -> list[Opening]:
-        """For one point: each action's worst of the adversary's choice and the extremes. Rollouts decide if they can."""
+        """For one point: each action's worst of the adversary's choice and the extremes, by rollouts if possible."""
         [point], chosen = self._points, self._hostile("adversary")
         assert chosen is not None
         candidates = np.concatenate([chosen, self._task.actions.extremes(_CANDIDATES)])

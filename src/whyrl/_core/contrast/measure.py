@@ -15,7 +15,7 @@ from whyrl._core.seeds import derive
 from whyrl._core.stats import mean_interval, telling
 
 _TRIED_OBSERVATIONS = 100
-_JITTERS = 32
+_JITTERS = 24
 _FEWEST_REPEATS = 3
 
 

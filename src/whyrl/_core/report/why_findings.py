@@ -16,11 +16,14 @@ def findings(
     sentences = [sentence(main, settings)]
     if main.difference is not None and main.total is not None:
         spread = "95% interval" if settings.by_chance else "under a tiny jitter of the actions,"
-        interval = f" ({spread} {words.interval(main.low, main.high)})" if main.low != main.high else ""
+        interval = (
+            f" ({spread} {words.interval(main.low, main.high)})"
+            if number(main.low or 0) != number(main.high or 0)
+            else ""
+        )
         sentences.append(
-            f"Measured in the simulator, the agent's action earns {number(abs(main.total))} "
-            f"{'more' if main.total >= 0 else 'less'} over {words.count(settings.horizon, 'step')}, "
-            f"a difference of {signed(main.total)}{interval}."
+            f"Measured in the simulator over {words.count(settings.horizon, 'step')}, the agent's action changes the "
+            f"return by {signed(main.total)}{interval}."
         )
     if main.signals:
         sentences.append(f"Apart from the reward, it changes {words.parts(main.signals, list(main.signals))}.")
@@ -28,8 +31,8 @@ def findings(
         agrees = (alone.status, alone.dominant) == (main.status, main.dominant) or (
             alone.status == main.status and list(main.critic or ()) == _WHOLE
         )
-        opening = "The critic agrees" if agrees else f"The critic alone would say otherwise ({verdict(alone)})"
-        sentences.append(f"{opening}, and estimates {signed(alone.total or 0)} in all.")
+        reading = "the same" if agrees else f"otherwise ({verdict(alone)})"
+        sentences.append(f"The critic estimates {signed(alone.total or 0)}, and alone it would answer {reading}.")
     if undisturbed and own_worst:
         sentences.append(
             f"With no disturbance: {verdict(undisturbed)}. With each action under its own worst: {verdict(own_worst)}."
@@ -54,7 +57,9 @@ def sentence(contrast: Contrast, settings: WhySettings) -> str:
     if contrast.status == "tie":
         if settings.span == 1 and np.array_equal(contrast.action, contrast.instead_of):
             return f"{where}, the alternative is the agent's own action, {own}."
-        return f"{where}, it is a tie: the agent's {own} is not clearly better or worse than {other}."
+        unclear = contrast.low is not None and contrast.high is not None and contrast.low < 0 < contrast.high
+        how = "neither is clearly better" if unclear else "the difference is negligible beside the return"
+        return f"{where}, it is a tie between the agent's {own} and {other}: {how}."
     if contrast.status == "alternative-better":
         gains = {name: -value for name, value in difference.items() if value < 0}
         named = sorted(gains, key=lambda name: -gains[name])[:_NAMED_GAINS]

@@ -28,7 +28,9 @@ def fit_to_frozen(runner: Runner, design: Design, points: Sequence[Point]) -> Mo
     """From disturbed episodes, and from short branches at the `points` that will be asked about."""
     task, parts = runner.task, runner.world.parts
     code, features = ActionCode(task.actions.space), task.layout.feature_count
-    learner = Learner(design, features, code, len(parts.names), [runner.seed])
+    learner = Learner(
+        design, features, code, len(parts.names), [runner.seed], runner.world.draws or not task.agent.repeatable
+    )
     replay = Replay(1, 2 * MOST_STEPS, features, code.width, len(parts.names), frozen=True)
     rng, adversary = generator(runner.seed, "frozen"), None if code.discrete else learner.adversary
 

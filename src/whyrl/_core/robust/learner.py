@@ -12,8 +12,12 @@ from whyrl._core.robust.stack import Learning, Stack
 from whyrl._core.seeds import generator
 from whyrl._core.why_records import Design
 
-CRITIC_RATE, PLAYER_RATE = 1e-3, 3e-4
-_SATURATION_PENALTY = 1e-4  # A saturated tanh passes no gradient, and would never recover.
+CRITIC_RATE = 1e-3
+# Each player's learning rate, and its penalty on the tanh's input: a saturated one would never change its mind.
+# The adversary is the nimbler, or the actor learns to cancel its habits instead of withstanding it.
+ACTOR_RATE, ACTOR_PENALTY = 3e-4, 1e-4
+ADVERSARY_RATE, ADVERSARY_PENALTY = 1.5e-3, 2e-3
+_MOST_PULL = 0.02
 
 
 class Batch(NamedTuple):
@@ -30,9 +34,12 @@ class Batch(NamedTuple):
 
 
 class Learner:
-    def __init__(self, design: Design, features: int, code: ActionCode, parts: int, seeds: Sequence[int]) -> None:
+    def __init__(
+        self, design: Design, features: int, code: ActionCode, parts: int, seeds: Sequence[int], by_chance: bool = True
+    ) -> None:
         self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
-        self.most_pull: float | None = None
+        # Without chance a target's median is its mean, and fitting medians keeps the edge of a cliff sharp.
+        self._most_pull = None if by_chance else _MOST_PULL
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
 
@@ -64,18 +71,20 @@ class Learner:
         try:
             for i, batch in enumerate(batches):
                 errors = self.critic_gradients(
-                    batch, design.twins and not evaluating, self.most_pull if evaluating else None
+                    batch, design.twins and not evaluating, self._most_pull if evaluating else None
                 )
                 self.critics.step(pace * CRITIC_RATE, design.tau)
                 if player and (i % 2 or not design.twins):
                     self.player_gradients(batch, player)
-                    player.step(pace * PLAYER_RATE, design.tau * (1 + design.twins))
+                    player.step(
+                        pace * (ACTOR_RATE if player is self.actor else ADVERSARY_RATE), design.tau * (1 + design.twins)
+                    )
         finally:
             torch.set_flush_denormal(False)
         return errors.square().flatten(1).mean(1).numpy()
 
     def critic_gradients(self, batch: Batch, pessimistic: bool, most_pull: float | None = None) -> Tensor:
-        """Of the mean squared error of each critic. Returns the errors, as `[seeds, members, parts, batch]`."""
+        """Of each critic's mean squared error, or Huber's loss. Returns the errors, as `[seeds, members, parts, batch]`."""
         own = self.actor.target.forward(batch.next_seen)[-1].tanh_() if batch.next_own is None else batch.next_own
         outcomes = [(1.0, own)]
         if self.design.alpha:
@@ -106,7 +115,9 @@ class Learner:
         slope = torch.full_like(critic_trace[-1], (-1 if is_actor else 1) / (rows * self.design.members))
         gradient = self.critics.stack.input_gradient(critic_trace, slope, action.shape[2])
         gradient = gradient.unflatten(0, (self._seeds, -1)).sum(1).mul_(1 - action.square())
-        player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * _SATURATION_PENALTY / rows))
+        player.stack.backward(
+            trace, gradient.add_(trace[-1], alpha=2 * (ACTOR_PENALTY if is_actor else ADVERSARY_PENALTY) / rows)
+        )
 
     def _next_hostile(self, seen: Tensor) -> Tensor:
         """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""

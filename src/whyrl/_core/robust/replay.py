@@ -65,19 +65,24 @@ class Replay:
         self.unit[:, 0, 0] = np.where(squares > 0, np.sqrt(squares / rewards.shape[1]), 1)
 
     def batches(
-        self, count: int, size: int, gamma: float, parts: int, generators: Sequence[np.random.Generator]
+        self, count: int, size: int, gamma: float, parts: int, generators: Sequence[np.random.Generator], reach: int = 1
     ) -> Iterator[Batch]:
-        """Only the first `parts` of the reward are given."""
+        """Only the first `parts` of the reward are given. A row takes in up to `reach` steps of its episode."""
         picks = np.stack([rng.integers(self.filled.shape[1], size=(count, size)) for rng in generators], axis=1)
-        seen, actions, rewards, going, after, *own = self._columns(
-            self.rows[np.arange(len(generators))[:, None], picks]
-        )
+        seeds = np.arange(len(generators))[:, None]
+        seen, actions, rewards, going, after, *own = self._columns(self.rows[seeds, picks])
+        discounts, joined = gamma * going, going > 0
+        for ahead in range(1, reach):
+            later, _, more, going, last = self._columns(self.rows[seeds, (picks + ahead) % self.rows.shape[1]])
+            joined &= (later == after).all(axis=3, keepdims=True)
+            rewards, after = rewards + joined * discounts * more, np.where(joined, last, after)
+            discounts, joined = np.where(joined, discounts * gamma * going, discounts), joined & (going > 0)
         noise = np.stack(
             [rng.standard_normal((count, size, actions.shape[3]), np.float32) for rng in generators], axis=1
         )
         seen, after = (standardized(features, self.center, self.spread) for features in (seen, after))
         smoothing = (_SMOOTHING * noise).clip(-_MOST_SMOOTHING, _MOST_SMOOTHING)
-        columns = seen, actions, rewards[..., :parts] / self.unit, gamma * going, after, smoothing, *own
+        columns = seen, actions, rewards[..., :parts] / self.unit, discounts, after, smoothing, *own
         return map(Batch._make, zip(*map(torch.from_numpy, columns), *[[None] * count] * (2 - len(own)), strict=True))
 
     def state(self) -> dict[str, np.ndarray]:

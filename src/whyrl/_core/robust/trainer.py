@@ -17,6 +17,7 @@ from whyrl._core.sim.stock_parts import Steps
 from whyrl._core.why_records import Curve, Design
 
 ROUND = 50  # Steps between updates, and updates of each player after them.
+_REACH, _MOST_REACH = 0.045, 5  # Steps in a target: a share of the discount's horizon. Longer ones learn sooner.
 _CAPACITY = 1_000_000
 _AS_GOOD = 0.03  # Of the range of the validation returns. Of two checkpoints this close, the later is kept.
 # The spread of the noise on actions, and the share of wholly random ones: to learn, and to settle the critics.
@@ -29,8 +30,11 @@ class Plan:
 
     periods: int
     settling: int
-    period_steps: int
+    steps: int  # A multiple of ROUND.
     validation_episodes: int
+
+    def steps_before(self, period: int) -> int:
+        return self.steps // ROUND * period // self.periods * ROUND
 
     def pace(self, periods_done: float) -> float:
         """The learning rates' factor. It falls over the last third of learning, and again over settling."""
@@ -59,7 +63,7 @@ class Trainer:
         self._sims = [world.alone(world.source, own_instance=i > 0) for i in range(len(seeds))]
         self._options = getattr(world.source.first.unwrapped, "training_options", None)
         self._names = world.parts.names if design.by_part else [WHOLE]
-        capacity = min(_CAPACITY, plan.periods * plan.period_steps)
+        capacity = min(_CAPACITY, plan.steps)
         self.replay = Replay(len(seeds), capacity, task.layout.feature_count, self._code.width, len(self._names))
         # The remainder gets a critic only once it has shown.
         self.progress = Progress([Curve() for _ in seeds], parts=max(1, len(self._names) - 1), kept=[0] * len(seeds))
@@ -68,7 +72,9 @@ class Trainer:
     def rebuild(self) -> None:
         """New networks, for as many parts as `progress` says."""
         features = self._runner.task.layout.feature_count
-        self.learner = Learner(self._design, features, self._code, self.progress.parts, self._seeds)
+        self.learner = Learner(
+            self._design, features, self._code, self.progress.parts, self._seeds, self._runner.world.draws
+        )
         self._best = {name: array.copy() for name, array in self._playing().items()}
 
     def state(self) -> dict[str, np.ndarray]:
@@ -97,11 +103,15 @@ class Trainer:
 
     def _period(self) -> None:
         plan, period, design = self.plan, self.progress.period, self._design
-        settling, rounds = period >= plan.periods - plan.settling, plan.period_steps // ROUND
+        settling, rounds = (
+            period >= plan.periods - plan.settling,
+            (plan.steps_before(period + 1) - plan.steps_before(period)) // ROUND,
+        )
         generators = [generator(seed, "training", period) for seed in self._seeds]
         for index, rng in enumerate(generators):
             self._start_episode(index, rng)
         errors = np.zeros(len(self._seeds))
+        reach = 1 if settling else int(np.clip(_REACH / (1 - design.gamma), 1, _MOST_REACH))
         for round_ in range(rounds):
             rows = np.stack([self._step(generators, period == 0, settling) for _ in range(ROUND)], axis=1)
             self.replay.add(rows, rescale=not settling)
@@ -109,7 +119,9 @@ class Trainer:
             if period:
                 pace = plan.pace(period + round_ / rounds)
                 for player in self.learner.players:
-                    batches = self.replay.batches(ROUND, design.batch, design.gamma, self.learner.parts, generators)
+                    batches = self.replay.batches(
+                        ROUND, design.batch, design.gamma, self.learner.parts, generators, reach
+                    )
                     frozen = settling and player is self.learner.actor
                     errors += self.learner.learn(batches, None if frozen else player, pace, settling)
         if not np.isfinite(errors).all():
@@ -120,7 +132,7 @@ class Trainer:
             self.replay.settle_unit(design.gamma)
             return
         for index, curve in enumerate(self.progress.curves):
-            curve.steps.append((period + 1) * plan.period_steps)
+            curve.steps.append(plan.steps_before(period + 1))
             curve.critic_error.append(
                 float(self.replay.unit[index, 0, 0] * np.sqrt(errors[index] / rounds / len(self.learner.players)))
             )

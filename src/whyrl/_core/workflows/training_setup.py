@@ -19,8 +19,8 @@ from whyrl._core.workflows.environments import is_id, open_environment, split
 ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "dr-", "ar-", "drnr-")]
 ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
 MAX_SEEDS, MAX_STEPS, MAX_FEATURES = 64, 10**8, 4096
-_STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 300_000), 400
-_PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.2
+_STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 200_000), 400
+_PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.15
 _VALIDATION_EPISODES = 5
 _FINAL_SHARE, _VALIDATION_SHARE = 0.1, 0.15  # Of a budget.
 
@@ -51,7 +51,7 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
         parts=list(parts) if isinstance(parts := task.split.parts, list) else [],
         seed=int(seed),
         seeds=seeds,
-        steps=plan.periods * plan.period_steps,
+        steps=plan.steps,
         episodes=episodes,
         budget=budget and int(budget),
     )
@@ -137,7 +137,7 @@ def _plan(given: dict[str, Any], length: int, seeds: int) -> tuple[Plan, int]:
     periods = int(np.clip(steps // max(2 * length, 10 * ROUND), _FEWEST_PERIODS, _PERIODS))
     settling = max(1, round(_SETTLING_SHARE * periods))
     validated = int(min(_VALIDATION_EPISODES, validations / (periods - settling - 1)))
-    return Plan(periods, settling, steps // periods // ROUND * ROUND, validated), int(episodes)
+    return Plan(periods, settling, steps // ROUND * ROUND, validated), int(episodes)
 
 
 def _recorded_environment(given: dict[str, Any], task: Task) -> dict[str, Any]:

@@ -1,0 +1,215 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+import parted
+import whyrl
+from whyrl._core.robust import files
+from whyrl._core.robust.disturbance import ActionCode
+from whyrl._core.robust.learner import ACTOR_PENALTY, ADVERSARY_PENALTY, Batch, Learner, lower_twin
+from whyrl._core.robust.tabular import RobustTable
+from whyrl._core.why_records import Design
+from whyrl._core.workflows.training_setup import ALGORITHMS
+
+CLIFFWORLD = "whyrl/CliffWorld-v0"
+
+
+def random_table(seed):
+    """Three parts, four states, and actions on a line, mixed as 2a + ā."""
+    rng = np.random.default_rng(seed)
+    mixes = 2 * np.arange(3)[:, None] + np.arange(3)
+    return RobustTable(rng.normal(size=(3, 4, 7)), rng.dirichlet(np.ones(4), (4, 7)), mixes, 0.8), rng
+
+
+def scalar_backup(table, values):
+    onwards = [max(min(row[u] for u in executed) for executed in table.mixes) for row in values]
+    return table.rewards.sum(axis=0) + table.gamma * table.transitions @ onwards
+
+
+@given(st.integers(0, 10**6))
+def test_proposition_1_the_sum_of_the_parts_follows_the_scalar_operator(seed):
+    table, rng = random_table(seed)
+    values = rng.normal(size=(3, 4, 7))
+    np.testing.assert_allclose(table.backup(values).sum(axis=0), scalar_backup(table, values.sum(axis=0)))
+
+
+@given(st.integers(0, 10**6))
+def test_theorem_1_the_sum_contracts(seed):
+    table, rng = random_table(seed)
+    a, b = rng.normal(size=(2, 3, 4, 7))
+    after = np.abs((table.backup(a) - table.backup(b)).sum(axis=0)).max()
+    assert after <= table.gamma * np.abs((a - b).sum(axis=0)).max() + 1e-12
+
+
+@given(st.integers(0, 10**6))
+def test_corollary_2_the_sum_converges_to_the_robust_optimum_from_anywhere(seed):
+    table, rng = random_table(seed)
+    parts, whole = 10 * rng.normal(size=(3, 4, 7)), np.zeros((4, 7))
+    for _ in range(100):
+        parts, whole = table.backup(parts), scalar_backup(table, whole)
+    np.testing.assert_allclose(parts.sum(axis=0), whole, atol=1e-7)
+
+
+def test_every_part_comes_from_the_twin_with_the_lower_total():
+    values = torch.tensor([[1.0, 5.0], [3.0, 2.0]]).view(1, 2, 2, 1)
+    assert lower_twin(values).flatten().tolist() == [3, 2, 3, 2]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"alpha": 0}, {"twins": True}, {"shared_critic": True, "ensemble": 2}, {"probabilistic": True, "twins": True}],
+)
+def test_the_written_out_gradients_are_autograds(options):
+    design = replace(Design(False, True, 0.3, False, False, 1, gamma=0.9, tau=0.1, width=8, batch=5), **options)
+    learner, alpha = Learner(design, 4, ActionCode(spaces.Box(-1, 1, (2,))), 3, [0, 1]), design.alpha
+    torch.manual_seed(0)
+    for network in learner.networks.values():
+        network.state()["weights"].normal_(std=0.5)
+    batch = Batch(*(torch.randn(2, 5, width) for width in (4, 2, 3, 1, 4, 2)))
+    leaves = {name: [t.clone().requires_grad_() for t in one.stack.tensors] for name, one in learner.networks.items()}
+    targets = {name: one.target.tensors for name, one in learner.networks.items()}
+
+    def run(tensors, x):
+        w1, b1, w2, b2, w3, b3 = tensors
+        return ((x @ w1 + b1).relu() @ w2 + b2).relu() @ w3 + b3
+
+    def q(tensors, seen, action):
+        """`[seeds, members, batch, parts]`."""
+        out = run(tensors, torch.cat([seen, action], 2).repeat_interleave(len(tensors[0]) // 2, 0))
+        return out.view(2, -1, 5, 3) if design.shared_critic else out.view(2, -1, 3, 5).mT
+
+    def expected(value, own, hostile):
+        if design.probabilistic:
+            return (1 - alpha) * value(own) + alpha * value(hostile)
+        return value((1 - alpha) * own + alpha * hostile)
+
+    def onwards(action):
+        if not design.twins:
+            return q(targets["critics"], batch.next_seen, action)
+        first, second = q(targets["critics"], batch.next_seen, (action + batch.smoothing).clamp(-1, 1)).chunk(2, 1)
+        return torch.where(first.sum(3, True) <= second.sum(3, True), first, second)
+
+    def agree(name, loss):
+        for mine, autograds in zip(
+            learner.networks[name].stack.tensors, torch.autograd.grad(loss, leaves[name]), strict=True
+        ):
+            torch.testing.assert_close(mine.grad, autograds, atol=1e-4, rtol=1e-4)
+
+    later = expected(onwards, *(run(targets[name], batch.next_seen).tanh() for name in ("actor", "adversary")))
+    wanted = batch.rewards[:, None] + batch.discounts[:, None] * later
+    learner.critic_gradients(batch, design.twins)
+    agree("critics", (q(leaves["critics"], batch.seen, batch.actions) - wanted).square().mean(2).sum())
+    players = [("actor", alpha - 1, ACTOR_PENALTY), ("adversary", alpha, ADVERSARY_PENALTY)]
+    for name, share, penalty in players[: 1 + bool(alpha)]:
+        raw = {player: run(leaves[player], batch.seen) for player in ("actor", "adversary")}
+        value = expected(lambda action: q(leaves["critics"], batch.seen, action), *(z.tanh() for z in raw.values()))
+        learner.player_gradients(batch, learner.networks[name])
+        agree(name, value.mean((1, 2)).sum() / share + penalty * raw[name].square().mean(1).sum())
+
+
+def test_it_learns_the_robust_optimum_and_its_values():
+    # Effort u earns 1.2·0.9²·u − u², which peaks near 0.49. The adversary can move it by 0.1 either way.
+    result = whyrl.train(parted.Prefixed, env_kwargs={"wage": 1.2}, gamma=0.9, steps=4000, episodes=1)
+    assert result.episodes[0].actions.ravel() == pytest.approx([0.54] * 3 + [0, 0], abs=0.15)
+    assert result.parts == ["pay", "effort"]
+
+
+@pytest.mark.parametrize("algo", ALGORITHMS)
+def test_each_algorithm_leaves_an_agent_that_plays_its_own_evaluation(algo, tmp_path):
+    result = whyrl.train(CLIFFWORLD, algo, budget=700, out=tmp_path, seed=3, width=8)
+    task = whyrl.load(tmp_path)
+    assert whyrl.check(task, episodes=1, seed=3).episodes[0].return_ == result.episodes[0].return_
+    assert result.steps_used <= 700
+    assert result.parts == (["cliff", "goal", "distance"] if algo.startswith("dr") else ["reward"])
+    assert (result.settings.twins, result.settings.alpha) == ("td3" in algo, 0.1 * algo.startswith(("ar", "drnr")))
+
+
+def test_a_seed_trains_the_same_alone_as_beside_others(tmp_path):
+    options = {"steps": 400, "episodes": 1, "shared_critic": True, "ensemble": 2, "probabilistic": True}
+    together = whyrl.train(CLIFFWORLD, seeds=[5, 0], out=tmp_path, **options)
+    alone = whyrl.train(CLIFFWORLD, seed=0, **options)
+    assert together.runs[1].curve.critic_error == pytest.approx(alone.runs[0].curve.critic_error, rel=1e-3)
+    assert together.runs[0].returns != together.runs[1].returns
+    assert whyrl.check(whyrl.load(tmp_path / "seed-5"), episodes=1).mean_return == together.runs[0].returns[0]
+    assert all(b"validation_return" in log.read_bytes() for log in tmp_path.glob("tensorboard/seed-[05]/*"))
+    assert len(list(tmp_path.glob("tensorboard/seed-[05]/*"))) == 2
+
+
+@pytest.mark.parametrize("checkpoints", [1, 3, 4])
+def test_an_interrupted_run_resumes_to_the_same_weights(checkpoints, tmp_path, monkeypatch):
+    whole, write = (
+        whyrl.train(CLIFFWORLD, "drnr-td3", steps=400, episodes=1, out=tmp_path / "whole"),
+        files.write_checkpoint,
+    )
+
+    def dying(folder, trainer, settings):
+        write(folder, trainer, settings)
+        if trainer.progress.period == checkpoints:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(files, "write_checkpoint", dying)
+    with pytest.raises(KeyboardInterrupt):
+        whyrl.train(CLIFFWORLD, "drnr-td3", steps=400, episodes=1, out=(folder := tmp_path / "killed"))
+    monkeypatch.undo()
+    for call, message in (
+        (lambda: whyrl.load(folder), "has not finished"),
+        (lambda: whyrl.train(CLIFFWORLD, out=folder), "--resume"),
+        (lambda: whyrl.train(out=folder, resume=True, alpha=0.3), "alpha was 0.1, not 0.3"),
+    ):
+        with pytest.raises(whyrl.InputError, match=message):
+            call()
+    for resumed in (whyrl.train(out=folder, resume=True), whyrl.train(out=folder, resume=True)):
+        assert (resumed.runs, resumed.steps_used) == (whole.runs, whole.steps_used)
+    assert (folder / files.WEIGHTS_FILE).read_bytes() == (tmp_path / "whole" / files.WEIGHTS_FILE).read_bytes()
+    assert not (folder / files.CHECKPOINT_FILE).exists()
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_remainder_gets_a_critic_of_its_own(shared, tmp_path):
+    options = {"env_kwargs": {"bonus": 5}, "gamma": 0.9, "shared_critic": shared, "ensemble": 2}
+    whyrl.train(parted.Prefixed, "dr-ddpg", steps=2000, episodes=1, out=tmp_path, **options)
+    # The environment is code, so the folder does not name it, and only the critic can answer.
+    result = whyrl.why(whyrl.load(tmp_path), state="2,1,1", instead_of=0)
+    action = result.action.item()
+    by_hand = {"pay": 3 * 0.81 * action, "effort": -(action**2), "remainder": 5 * 0.81 * action}
+    assert result.critic == pytest.approx(by_hand, abs=0.5)
+    assert (result.dominant, result.difference) == ("remainder", None)
+    with pytest.raises(whyrl.InputError, match="Name it with --env"):
+        whyrl.check(whyrl.load(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"env": "CartPole-v1"}, "needs continuous actions"),
+        ({"env": None}, "Name the environment"),
+        ({"alpha": 1.5}, "alpha must be at least 0 and at most 1"),
+        ({"alpha": -0.1}, "alpha must be"),
+        ({"algo": "ddpg", "alpha": 0.2}, "has no adversary"),
+        ({"algo": "drnr_ddpg"}, "Did you mean drnr-ddpg"),
+        ({"parts": "reward_cliff,fuel"}, "'fuel' is missing"),
+        ({"budget": 100}, "too small"),
+        ({"steps": 0}, "steps must be"),
+        ({"seeds": []}, "number of seeds"),
+        ({"resume": True}, "needs the folder"),
+    ],
+)
+def test_bad_settings_are_refused(asked, message):
+    with pytest.raises(whyrl.InputError, match=message):
+        whyrl.train(**{"env": CLIFFWORLD} | asked)
+
+
+def test_a_damaged_or_newer_agent_is_refused(tmp_path):
+    whyrl.train(CLIFFWORLD, steps=200, episodes=1, out=tmp_path)
+    path = tmp_path / files.DESCRIPTION_FILE
+    description = json.loads(path.read_text())
+    for change, message in (({"format": 2}, "Upgrade whyrl"), ({"parts": ["one"]}, "damaged")):
+        path.write_text(json.dumps(description | change))
+        with pytest.raises(whyrl.InputError, match=message):
+            whyrl.load(tmp_path)
