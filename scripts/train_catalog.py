@@ -1,9 +1,12 @@
 """Trains the catalog's agents and writes their weights into the package.
 
-python scripts/train_catalog.py cartpole pendulum
+python scripts/train_catalog.py cartpole pendulum cliffworld cliffworld-naive
 """
 
 import argparse
+import shutil
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +15,10 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-FOLDER = Path(__file__).parents[1] / "src/whyrl/_core/catalog/agents"
+import whyrl
+
+ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "src/whyrl/_core/catalog/agents"
 
 
 def cartpole() -> PPO:
@@ -31,15 +37,33 @@ def pendulum() -> PPO:
     return model.learn(400_000)
 
 
-RECIPES = {"cartpole": cartpole, "pendulum": pendulum}
+def with_ppo(name: str, recipe: Callable[[], PPO]) -> None:
+    model = recipe()
+    mean, _ = evaluate_policy(model, model.get_env(), n_eval_episodes=100)
+    metadata = {"format": "1", "gamma": str(model.gamma), "return": f"{mean:.1f}"}
+    save_file(model.policy.state_dict(), FOLDER / f"{name}.safetensors", metadata)
+    print(name, metadata)
+
+
+def with_whyrl(name: str, algo: str) -> None:
+    """It shares its run with benchmarks/cliffworld.py."""
+    run = ROOT / "out/cliffworld" / algo / "0"
+    print(whyrl.train("whyrl/CliffWorld-v0", algo, out=run, resume=True))
+    (FOLDER / name).mkdir(exist_ok=True)
+    for file in run.glob("agent.*"):
+        shutil.copy(file, FOLDER / name)
+
+
+RECIPES = {
+    "cartpole": partial(with_ppo, recipe=cartpole),
+    "pendulum": partial(with_ppo, recipe=pendulum),
+    "cliffworld": partial(with_whyrl, algo="drnr-ddpg"),
+    "cliffworld-naive": partial(with_whyrl, algo="ddpg"),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=RECIPES)
     torch.set_num_threads(1)
     for name in parser.parse_args().names:
-        model = RECIPES[name]()
-        mean, _ = evaluate_policy(model, model.get_env(), n_eval_episodes=100)
-        metadata = {"format": "1", "gamma": str(model.gamma), "return": f"{mean:.1f}"}
-        save_file(model.policy.state_dict(), FOLDER / f"{name}.safetensors", metadata)
-        print(name, metadata)
+        RECIPES[name](name)

@@ -24,6 +24,8 @@ CASES = [
     ("MountainCar-v0", {"goal_velocity": 0.01}, {"force": 0.02}),
     ("MountainCarContinuous-v0", {}, {}),
     ("MountainCarContinuous-v0", {}, {"power": 0.03}),
+    ("whyrl/CliffWorld-v0", {}, {}),
+    ("whyrl/CliffWorld-v0", {"mass": 2.0}, {"friction": 0.3}),
     ("FrozenLake8x8-v1", {}, {}),
     ("FrozenLake-v1", {"is_slippery": False, "desc": ["SF", "HG"]}, {}),
     ("CliffWalkingSlippery-v1", {"max_episode_steps": 300}, {}),

@@ -44,6 +44,18 @@ def test_max_drop_sets_the_exit_status(limit, status, whyrl_command):
     assert json.loads(Path("out/attack/result.json").read_text()).keys() >= {"drop", "low", "high", "ratio"}
 
 
+def test_train_then_why_and_sweep(whyrl_command):
+    assert (
+        whyrl_command("train --env whyrl/CliffWorld-v0 --algo dr-td3 --steps 200 --episodes 1 --out 'my agent'")[0] == 0
+    )
+    status, output, _ = whyrl_command("why 'my agent' --state '3.5, 1.1, 0, 0' --instead-of=_,-1 --no-simulate")
+    assert (status, "Nothing was measured" in output) == (0, True)
+    assert whyrl_command("sweep 'my agent' cliffworld --axis mass=1,2 --delay 1 --action-noise '' --episodes 1")[0] == 0
+    document = json.loads(Path("out/sweep/result.json").read_text())
+    assert [cell["values"] for cell in document["grid"]] == [{"mass": 1}, {"mass": 2}] * 2
+    assert list(document["settings"]["curves"]) == ["observation_noise", "delay"]
+
+
 def test_a_time_limit_can_be_added(whyrl_command):
     assert whyrl_command("check toys:always_one --env toys:Endless --max-steps 30 --episodes 1")[0] == 0
     assert json.loads(Path("out/check/result.json").read_text())["episodes"][0]["length"] == 30
@@ -88,6 +100,15 @@ def test_a_time_limit_can_be_added(whyrl_command):
         ("compare cartpole --methods ,", "at least one"),
         ("explain cartpole --seeds 1,x", "whole numbers"),
         ("explain pendulum --exclude-own", "needs Discrete actions"),
+        ("why pendulum --step 200 --instead-of=0", "past the end"),
+        ("why pendulum --step 3 --instead-of=-3", "out of bounds"),
+        ("why cartpole --step 3 --instead-of=0.5", "whole number from 0 to 1"),
+        ("why cliffworld --step 3 --instead-of=0,0 --parts fuel", "'fuel' is missing"),
+        ("sweep pendulum --axis g", "such as --axis g=8,10,12"),
+        ("sweep pendulum --axis g=heavy", "a step fails"),
+        ("sweep pendulum --mass 1,x", "numbers with commas"),
+        ("train --env CartPole-v1", "needs continuous actions"),
+        ("train --env Pendulum-v1 --alpha 2", "alpha must be"),
     ],
 )
 def test_bad_input_gets_one_line_that_names_the_cause(line, cause, whyrl_command):

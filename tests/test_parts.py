@@ -50,7 +50,7 @@ def test_what_the_parts_leave_becomes_a_part_of_its_own():
 def test_keys_that_only_look_like_parts_are_not_taken():
     class Misleading(parted.Ledger):
         def report(self, **info):
-            return {"reward_scale": 100.0}
+            return {"reward_scale": 100.0, "reward_type": "dense"}
 
     assert list(difference(Misleading).difference) == ["reward"]
 
@@ -131,9 +131,9 @@ def test_cliffworld_is_a_proper_environment():
     env.reset(seed=0)
     env.unwrapped.state = np.array([3, 2, 1, 0], np.float32)
     observation, reward, *_ = env.step(np.array([1, -1], np.float32))
-    vx, vy = 1 + 0.25 * (4 - 1) / 2, 0.25 * -8 / 2
+    vx, vy = 1 + 0.25 * (4 - 1) / 2, 0.25 * -16 / 2
     assert observation == pytest.approx([3 + vx / 4, 2 + vy / 4, vx, vy])
-    assert reward == pytest.approx(-0.3 * (5 - observation[0] + observation[1] - 1))
+    assert reward == pytest.approx(-0.2 * (5 - observation[0] + observation[1] - 1))
     assert env.render().shape == (180, 360, 3)
 
 

@@ -118,6 +118,15 @@ def test_the_attack_and_compare_pages(opened):
     assert page.locator("table").first.locator("td:first-child").all_inner_texts() == ["value", "lazy", "random"]
 
 
+def test_the_why_page_shows_both_futures_and_keeps_names_as_text(opened):
+    name = "<img src=x onerror=alert(1)> $x$"
+    task = whyrl.load("cliffworld", signals=lambda seen, *rest: {name: seen[1]})
+    page = opened(whyrl.why(task, state="3.5,1.2,0,0", instead_of="_,-1", budget=20_000))
+    assert page.locator(".reel").count() == 2
+    assert page.locator("#signals td").first.inner_text() == name
+    assert page.locator("tr.total td").count() == 7
+
+
 class Painted(toys.NoisyGate):
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 

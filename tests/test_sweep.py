@@ -80,3 +80,8 @@ def test_an_axis_that_changes_nothing_is_flagged():
 def test_a_bad_sweep_is_refused(asked, message):
     with pytest.raises(whyrl.InputError, match=message):
         whyrl.sweep(whyrl.load(toys.always_one, toys.Gate), **asked)
+
+
+def test_cartpoles_derived_quantities_follow():
+    core = whyrl.load("cartpole").varied_source({"mass": 2}, {"length": 2}).first.unwrapped
+    assert (core.total_mass, core.polemass_length) == pytest.approx((2.2, 0.4))

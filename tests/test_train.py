@@ -13,6 +13,7 @@ import whyrl
 from whyrl._core.robust import files
 from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import ACTOR_PENALTY, ADVERSARY_PENALTY, Batch, Learner, lower_twin
+from whyrl._core.robust.replay import Replay
 from whyrl._core.robust.tabular import RobustTable
 from whyrl._core.why_records import Design
 from whyrl._core.workflows.training_setup import ALGORITHMS
@@ -167,7 +168,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(checkpoints, tmp_path, m
     for resumed in (whyrl.train(out=folder, resume=True), whyrl.train(out=folder, resume=True)):
         assert (resumed.runs, resumed.steps_used) == (whole.runs, whole.steps_used)
     assert (folder / files.WEIGHTS_FILE).read_bytes() == (tmp_path / "whole" / files.WEIGHTS_FILE).read_bytes()
-    assert not (folder / files.CHECKPOINT_FILE).exists()
+    assert not (folder / "checkpoint.safetensors").exists()
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -213,3 +214,38 @@ def test_a_damaged_or_newer_agent_is_refused(tmp_path):
         path.write_text(json.dumps(description | change))
         with pytest.raises(whyrl.InputError, match=message):
             whyrl.load(tmp_path)
+
+
+def test_a_finished_run_is_neither_overwritten_nor_trusted_to_name_code(tmp_path):
+    whyrl.train(CLIFFWORLD, steps=200, episodes=1, out=tmp_path)
+    for result in (
+        whyrl.check(whyrl.load(tmp_path), episodes=1),
+        whyrl.train(CLIFFWORLD, steps=200, episodes=1, seed=1),
+    ):
+        with pytest.raises(whyrl.InputError, match="would be overwritten"):
+            result.save(tmp_path)
+    document = json.loads((tmp_path / "result.json").read_text())
+    document["settings"]["env_id"] = "parted:Ledger"
+    (tmp_path / "result.json").write_text(json.dumps(document))
+    with pytest.raises(whyrl.InputError, match="Unknown environment"):
+        whyrl.train(out=tmp_path, resume=True)
+
+
+def test_a_factorys_recorded_arguments_apply_again(tmp_path):
+    result = whyrl.train(
+        "parted:Ledger", env_kwargs={"wage": 50}, parts="pay,effort", steps=200, episodes=1, out=tmp_path
+    )
+    task = whyrl.load(tmp_path, "parted:Ledger")
+    assert whyrl.check(task, episodes=1).mean_return == result.mean_return
+    assert list(whyrl.why(task, step=0, instead_of=1, budget=5000).difference) == ["pay", "effort"]
+
+
+def test_a_target_of_several_steps_stops_at_the_end_of_an_episode():
+    replay = Replay(1, 4, features=1, actions=1, parts=1)
+    # An episode that terminates after two steps, and one that a time limit cuts after one.
+    replay.add(
+        np.array([[[0, 0, 1, 1, 1], [1, 0, 2, 0, 2], [5, 0, 4, 1, 6], [7, 0, 8, 1, 8]]], np.float32), rescale=False
+    )
+    [batch] = replay.batches(1, 64, 0.5, 1, [np.random.default_rng(0)], reach=3)
+    rows = torch.cat([batch.seen, batch.rewards, batch.discounts, batch.next_seen], 2)[0].unique(dim=0)
+    assert rows.tolist() == [[0, 2, 0, 2], [1, 2, 0, 2], [5, 4, 0.5, 6], [7, 8, 0.5, 8]]

@@ -232,3 +232,21 @@ def test_a_map_along_episodes_agrees_with_single_questions(cliffworld):
     assert state.critic == pytest.approx(single.critic, abs=1e-3)
     assert result.axes == ["x", "y"]
     assert result.critic_check.clear == sum(state.status == "explained" for state in result.states)
+
+
+def test_an_agent_that_samples_is_held_to_the_action_that_it_took():
+    task = whyrl.load(lambda observation: int(np.random.random() < 0.5), toys.Gate)
+    for seed, episode in enumerate(whyrl.check(task, episodes=3).episodes):
+        result = whyrl.why(task, step=7, instead_of=0, seed=seed, gamma=1, budget=3000)
+        assert result.total == result.action == episode.actions[7]
+
+
+def test_a_reward_beyond_the_horizon_is_flagged():
+    result = whyrl.why(whyrl.load(toys.always_one, toys.Gate), step=7, instead_of=0, horizon=5)
+    assert result.status == "tie"
+    assert "beyond the horizon" in result.warnings[0]
+
+
+def test_an_environment_that_cannot_be_restored_leaves_only_a_critic():
+    with pytest.raises(whyrl.InputError, match="cannot be restored exactly.*no critic"):
+        whyrl.why(whyrl.load(parted.half, parted.Unrepeatable), step=1, instead_of=0)

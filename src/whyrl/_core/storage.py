@@ -12,6 +12,8 @@ from whyrl._core.errors import InputError, brief
 
 PathLike = str | os.PathLike[str]
 
+AGENT_WEIGHTS_FILE, CHECKPOINT_FILE = "agent.safetensors", "checkpoint.safetensors"
+
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
@@ -61,6 +63,15 @@ def check_writable(folder: PathLike) -> None:
     existing = next(path for path in (target, *target.parents) if os.path.lexists(path))
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder. Choose another --out.")
+
+
+def holds_training(folder: PathLike) -> bool:
+    return any(os.path.isfile(Path(folder, name).expanduser()) for name in (AGENT_WEIGHTS_FILE, CHECKPOINT_FILE))  # noqa: PTH113
+
+
+def spare_training(folder: PathLike) -> None:
+    if holds_training(folder):
+        raise InputError(f"{folder} holds a trained agent, whose record would be overwritten. Choose another --out.")
 
 
 def write_files(folder: PathLike, files: Mapping[str, bytes]) -> Path:

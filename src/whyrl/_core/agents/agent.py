@@ -58,6 +58,7 @@ class Origin:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     parts: list[str] = field(default_factory=list)  # Keys of `info` that split the reward.
+    env_name: str | None = None  # As it was typed for training. It may name code, so it is only ever compared.
     frame_stack: int = 1
     gamma: float | None = None
     recorded_returns: list[float] = field(default_factory=list)

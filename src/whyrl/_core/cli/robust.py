@@ -5,7 +5,7 @@ from pathlib import Path
 import whyrl
 from whyrl._core.cli import options as o
 from whyrl._core.cli.running import axis as parse_axis
-from whyrl._core.cli.running import numbers, run, split_flags
+from whyrl._core.cli.running import numbers, run, show, split_flags
 
 
 def why(
@@ -87,4 +87,4 @@ def train(
     """Train a robust agent whose critics can explain it."""
     loading, asked = split_flags(locals())
     asked["seeds"] = numbers("--seeds", seeds)
-    run(out, lambda: whyrl.train(out=out, **loading, **asked))
+    show(whyrl.train(out=out, **loading, **asked), out)

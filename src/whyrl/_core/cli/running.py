@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from whyrl._core.errors import InputError
-from whyrl._core.storage import check_writable
+from whyrl._core.storage import check_writable, spare_training
 
 _LOADING = ("env", "env_kwargs", "normalization", "stochastic", "max_steps", "parts", "signals")
 
@@ -21,8 +21,13 @@ def split_flags(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def run(out: Path, work: Callable[[], Any]) -> Any:
     check_writable(out)
+    spare_training(out)
     result = work()
     result.save(out)
+    return show(result, out)
+
+
+def show(result: Any, out: Path) -> Any:
     print(f"{result!r}\nReport: {out / 'report.html'}")
     return result
 

@@ -8,11 +8,9 @@ from whyrl._core.contrast.estimate import Critic, estimate
 from whyrl._core.contrast.measure import Samples, affordable_repeats, measure
 from whyrl._core.contrast.question import Opening, Question
 from whyrl._core.contrast.reading import TIE, UNSUPPORTED, read
-from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import derive
 from whyrl._core.why_records import Contrast
 
 _CANDIDATES = 16
@@ -24,18 +22,13 @@ class Answerer:
         self._task, self._points, self._question = task, points, question
         self._critic = critic if question.span == 1 else None  # A critic values one action.
         self._seen, self._memory = np.concatenate([p.observation for p in points]), np.stack([p.memory for p in points])
-        legal = None if points[0].legal is None else np.stack([point.legal for point in points])  # type: ignore[misc]
-        lanes = np.arange(len(points))
-        keys = derive(derive([point.seed for point in points], "reported"), [point.step for point in points])
-        own = task.actions.checked(task.agent.act(self._seen, self._memory, legal, keys)[0])
-        tick = Tick(0, lanes, self._seen, legal, self._memory, keys, own, np.zeros(len(own), bool), task.actions)
-        question.alternative.playing(lanes)(tick)
-        self.actions, self.alternative_is_legal = (own, tick.actions), tick.overridden
 
     def contrasts(self, openings: Sequence[Opening], samples: Samples | None) -> list[Contrast]:
         hostile, critic = [self._hostile(opening) for opening in openings], self._critic
         if critic:
-            values = np.stack([self._values(critic, *pair) for pair in zip(self.actions, hostile, strict=True)], axis=1)
+            values = np.stack(
+                [self._values(critic, *pair) for pair in zip(self._question.first, hostile, strict=True)], axis=1
+            )
             familiar = critic.is_familiar(self._seen)
         contrasts = []
         for i in range(len(self._points)):
@@ -52,8 +45,8 @@ class Answerer:
             contrasts.append(
                 Contrast(
                     **vars(reading),
-                    action=np.asarray(self.actions[0][i]),
-                    instead_of=np.asarray(self.actions[1][i]),
+                    action=np.asarray(self._question.first[0][i]),
+                    instead_of=np.asarray(self._question.first[1][i]),
                     disturbance=against[0],
                     disturbance_instead=against[1],
                     difference=difference,
@@ -79,7 +72,9 @@ class Answerer:
             returns = measure(runner, points, question, [candidates] * 2, repeats, "own worst").returns
             totals = returns[..., : len(runner.world.parts.names)].sum(axis=3).mean(axis=1).T
         elif critic := self._critic:
-            totals = np.array([[self._values(critic, a, c[None]).sum() for c in candidates] for a in self.actions])
+            totals = np.array(
+                [[self._values(critic, a, c[None]).sum() for c in candidates] for a in self._question.first]
+            )
         else:
             return ["adversary"] * 2
         return [candidates[[row.argmin()]] for row in totals]

@@ -11,7 +11,7 @@ from whyrl._core.seeds import generator
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.why_records import Reading
 
-CRITIC_TIE = 0.03  # Of the larger of the two values. Wider than a measurement's, since a critic is less exact.
+CRITIC_TIE = 0.05  # Of the larger of the two values. Wider than a measurement's, since a critic is less exact.
 
 
 class Critic(Protocol):

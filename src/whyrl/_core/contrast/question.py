@@ -9,6 +9,8 @@ import numpy as np
 from whyrl._core.agents.agent import Agent
 from whyrl._core.robust.model import Model
 from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, uniforms
 
 JITTER = 1e-3  # Of an action's range.
@@ -44,6 +46,7 @@ class Alternative:
 @dataclass(frozen=True, eq=False)
 class Question:
     alternative: Alternative
+    first: tuple[np.ndarray, np.ndarray]  # Both actions at each point. An agent that samples must not draw again.
     span: int
     gamma: float
     horizon: int
@@ -51,7 +54,10 @@ class Question:
 
     def repeated(self, times: int) -> "Question":
         """For one point that is listed so many times."""
-        return replace(self, alternative=replace(self.alternative, memories=[*self.alternative.memories] * times))
+        alternative = replace(self.alternative, memories=[*self.alternative.memories] * times)
+        return replace(
+            self, alternative=alternative, first=(self.first[0].repeat(times, 0), self.first[1].repeat(times, 0))
+        )
 
     def arm(self, instead: bool, opening: Opening, picks: np.ndarray, jittered: np.ndarray) -> Intervention:
         """One of the two futures. After the span, the agent and its adversary resume."""
@@ -61,6 +67,8 @@ class Question:
             early = tick.step < self.span
             if early and alternative:
                 alternative(tick)
+            if not tick.step:
+                tick.prefer(self.first[instead][picks[tick.lanes]])
             if early and tick.action_set.continuous:
                 _jitter(tick, jittered[tick.lanes])
             if self.adversary and early and not isinstance(opening, str):
@@ -69,6 +77,19 @@ class Question:
                 self.adversary.disturb(tick)
 
         return intervene
+
+
+def first_actions(
+    task: Task, points: Sequence[Point], alternative: Alternative
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The agent's action at each point, as in a reported episode; the alternative; and whether that is legal."""
+    seen, memory = np.concatenate([point.observation for point in points]), np.stack([point.memory for point in points])
+    legal = None if points[0].legal is None else np.array([point.legal for point in points])
+    keys = derive(derive([point.seed for point in points], "reported"), [point.step for point in points])
+    own, lanes = task.actions.checked(task.agent.act(seen, memory, legal, keys)[0]), np.arange(len(points))
+    tick = Tick(0, lanes, seen, legal, memory, keys, own, np.zeros(len(own), bool), task.actions)
+    alternative.playing(lanes)(tick)
+    return own, tick.actions, tick.overridden
 
 
 def _jitter(tick: Tick, where: np.ndarray) -> None:

@@ -31,8 +31,6 @@ def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], cur
         sentences.append(f"{text}.")
         if limits := [_limit(name, _of(usual.agent, curves, name), settings) for name in settings.curves]:
             sentences.append(f"It {words.listed(limits)}.")
-    if not settings.axes:
-        sentences.append("There is no grid, as the environment has no mass or friction. Name a parameter with --axis.")
     return sentences
 
 

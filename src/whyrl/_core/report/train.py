@@ -20,9 +20,12 @@ def findings(settings: TrainSettings, parts: list[str], runs: list[Run], best: R
     ]
     if len(runs) > 1:
         scores = words.listed([number(np.mean(run.returns)) for run in runs])
-        sentences.append(
-            f"That is seed {best.seed}, the best on validation episodes. The {len(runs)} seeds score {scores}."
+        which = (
+            "the first, as the budget left no validation"
+            if best.validation is None
+            else "the best on validation episodes"
         )
+        sentences.append(f"That is seed {best.seed}, {which}. The {len(runs)} seeds score {scores}.")
     if parts != ["reward"]:
         sentences.append(f"Its critics value {words.listed(parts)} apart.")
     elif settings.by_part:

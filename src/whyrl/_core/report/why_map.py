@@ -23,8 +23,8 @@ def findings(states: int, shares: dict[str, float], dominant: dict[str, float], 
         sentences.append(f"Where there is an explanation, the dominant part is {named}.")
     if check and check.agreement is not None:
         sentences.append(
-            f"The critic alone explains {words.count(check.explained, 'state')}, and the rollouts name the same "
-            f"dominant part in {percent(check.agreement)} of them."
+            f"The critic alone explains {words.count(check.explained, 'state')}, and the rollouts give the same "
+            f"answer in {percent(check.agreement)} of them."
         )
     if check and check.coverage is not None:
         sentences.append(f"It has an explanation for {percent(check.coverage)} of those that the rollouts explain.")

@@ -17,11 +17,20 @@ from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.model import Model
 from whyrl._core.robust.stack import Stack
 from whyrl._core.robust.trainer import Plan, Progress, Trainer
-from whyrl._core.storage import read_limited, read_versioned, reading, require_format, write_files
+from whyrl._core.storage import (
+    AGENT_WEIGHTS_FILE,
+    CHECKPOINT_FILE,
+    holds_training,
+    read_limited,
+    read_versioned,
+    reading,
+    require_format,
+    write_files,
+)
 from whyrl._core.why_records import TrainSettings
 
 FORMAT = 1
-DESCRIPTION_FILE, WEIGHTS_FILE, CHECKPOINT_FILE = "agent.json", "agent.safetensors", "checkpoint.safetensors"
+DESCRIPTION_FILE, WEIGHTS_FILE = "agent.json", AGENT_WEIGHTS_FILE
 _MAX_DESCRIPTION_BYTES, _MAX_WEIGHTS_BYTES = 16 * 2**20, 2**31
 _STACKS, _TENSORS_A_STACK = ("actor", "adversary", "critics"), 6
 
@@ -57,9 +66,7 @@ def agent_files(model: Model, settings: TrainSettings, returns: list[float]) -> 
 
 
 def holds_agent(path: Path) -> bool:
-    return path.name in (DESCRIPTION_FILE, WEIGHTS_FILE) or any(
-        (path / name).is_file() for name in (WEIGHTS_FILE, CHECKPOINT_FILE)
-    )
+    return path.name in (DESCRIPTION_FILE, WEIGHTS_FILE) or holds_training(path)
 
 
 def read_trained(path: Path) -> Trained:
@@ -82,7 +89,7 @@ def read_trained(path: Path) -> Trained:
         model = Model(settings, found.observations, code, found.parts, actor, adversary, critics, *scales)
         model.require_consistent()
     origin = Origin(None, code.space, settings.env_id, settings.env_kwargs, gamma=settings.gamma)
-    origin.recorded_returns, origin.parts = found.returns, settings.parts
+    origin.recorded_returns, origin.parts, origin.env_name = found.returns, settings.parts, settings.env
     if settings.max_steps:
         origin.wrappers.append(("gymnasium.wrappers.TimeLimit", {"max_episode_steps": settings.max_steps}))
     return Trained(model, origin)

@@ -20,6 +20,7 @@ from whyrl._core.why_records import Design
 
 MOST_STEPS = 120_000
 _ROUNDS, _STEPS_AN_UPDATE, _UPDATES_A_DRAW = 12, 10, 50
+_SETTLING_ROUNDS = 3
 _RANDOM_SHARE = 0.1
 _BRANCH_STEPS = 30
 
@@ -63,7 +64,9 @@ def fit_to_frozen(runner: Runner, design: Design, points: Sequence[Point]) -> Mo
             )
         for _ in range(1 + int(steps / _STEPS_AN_UPDATE / _UPDATES_A_DRAW)):
             batches = replay.batches(_UPDATES_A_DRAW, design.batch, design.gamma, learner.parts, [rng])
-            learner.learn(batches, adversary, min(1, 2 - 2 * round_ / _ROUNDS), evaluating=True)
+            # At the end the adversary rests, so that the critics can settle on it.
+            player = adversary if round_ < _ROUNDS - _SETTLING_ROUNDS else None
+            learner.learn(batches, player, min(1, 2 - 2 * round_ / _ROUNDS), evaluating=True)
     fitted = model()
     fitted.remember(replay.features[0])
     fitted.parts = parts.names if replay.rewards[..., -1].any() else parts.names[:-1]

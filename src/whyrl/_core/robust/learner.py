@@ -12,7 +12,7 @@ from whyrl._core.robust.stack import Learning, Stack
 from whyrl._core.seeds import generator
 from whyrl._core.why_records import Design
 
-CRITIC_RATE = 1e-3
+CRITIC_RATE = 3e-3
 # Each player's learning rate, and its penalty on the tanh's input: a saturated one would never change its mind.
 # The adversary is the nimbler, or the actor learns to cancel its habits instead of withstanding it.
 ACTOR_RATE, ACTOR_PENALTY = 3e-4, 1e-4
@@ -84,7 +84,7 @@ class Learner:
         return errors.square().flatten(1).mean(1).numpy()
 
     def critic_gradients(self, batch: Batch, pessimistic: bool, most_pull: float | None = None) -> Tensor:
-        """Of each critic's mean squared error, or Huber's loss. Returns the errors, as `[seeds, members, parts, batch]`."""
+        """Of each critic's squared error, or Huber's loss. Returns the errors, as `[seeds, members, parts, batch]`."""
         own = self.actor.target.forward(batch.next_seen)[-1].tanh_() if batch.next_own is None else batch.next_own
         outcomes = [(1.0, own)]
         if self.design.alpha:

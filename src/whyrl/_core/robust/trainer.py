@@ -1,7 +1,9 @@
 """The training loop. It runs in periods, each with fresh episodes and random streams, so that it resumes exactly."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from whyrl._core.robust.disturbance import ActionCode, Disturbance
 from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model, RobustAgent
 from whyrl._core.robust.replay import Replay, standardized
+from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator, private_episode_seeds
 from whyrl._core.sim.parts import WHOLE
@@ -19,7 +22,7 @@ from whyrl._core.why_records import Curve, Design
 ROUND = 50  # Steps between updates, and updates of each player after them.
 _REACH, _MOST_REACH = 0.045, 5  # Steps in a target: a share of the discount's horizon. Longer ones learn sooner.
 _CAPACITY = 1_000_000
-_AS_GOOD = 0.03  # Of the range of the validation returns. Of two checkpoints this close, the later is kept.
+_PUSHES = 4
 # The spread of the noise on actions, and the share of wholly random ones: to learn, and to settle the critics.
 _EXPLORATION = {False: (0.2, 0.02), True: (0.2, 0.3)}
 
@@ -60,7 +63,9 @@ class Trainer:
         task, world = runner.task, runner.world
         self._runner, self._design, self.plan, self._seeds = runner, design, plan, list(seeds)
         self._code = ActionCode(task.actions.space)
-        self._sims = [world.alone(world.source, own_instance=i > 0) for i in range(len(seeds))]
+        self._sims = [
+            world.alone(world.source.changed({}, lambda env: None) if i else world.source) for i in range(len(seeds))
+        ]
         self._options = getattr(world.source.first.unwrapped, "training_options", None)
         self._names = world.parts.names if design.by_part else [WHOLE]
         capacity = min(_CAPACITY, plan.steps)
@@ -122,8 +127,7 @@ class Trainer:
                     batches = self.replay.batches(
                         ROUND, design.batch, design.gamma, self.learner.parts, generators, reach
                     )
-                    frozen = settling and player is self.learner.actor
-                    errors += self.learner.learn(batches, None if frozen else player, pace, settling)
+                    errors += self.learner.learn(batches, None if settling else player, pace, settling)
         if not np.isfinite(errors).all():
             raise InputError(
                 "Training diverged: the critics' values are not finite. Try a td3 --algo, or a lower --gamma."
@@ -173,19 +177,23 @@ class Trainer:
         self._sims[index].reset([FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))], self._options)
 
     def _validate(self, index: int, curve: Curve) -> None:
-        agent, seeds = (
-            RobustAgent(self.model(index)),
-            private_episode_seeds(0, "validation", self.plan.validation_episodes),
-        )
-        if seeds:
-            curve.returns.append(
-                float(np.mean([self._runner.play_alone(s, self._sims[index], agent).return_ for s in seeds]))
-            )
-        leeway = _AS_GOOD * np.ptp([*curve.returns, self._runner.world.start.random_return])
-        if not seeds or curve.returns[-1] >= max(curve.returns) - leeway:
+        model, seeds = self.model(index), private_episode_seeds(0, "validation", self.plan.validation_episodes)
+        disturbances = itertools.cycle(self._disturbances(model))
+        played = [self._runner.play_alone(s, self._sims[index], RobustAgent(model), next(disturbances)) for s in seeds]
+        curve.returns.extend([float(np.mean([episode.return_ for episode in played]))] if played else [])
+        if not seeds or curve.returns[-1] >= max(curve.returns):
             self.progress.kept[index] = len(curve.steps) - 1
             for name, array in self._playing().items():
                 self._best[name][index] = array[index]
+
+    def _disturbances(self, model: Model) -> list[Intervention | None]:
+        """A checkpoint is judged by the run's own objective. Steady pushes expose one that only outwits its adversary."""
+        pushes = self._runner.task.actions.extremes(_PUSHES)[:, None]
+        return (
+            [None, model.disturb, *(partial(model.disturb, hostile=push) for push in pushes)]
+            if model.design.alpha
+            else [None]
+        )
 
     def _playing(self) -> dict[str, np.ndarray]:
         """Views of what decides actions and values, with the seeds along the first axis."""

@@ -2,9 +2,11 @@
 
 import copy
 from functools import cached_property
+from typing import Any
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent, Origin
+from whyrl._core.errors import InputError
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Restore, Subject
 from whyrl._core.seeds import seeded_globals
@@ -54,10 +56,18 @@ class Task:
         if not factors:
             return self
         twin = copy.copy(self)
+        twin.source = self.varied_source(factors, {})
         vars(twin).pop("world", None)
-        with seeded_globals("load"):
-            twin.source = varied(self.source, factors, {})
         return twin
+
+    def varied_source(self, factors: dict[str, float], values: dict[str, Any]) -> Source:
+        if not self.agent.repeatable and self.world.start.agent_reads_env:
+            raise InputError(
+                "The agent reads the environment itself, so it would not see a changed copy. "
+                "Make it a function of its observation alone."
+            )
+        with seeded_globals("load"):
+            return varied(self.source, factors, values)
 
     @property
     def subject(self) -> Subject:

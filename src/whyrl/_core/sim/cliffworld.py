@@ -11,14 +11,16 @@ from whyrl._core.errors import require_number
 WIDTH, HEIGHT, EDGE = 8.0, 4.0, 1.0
 CLIFF_FROM, GOAL_FROM, GOAL_TO = 2.0, 5.0, 6.0
 START, START_SCATTER = (0.5, 1.2), 0.1
-TIME_STEP, THRUST, DRAG, TOP_SPEED = 0.25, 2.0, 1.0, 8.0
-CLIFF_REWARD, GOAL_REWARD, DISTANCE_REWARD = -10.0, 10.0, -0.1
+TIME_STEP, DRAG, TOP_SPEED = 0.25, 2.0, 12.0
+THRUST = np.array([4.0, 16.0])  # Stronger up and down, so that one wrong push over the cliff is a real danger.
+CLIFF_REWARD, GOAL_REWARD, DISTANCE_REWARD = -20.0, 10.0, -0.2
+_DRAWS = 32  # Of a start, so that one is on solid ground.
 _PIXELS = 45  # A unit of length.
 
 
 def advance(states: np.ndarray, actions: np.ndarray, mass: float, friction: float) -> np.ndarray:
     """States are `[x, y, vx, vy]` down the first axis, and actions `[ux, uy]`. A wall stops the motion into it."""
-    states, force = states.astype(np.float64), THRUST * actions.astype(np.float64).clip(-1, 1)
+    states, force = states.astype(np.float64), (THRUST * actions.T.clip(-1, 1)).T
     velocity = (states[2:] + TIME_STEP * (force - DRAG * friction * states[2:]) / mass).clip(-TOP_SPEED, TOP_SPEED)
     free = states[:2] + TIME_STEP * velocity
     position = free.T.clip(0, (WIDTH, HEIGHT)).T
@@ -59,10 +61,11 @@ class CliffWorld(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        rng, cruise = self.np_random, THRUST / DRAG
+        rng = self.np_random
         self.state = np.array([*START + rng.uniform(-START_SCATTER, START_SCATTER, 2), 0, 0], np.float32)
         if options and rng.random() < options.get("spread", 0):
-            draws = rng.uniform((0, 0, -cruise, -cruise), (WIDTH, HEIGHT, cruise, cruise), (32, 4)).astype(np.float32)
+            places = rng.uniform(0, WIDTH, _DRAWS), rng.triangular(0, EDGE, HEIGHT, _DRAWS)
+            draws = np.column_stack([*places, rng.triangular(-2, 0, 2, (_DRAWS, 2))]).astype(np.float32)
             self.state = draws[np.argmin(ended(draws.T))]
         return self.state.copy(), {}
 

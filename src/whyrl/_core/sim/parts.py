@@ -2,8 +2,10 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -68,14 +70,15 @@ class Parts:
     def _found(self, env: gym.Env, sample: Sequence[Steps]) -> Reader:
         """A guess stands only if it accounts for most of the reward."""
         info = sample[0].outcome.infos[0]
-        keys = [key for key, value in info.items() if str(key).startswith(_PREFIX) and np.isscalar(value)]
+        keys = [key for key, value in info.items() if str(key).startswith(_PREFIX) and isinstance(value, Real)]
         guesses = [stock_parts(env), partial(_prefixed, keys) if keys else None]
         guesses.append(partial(_vector, None) if VECTOR_REWARD in info else None)
         rewards = np.concatenate([steps.outcome.rewards for steps in sample])
         for guess in filter(None, guesses):
-            totals = np.concatenate([np.sum(list(guess(steps).values()), axis=0) for steps in sample])
-            if not np.median(np.abs(rewards - totals)) > np.abs(rewards).mean() / 2:
-                return guess
+            with suppress(InputError):
+                totals = np.concatenate([np.sum(list(guess(steps).values()), axis=0) for steps in sample])
+                if np.median(np.abs(rewards - totals)) <= np.abs(rewards).mean() / 2:
+                    return guess
         return lambda steps: {WHOLE: steps.outcome.rewards}
 
     def _reader(self, kind: str, naming: Any, first: Steps) -> Reader:

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.classic_control import CartPoleEnv
 
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.sim import mujoco_state
@@ -17,9 +18,8 @@ from whyrl._core.sim.source import Source
 FACTORS = ("mass", "friction")
 MAX_FACTOR = 1000
 
-# Derived quantities are listed too, since only the constructor works them out.
 _STOCK_MASSES = {
-    "CartPoleEnv": ("masscart", "masspole", "total_mass", "polemass_length"),
+    "CartPoleEnv": ("masscart", "masspole"),
     "PendulumEnv": ("m",),
     "AcrobotEnv": ("LINK_MASS_1", "LINK_MASS_2", "LINK_MOI"),
 }
@@ -84,6 +84,10 @@ def _holder(env: gym.Env, path: str) -> tuple[Any, str]:
 def _edit(factors: Mapping[str, float], attributes: Mapping[str, Any], env: gym.Env) -> None:
     for path, value in attributes.items():
         setattr(*_holder(env, path), value)
+    if isinstance(core := env.unwrapped, CartPoleEnv):  # Only its constructor works these out.
+        derived = {"total_mass": core.masscart + core.masspole, "polemass_length": core.masspole * core.length}
+        sources = {"masscart", "masspole", "length"} & attributes.keys()
+        vars(core).update({name: value for name, value in derived.items() if sources and name not in attributes})
     if factors and mujoco_state.is_mujoco(env):
         _scale_mujoco(env.unwrapped.model, factors.get("mass", 1), factors.get("friction", 1))  # type: ignore[attr-defined]
 

@@ -70,11 +70,11 @@ class World:
         """Why the environment cannot be put into a given state, if it cannot."""
         return placing_fault(self._make_single(), self.start.probes, self.odometer)
 
-    def alone(self, source: Source, own_instance: bool = False) -> GymLanes:
+    def alone(self, source: Source) -> GymLanes:
         """One lane that only steps forward, of this environment or of a changed one."""
         single_use = self.start.single_use
         return GymLanes(
-            source.another if single_use or own_instance else lambda: source.first,
+            source.another if single_use else lambda: source.first,
             source.layout,
             self.odometer,
             1,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whyrl._core.records import EffectSettings, Episode
+from whyrl._core.records import Episode
 from whyrl._core.report.words import number
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
@@ -19,7 +19,8 @@ def recorded_return(task: Task) -> float | None:
 
 def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     warnings = list(task.warnings)
-    recorded, random, best = recorded_return(task), task.world.start.random_return, np.quantile(returns, 0.75)
+    recorded, random = recorded_return(task), task.world.start.random_return
+    best = np.quantile(returns, 0.75) if len(returns) else np.inf
     if recorded is not None and recorded > random and best < recorded - _SHORTFALL * (recorded - random):
         causes = ["its normalisation statistics may be missing"] if task.origin.normalization is None else []
         causes.append("the environment's version, arguments or wrappers may differ")
@@ -50,11 +51,11 @@ def _changes_its_mind(task: Task) -> bool:
     return not np.array_equal(forward, backward[::-1])
 
 
-def horizon_warnings(task: Task, episodes: Sequence[Episode], settings: EffectSettings) -> list[str]:
+def horizon_warnings(task: Task, episodes: Sequence[Episode], gamma: float, horizon: int) -> list[str]:
     longest = max(episode.length for episode in episodes)
     remedy = f"Try --gamma 1 --horizon {task.time_limit or longest}."
-    reach = min(settings.horizon, 1 / (1 - settings.gamma) if settings.gamma < 1 else np.inf)
-    if longest > settings.horizon and not any(episode.rewards[:-1].any() for episode in episodes):
+    reach = min(horizon, 1 / (1 - gamma) if gamma < 1 else np.inf)
+    if longest > horizon and not any(episode.rewards[:-1].any() for episode in episodes):
         return [f"Reward comes only at an episode's end, which lies beyond the horizon for the early steps. {remedy}"]
     trained = task.origin.gamma
     if trained and longest > reach and (1 - trained) * reach < 0.3:

@@ -85,7 +85,7 @@ def compare(
                 explainers[name] = replace(entry, settings=common.settings).explainer(runner)
         scores, retest, tested = score_methods(runner, explainers, played, common.settings, ranking)
         warnings = task_warnings(task, [episode.return_ for episode in played])
-        warnings += horizon_warnings(task, played, common.settings) + [
+        warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon) + [
             w for e in asked.values() for w in e.warnings(task)
         ]
 

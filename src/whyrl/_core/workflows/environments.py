@@ -30,6 +30,8 @@ def open_environment(env: Any, arguments: dict[str, Any] | None, max_steps: int 
         raise InputError(f"env_kwargs must be a dict of the environment's arguments, not {arguments!r}.")
     name, source = _open_env(env, arguments or {}, origin)
     warnings = _apply_wrappers(source, origin, env_is_users=not is_id(env))
+    if origin.env_name and origin.env_kwargs and not arguments and not isinstance(env, str | None):
+        warnings.append(f"The agent was trained with the arguments {origin.env_kwargs}. Check that yours has them.")
     if has_running_statistics(source.first):
         source.wrap(freeze_statistics)
         origin.substitutions.append("The running statistics of the environment's wrappers were frozen.")
@@ -67,6 +69,8 @@ def _open_env(env: Any, arguments: dict[str, Any], origin: Origin) -> tuple[str,
         return _open_registered(env, arguments, origin)
     found = import_attribute(env) if isinstance(env, str) else env
     if callable(found):
+        if origin.env_kwargs and env == origin.env_name:
+            arguments = _with_recorded(arguments, origin)
         source = sources.from_factory(found, arguments)
         return env if isinstance(env, str) else _name(source.first), source
     if arguments:
@@ -85,11 +89,16 @@ def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin)
     if env_id != asked:
         origin.substitutions.append(f"Gymnasium has no usable {asked}, so {env_id} stands in.")
     same_game = env_id.rpartition("-v")[0] == (origin.env_id or "").rpartition("-v")[0]
-    if recorded := origin.env_kwargs if same_game or env is None else {}:
-        origin.substitutions.append(
-            f"The recorded environment arguments were applied: {', '.join(map(str, recorded))}."
-        )
-    return env_id, sources.from_id(env_id, recorded | arguments)
+    if origin.env_kwargs and (same_game or env is None):
+        arguments = _with_recorded(arguments, origin)
+    return env_id, sources.from_id(env_id, arguments)
+
+
+def _with_recorded(arguments: dict[str, Any], origin: Origin) -> dict[str, Any]:
+    origin.substitutions.append(
+        f"The recorded environment arguments were applied: {', '.join(map(str, origin.env_kwargs))}."
+    )
+    return origin.env_kwargs | arguments
 
 
 def _apply_wrappers(source: Source, origin: Origin, env_is_users: bool) -> list[str]:

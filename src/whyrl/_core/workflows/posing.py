@@ -9,7 +9,7 @@ import numpy as np
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.contrast.estimate import Critic, OwnCritic
-from whyrl._core.contrast.question import Alternative, Question
+from whyrl._core.contrast.question import Alternative, Question, first_actions
 from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.records import Episode
 from whyrl._core.robust import frozen
@@ -24,6 +24,7 @@ from whyrl._core.sim.physics import MAX_FACTOR
 from whyrl._core.sim.placing import Place
 from whyrl._core.why_records import Design, QuestionSettings
 from whyrl._core.workflows import agents, typed
+from whyrl._core.workflows.cautions import horizon_warnings, task_warnings
 from whyrl._core.workflows.request import MAX_HORIZON
 
 _UNSEEN_TAIL = 0.01  # The discount at which a measurement may stop, and still be held against a critic.
@@ -74,12 +75,13 @@ class Posed:
         self._span, self.horizon, self._physics = int(span), int(horizon), physics
         self.task = task.with_physics({name: factor for name, factor in physics.items() if factor != 1})
         self.unmeasured = None if simulate else "the simulator was ruled out"
-        self.warnings = list(task.warnings)
+        self.warnings, self._disturbed = list(task.warnings), False
 
     def budget(self, effort: float) -> int:
         return default_budget(self.task, effort) + self._fits * min(frozen.MOST_STEPS, default_budget(self.task))
 
     def play(self, runner: Runner, seed: int, intervene: Intervention | None = None) -> Episode:
+        self._disturbed = intervene is not None
         return runner.play_alone(seed, runner.world.single, self._guide, intervene).episode()
 
     def check_simulator(self, placed: np.ndarray | None) -> None:
@@ -131,8 +133,8 @@ class Posed:
             model = self._fit(runner, points)
         critic: Critic | None = model
         if not self._trained and not self._fits and self.task.agent.offers("action_values"):
-            own = [e.observations for e in _by_episode(spots) if self._guide is self.task.agent]
-            critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *own]))
+            visited = [e.observations for e in _by_episode(spots) if self._guide is self.task.agent]
+            critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *visited]))
         if critic and not self._fits and any(factor != 1 for factor in self._physics.values()):
             self.warnings.append(
                 "The critic has only seen the nominal mass and friction, so its estimate ignores the change."
@@ -149,7 +151,16 @@ class Posed:
         self._critic_gamma = model.design.gamma if model else self.task.origin.gamma if critic else None
         alternative = Alternative(self._values, self._other, _memories(self._other, spots) if self._other else ())
         self._adversary = model if self._alpha else None
-        return Question(alternative, self._span, float(self._gamma), self.horizon, self._adversary), critic
+        own, other, legal = first_actions(self.task, points, alternative)
+        if not legal.any():
+            raise InputError("The alternative is not legal there. Give an action that action_masks() allows.")
+        if not legal.all():
+            self.warnings.append(f"At {(~legal).sum():,} states the alternative is illegal, which counts as a tie.")
+        if not self.unmeasured:
+            self._caution(list(_by_episode(spots)))
+        return Question(
+            alternative, (own, other), self._span, float(self._gamma), self.horizon, self._adversary
+        ), critic
 
     def settings(self, by_chance: bool, seed: int, budget: int) -> dict[str, Any]:
         probabilistic = bool(self._adversary and self._adversary.design.probabilistic)
@@ -160,6 +171,12 @@ class Posed:
                 *question, self._critic_gamma, self._fits, by_chance, self._along, *physics, int(seed), int(budget)
             )
         )
+
+    def _caution(self, episodes: list[Episode]) -> None:
+        usual = self._guide is self.task.agent and set(self._physics.values()) == {1} and not self._disturbed
+        cautions = task_warnings(self.task, [episode.return_ for episode in episodes if usual])
+        cautions += horizon_warnings(self.task, episodes or self.task.world.start.probes[:1], self._gamma, self.horizon)
+        self.warnings = list(dict.fromkeys(self.warnings + cautions))
 
     def _fit(self, runner: Runner, points: list[Point]) -> Model:
         actions = self.task.actions

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter
 
 from whyrl._core.errors import InputError
 from whyrl._core.records import Subject
-from whyrl._core.storage import PathLike, read_versioned, reading, refuse_oversized, write_files
+from whyrl._core.storage import PathLike, read_versioned, reading, refuse_oversized, spare_training, write_files
 
 FORMAT = 1
 RESULT_FILE, ARRAYS_FILE, REPORT_FILE = "result.json", "arrays.npz", "report.html"
@@ -40,6 +40,10 @@ class Result(ABC):
 
     def save(self, folder: PathLike) -> None:
         """Write `result.json`, `report.html` and the files that go with them."""
+        spare_training(folder)
+        self._write(folder)
+
+    def _write(self, folder: PathLike) -> None:
         arrays: dict[str, Any] = {}
         fields = TypeAdapter(type(self)).dump_python(self, mode="json", by_alias=True, context=arrays)
         document = json.dumps({"format": FORMAT, "command": self._command} | fields, allow_nan=False)

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.errors import InputError, require_int, require_number
+from whyrl._core.errors import InputError, brief, require_int, require_number
 from whyrl._core.report import sweep as report
 from whyrl._core.rollout import noise
+from whyrl._core.rollout.interventions import blind_always
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
-from whyrl._core.sim.physics import FACTORS, MAX_FACTOR, scalable, varied
+from whyrl._core.sim.physics import FACTORS, MAX_FACTOR, scalable
+from whyrl._core.sim.self_check import PROBE_STEPS
 from whyrl._core.stats import FAILURE, mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
 from whyrl._core.workflows.arguments import episode_seeds, require_run
@@ -30,6 +32,7 @@ _USUAL_CURVES = {
 }
 _MOST_LEVEL = {"action_noise": 1, "observation_noise": 100}
 _EPISODES = 10
+_NO_PHYSICS = "There is no grid, as the environment has no mass or friction. Name a parameter with --axis."
 
 Played = tuple[dict[str, Any], list[float]]  # A setting, and the returns under it.
 
@@ -82,10 +85,12 @@ def sweep(
         episodes = int(np.clip(budget / (settings_each * longest), 1, _EPISODES))
     seeds, played, spent = episode_seeds(seed, _EPISODES if episodes is None else episodes), [], 0
     warnings: list[str] = []
+    floor = 0.0
 
     for task in tasks:
         with running(task, seed, (budget or math.inf) - spent) as runner:
             nominal = list(runner.play_each_reported(seeds))
+            floor = _random_return(runner) if task is tasks[0] else floor
             usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
             with runner.budget.stage(title=f"Sweeping {task.names[0]}"):
                 cells = []
@@ -98,7 +103,7 @@ def sweep(
         spent, warnings = spent + runner.budget.spent, warnings + task_warnings(task, played[-1][0][1])
 
     best = max(float(np.mean(own[0][1])) for own in played)
-    bar = best - FAILURE * abs(best - tasks[0].world.start.random_return)
+    bar = best - FAILURE * abs(best - floor)
     every = [[_cell(name, *cell, seeds, bar) for cell in own] for name, own in zip(_names(tasks), played, strict=True)]
     on_grid = len(every[0]) - sum(map(len, curves.values()))
     tables = [
@@ -109,7 +114,9 @@ def sweep(
     )
     return SweepResult(
         findings=report.findings(settings, *tables),
-        warnings=list(dict.fromkeys(warnings)) + _idle_axes(settings, tables[1]),
+        warnings=list(dict.fromkeys(warnings))
+        + _idle_axes(settings, tables[1])
+        + [_NO_PHYSICS] * (mass is friction is None and not settings.axes),
         subject=tasks[0].subject,
         steps_used=spent,
         settings=settings,
@@ -139,9 +146,18 @@ def _grid_axes(
         )
     for name, listed in values.items():  # Refused now, rather than after the cells before it.
         for value in listed:
-            with seeded_globals("load"):
-                varied(task.source, {}, {name: value}).first.close()
+            _try_value(task, name, value)
     return factors, values
+
+
+def _try_value(task: Task, name: str, value: Any) -> None:
+    with task.varied_source({}, {name: value}).first as env, seeded_globals("load"):
+        try:
+            env.step(task.actions.layout.unstack(task.world.start.probes[0].actions[:1])[0])
+        except Exception as error:
+            raise InputError(
+                f"With {name} set to {value!r}, a step fails ({brief(error)}). Check the value."
+            ) from error
 
 
 def _curves(task: Task, asked: dict[str, Any]) -> dict[str, list[Any]]:
@@ -174,7 +190,7 @@ def _grid(
     axes = factors | values
     for combination in itertools.product(*axes.values()) if axes else ():
         setting = dict(zip(axes, combination, strict=True))
-        source = varied(runner.task.source, *({name: setting[name] for name in kind} for kind in (factors, values)))
+        source = runner.task.varied_source(*({name: setting[name] for name in kind} for kind in (factors, values)))
         if source.layout != runner.task.layout:
             raise InputError(f"With {setting} the observations become {source.layout}, which the agent cannot take.")
         sim = runner.world.alone(source)
@@ -191,6 +207,14 @@ def _along_curves(
         disturb = {"action_noise": noise.action_noise, "delay": noise.delay}.get(name)
         played = [runner.play_alone(seed, runner.world.single, agent, disturb and disturb(level)) for seed in seeds]
         yield {name: level}, [episode.return_ for episode in played]
+
+
+def _random_return(runner: Runner) -> float:
+    """The self-check's figure, unless its episode was cut short."""
+    probe = runner.world.start.probes[1]
+    if probe.length == PROBE_STEPS and (runner.task.time_limit or math.inf) > PROBE_STEPS:
+        probe = next(iter(runner.play([probe.seed], "floor", blind_always, observations=False)), probe)
+    return probe.return_
 
 
 def _names(tasks: list[Task]) -> list[str]:

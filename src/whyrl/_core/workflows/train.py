@@ -17,7 +17,7 @@ from whyrl._core.robust.logs import tensorboard
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.trainer import Trainer
 from whyrl._core.rollout.runner import Runner, running
-from whyrl._core.storage import PathLike, check_writable, write_files
+from whyrl._core.storage import CHECKPOINT_FILE, PathLike, check_writable, spare_training, write_files
 from whyrl._core.why_records import Run, TrainSettings
 from whyrl._core.workflows.arguments import episode_seeds
 from whyrl._core.workflows.result import Result, read_result
@@ -40,9 +40,15 @@ class TrainResult(Result):
     episodes: list[Episode]
 
     def save(self, folder: PathLike) -> None:
+        there = Path(folder, files.WEIGHTS_FILE).expanduser()
+        if not there.is_file() or there.read_bytes() != vars(self)["_agents"].get("", {}).get(files.WEIGHTS_FILE):
+            spare_training(folder)
+        self._write(folder)
+
+    def _write(self, folder: PathLike) -> None:
         for name, agent in vars(self)["_agents"].items():
             write_files(Path(folder, name), agent)
-        super().save(folder)
+        super()._write(folder)
 
     def _page(self) -> str:
         return report.page(self.findings, self.warnings, self.subject, self.settings, self.runs, self.best_seed)
@@ -106,8 +112,8 @@ def train(
                     files.write_checkpoint(folder, trainer, settings)
         result = _conclude(runner, trainer, settings, spent)
     if folder:
-        result.save(folder)
-        (folder / files.CHECKPOINT_FILE).unlink()
+        result._write(folder)
+        (folder / CHECKPOINT_FILE).unlink()
     return result
 
 
@@ -121,11 +127,7 @@ def _earlier_run(folder: Path | None, resume: bool) -> files.Checkpoint | TrainR
         return None
     if not resume:
         raise InputError(f"{folder} already holds a training run. Go on with it by --resume, or choose another --out.")
-    return (
-        files.read_checkpoint(folder)
-        if (folder / files.CHECKPOINT_FILE).exists()
-        else read_result(folder, [TrainResult])
-    )
+    return files.read_checkpoint(folder) if (folder / CHECKPOINT_FILE).exists() else read_result(folder, [TrainResult])
 
 
 def _conclude(runner: Runner, trainer: Trainer, settings: TrainSettings, spent_before: int) -> TrainResult:

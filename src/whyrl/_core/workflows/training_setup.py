@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Origin
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
 from whyrl._core.robust.trainer import ROUND, Plan
@@ -20,8 +21,8 @@ ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "
 ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
 MAX_SEEDS, MAX_STEPS, MAX_FEATURES = 64, 10**8, 4096
 _STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 200_000), 400
-_PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.15
-_VALIDATION_EPISODES = 5
+_PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.2
+_VALIDATION_EPISODES = 6
 _FINAL_SHARE, _VALIDATION_SHARE = 0.1, 0.15  # Of a budget.
 
 
@@ -29,12 +30,14 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
     """What was not asked for is taken from the `earlier` run, if there is one."""
     given = {name: value for name, value in asked.items() if value is not None and value is not False}
     if earlier:
-        stored = {name: value for name, value in asdict(earlier).items() if name in asked and value}
-        given = stored | {"env": earlier.env_id, "seed": earlier.seed} | given
-    if given.get("env") is None:
+        stored = {name: value for name, value in asdict(earlier).items() if name in asked and value is not None}
+        given = stored | {"env": None} | given
+    # An id from a file is only looked up, where one that the user typed may be imported.
+    origin = Origin(env_id=earlier.env_id if earlier else None)
+    if given.setdefault("env", None) is None and not origin.env_id:
         raise InputError("Name the environment to train in, such as --env whyrl/CliffWorld-v0.")
     design, seed = _design(given), given.get("seed", 0)
-    task = _task(given, algo := given.get("algo", "drnr-ddpg"))
+    task = _task(given, origin, algo := given.get("algo", "drnr-ddpg"))
     require_run(task, seed, budget := given.get("budget"))
     require_int("The number of seeds", len(given.get("seeds", [seed])), 1, MAX_SEEDS)
     seeds = episode_seeds(seed, 1, given.get("seeds"))
@@ -59,11 +62,11 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
 
 
 def require_same_run(settings: TrainSettings, earlier: TrainSettings) -> None:
-    """A time limit may be added, since an agent that learns to last for ever needs one."""
+    """The time limit and the budget may change, since an agent that learns to last can outgrow both."""
     changed = [
         f"{name} was {was}, not {now}"
         for (name, was), now in zip(asdict(earlier).items(), asdict(settings).values(), strict=True)
-        if was != now and name != "max_steps"
+        if was != now and name not in ("max_steps", "budget")
     ]
     if changed:
         raise InputError(
@@ -90,13 +93,12 @@ def _design(given: dict[str, Any]) -> dict[str, Any]:
     return {"twins": base == "td3", "by_part": algo.startswith("dr"), "alpha": float(alpha)} | sizes | options
 
 
-def _task(given: dict[str, Any], algo: str) -> Task:
+def _task(given: dict[str, Any], origin: Origin, algo: str) -> Task:
     """With an idle agent, which is all that the self-check needs."""
-    origin = Origin()
     with seeded_globals("load"):
         name, source, _ = open_environment(given["env"], given.get("env_kwargs"), given.get("max_steps"), origin)
-        space = source.first.action_space
-        idle = agents.build(lambda observation: np.zeros(space.shape or ()), source)
+        actions = ActionSet(source.first.action_space)
+        idle = agents.build(lambda observation: (actions.low + actions.high) / 2, source)
     task = Task(idle, source, origin, algo, name, False, split(given.get("parts"), None))
     if not task.actions.continuous:
         raise InputError(

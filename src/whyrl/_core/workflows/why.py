@@ -132,8 +132,6 @@ def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, 
     [point] = posed.points(runner, [spot])
     question, critic = posed.question(runner, [spot], [point])
     answerer, runner = Answerer(posed.task, [point], question, critic), None if posed.unmeasured else runner
-    if not answerer.alternative_is_legal[0]:
-        raise InputError("The alternative is not legal in this state. Give an action that action_masks() allows.")
 
     def sampled(openings: Sequence[Opening], share: float) -> Samples | None:
         if runner is None:

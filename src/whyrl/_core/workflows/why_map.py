@@ -18,6 +18,8 @@ from whyrl._core.rollout.budget import rounded
 from whyrl._core.rollout.noise import action_noise
 from whyrl._core.rollout.runner import OutOfBudget, Runner, running
 from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import seeded_globals
+from whyrl._core.sim.parts import WHOLE
 from whyrl._core.why_records import Contrast, CriticCheck, MappedState, MapSettings, Status
 from whyrl._core.workflows import typed
 from whyrl._core.workflows.arguments import episode_seeds, require_run
@@ -76,10 +78,10 @@ def why_map(
     posed = Posed(task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate)
     task, names = posed.task, posed.task.subject.observation_names
     axes = None if grid is None else _axes(grid, names)
+    placed = None if axes is None else _grid_states(task, seed, axes, state)
+    posed.check_simulator(placed)
 
     with running(task, seed, budget or math.inf) as runner:
-        placed = None if axes is None else _grid_states(runner, axes, state)
-        posed.check_simulator(placed)
         spots = (
             _along(posed, runner, seeds, noise, budget) if placed is None else [Spot(row) for row in placed[:, None]]
         )
@@ -94,8 +96,7 @@ def why_map(
                 samples = measure(runner, points, question, shared, repeats, "map") if repeats else None
         except OutOfBudget:
             raise runner.budget.too_small("to measure every state") from None
-        answerer = Answerer(task, points, question, critic)
-        contrasts = answerer.contrasts(shared, samples)
+        contrasts = Answerer(task, points, question, critic).contrasts(shared, samples)
 
     shown = list(axes or range(2 if 2 <= len(names) <= _PLOTTED_AS_THEY_ARE else 0))
     states = [_mapped(task, spot, contrast, shown) for spot, contrast in zip(spots, contrasts, strict=True)]
@@ -109,11 +110,9 @@ def why_map(
         noise=float(noise),
         grid={names[entry]: values for entry, values in axes.items()} if axes else None,
     )
-    illegal = int((~answerer.alternative_is_legal).sum())
     return MapResult(
         findings=report.findings(len(states), shares, dominant_shares, check),
-        warnings=posed.warnings
-        + [f"At {illegal:,} states the alternative is illegal, which counts as a tie."] * bool(illegal),
+        warnings=posed.warnings,
         subject=task.subject,
         steps_used=runner.budget.spent,
         settings=settings,
@@ -142,11 +141,12 @@ def _axes(grid: Any, names: list[str]) -> dict[int, list[float]]:
     return axes
 
 
-def _grid_states(runner: Runner, axes: dict[int, list[float]], state: Any) -> np.ndarray:
+def _grid_states(task: Task, seed: int, axes: dict[int, list[float]], state: Any) -> np.ndarray:
     if state is None:
-        runner.world.single.reset([runner.seed])
-        state = runner.task.layout.numbers(runner.world.single.observations)
-    base, cells = typed.state(state, runner.task), list(itertools.product(*axes.values()))
+        with seeded_globals(seed, "reported"):
+            task.world.single.reset([int(seed)])
+        state = task.layout.numbers(task.world.single.observations)
+    base, cells = typed.state(state, task), list(itertools.product(*axes.values()))
     states = np.repeat(base.reshape(1, -1), len(cells), axis=0)
     states[:, list(axes)] = cells
     return states.reshape(len(cells), *base.shape[1:])
@@ -174,7 +174,8 @@ def _mapped(task: Task, spot: Spot, contrast: Contrast, shown: list[int]) -> Map
 
 def _critic_check(states: list[MappedState]) -> CriticCheck:
     guessed = [(state.critic_alone.dominant, state.dominant) for state in states if state.critic_alone]
-    agreeing = [guess == measured for guess, measured in guessed if guess]
+    # A critic of the whole reward names no part, so it can only agree that the agent's action is the better.
+    agreeing = [guess == measured or (guess == WHOLE and bool(measured)) for guess, measured in guessed if guess]
     covered = [guess is not None for guess, measured in guessed if measured]
     agreement, coverage = (float(np.mean(hits)) if hits else None for hits in (agreeing, covered))
     return CriticCheck(len(agreeing), agreement, len(covered), coverage)
