@@ -17,6 +17,7 @@ CRITIC_RATE = 3e-3
 # The adversary is the nimbler, or the actor learns to cancel its habits instead of withstanding it.
 ACTOR_RATE, ACTOR_PENALTY = 3e-4, 1e-4
 ADVERSARY_RATE, ADVERSARY_PENALTY = 1.5e-3, 2e-3
+_SHORT_TASK = 0.03  # Of 1 − γ. On longer tasks the critics and the adversary slow down, to a third at most.
 _MOST_PULL = 0.02
 
 
@@ -67,17 +68,19 @@ class Learner:
         Returns each seed's last squared error.
         """
         design = self.design
+        haste = pace * float(np.clip((1 - design.gamma) / _SHORT_TASK, 1 / 3, 1))
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into numbers that are slow to compute with.
         try:
             for i, batch in enumerate(batches):
                 errors = self.critic_gradients(
                     batch, design.twins and not evaluating, self._most_pull if evaluating else None
                 )
-                self.critics.step(pace * CRITIC_RATE, design.tau)
+                self.critics.step(haste * CRITIC_RATE, design.tau)
                 if player and (i % 2 or not design.twins):
                     self.player_gradients(batch, player)
                     player.step(
-                        pace * (ACTOR_RATE if player is self.actor else ADVERSARY_RATE), design.tau * (1 + design.twins)
+                        pace * ACTOR_RATE if player is self.actor else haste * ADVERSARY_RATE,
+                        design.tau * (1 + design.twins),
                     )
         finally:
             torch.set_flush_denormal(False)
