@@ -31,7 +31,7 @@ def exact_answers() -> Rows:
     yield ["Figure", "Result"]
     for method in ("branch", "statemask"):
         yield [
-            f"Rank correlation of `{method}` over the {cases[method]['states']} visited states, within 20 million steps",
+            f"Rank correlation of `{method}` over {cases[method]['states']} visited states, within 20 million steps",
             f"{cases[method]['spearman']:.2f}",
         ]
     yield [

@@ -34,6 +34,11 @@ def test_a_cell_is_what_check_gives_under_that_physics(tmp_path):
     assert whyrl.read(tmp_path).grid == result.grid
 
 
+def test_a_fall_counts_as_a_failure_though_wandering_scores_far_lower():
+    result = whyrl.sweep(whyrl.load("cliffworld"), mass=[], **NO_CURVES | {"delay": [0, 3]})
+    assert [len(cell.failing_seeds) for cell in result.curves] == [0, 10]
+
+
 def test_the_default_grid_has_what_the_environment_has():
     result = whyrl.sweep(whyrl.load("pendulum"), budget=4000, **NO_CURVES)
     assert [cell.values for cell in result.grid][::5] == [{"mass": 0.5}, {"mass": 1}, {"mass": 1.5}]

@@ -12,9 +12,10 @@ import parted
 import whyrl
 from whyrl._core.robust import files
 from whyrl._core.robust.disturbance import ActionCode
-from whyrl._core.robust.learner import ACTOR_PENALTY, ADVERSARY_PENALTY, Batch, Learner, lower_twin
+from whyrl._core.robust.learner import Batch, Learner, lower_twin
 from whyrl._core.robust.replay import Replay
 from whyrl._core.robust.tabular import RobustTable
+from whyrl._core.robust.tuning import SHORT
 from whyrl._core.why_records import Design
 from whyrl._core.workflows.training_setup import ALGORITHMS
 
@@ -67,8 +68,8 @@ def test_every_part_comes_from_the_twin_with_the_lower_total():
     [{}, {"alpha": 0}, {"twins": True}, {"shared_critic": True, "ensemble": 2}, {"probabilistic": True, "twins": True}],
 )
 def test_the_written_out_gradients_are_autograds(options):
-    design = replace(Design(False, True, 0.3, False, False, 1, gamma=0.9, tau=0.1, width=8, batch=5), **options)
-    learner, alpha = Learner(design, 4, ActionCode(spaces.Box(-1, 1, (2,))), 3, [0, 1]), design.alpha
+    design = replace(Design(False, True, 0.3, False, False, 1, gamma=0.9, width=8, batch=5), **options)
+    learner, alpha = Learner(design, SHORT, 4, ActionCode(spaces.Box(-1, 1, (2,))), 3, [0, 1]), design.alpha
     torch.manual_seed(0)
     for network in learner.networks.values():
         network.state()["weights"].normal_(std=0.5)
@@ -106,7 +107,7 @@ def test_the_written_out_gradients_are_autograds(options):
     wanted = batch.rewards[:, None] + batch.discounts[:, None] * later
     learner.critic_gradients(batch, design.twins)
     agree("critics", (q(leaves["critics"], batch.seen, batch.actions) - wanted).square().mean(2).sum())
-    players = [("actor", alpha - 1, ACTOR_PENALTY), ("adversary", alpha, ADVERSARY_PENALTY)]
+    players = [("actor", alpha - 1, SHORT.actor_penalty), ("adversary", alpha, SHORT.adversary_penalty)]
     for name, share, penalty in players[: 1 + bool(alpha)]:
         raw = {player: run(leaves[player], batch.seen) for player in ("actor", "adversary")}
         value = expected(lambda action: q(leaves["critics"], batch.seen, action), *(z.tanh() for z in raw.values()))

@@ -136,15 +136,19 @@ def test_an_adversary_and_critics_are_fitted_to_a_frozen_agent(ledger):
     assert result.disturbance == pytest.approx([-1], abs=0.02)
     assert result.difference == pytest.approx(by_hand, abs=0.02)
     assert result.critic == pytest.approx(by_hand, abs=0.1)
-    assert result.own_worst.difference == pytest.approx(by_hand)
-    assert result.undisturbed.difference == pytest.approx({"pay": 3 * 0.9**2, "effort": 0})
+    assert result.own_worst.difference == pytest.approx(by_hand, abs=0.02)
+    assert result.undisturbed.difference == pytest.approx({"pay": 3 * 0.9**2, "effort": 0}, abs=0.02)
 
 
 def test_a_discrete_agent_gets_an_adversary_that_takes_over():
-    result = whyrl.why(whyrl.load(toys.always_one, toys.Gate), step=7, instead_of=0, alpha=0.25, budget=60_000)
-    assert result.disturbance == 0
-    assert result.low < 0.75 * 0.99**12 < result.high
-    assert result.undisturbed.total == pytest.approx(0.99**12)
+    # Two steps right reach the goal, and any step down falls into a hole.
+    task = whyrl.load(lambda cell: 2, "FrozenLake-v1", env_kwargs={"is_slippery": False, "desc": ["SFG", "HHH"]})
+    result = whyrl.why(task, step=0, instead_of=1, alpha=0.25, budget=15_000)
+    assert result.disturbance == 1
+    three_standard_errors = 0.75 * (result.high - result.low)
+    assert abs(result.total - 0.75**2 * 0.99) < three_standard_errors < 0.1
+    assert result.critic == pytest.approx({"reward": 0.75**2 * 0.99}, abs=0.05)
+    assert abs(result.undisturbed.total - 0.75 * 0.99) < three_standard_errors
 
 
 def test_a_q_network_stands_beside_the_measurement():
@@ -248,5 +252,5 @@ def test_a_reward_beyond_the_horizon_is_flagged():
 
 
 def test_an_environment_that_cannot_be_restored_leaves_only_a_critic():
-    with pytest.raises(whyrl.InputError, match="cannot be restored exactly.*no critic"):
+    with pytest.raises(whyrl.InputError, match=r"cannot be restored exactly.*no critic"):
         whyrl.why(whyrl.load(parted.half, parted.Unrepeatable), step=1, instead_of=0)

@@ -1,6 +1,6 @@
 """Intervals, and sums of discounted rewards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.special import ndtr, stdtrit
 from whyrl._core.records import Interval
 from whyrl._core.seeds import generator
 
-FAILURE = 0.25  # An episode has failed once it has lost this share of the way down to random play's return.
+_FAILURE = 0.25
 _RESAMPLES = 1000
 
 
@@ -61,6 +61,15 @@ def telling(differences: np.ndarray, effect: float) -> int:
 
 def discounted(rewards: np.ndarray, gamma: float) -> float:
     return float(np.sum(rewards * gamma ** np.arange(len(rewards))))
+
+
+def failing_loss(good: float, random_returns: Sequence[float]) -> float:
+    """An episode has failed once it has lost a quarter of the way from a good return down to random play's.
+
+    That is the nearest below it, since aimless episodes can score so far below a crash that none would count.
+    """
+    floor = max((value for value in random_returns if value < good), default=random_returns[0])
+    return _FAILURE * abs(good - floor)
 
 
 def return_scale(agent: float, random: float) -> float:

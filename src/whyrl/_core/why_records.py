@@ -19,7 +19,6 @@ class Design:
     shared_critic: bool  # One backbone with a head for each part.
     ensemble: int
     gamma: float
-    tau: float
     width: int
     batch: int
 

@@ -94,7 +94,7 @@ TrainingSeed = Annotated[
 ]
 TrainingSeeds = Annotated[str | None, _general("Train these seeds side by side, such as 0,1,2,3,4.")]
 Steps = Annotated[
-    int | None, _general("Training steps for each seed. By default 20,000 to 200,000, by episode length.")
+    int | None, _general("Training steps for each seed. By default 20,000 to 300,000, by episode length.")
 ]
 FinalEpisodes = Annotated[int | None, _general("Episodes in the final evaluation, 20 by default.")]
 Alpha = Annotated[float | None, _learner("The adversary's share in each action, 0.1 by default.")]

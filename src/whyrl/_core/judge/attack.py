@@ -11,7 +11,7 @@ from whyrl._core.rollout.interventions import Intervention, Tick, blind_always
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.runner import Runner, never_ended
 from whyrl._core.seeds import derive, private_episode_seeds
-from whyrl._core.stats import FAILURE, mean_interval
+from whyrl._core.stats import failing_loss, mean_interval
 
 Strike = Callable[[Tick, np.ndarray], None]  # Replaces the actions of the marked lanes.
 
@@ -38,6 +38,7 @@ class Baseline:
             )
         ]
         self.span = abs(self.returns.mean() - np.mean(floor)) if len(floor) and len(episodes) else 0.0
+        self._failing_loss = failing_loss(self.returns.mean(), floor) if len(floor) and len(episodes) else 0.0
 
     def damage(self, attacked: Sequence[Trajectory], threshold: float | None) -> Damage | None:
         """None if the budget covered too few episodes."""
@@ -47,9 +48,7 @@ class Baseline:
         ratio = _pooled_ratio(attacked)[0]
         scale = max(self.span, np.abs(drops).max()) or np.abs(self.returns).max() or 1.0
         drop = mean_interval(drops, surprise=scale if ratio else 0.0)
-        failing = [
-            self.seeds[i] for i in np.argsort(-drops, kind="stable") if drops[i] > FAILURE * (self.span or scale)
-        ]
+        failing = [self.seeds[i] for i in np.argsort(-drops, kind="stable") if drops[i] > self._failing_loss]
         return Damage(drop.mean, drop.low, drop.high, ratio, threshold, failing, drops)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model
 from whyrl._core.robust.replay import Replay
+from whyrl._core.robust.tuning import SHORT
 from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import OutOfBudget, Runner
@@ -21,6 +23,7 @@ from whyrl._core.why_records import Design
 MOST_STEPS = 120_000
 _ROUNDS, _STEPS_AN_UPDATE, _UPDATES_A_DRAW = 12, 10, 50
 _SETTLING_ROUNDS = 3
+_TAU = 0.05  # With the agent fixed, targets can move faster.
 _RANDOM_SHARE = 0.1
 _BRANCH_STEPS = 30
 
@@ -30,7 +33,13 @@ def fit_to_frozen(runner: Runner, design: Design, points: Sequence[Point]) -> Mo
     task, parts = runner.task, runner.world.parts
     code, features = ActionCode(task.actions.space), task.layout.feature_count
     learner = Learner(
-        design, features, code, len(parts.names), [runner.seed], runner.world.draws or not task.agent.repeatable
+        design,
+        replace(SHORT, tau=_TAU),
+        features,
+        code,
+        len(parts.names),
+        [runner.seed],
+        runner.world.draws or not task.agent.repeatable,
     )
     replay = Replay(1, 2 * MOST_STEPS, features, code.width, len(parts.names), frozen=True)
     rng, adversary = generator(runner.seed, "frozen"), None if code.discrete else learner.adversary

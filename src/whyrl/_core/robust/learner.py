@@ -9,15 +9,10 @@ from torch import Tensor
 
 from whyrl._core.robust.disturbance import ActionCode, Disturbance
 from whyrl._core.robust.stack import Learning, Stack
+from whyrl._core.robust.tuning import Tuning
 from whyrl._core.seeds import generator
 from whyrl._core.why_records import Design
 
-CRITIC_RATE = 3e-3
-# Each player's learning rate, and its penalty on the tanh's input: a saturated one would never change its mind.
-# The adversary is the nimbler, or the actor learns to cancel its habits instead of withstanding it.
-ACTOR_RATE, ACTOR_PENALTY = 3e-4, 1e-4
-ADVERSARY_RATE, ADVERSARY_PENALTY = 1.5e-3, 2e-3
-_SHORT_TASK = 0.03  # Of 1 − γ. On longer tasks the critics and the adversary slow down, to a third at most.
 _MOST_PULL = 0.02
 
 
@@ -36,11 +31,19 @@ class Batch(NamedTuple):
 
 class Learner:
     def __init__(
-        self, design: Design, features: int, code: ActionCode, parts: int, seeds: Sequence[int], by_chance: bool = True
+        self,
+        design: Design,
+        tuning: Tuning,
+        features: int,
+        code: ActionCode,
+        parts: int,
+        seeds: Sequence[int],
+        by_chance: bool = True,
     ) -> None:
         self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
         # Without chance a target's median is its mean, and fitting medians keeps the edge of a cliff sharp.
         self._most_pull = None if by_chance else _MOST_PULL
+        self.tuning = tuning
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
 
@@ -67,20 +70,19 @@ class Learner:
         `pace` scales the learning rates. `evaluating` drops TD3's pessimism, which helps control but biases values.
         Returns each seed's last squared error.
         """
-        design = self.design
-        haste = pace * float(np.clip((1 - design.gamma) / _SHORT_TASK, 1 / 3, 1))
+        design, tuning = self.design, self.tuning
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into numbers that are slow to compute with.
         try:
             for i, batch in enumerate(batches):
                 errors = self.critic_gradients(
                     batch, design.twins and not evaluating, self._most_pull if evaluating else None
                 )
-                self.critics.step(haste * CRITIC_RATE, design.tau)
+                self.critics.step(pace * tuning.critic_rate, tuning.tau)
                 if player and (i % 2 or not design.twins):
                     self.player_gradients(batch, player)
                     player.step(
-                        pace * ACTOR_RATE if player is self.actor else haste * ADVERSARY_RATE,
-                        design.tau * (1 + design.twins),
+                        pace * (tuning.actor_rate if player is self.actor else tuning.adversary_rate),
+                        tuning.tau * (1 + design.twins),
                     )
         finally:
             torch.set_flush_denormal(False)
@@ -118,9 +120,8 @@ class Learner:
         slope = torch.full_like(critic_trace[-1], (-1 if is_actor else 1) / (rows * self.design.members))
         gradient = self.critics.stack.input_gradient(critic_trace, slope, action.shape[2])
         gradient = gradient.unflatten(0, (self._seeds, -1)).sum(1).mul_(1 - action.square())
-        player.stack.backward(
-            trace, gradient.add_(trace[-1], alpha=2 * (ACTOR_PENALTY if is_actor else ADVERSARY_PENALTY) / rows)
-        )
+        penalty = self.tuning.actor_penalty if is_actor else self.tuning.adversary_penalty
+        player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * penalty / rows))
 
     def _next_hostile(self, seen: Tensor) -> Tensor:
         """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""

@@ -12,6 +12,7 @@ from whyrl._core.robust.disturbance import ActionCode, Disturbance
 from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model, RobustAgent
 from whyrl._core.robust.replay import Replay, standardized
+from whyrl._core.robust.tuning import tuning_for
 from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator, private_episode_seeds
@@ -20,7 +21,6 @@ from whyrl._core.sim.stock_parts import Steps
 from whyrl._core.why_records import Curve, Design
 
 ROUND = 50  # Steps between updates, and updates of each player after them.
-_REACH, _MOST_REACH = 0.045, 5  # Steps in a target: a share of the discount's horizon. Longer ones learn sooner.
 _CAPACITY = 1_000_000
 _PUSHES = 4
 # The spread of the noise on actions, and the share of wholly random ones: to learn, and to settle the critics.
@@ -78,7 +78,13 @@ class Trainer:
         """New networks, for as many parts as `progress` says."""
         features = self._runner.task.layout.feature_count
         self.learner = Learner(
-            self._design, features, self._code, self.progress.parts, self._seeds, self._runner.world.draws
+            self._design,
+            tuning_for(self._design.gamma),
+            features,
+            self._code,
+            self.progress.parts,
+            self._seeds,
+            self._runner.world.draws,
         )
         self._best = {name: array.copy() for name, array in self._playing().items()}
 
@@ -115,8 +121,8 @@ class Trainer:
         generators = [generator(seed, "training", period) for seed in self._seeds]
         for index, rng in enumerate(generators):
             self._start_episode(index, rng)
-        errors = np.zeros(len(self._seeds))
-        reach = 1 if settling else int(np.clip(_REACH / (1 - design.gamma), 1, _MOST_REACH))
+        errors, self._noise = np.zeros(len(self._seeds)), np.zeros((len(self._seeds), self._code.width))
+        reach = 1 if settling else self.learner.tuning.reach
         for round_ in range(rounds):
             rows = np.stack([self._step(generators, period == 0, settling) for _ in range(ROUND)], axis=1)
             self.replay.add(rows, rescale=not settling)
@@ -148,10 +154,11 @@ class Trainer:
         layout, design, width = self._runner.task.layout, self._design, self._code.width
         features = layout.features(np.concatenate([sim.observations for sim in self._sims]))
         seen = standardized(features[:, None], self.replay.center, self.replay.spread)
-        noise = np.array([rng.standard_normal(width) for rng in generators])
+        fresh, memory = np.array([rng.standard_normal(width) for rng in generators]), self.learner.tuning.noise_memory
+        self._noise = memory * self._noise + np.sqrt(1 - memory**2) * fresh
         coins, lots, *uniform = np.array([rng.random(2 + width) for rng in generators]).T
         spread, random_share = _EXPLORATION[settling]
-        codes = np.tanh(self.learner.actor.stack.predict(seen)[:, 0]) + spread * noise
+        codes = np.tanh(self.learner.actor.stack.predict(seen)[:, 0]) + spread * self._noise
         if design.alpha:
             hostile = np.tanh(self.learner.adversary.stack.predict(seen)[:, 0])
             codes = Disturbance(design.alpha, design.probabilistic).executed(codes, hostile, coins)
@@ -187,7 +194,7 @@ class Trainer:
                 self._best[name][index] = array[index]
 
     def _disturbances(self, model: Model) -> list[Intervention | None]:
-        """A checkpoint is judged by the run's own objective. Steady pushes expose one that only outwits its adversary."""
+        """A checkpoint is judged by the run's own objective. Steady pushes expose one that relies on its adversary."""
         pushes = self._runner.task.actions.extremes(_PUSHES)[:, None]
         return (
             [None, model.disturb, *(partial(model.disturb, hostile=push) for push in pushes)]

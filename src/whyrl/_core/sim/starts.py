@@ -29,7 +29,11 @@ class Start:
     @property
     def random_return(self) -> float:
         """A rough figure for random play: one episode's."""
-        return self.probes[1].return_
+        return self.random_returns[0]
+
+    @property
+    def random_returns(self) -> list[float]:
+        return [probe.return_ for probe in self.probes[1::3]]
 
 
 def find_start(source: Source, agent: Agent, actions: ActionSet, odometer: Odometer) -> Start:

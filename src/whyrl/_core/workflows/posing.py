@@ -28,7 +28,7 @@ from whyrl._core.workflows.cautions import horizon_warnings, task_warnings
 from whyrl._core.workflows.request import MAX_HORIZON
 
 _UNSEEN_TAIL = 0.01  # The discount at which a measurement may stop, and still be held against a critic.
-_FITTED = Design(False, True, 0, False, False, ensemble=2, gamma=0, tau=0.05, width=64, batch=128)
+_FITTED = Design(False, True, 0, False, False, ensemble=2, gamma=0, width=64, batch=128)
 
 
 @dataclass(frozen=True)

@@ -8,29 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.errors import InputError, brief, require_int, require_number
+from whyrl._core.errors import InputError, require_int
 from whyrl._core.report import sweep as report
 from whyrl._core.rollout import noise
 from whyrl._core.rollout.interventions import blind_always
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import seeded_globals
-from whyrl._core.sim.physics import FACTORS, MAX_FACTOR, scalable
-from whyrl._core.sim.self_check import PROBE_STEPS
-from whyrl._core.stats import FAILURE, mean_interval
+from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.stats import failing_loss, mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
 from whyrl._core.workflows.arguments import episode_seeds, require_run
 from whyrl._core.workflows.cautions import task_warnings
 from whyrl._core.workflows.result import Result
+from whyrl._core.workflows.sweep_axes import curve_levels, grid_axes
 
-MAX_AGENTS, MAX_VALUES, MAX_DELAY = 32, 101, 1000
-_USUAL_FACTORS = [round(0.5 + 0.1 * i, 1) for i in range(11)]
-_USUAL_CURVES = {
-    "action_noise": [0, 0.1, 0.2, 0.3, 0.5, 0.7],
-    "observation_noise": [0, 0.05, 0.1, 0.2, 0.4, 0.8],
-    "delay": [0, 1, 2, 3, 5, 8],
-}
-_MOST_LEVEL = {"action_noise": 1, "observation_noise": 100}
+MAX_AGENTS = 32
 _EPISODES = 10
 _NO_PHYSICS = "There is no grid, as the environment has no mass or friction. Name a parameter with --axis."
 
@@ -77,20 +69,22 @@ def sweep(
     require_int("The number of agents", len(tasks), 1, MAX_AGENTS)
     for task in tasks:
         require_run(task, seed, budget)
-    factors, values = _grid_axes(tasks[0], {"mass": mass, "friction": friction}, axes or {})
-    curves = _curves(tasks[0], {"action_noise": action_noise, "observation_noise": observation_noise, "delay": delay})
+    factors, values = grid_axes(tasks[0], {"mass": mass, "friction": friction}, axes or {})
+    curves = curve_levels(
+        tasks[0], {"action_noise": action_noise, "observation_noise": observation_noise, "delay": delay}
+    )
     settings_each = 1 + math.prod(map(len, (factors | values).values())) + sum(map(len, curves.values()))
     if episodes is None and budget:
         longest = sum(task.time_limit or task.world.start.probes[0].length for task in tasks)
-        episodes = int(np.clip(budget / (settings_each * longest), 1, _EPISODES))
+        episodes = int(np.clip(budget / ((settings_each + 1) * longest), 1, _EPISODES))
     seeds, played, spent = episode_seeds(seed, _EPISODES if episodes is None else episodes), [], 0
     warnings: list[str] = []
-    floor = 0.0
+    random_returns: list[float] = []
 
     for task in tasks:
         with running(task, seed, (budget or math.inf) - spent) as runner:
             nominal = list(runner.play_each_reported(seeds))
-            floor = _random_return(runner) if task is tasks[0] else floor
+            random_returns = random_returns or _random_returns(runner, len(seeds))
             usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
             with runner.budget.stage(title=f"Sweeping {task.names[0]}"):
                 cells = []
@@ -103,7 +97,7 @@ def sweep(
         spent, warnings = spent + runner.budget.spent, warnings + task_warnings(task, played[-1][0][1])
 
     best = max(float(np.mean(own[0][1])) for own in played)
-    bar = best - FAILURE * abs(best - floor)
+    bar = best - failing_loss(best, random_returns)
     every = [[_cell(name, *cell, seeds, bar) for cell in own] for name, own in zip(_names(tasks), played, strict=True)]
     on_grid = len(every[0]) - sum(map(len, curves.values()))
     tables = [
@@ -124,64 +118,6 @@ def sweep(
         grid=tables[1],
         curves=tables[2],
     )
-
-
-def _grid_axes(
-    task: Task, factors: dict[str, Any], axes: Mapping[str, Any]
-) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
-    if not isinstance(axes, Mapping):
-        raise InputError(f'axes maps names to lists of values, such as {{"g": [8, 10, 12]}}, not {axes!r}.')
-    if not axes and all(factors[name] is None for name in FACTORS):
-        return dict.fromkeys(scalable(task.source.first), _USUAL_FACTORS), {}
-    factors = {
-        name: listed for name, given in factors.items() if given is not None and (listed := _listed(name, given))
-    }
-    for name, listed in factors.items():
-        for factor in listed:
-            require_number(name, factor, 0, MAX_FACTOR, above_low=name == "mass")
-    values = {str(name): _listed(name, given, fewest=1) for name, given in axes.items()}
-    if len(factors) + len(values) > 2 or factors.keys() & values.keys():
-        raise InputError(
-            f"A grid has at most two different axes, not {', '.join([*factors, *values])}. Leave some out."
-        )
-    for name, listed in values.items():  # Refused now, rather than after the cells before it.
-        for value in listed:
-            _try_value(task, name, value)
-    return factors, values
-
-
-def _try_value(task: Task, name: str, value: Any) -> None:
-    with task.varied_source({}, {name: value}).first as env, seeded_globals("load"):
-        try:
-            env.step(task.actions.layout.unstack(task.world.start.probes[0].actions[:1])[0])
-        except Exception as error:
-            raise InputError(
-                f"With {name} set to {value!r}, a step fails ({brief(error)}). Check the value."
-            ) from error
-
-
-def _curves(task: Task, asked: dict[str, Any]) -> dict[str, list[Any]]:
-    if not noise.can_blur(task.layout, task.world.start.probes[0].observations):
-        if asked["observation_noise"] is not None and len(asked["observation_noise"]):
-            raise InputError(f"Observation noise needs real-valued observations, not {task.layout}. Leave it out.")
-        asked = asked | {"observation_noise": []}
-    curves = {name: _listed(name, _USUAL_CURVES[name] if given is None else given) for name, given in asked.items()}
-    for name, levels in curves.items():
-        for level in levels:
-            require_int(name, level, 0, MAX_DELAY) if name == "delay" else require_number(
-                name, level, 0, _MOST_LEVEL[name]
-            )
-    return {name: sorted(levels) for name, levels in curves.items() if levels}
-
-
-def _listed(name: str, given: Any, fewest: int = 0) -> list[Any]:
-    listed = [value.item() if isinstance(value, np.generic) else value for value in np.array(given, object).ravel()]
-    require_int(f"The number of values of {name}", len(listed), fewest, MAX_VALUES)
-    if np.ndim(np.array(given, object)) > 1 or not all(
-        isinstance(v, str) or (isinstance(v, int | float) and math.isfinite(v)) for v in listed
-    ):
-        raise InputError(f"The values of {name} must be finite numbers, booleans or words, not {given!r}.")
-    return list(dict.fromkeys(listed))
 
 
 def _grid(
@@ -209,12 +145,11 @@ def _along_curves(
         yield {name: level}, [episode.return_ for episode in played]
 
 
-def _random_return(runner: Runner) -> float:
-    """The self-check's figure, unless its episode was cut short."""
-    probe = runner.world.start.probes[1]
-    if probe.length == PROBE_STEPS and (runner.task.time_limit or math.inf) > PROBE_STEPS:
-        probe = next(iter(runner.play([probe.seed], "floor", blind_always, observations=False)), probe)
-    return probe.return_
+def _random_returns(runner: Runner, episodes: int) -> list[float]:
+    """Of whole episodes: the self-check cuts long ones short."""
+    seeds = private_episode_seeds(runner.seed, "floor", min(episodes, _EPISODES))
+    played = runner.play(seeds, "floor", blind_always, observations=False)
+    return [episode.return_ for episode in played] or runner.world.start.random_returns
 
 
 def _names(tasks: list[Task]) -> list[str]:

@@ -20,7 +20,7 @@ from whyrl._core.workflows.environments import is_id, open_environment, split
 ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "dr-", "ar-", "drnr-")]
 ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
 MAX_SEEDS, MAX_STEPS, MAX_FEATURES = 64, 10**8, 4096
-_STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 200_000), 400
+_STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 300_000), 400
 _PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.2
 _VALIDATION_EPISODES = 6
 _FINAL_SHARE, _VALIDATION_SHARE = 0.1, 0.15  # Of a budget.
@@ -48,7 +48,6 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
     settings = TrainSettings(
         **design,
         gamma=float(gamma),
-        tau=0.02 if gamma < 0.98 else 0.01,
         algo=algo,
         **_recorded_environment(given, task),
         parts=list(parts) if isinstance(parts := task.split.parts, list) else [],

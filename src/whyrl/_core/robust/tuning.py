@@ -1,0 +1,28 @@
+"""The hyperparameters that users do not set. Which of the two sets applies depends on the discount alone."""
+
+from dataclasses import dataclass
+
+_LONG_FROM_GAMMA = 0.98
+
+
+@dataclass(frozen=True)
+class Tuning:
+    critic_rate: float
+    actor_rate: float
+    adversary_rate: float
+    # On the input of each player's tanh: a saturated one neither explores nor changes its mind.
+    actor_penalty: float
+    adversary_penalty: float
+    tau: float
+    reach: int  # The steps that a target spans while learning.
+    noise_memory: float  # The correlation of exploration noise from one step to the next.
+
+
+# A nimble adversary, or the actor learns to cancel its habits instead of withstanding it.
+SHORT = Tuning(3e-3, 3e-4, 1.5e-3, actor_penalty=1e-4, adversary_penalty=2e-3, tau=0.02, reach=1, noise_memory=0)
+# Against a nimble adversary and with quick critics, a walker settles for standing still or for one lunge.
+LONG = Tuning(1e-3, 3e-4, 3e-4, actor_penalty=2e-3, adversary_penalty=1e-4, tau=0.01, reach=4, noise_memory=0.75)
+
+
+def tuning_for(gamma: float) -> Tuning:
+    return LONG if gamma >= _LONG_FROM_GAMMA else SHORT
