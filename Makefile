@@ -24,5 +24,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(INSTALL) --editable ".[mujoco,box2d,edge,dev]"
+	$(INSTALL) --editable ".[mujoco,box2d,edge,onnx,dev]"
 	touch $@

@@ -16,7 +16,6 @@ from gymnasium import spaces
 from sb3_contrib import ARS, QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import whyrl
@@ -267,21 +266,3 @@ def test_damaged_and_oversized_files_are_named(run):
     rewrite(archive, "data", lambda data: data + b" " * 2**27)
     with pytest.raises(whyrl.InputError, match=r"data in .* is too large"):
         whyrl.load(run)
-
-
-def test_a_custom_extractor_must_come_live(tmp_path):
-    class Own(FlattenExtractor):
-        pass
-
-    model = A2C("MlpPolicy", "CartPole-v1", policy_kwargs={"features_extractor_class": Own})
-    model.save(tmp_path / "model")
-    with pytest.raises(whyrl.InputError, match=r"custom features_extractor_class.*pass it live"):
-        whyrl.load(tmp_path / "model", "CartPole-v1")
-    assert whyrl.check(whyrl.load(model), episodes=1).mean_return > 0
-
-
-def test_diverged_weights_are_refused():
-    model = DQN("MlpPolicy", "CartPole-v1", **SMALL)
-    next(model.policy.parameters()).data[0] = torch.nan
-    with pytest.raises(whyrl.InputError, match="weights hold NaN"):
-        whyrl.load(model)

@@ -13,6 +13,7 @@ import gymnasium as _gymnasium
 from whyrl._core.errors import InputError
 
 if _typing.TYPE_CHECKING:
+    from whyrl._core.agents.foreign import Policy
     from whyrl._core.importance.methods import load_explainer
     from whyrl._core.workflows.attack import attack
     from whyrl._core.workflows.calibrate import SafetyMargin, calibrate
@@ -29,6 +30,7 @@ if _typing.TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Policy",
     "SafetyMargin",
     "attack",
     "calibrate",
@@ -49,7 +51,12 @@ __all__ = [
 _gymnasium.register("whyrl/CliffWorld-v0", "whyrl._core.sim.cliffworld:CliffWorld", max_episode_steps=100)
 
 # Imported on first use, since PyTorch takes seconds. Any other function lives in the workflow of its own name.
-_MODULES = {"SafetyMargin": "workflows.calibrate", "demo": "workflows.explain", "load_explainer": "importance.methods"}
+_MODULES = {
+    "Policy": "agents.foreign",
+    "SafetyMargin": "workflows.calibrate",
+    "demo": "workflows.explain",
+    "load_explainer": "importance.methods",
+}
 
 
 def __getattr__(name: str) -> _typing.Any:

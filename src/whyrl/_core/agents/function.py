@@ -23,6 +23,13 @@ _GLOBAL_GENERATORS: list[tuple[Callable[[], Any], Callable[[int], Any]]] = [
 _SEEDING_SECONDS = 10e-6
 
 
+def used_generators(work: Callable[[], object]) -> list[Callable[[int], Any]]:
+    """Runs `work`, and gives a way to seed each global generator that it drew from."""
+    before = [state() for state, _ in _GLOBAL_GENERATORS]
+    work()
+    return [seed for (state, seed), was in zip(_GLOBAL_GENERATORS, before, strict=True) if state() != was]
+
+
 class FunctionAgent(Agent):
     repeatable = False  # It may draw random numbers, however rarely.
 
@@ -33,16 +40,12 @@ class FunctionAgent(Agent):
         observation = layout.unstack(example)[0]
         with seeded_globals("trial call"):
             try:
-                before = [state() for state, _ in _GLOBAL_GENERATORS]
-                function(observation)
+                self._seeders = used_generators(lambda: function(observation))
             except Exception as error:
                 raise InputError(
                     f"The agent function failed on the environment's first observation ({brief(error)}). "
                     f"It must take one observation of {layout} and return one action."
                 ) from error
-            self._seeders = [
-                seed for (state, seed), was in zip(_GLOBAL_GENERATORS, before, strict=True) if state() != was
-            ]
             self.row_seconds = (
                 0.5e-6 + _SEEDING_SECONDS * len(self._seeders) + nominal_seconds(lambda: function(observation))
             )

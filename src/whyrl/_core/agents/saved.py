@@ -28,9 +28,9 @@ def exists(path: Path) -> bool:
         return False
 
 
-def read_saved(path: Path) -> Sb3Parts:
+def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     archive = _archive(path)
-    policy, origin = read_zip(archive)
+    policy, origin = read_zip(archive, extractor)
     settings = _zoo_settings(archive)
     if settings:
         read_settings(settings, origin)

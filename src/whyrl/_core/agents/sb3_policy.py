@@ -79,10 +79,13 @@ def _policy_class(path: str) -> Any:
 
 
 def _resolved(name: str, value: Any) -> Any:
-    if not path_of(value):
+    if not path_of(value) or (isinstance(value, type) and issubclass(value, torch_layers.BaseFeaturesExtractor)):
         return value
     if path_of(value) not in _LAYER_CLASSES:
-        raise InputError(f"The agent has a custom {name}, and whyrl runs no code from a file. {_PASS_IT_LIVE}")
+        remedy = (
+            "Name its class with --extractor module:Class." if name == "features_extractor_class" else _PASS_IT_LIVE
+        )
+        raise InputError(f"The agent has a custom {name}, and whyrl runs no code from a file. {remedy}")
     return _LAYER_CLASSES[path_of(value)]
 
 

@@ -24,7 +24,7 @@ MAX_ZIP_BYTES = 2**30
 MAX_DATA_BYTES = 128 * 2**20
 
 
-def read_zip(path: Path) -> tuple[BasePolicy, Origin]:
+def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Origin]:
     with reading(path, "a Stable-Baselines3 zip"):
         refuse_oversized(path, path.stat().st_size, MAX_ZIP_BYTES)
         with zipfile.ZipFile(path) as archive:
@@ -36,6 +36,8 @@ def read_zip(path: Path) -> tuple[BasePolicy, Origin]:
         action_space = _space(_field(data, "action_space"))
         # On-policy algorithms keep this one beside the policy's other arguments.
         arguments = {"use_sde": data.get("use_sde", False), **(_field(data, "policy_kwargs") or {})}
+        if extractor:
+            arguments["features_extractor_class"] = extractor
         policy = rebuild(path_of(_field(data, "policy_class")), observation_space, action_space, arguments, weights)
         return policy, Origin(
             observation_space,

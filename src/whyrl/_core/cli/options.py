@@ -16,7 +16,7 @@ def _panel(title: str | None) -> Any:
 _general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment", "What an effect is", "Masks"))
 
 _AGENT = (
-    "a Stable-Baselines3 zip, an RL Zoo folder, a folder from whyrl train, module:attribute, "
+    "a Stable-Baselines3 zip, an RL Zoo folder, an ONNX file, a folder from whyrl train, module:attribute, "
     "cartpole, pendulum, cliffworld or cliffworld-naive."
 )
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help=f"One of: {_AGENT}")]
@@ -41,6 +41,7 @@ EpisodesToAttack = Annotated[int | None, _general("How many episodes to attack: 
 Env = Annotated[str | None, _loading("A Gymnasium id or module:factory, if AGENT does not record it.")]
 EnvKwargs = Annotated[str | None, _loading("""The environment's arguments, such as '{"g": 9.8}'.""", metavar="JSON")]
 Normalization = Annotated[Path | None, _loading("A VecNormalize file, if it is not beside AGENT.", metavar="FILE")]
+Extractor = Annotated[str | None, _loading("A zip's custom features extractor.", metavar="MODULE:CLASS")]
 Stochastic = Annotated[bool, _loading("Sample the agent's actions.", "--stochastic")]
 MaxSteps = Annotated[int | None, _loading("End each episode after this many steps.")]
 

@@ -27,6 +27,7 @@ def why(
     env: o.Env = None,
     env_kwargs: o.EnvKwargs = None,
     normalization: o.Normalization = None,
+    extractor: o.Extractor = None,
     stochastic: o.Stochastic = False,
     max_steps: o.MaxSteps = None,
     parts: o.Parts = None,
@@ -52,6 +53,7 @@ def sweep(
     env: o.Env = None,
     env_kwargs: o.EnvKwargs = None,
     normalization: o.Normalization = None,
+    extractor: o.Extractor = None,
     stochastic: o.Stochastic = False,
     max_steps: o.MaxSteps = None,
 ) -> None:

@@ -6,12 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
+from whyrl._core.actions import ActionSet
 from whyrl._core.agents import live, normalizer, saved
 from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.foreign import ForeignAgent, Policy, from_policy
 from whyrl._core.agents.function import FunctionAgent
+from whyrl._core.agents.onnx_file import OnnxFile
 from whyrl._core.agents.saved import Sb3Parts
 from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.agents.sb3_spaces import require_matching_actions, require_matching_spaces, spaces_differ
@@ -26,20 +31,26 @@ from whyrl._core.sim.source import Source
 from whyrl._core.storage import PathLike
 from whyrl._core.workflows.imports import import_attribute, names_attribute
 
-Found = Sb3Parts | Trained | Callable[[Any], Any]
+Found = Sb3Parts | Trained | OnnxFile | Policy | Callable[[Any], Any]
 
 
 def name_of(agent: Any) -> str:
     if isinstance(agent, Task):
         return agent.names[0]
+    if isinstance(agent, Policy):
+        return name_of(agent.function)
     return str(agent) if isinstance(agent, str | os.PathLike) else getattr(agent, "__name__", type(agent).__name__)
 
 
-def look_up(agent: Any) -> Any:
+def look_up(agent: Any, extractor: Any = None) -> Any:
     """What a name stands for. Anything else is returned as it is."""
+    if extractor is not None:
+        return _with_extractor(agent, import_attribute(extractor) if names_attribute(str(extractor)) else extractor)
     if not isinstance(agent, str | os.PathLike):
         return agent
     name, path = str(agent), Path(agent).expanduser()
+    if name and saved.exists(path) and path.suffix.lower() == ".onnx":
+        return OnnxFile(path)
     if name and saved.exists(path):
         return read_trained(path) if holds_agent(path) else saved.read_saved(path)
     if name in CATALOG:
@@ -48,16 +59,26 @@ def look_up(agent: Any) -> Any:
         return import_attribute(name)
     raise InputError(
         f"The agent {name!r} does not exist.{did_you_mean(name, CATALOG)} Give a Stable-Baselines3 zip, an RL Zoo run "
-        f"folder, a folder from whyrl train, module:attribute, or one of {', '.join(CATALOG)}."
+        f"folder, an ONNX file, a folder from whyrl train, module:attribute, or one of {', '.join(CATALOG)}."
     )
+
+
+def _with_extractor(agent: Any, extractor: Any) -> Sb3Parts:
+    if not (isinstance(extractor, type) and issubclass(extractor, BaseFeaturesExtractor)):
+        raise InputError(f"extractor takes a subclass of BaseFeaturesExtractor, as module:Class, not {extractor!r}.")
+    if not (isinstance(agent, str | os.PathLike) and saved.exists(path := Path(agent).expanduser())):
+        raise InputError(f"extractor applies to a saved Stable-Baselines3 agent, and {name_of(agent)} is none.")
+    return saved.read_saved(path, extractor)
 
 
 def recognize(agent: Any) -> Found:
     if isinstance(agent, BaseAlgorithm | BasePolicy):
         return live.read_live(agent)
-    if not (isinstance(agent, Sb3Parts | Trained) or callable(agent)):
+    if isinstance(agent, torch.nn.Module):
+        return Policy(agent)
+    if not (isinstance(agent, Sb3Parts | Trained | OnnxFile | Policy) or callable(agent)):
         raise InputError(
-            f"A {type(agent).__name__} is not an agent. Pass a path, a Stable-Baselines3 model, "
+            f"A {type(agent).__name__} is not an agent. Pass a path, a Stable-Baselines3 model, a torch.nn.Module, "
             "or a function from one observation to one action."
         )
     return agent
@@ -68,18 +89,22 @@ def build(found: Found, source: Source, normalization: PathLike | None = None, s
     if isinstance(found, Sb3Parts):
         if normalization:
             found.normalizer = normalizer.from_file(Path(normalization).expanduser())
-            found.origin.normalization = str(normalization)
         found.origin.reward_unit = found.normalizer.reward_unit if found.normalizer else 1.0
         require_matching_spaces(found, env.observation_space, env.action_space)
         return Sb3Agent(found.policy, env.observation_space, found.normalizer, found.origin.frame_stack, stochastic)
+    if isinstance(found, OnnxFile | Policy):
+        network = found.network(source.layout) if isinstance(found, OnnxFile) else from_policy(found)
+        statistics = normalizer.from_file(Path(normalization).expanduser()) if normalization else None
+        actions, example = ActionSet(env.action_space), _first_observation(source)
+        return ForeignAgent(network, source.layout, actions, example, statistics, stochastic)
     if normalization or stochastic:
-        raise InputError("normalization and stochastic apply to Stable-Baselines3 agents. Any other does its own.")
+        raise InputError("normalization and stochastic do not apply to this kind of agent, which does its own.")
     if isinstance(found, Trained):
         if found.model.observations != source.layout:
             raise spaces_differ(found.model.observations, source.layout)
         require_matching_actions(found.model.code.space, env.action_space)
         return RobustAgent(found.model)
-    return FunctionAgent(found, source.layout, _first_observation(source))
+    return FunctionAgent(found, source.layout, _first_observation(source)[0])
 
 
 def companion(task: Task, other: Any) -> Agent:
@@ -92,7 +117,7 @@ def companion(task: Task, other: Any) -> Agent:
     return other.agent
 
 
-def _first_observation(source: Source) -> np.ndarray:
+def _first_observation(source: Source) -> tuple[np.ndarray, np.ndarray | None]:
     sim = GymLanes(lambda: source.first, source.layout, Odometer(), 1)
     sim.reset([0])
-    return sim.observations
+    return sim.observations, sim.legal

@@ -33,11 +33,21 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
             f"This environment cannot be restored exactly ({task.world.restore.rejected[-1]}). Only methods that "
             "step forward work on it, their answers cannot be checked, and the same seed may give other numbers."
         )
+    own, actions = task.world.start.probes[0].actions, task.actions
+    if (
+        actions.continuous
+        and (
+            np.abs(2 * own.reshape(len(own), -1) - actions.low - actions.high) > 1.001 * (actions.high - actions.low)
+        ).any()
+    ):
+        warnings.append(
+            "The agent's actions go beyond the bounds, and are played as they are. Clip them if you usually do."
+        )
     if _changes_its_mind(task):
         warnings.append(
             "The agent gave different actions for the same observation. If it samples them, draw from np.random, "
             "so that rollouts can share its luck. "
-            "If it keeps memory between calls, the effects are wrong: whyrl calls it for many rollouts in turn."
+            "If it keeps memory between calls, the effects are wrong: pass that memory through whyrl.Policy."
         )
     return warnings
 

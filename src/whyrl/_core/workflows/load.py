@@ -28,19 +28,21 @@ def load(
     max_steps: int | None = None,
     parts: Any = None,
     signals: Any = None,
+    extractor: Any = None,
 ) -> Task:
     """Pair an agent with its environment.
 
-    `agent` is a Stable-Baselines3 zip or RL Zoo folder, a folder from `train`, a catalog name, "module:attribute", a
-    live model, or a function from one observation to one action. `env` is a Gymnasium id, "module:factory", a
-    factory or an instance; it is optional where the agent records it. `normalization` names a VecNormalize file
-    that whyrl would not find by itself, and `max_steps` adds a time limit.
+    `agent` is a Stable-Baselines3 zip or RL Zoo folder, an ONNX file, a folder from `train`, a catalog name,
+    "module:attribute", a live model, a `torch.nn.Module`, a `Policy`, or a function from one observation to one
+    action. `env` is a Gymnasium id, "module:factory", a factory or an instance; it is optional where the agent
+    records it. `normalization` names a VecNormalize file that whyrl would not find by itself, `extractor` is the
+    class of a zip's custom features extractor, and `max_steps` adds a time limit.
 
     `parts` splits the reward: keys of `info`, names for the entries of a vector reward, or a function from
     (observation, action, reward, next observation, info) to a dict of numbers. `signals` names, in the same way,
     quantities to show beside the reward.
     """
-    given = agents.look_up(agent)
+    given = agents.look_up(agent, extractor)
     found = agents.recognize(given)
     origin = found.origin if isinstance(found, Sb3Parts | Trained) else Origin()
     if env is None and isinstance(given, BaseAlgorithm):
@@ -56,6 +58,7 @@ def load(
                 "Pass the model itself, or pass a plain environment and preprocess in the function."
             )
         env = live.single_env(env)
+    origin.normalization = str(normalization) if normalization else origin.normalization
     with seeded_globals("load"):
         env_name, source, warnings = open_environment(env, env_kwargs, max_steps, origin)
         player = agents.build(found, source, normalization, stochastic)

@@ -1,0 +1,177 @@
+"""A policy from another library: any function of a batch, perhaps with memory, that gives actions or their scores."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from whyrl._core.actions import ActionSet, pick
+from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.function import used_generators
+from whyrl._core.agents.normalizer import Normalizer
+from whyrl._core.costs import network_seconds, nominal_seconds
+from whyrl._core.errors import InputError, brief
+from whyrl._core.layout import Layout
+from whyrl._core.seeds import derive, seeded_globals, uniforms
+
+Memory = list[np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """Describes a function or a `torch.nn.Module` that does more than map one observation to one action.
+
+    With `batched`, it takes and gives a row for each lane. With `memory`, an array or a tuple of arrays as they are
+    at the start of one episode, it is called as `action, memory = function(observation, memory)`.
+    """
+
+    function: Callable[..., Any]
+    batched: bool = False
+    memory: Any = None
+
+
+class Network(NamedTuple):
+    """`run` takes observations, memory and legal actions, and gives outputs and memory, each with a row a lane."""
+
+    run: Callable[[Any, Memory, np.ndarray | None], tuple[np.ndarray, Memory]]
+    memory: Memory  # Of one lane, at the start of an episode.
+    batched: bool
+    row_seconds: float | None  # None where Python calls are a fair measure.
+
+
+class ForeignAgent(Agent):
+    def __init__(
+        self,
+        network: Network,
+        layout: Layout,
+        actions: ActionSet,
+        example: tuple[np.ndarray, np.ndarray | None],
+        normalizer: Normalizer | None,
+        stochastic: bool,
+    ) -> None:
+        """`example` is one real observation with its legal actions, each as a batch."""
+        self._network, self._layout, self._actions, self._stochastic = network, layout, actions, stochastic
+        self._normalizer = normalizer or Normalizer({}, math.inf)
+        self.memory_size = sum(part.size for part in network.memory)
+        trial = partial(self._outputs, example[0], self.blank_memory(1), example[1])
+        with seeded_globals("trial call"):
+            try:
+                self._seeders = used_generators(trial)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"The agent failed on the environment's first observation ({brief(error)}). "
+                    f"It must take observations of {layout}, and give actions or a score for each discrete one."
+                ) from error
+            (first, _), (second, _), seconds = trial(), trial(), nominal_seconds(trial)
+        self._gives_scores = (
+            actions.layout.kind != "multi-binary" and first.size == sum(actions.layout.sizes) > actions.width
+        )
+        if stochastic and not self._gives_scores:
+            raise InputError(
+                "Sampling needs a score for each discrete action, and this agent gives none. Drop --stochastic."
+            )
+        # Only a network that is all in view is known never to draw.
+        self.repeatable = (
+            network.row_seconds is not None and not (stochastic or self._seeders) and np.array_equal(first, second)
+        )
+        self._together = network.batched and not self._seeders
+        self.call_seconds = seconds * self._together
+        self.row_seconds = (network.row_seconds or 1e-6) + seconds * (not self._together)
+
+    def blank_memory(self, lanes: int) -> np.ndarray:
+        return np.tile(np.concatenate([np.zeros(0), *map(np.ravel, self._network.memory)]), (lanes, 1))
+
+    def act(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self._together:
+            outputs, memory = self._outputs(observations, memory, legal)
+        else:
+            rows = []
+            for i, key in enumerate(keys.tolist()):
+                for seed in self._seeders:  # The two arms of a branch then share the function's luck.
+                    seed(key % 2**32)
+                rows.append(self._outputs(observations[[i]], memory[[i]], None if legal is None else legal[[i]]))
+            outputs, memory = map(np.concatenate, zip(*rows, strict=True))
+        return self._choose(outputs, legal, keys) if self._gives_scores else outputs, memory
+
+    def _outputs(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        lanes, blanks = len(observations), self._network.memory
+        pieces = np.split(memory, np.cumsum([blank.size for blank in blanks]), axis=1)
+        state = [
+            piece.reshape(lanes, *blank.shape).astype(blank.dtype) for piece, blank in zip(pieces, blanks, strict=False)
+        ]
+        seen: Any = {key: self._normalizer(key, observations[key].copy()) for key in self._layout.parts}
+        outputs, state = self._network.run(seen or self._normalizer("", observations.copy()), state, legal)
+        remembered = np.hstack([np.zeros((lanes, 0)), *(np.reshape(part, (lanes, -1)) for part in state)])
+        return np.array(outputs).reshape(lanes, -1), remembered.reshape(memory.shape)
+
+    def _choose(self, scores: np.ndarray, legal: np.ndarray | None, keys: np.ndarray) -> np.ndarray:
+        """Scores are logits or action values, for each entry of the action in turn."""
+        if np.isnan(scores).any():
+            raise InputError("The agent returned NaN as a score. Check its weights and its inputs.")
+        layout = self._actions.layout
+        groups = np.split(
+            scores if legal is None else np.where(legal, scores, -np.inf), np.cumsum(layout.sizes)[:-1], 1
+        )
+        if self._stochastic:
+            draws = uniforms(derive(keys, "sample"), len(groups)).T
+            chosen = [
+                pick(np.exp(own - own.max(axis=1, keepdims=True)), draw)
+                for own, draw in zip(groups, draws, strict=True)
+            ]
+        else:
+            chosen = [own.argmax(axis=1) for own in groups]
+        return np.column_stack(chosen) + layout.starts
+
+
+def from_policy(policy: Policy) -> Network:
+    """A module gets tensors, always in a batch, and is copied so that the user's own stays in its mode."""
+    function, several, weights = policy.function, isinstance(policy.memory, tuple | list), None
+    blanks = [] if policy.memory is None else [_array(part) for part in (policy.memory if several else [policy.memory])]
+    if not callable(function) or any(blank.dtype.kind not in "biuf" for blank in blanks):
+        raise InputError("A Policy takes a function, and as its memory an array of numbers or a tuple of them.")
+    if is_module := isinstance(function, torch.nn.Module):
+        function = copy.deepcopy(function).cpu().eval()
+        weights = sum(tensor.numel() for tensor in function.parameters())
+    precision = next((tensor.dtype for tensor in function.parameters()), torch.float32) if is_module else None  # type: ignore[attr-defined]
+    batched = policy.batched or is_module
+
+    def given(batch: Any) -> Any:
+        if isinstance(batch, dict):
+            return {key: given(part) for key, part in batch.items()}
+        if not is_module:
+            return batch if batched else batch[0]
+        return torch.from_numpy(batch) if batch.dtype == np.int64 else torch.from_numpy(batch).to(precision)
+
+    @torch.no_grad()
+    def run(observations: Any, memory: Memory, legal: np.ndarray | None) -> tuple[np.ndarray, Memory]:
+        if policy.memory is None:
+            return _array(_action(function(given(observations)))), []
+        state = tuple(map(given, memory))
+        answer, after = function(given(observations), state if several else state[0])
+        return _array(_action(answer)), [_array(part) for part in (after if several else [after])]
+
+    return Network(run, blanks, batched, None if weights is None else network_seconds(weights))
+
+
+def _action(answer: Any) -> Any:
+    """Networks often give a value or a log-probability after it."""
+    if isinstance(answer, tuple) and isinstance(answer[0], torch.Tensor | torch.distributions.Distribution):
+        answer = answer[0]
+    if isinstance(answer, torch.distributions.Distribution):
+        return answer.logits if isinstance(answer, torch.distributions.Categorical) else answer.mode
+    return answer
+
+
+def _array(values: Any) -> np.ndarray:
+    return values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else np.asarray(values)

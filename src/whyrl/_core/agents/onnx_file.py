@@ -1,0 +1,67 @@
+"""Runs an ONNX file, whose inputs are the observation, then perhaps a mask of legal actions and a recurrent state."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.agents.foreign import Memory, Network
+from whyrl._core.costs import network_seconds
+from whyrl._core.errors import InputError, install_line
+from whyrl._core.layout import Layout
+from whyrl._core.storage import reading, refuse_oversized
+
+MAX_BYTES = 2**30
+_MOST_STATE_NUMBERS = 2**20
+_DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}  # The others are named as in NumPy.
+
+
+class OnnxFile:
+    def __init__(self, path: Path) -> None:
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise InputError(f"An ONNX agent needs the onnx extra; {install_line('onnx')}") from error
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 4  # Its errors are raised as well.
+        with reading(path, "an ONNX model"):
+            refuse_oversized(path, path.stat().st_size, MAX_BYTES)
+            self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self._weights = sum(file.stat().st_size for file in (path, Path(f"{path}.data")) if file.exists()) // 4
+
+    def network(self, layout: Layout) -> Network:
+        inputs = {one.name: one for one in self._session.get_inputs()}
+        # A Dict observation's entries go to the inputs of the same names.
+        seeing = list(layout.parts) or list(inputs)[:1]
+        if missing := [key for key in seeing if key not in inputs]:
+            raise InputError(
+                f"The ONNX model has no input for the observation's {missing[0]!r}, only {', '.join(inputs)}. "
+                "Export it with input_names that match."
+            )
+        masks = [name for name in inputs if name not in seeing and "mask" in name.lower()]
+        states = [name for name in inputs if name not in (*seeing, *masks)]
+        if len(states) >= len(self._session.get_outputs()):
+            raise InputError(
+                f"The ONNX model's inputs {', '.join(states)} are neither the observation, nor a mask, nor a state "
+                "that it gives back after the action. Export it without them."
+            )
+        shapes = {name: [size if isinstance(size, int) else 1 for size in one.shape] for name, one in inputs.items()}
+        dtypes = {name: _DTYPES.get(one.type, one.type.removeprefix("tensor(")[:-1]) for name, one in inputs.items()}
+        if any(np.prod(shapes[name], dtype=float) > _MOST_STATE_NUMBERS for name in states):
+            raise InputError(f"The ONNX model's state has over {_MOST_STATE_NUMBERS:,} numbers. Check the file.")
+        # A state's batch axis may be anywhere, so a recurrent model runs one lane at a time.
+        batched = not states and all(one.shape and not isinstance(one.shape[0], int) for one in inputs.values())
+
+        def run(observations: Any, memory: Memory, legal: np.ndarray | None) -> tuple[np.ndarray, Memory]:
+            feed = dict(observations) if layout.parts else {seeing[0]: observations}
+            lanes = len(feed[seeing[0]])
+            feed |= {name: np.ones((lanes, shapes[name][-1])) if legal is None else legal for name in masks}
+            feed |= {name: part[0] for name, part in zip(states, memory, strict=True)}
+            # A model exported from one observation has no batch axis.
+            feed = {name: value[0] if value.ndim > len(shapes[name]) else value for name, value in feed.items()}
+            outputs = self._session.run(None, {name: np.asarray(value, dtypes[name]) for name, value in feed.items()})
+            return outputs[0], outputs[len(outputs) - len(states) :]
+
+        blanks = [np.zeros(shapes[name], dtypes[name]) for name in states]
+        return Network(run, blanks, batched, network_seconds(self._weights))

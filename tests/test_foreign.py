@@ -1,0 +1,197 @@
+"""Agents from other libraries: ONNX files, modules, batched and stateful functions, and custom extractors."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+import whyrl
+from toys import Gate, Spaces
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+export = partial(torch.onnx.export, dynamo=False)
+
+
+def played(task, seed=0):
+    return whyrl.check(task, episodes=1, seed=seed).episodes[0]
+
+
+def explained(task, budget=4000, **options):
+    return whyrl.explain(task, episodes=1, budget=budget, span=1, **options).episodes[0]
+
+
+class Exportable(nn.Module):
+    """As in Stable-Baselines3's guide to exporting: it gives actions, values and log-probabilities."""
+
+    def __init__(self, policy):
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, observations):
+        return self.policy(observations, deterministic=True)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_exported_policy_acts_as_its_library_does(dynamic, tmp_path):
+    env = VecNormalize(make_vec_env("Pendulum-v1", 1))
+    model, path = A2C("MlpPolicy", env, seed=0).learn(50), tmp_path / "mein Agent é.onnx"
+    env.save(tmp_path / "statistics.pkl")
+    export(
+        Exportable(model.policy),
+        torch.zeros(1, 3),
+        path,
+        input_names=["x"],
+        dynamic_axes={"x": {0: "n"}} if dynamic else None,
+    )
+    task = whyrl.load(path, "Pendulum-v1", normalization=tmp_path / "statistics.pkl", max_steps=20)
+    episode = explained(task)
+    expected, _ = model.predict(env.normalize_obs(episode.observations), deterministic=True)
+    np.testing.assert_allclose(episode.actions, expected, atol=1e-5)
+
+
+class Masked(Spaces):
+    def action_masks(self):
+        return np.arange(4) % 2 == self.clock % 2
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        return super().step(action)
+
+
+@pytest.mark.parametrize("form", ["module", "onnx", "onnx without a batch axis", "batched function"])
+def test_scores_become_the_best_legal_action(form, tmp_path):
+    torch.manual_seed(0)
+    network = nn.Sequential(nn.Linear(3, 4), nn.Dropout(0.5))
+    export(network, torch.zeros(3 if "without" in form else (1, 3)), tmp_path / "q.onnx")
+    function = whyrl.Policy(lambda seen: network[0](torch.from_numpy(seen)), batched=True)
+    agent = {"module": network, "batched function": function}.get(form, tmp_path / "q.onnx")
+    episode = explained(whyrl.load(agent, Masked(spaces.Box(-1, 1, (3,)), spaces.Discrete(4))))
+    scores = network[0](torch.from_numpy(episode.observations)).detach().numpy()
+    np.testing.assert_array_equal(episode.actions, np.where(episode.legal, scores, -np.inf).argmax(axis=1))
+    assert network.training
+
+
+def test_scores_are_sampled_by_their_softmax():
+    task = whyrl.load(whyrl.Policy(lambda observation: np.log([0.2, 0.8])), Gate, stochastic=True)
+    assert np.mean([episode.actions for episode in whyrl.check(task, episodes=50).episodes]) == pytest.approx(
+        0.8, abs=0.04
+    )
+
+
+class Recall(gym.Env):
+    """A cue shows at step 3, if the action of step 2 was to look. Naming it at the last step earns 1."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock, self.cue, self.looked = 0, int(self.np_random.choice([-1, 1])), False
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.clock += 1
+        shown, ended = self.cue * (self.clock == 3 and action == 1), self.clock == 12
+        return np.array([shown], np.float32), float(ended and action - 1 == self.cue), ended, False, {}
+
+
+class Remembering(nn.Module):
+    """Looks until it has seen the cue, and names it from then on."""
+
+    def forward(self, observations, memory):
+        memory = memory + observations
+        return torch.cat([-memory, 0 * memory + 0.5, memory], dim=1), memory
+
+
+@pytest.mark.parametrize("form", ["module", "onnx", "function"])
+def test_memory_is_restored_with_the_simulator(form, tmp_path):
+    export(Remembering(), (torch.zeros(1, 1), torch.zeros(1, 1)), tmp_path / "recurrent.onnx")
+    agent = {
+        "module": whyrl.Policy(Remembering(), memory=torch.zeros(1)),
+        "onnx": tmp_path / "recurrent.onnx",
+        "function": whyrl.Policy(lambda seen, memory: (1 + int(memory + seen[0]), memory + seen[0]), memory=0.0),
+    }[form]
+    task = whyrl.load(agent, Recall)
+    assert {moment.step for moment in explained(task, 20_000, gamma=1).moments if moment.kind == "helpful"} == {2, 11}
+    # Had the memory been lost, the agent would fail in both futures.
+    assert whyrl.why(task, step=11, instead_of=1).total == 1
+
+
+def test_a_cleanrl_style_agent_keeps_its_statistics_frozen():
+    def make():
+        return gym.wrappers.NormalizeObservation(gym.make("Pendulum-v1", max_episode_steps=20))
+
+    trained, actor = make(), nn.Linear(3, 1)
+    trained.reset(seed=1)
+    for _ in range(15):
+        trained.step(np.ones(1))
+
+    def restored():
+        vars((env := make()).obs_rms).update(vars(trained.obs_rms))
+        return env
+
+    trained.update_running_mean, episode = False, explained(whyrl.load(actor, restored), seed=7)
+    observation, _ = trained.reset(seed=7)
+    for action in episode.actions:
+        assert action == pytest.approx(actor(torch.tensor(observation)).detach().numpy(), abs=1e-6)
+        observation = trained.step(action)[0]
+
+
+def test_actions_beyond_the_bounds_are_flagged():
+    result = whyrl.check(whyrl.load(lambda observation: [5.0], "Pendulum-v1", max_steps=5), episodes=1)
+    assert "beyond the bounds" in result.warnings[0]
+
+
+class Doubling(BaseFeaturesExtractor):
+    def __init__(self, observation_space, features_dim):
+        super().__init__(observation_space, features_dim)
+        self.layer = nn.Linear(3, features_dim)
+
+    def forward(self, observations):
+        return 2 * self.layer(observations)
+
+
+def test_a_custom_extractor_is_supplied_by_the_user(tmp_path):
+    arguments = {"features_extractor_class": Doubling, "features_extractor_kwargs": {"features_dim": 5}}
+    model = PPO("MlpPolicy", "Pendulum-v1", policy_kwargs=arguments, seed=0)
+    model.save(tmp_path / "model")
+    with pytest.raises(whyrl.InputError, match=r"custom features_extractor_class.*--extractor module:Class"):
+        whyrl.load(tmp_path / "model", "Pendulum-v1")
+    episode = explained(whyrl.load(tmp_path / "model", "Pendulum-v1", extractor="test_foreign:Doubling", max_steps=20))
+    np.testing.assert_allclose(episode.actions, model.predict(episode.observations, deterministic=True)[0], atol=1e-6)
+
+
+def test_each_checkpoint_gets_its_own_statistics(tmp_path):
+    env, folder = VecNormalize(make_vec_env("Pendulum-v1", 1)), tmp_path / "mes modèles"
+    A2C("MlpPolicy", env, seed=0).learn(60, CheckpointCallback(30, folder, "run", save_vecnormalize=True))
+    for steps in (30, 60):
+        episode = played(whyrl.load(folder / f"run_{steps}_steps", "Pendulum-v1", max_steps=20))
+        seen = VecNormalize.load(folder / f"run_vecnormalize_{steps}_steps.pkl", env.venv).normalize_obs(
+            episode.observations
+        )
+        expected, _ = A2C.load(folder / f"run_{steps}_steps").predict(seen, deterministic=True)
+        np.testing.assert_allclose(episode.actions, expected, atol=1e-6)
+
+
+def test_agents_that_do_not_fit_are_refused(tmp_path):
+    (tmp_path / "broken.onnx").write_bytes(b"not a model")
+    export(nn.Linear(7, 2), torch.zeros(1, 7), tmp_path / "wide.onnx")
+    for agent, options, message in (
+        (tmp_path / "broken.onnx", {}, "not an ONNX model"),
+        (tmp_path / "wide.onnx", {}, "failed on the environment's first observation"),
+        (nn.Module(), {}, "forward"),
+        (nn.Linear(4, 5), {}, "the environment takes Discrete"),
+        (whyrl.Policy(lambda seen: 0), {"stochastic": True}, "needs a score"),
+        (whyrl.Policy(lambda seen, memory: 0, memory="none"), {}, "array of numbers"),
+        ("cartpole", {"extractor": Doubling}, "applies to a saved"),
+    ):
+        with pytest.raises(whyrl.InputError, match=message):
+            played(whyrl.load(agent, "CartPole-v1", **options))
