@@ -80,6 +80,20 @@ def test_scores_become_the_best_legal_action(form, tmp_path):
     assert network.training
 
 
+def test_dict_and_tuple_observations_reach_the_right_inputs(tmp_path):
+    class Difference(nn.Module):
+        def forward(self, second, first):
+            return (first - second) / 2
+
+    box = spaces.Box(-1, 1, (2,))
+    export(Difference(), (torch.zeros(1, 2), torch.zeros(1, 2)), tmp_path / "two.onnx", input_names=["b", "a"])
+    by_name = played(whyrl.load(tmp_path / "two.onnx", Spaces(spaces.Dict(a=box, b=box), box)))
+    np.testing.assert_allclose(by_name.actions, (by_name.observations["a"] - by_name.observations["b"]) / 2)
+    for agent in (tmp_path / "two.onnx", whyrl.Policy(lambda seen: (seen[1] - seen[0]) / 2, batched=True)):
+        in_order = played(whyrl.load(agent, Spaces(spaces.Tuple([box, box]), box)))
+        np.testing.assert_allclose(in_order.actions, (in_order.observations["1"] - in_order.observations["0"]) / 2)
+
+
 def test_scores_are_sampled_by_their_softmax():
     task = whyrl.load(whyrl.Policy(lambda observation: np.log([0.2, 0.8])), Gate, stochastic=True)
     assert np.mean([episode.actions for episode in whyrl.check(task, episodes=50).episodes]) == pytest.approx(

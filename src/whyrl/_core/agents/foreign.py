@@ -111,6 +111,7 @@ class ForeignAgent(Agent):
             piece.reshape(lanes, *blank.shape).astype(blank.dtype) for piece, blank in zip(pieces, blanks, strict=False)
         ]
         seen: Any = {key: self._normalizer(key, observations[key].copy()) for key in self._layout.parts}
+        seen = tuple(seen.values()) if self._layout.kind == "tuple" else seen
         outputs, state = self._network.run(seen or self._normalizer("", observations.copy()), state, legal)
         remembered = np.hstack([np.zeros((lanes, 0)), *(np.reshape(part, (lanes, -1)) for part in state)])
         return np.array(outputs).reshape(lanes, -1), remembered.reshape(memory.shape)
@@ -149,6 +150,8 @@ def from_policy(policy: Policy) -> Network:
     def given(batch: Any) -> Any:
         if isinstance(batch, dict):
             return {key: given(part) for key, part in batch.items()}
+        if isinstance(batch, tuple):
+            return tuple(map(given, batch))
         if not is_module:
             return batch if batched else batch[0]
         return torch.from_numpy(batch) if batch.dtype == np.int64 else torch.from_numpy(batch).to(precision)

@@ -32,8 +32,8 @@ class OnnxFile:
 
     def network(self, layout: Layout) -> Network:
         inputs = {one.name: one for one in self._session.get_inputs()}
-        # A Dict observation's entries go to the inputs of the same names.
-        seeing = list(layout.parts) or list(inputs)[:1]
+        # A Dict observation's entries go to the inputs of the same names, and a Tuple's to the first ones.
+        seeing = list(layout.parts) if layout.kind == "dict" else list(inputs)[: len(layout.parts) or 1]
         if missing := [key for key in seeing if key not in inputs]:
             raise InputError(
                 f"The ONNX model has no input for the observation's {missing[0]!r}, only {', '.join(inputs)}. "
@@ -54,7 +54,10 @@ class OnnxFile:
         batched = not states and all(one.shape and not isinstance(one.shape[0], int) for one in inputs.values())
 
         def run(observations: Any, memory: Memory, legal: np.ndarray | None) -> tuple[np.ndarray, Memory]:
-            feed = dict(observations) if layout.parts else {seeing[0]: observations}
+            entries = (
+                observations.values() if layout.kind == "dict" else observations if layout.parts else [observations]
+            )
+            feed = dict(zip(seeing, entries, strict=True))
             lanes = len(feed[seeing[0]])
             feed |= {name: np.ones((lanes, shapes[name][-1])) if legal is None else legal for name in masks}
             feed |= {name: part[0] for name, part in zip(states, memory, strict=True)}

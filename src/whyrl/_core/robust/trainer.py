@@ -114,10 +114,8 @@ class Trainer:
 
     def _period(self) -> None:
         plan, period, design = self.plan, self.progress.period, self._design
-        settling, rounds = (
-            period >= plan.periods - plan.settling,
-            (plan.steps_before(period + 1) - plan.steps_before(period)) // ROUND,
-        )
+        settling = period >= plan.periods - plan.settling
+        rounds = (plan.steps_before(period + 1) - plan.steps_before(period)) // ROUND
         generators = [generator(seed, "training", period) for seed in self._seeds]
         for index, rng in enumerate(generators):
             self._start_episode(index, rng)
@@ -169,9 +167,8 @@ class Trainer:
             before, outcome = sim.observations, sim.step(action)
             rewards = outcome.rewards
             if design.by_part:
-                rewards = self._runner.world.parts(Steps(before, action, outcome, sim.observations))[
-                    0, : len(self._names)
-                ]
+                [row] = self._runner.world.parts(Steps(before, action, outcome, sim.observations))
+                rewards = row[: len(self._names)]
                 if rewards[self.learner.parts :].any():
                     self._add_remainder()
             after = layout.features(sim.observations)[0]
@@ -187,20 +184,19 @@ class Trainer:
         model, seeds = self.model(index), private_episode_seeds(0, "validation", self.plan.validation_episodes)
         disturbances = itertools.cycle(self._disturbances(model))
         played = [self._runner.play_alone(s, self._sims[index], RobustAgent(model), next(disturbances)) for s in seeds]
-        curve.returns.extend([float(np.mean([episode.return_ for episode in played]))] if played else [])
-        if not seeds or curve.returns[-1] >= max(curve.returns):
+        if played:
+            curve.returns.append(float(np.mean([episode.return_ for episode in played])))
+        if not played or curve.returns[-1] >= max(curve.returns):
             self.progress.kept[index] = len(curve.steps) - 1
             for name, array in self._playing().items():
                 self._best[name][index] = array[index]
 
     def _disturbances(self, model: Model) -> list[Intervention | None]:
         """A checkpoint is judged by the run's own objective. Steady pushes expose one that relies on its adversary."""
+        if not model.design.alpha:
+            return [None]
         pushes = self._runner.task.actions.extremes(_PUSHES)[:, None]
-        return (
-            [None, model.disturb, *(partial(model.disturb, hostile=push) for push in pushes)]
-            if model.design.alpha
-            else [None]
-        )
+        return [None, model.disturb, *(partial(model.disturb, hostile=push) for push in pushes)]
 
     def _playing(self) -> dict[str, np.ndarray]:
         """Views of what decides actions and values, with the seeds along the first axis."""

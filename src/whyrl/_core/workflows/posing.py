@@ -97,15 +97,7 @@ class Posed:
             typed.require_possible(placed, task)
         if placed is not None and task.agent.memory_size:
             self.warnings.append("The agent has a memory, and a given state starts it blank.")
-        has_critic = self._trained.design.alpha == self._alpha if self._trained else task.agent.offers("action_values")
-        if self.unmeasured and (self._fits or self._span > 1 or not has_critic):
-            lack = (
-                "a critic values one action, not a --span"
-                if self._span > 1
-                else "the agent has no critic for this --alpha"
-                if self._trained or self._fits
-                else "the agent has no critic of actions"
-            )
+        if self.unmeasured and (lack := self._critic_lack()):
             raise InputError(f"Nothing can answer: {self.unmeasured}, and {lack}.")
         if self.unmeasured:
             self.warnings.append(f"Nothing was measured, as {self.unmeasured}. This is the critic's estimate alone.")
@@ -131,23 +123,7 @@ class Posed:
         model = self._trained if self._trained and self._trained.design.alpha == self._alpha else None
         if self._fits and runner:
             model = self._fit(runner, points)
-        critic: Critic | None = model
-        if not self._trained and not self._fits and self.task.agent.offers("action_values"):
-            visited = [e.observations for e in _by_episode(spots) if self._guide is self.task.agent]
-            critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *visited]))
-        if critic and not self._fits and any(factor != 1 for factor in self._physics.values()):
-            self.warnings.append(
-                "The critic has only seen the nominal mass and friction, so its estimate ignores the change."
-            )
-        if (
-            critic
-            and not self.unmeasured
-            and critic.parts != [WHOLE]
-            and critic.parts[0] not in self.task.world.parts.names
-        ):
-            self.warnings.append(
-                "The critic learned other parts than those measured. Give the --parts of its training."
-            )
+        critic = self._critic(model, spots)
         self._critic_gamma = model.design.gamma if model else self.task.origin.gamma if critic else None
         alternative = Alternative(self._values, self._other, _memories(self._other, spots) if self._other else ())
         self._adversary = model if self._alpha else None
@@ -171,6 +147,24 @@ class Posed:
                 *question, self._critic_gamma, self._fits, by_chance, self._along, *physics, int(seed), int(budget)
             )
         )
+
+    def _critic_lack(self) -> str | None:
+        if self._span > 1:
+            return "a critic values one action, not a --span"
+        if self._fits or (self._trained and self._trained.design.alpha != self._alpha):
+            return "the agent has no critic for this --alpha"
+        return None if self.task.agent.offers("action_values") else "the agent has no critic of actions"
+
+    def _critic(self, model: Model | None, spots: Sequence[Spot]) -> Critic | None:
+        critic: Critic | None = model
+        if not model and not self._critic_lack():
+            visited = [e.observations for e in _by_episode(spots) if self._guide is self.task.agent]
+            critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *visited]))
+        if critic and not self._fits and set(self._physics.values()) != {1}:
+            self.warnings.append("The critic has only seen the nominal mass and friction, and ignores the change.")
+        if critic and not self.unmeasured and critic.parts[0] not in (WHOLE, *self.task.world.parts.names):
+            self.warnings.append("The critic learned other parts than these. Give the --parts of its training.")
+        return critic
 
     def _caution(self, episodes: list[Episode]) -> None:
         usual = self._guide is self.task.agent and set(self._physics.values()) == {1} and not self._disturbed

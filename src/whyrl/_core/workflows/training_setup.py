@@ -21,6 +21,7 @@ ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "
 ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
 MAX_SEEDS, MAX_STEPS, MAX_FEATURES = 64, 10**8, 4096
 _STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 300_000), 400
+_OPEN_ENDED_LENGTH = 300
 _PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.2
 _VALIDATION_EPISODES = 6
 _FINAL_SHARE, _VALIDATION_SHARE = 0.1, 0.15  # Of a budget.
@@ -112,7 +113,11 @@ def _task(given: dict[str, Any], origin: Origin, algo: str) -> Task:
 
 
 def _episode_length(task: Task) -> int:
-    return task.time_limit or max(probe.length for probe in task.world.start.probes)
+    """Where failures end episodes and nothing else does, a trained agent will outlast the idle one by far."""
+    probes = task.world.start.probes
+    lengths = {probe.length for probe in probes}
+    open_ended = len(lengths) > 1 and all(probe.terminated for probe in probes)
+    return task.time_limit or max(*lengths, _OPEN_ENDED_LENGTH * open_ended)
 
 
 def _plan(given: dict[str, Any], length: int, seeds: int) -> tuple[Plan, int]:
