@@ -18,6 +18,7 @@ from whyrl._core.seeds import generator, private_episode_seeds
 _RUNS = (3, 8, 16)
 _NOTICEABLE = 0.04
 _ACCOUNTS_FOR = 0.7
+_STANDARD_ERRORS = 2.5
 _NEGLIGIBLE = 1e-3  # Of the agent's return.
 _SAVED_STEPS, _MOST_STATES = 1000, 3000
 _WINDOWS = 3
@@ -57,9 +58,15 @@ def choose_span(runner: Runner, settings: EffectSettings) -> int:
     ):
         return 1
     if run == runs[0] and (singles := screen(1)).largest_difference:
-        return 1 if run * abs(singles.mean.mean()) > _ACCOUNTS_FOR * abs(estimates.mean()) else run
+        return run if _compounds(estimates, run * singles.mean) else 1
     windows = [starts[i][0][starts[i][1] :][:run] for i in order]
     return 1 if _one_step_decides(runner, windows, np.sign(estimates[order]), replace(settings, span=run)) else run
+
+
+def _compounds(together: np.ndarray, apart: np.ndarray) -> bool:
+    """Whether, over the same states, a run clearly does more harm than its steps do one at a time."""
+    whole, summed, error = abs(together.mean()), abs(apart.mean()), np.std(together - apart) / np.sqrt(len(apart))
+    return bool(summed <= _ACCOUNTS_FOR * whole and whole - summed > _STANDARD_ERRORS * error)
 
 
 def _one_step_decides(runner: Runner, windows: list[Window], signs: np.ndarray, settings: EffectSettings) -> bool:

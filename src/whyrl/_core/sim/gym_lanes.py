@@ -10,8 +10,13 @@ import numpy as np
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.sim import chance
-from whyrl._core.sim.placing import Place
 from whyrl._core.sim.simulator import VECTOR_REWARD, Odometer, Outcome, State
+
+
+class Event(Protocol):
+    """Something other than a step that happened to an environment, and that a replay must repeat."""
+
+    def apply(self, env: gym.Env) -> Any: ...
 
 
 class Redraw(NamedTuple):
@@ -67,7 +72,7 @@ class GymLanes:
             observations.append(lane.env.reset(seed=seed, **({"options": options} if options else {}))[0])
         self._show(observations)
 
-    def place(self, place: Place) -> None:
+    def place(self, place: Event) -> None:
         for lane in self.lanes:
             lane.events.append(place)
         self._show([place.apply(lane.env) for lane in self.lanes])
