@@ -19,7 +19,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import whyrl
-from toys import Gate, Spaces
+from toys import Gate, Masked, Spaces
 from whyrl._core.agents import inert_pickle
 from whyrl._core.agents.sb3_policy import rebuild
 from whyrl._core.seeds import derive
@@ -81,14 +81,6 @@ def test_a_saved_model_acts_as_its_library_does(kind, tmp_path):
 
 
 def test_masked_actions_are_never_played(tmp_path):
-    class Masked(Spaces):
-        def action_masks(self):
-            return np.arange(4) % 2 == self.clock % 2
-
-        def step(self, action):
-            assert self.action_masks()[action]
-            return super().step(action)
-
     MaskablePPO("MlpPolicy", Masked(VECTOR, CHOICE), seed=0).save(tmp_path / "model")
     for stochastic in (False, True):
         task = whyrl.load(tmp_path / "model.zip", Masked(VECTOR, CHOICE), stochastic=stochastic)

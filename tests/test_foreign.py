@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 import whyrl
-from toys import Gate, Spaces
+from toys import Gate, Masked, Spaces
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 export = partial(torch.onnx.export, dynamo=False)
@@ -56,15 +56,6 @@ def test_an_exported_policy_acts_as_its_library_does(dynamic, tmp_path):
     episode = explained(task)
     expected, _ = model.predict(env.normalize_obs(episode.observations), deterministic=True)
     np.testing.assert_allclose(episode.actions, expected, atol=1e-5)
-
-
-class Masked(Spaces):
-    def action_masks(self):
-        return np.arange(4) % 2 == self.clock % 2
-
-    def step(self, action):
-        assert self.action_masks()[action]
-        return super().step(action)
 
 
 @pytest.mark.parametrize("form", ["module", "onnx", "onnx without a batch axis", "batched function"])

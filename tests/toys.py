@@ -162,3 +162,12 @@ class Spaces(gym.Env):
         assert self.action_space.contains(action)
         self.clock += 1
         return self.observation_space.sample(), float(np.sum(action)), self.clock == 10, False, {}
+
+
+class Masked(Spaces):
+    def action_masks(self):
+        return np.arange(4) % 2 == self.clock % 2
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        return super().step(action)

@@ -38,7 +38,7 @@ class Answerer:
                 parts, returns = self._task.world.parts, samples.returns[i]
                 difference, signals = parts.by_name(samples.centre(returns[:, 0] - returns[:, 1]), returns)
                 intervals = {name: samples.interval(returns[..., column]) for column, name in enumerate(difference)}
-                totals = returns[..., : len(parts.names)].sum(axis=2)
+                totals = parts.reward(returns)
                 low, high = samples.interval(totals)
                 reading = read(difference, TIE * np.abs(samples.centre(totals)).max(), low, high)
             against = [None if actions is None else np.asarray(actions[i]) for actions in hostile]
@@ -70,7 +70,7 @@ class Answerer:
             points, question = [point] * len(candidates), self._question.repeated(len(candidates))
             repeats = affordable_repeats(runner, points, question, _SEARCH_REPEATS, jitter=False)
             returns = measure(runner, points, question, [candidates] * 2, repeats, "own worst").returns
-            totals = returns[..., : len(runner.world.parts.names)].sum(axis=3).mean(axis=1).T
+            totals = runner.world.parts.reward(returns).mean(axis=1).T
         elif critic := self._critic:
             totals = np.array(
                 [[self._values(critic, a, c[None]).sum() for c in candidates] for a in self._question.first]

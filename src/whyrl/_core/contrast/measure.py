@@ -109,8 +109,8 @@ def play_for_real(
 
 
 def shown_repeat(runner: Runner, samples: Samples) -> int:
-    totals = samples.returns[0, ..., : len(runner.world.parts.names)].sum(axis=2)
-    return telling(differences := totals[:, 0] - totals[:, 1], differences.mean()) if samples.by_chance else 0
+    own, instead = runner.world.parts.reward(samples.returns[0]).T
+    return telling(own - instead, (own - instead).mean()) if samples.by_chance else 0
 
 
 def _arrivals(ledgers: list[Ledger]) -> np.ndarray:

@@ -50,15 +50,12 @@ def fit_to_frozen(runner: Runner, design: Design, points: Sequence[Point]) -> Mo
     for round_ in range(_ROUNDS):
         with runner.budget.stage(1 / (_ROUNDS - round_)):
             steps, collector = runner.budget.allowance, _Collector(runner, model())
-            if points:
-                picks = rng.integers(
-                    len(points), size=int(steps / 2 / (_BRANCH_STEPS + runner.world.replays * points[-1].step))
-                )
-                with suppress(OutOfBudget):
-                    keys = derive(runner.seed, "frozen", round_, np.arange(len(picks)))
-                    runner.branch(
-                        points, picks, keys, collector.act, _BRANCH_STEPS, design.gamma, watch=collector.watch
-                    )
+            picks = rng.integers(
+                len(points), size=int(steps / 2 / (_BRANCH_STEPS + runner.world.replays * points[-1].step))
+            )
+            with suppress(OutOfBudget):
+                keys = derive(runner.seed, "frozen", round_, np.arange(len(picks)))
+                runner.branch(points, picks, keys, collector.act, _BRANCH_STEPS, design.gamma, watch=collector.watch)
             seeds = private_episode_seeds(
                 runner.seed, f"frozen {round_}", runner.episodes_within(runner.budget.allowance)
             )

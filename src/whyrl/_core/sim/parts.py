@@ -61,6 +61,10 @@ class Parts:
         remainder[np.abs(remainder) <= self._slack + _ROUNDING * np.abs(parts).sum(axis=1)] = 0
         return np.column_stack([parts, remainder, _table("signal", self._signals(steps), self.signals, len(parts))])
 
+    def reward(self, rows: np.ndarray) -> np.ndarray:
+        """The whole reward in each row, without the signals."""
+        return rows[..., : len(self.names)].sum(axis=-1)
+
     def by_name(self, row: np.ndarray, behind: np.ndarray) -> tuple[dict[str, float], dict[str, float]]:
         """The parts and the signals in a row. The remainder is left out if it is zero in all the rows `behind` it."""
         names = self.names if behind[..., len(self.names) - 1].any() else self.names[:-1]

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.classic_control import CartPoleEnv
 
-from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.errors import InputError, did_you_mean, require_number
 from whyrl._core.sim import mujoco_state
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.source import Source
@@ -23,6 +23,10 @@ _STOCK_MASSES = {
     "PendulumEnv": ("m",),
     "AcrobotEnv": ("LINK_MASS_1", "LINK_MASS_2", "LINK_MOI"),
 }
+
+
+def require_factor(name: str, factor: object) -> None:
+    require_number(name, factor, 0, MAX_FACTOR, above_low=name == "mass")
 
 
 def scalable(env: gym.Env) -> list[str]:

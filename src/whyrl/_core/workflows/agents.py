@@ -49,9 +49,9 @@ def look_up(agent: Any, extractor: Any = None) -> Any:
     if not isinstance(agent, str | os.PathLike):
         return agent
     name, path = str(agent), Path(agent).expanduser()
-    if name and saved.exists(path) and path.suffix.lower() == ".onnx":
-        return OnnxFile(path)
     if name and saved.exists(path):
+        if path.suffix.lower() == ".onnx":
+            return OnnxFile(path)
         return read_trained(path) if holds_agent(path) else saved.read_saved(path)
     if name in CATALOG:
         return read_bundled(name)

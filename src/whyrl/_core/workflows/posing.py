@@ -20,7 +20,7 @@ from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner, remembered
 from whyrl._core.rollout.task import Task
 from whyrl._core.sim.parts import WHOLE
-from whyrl._core.sim.physics import MAX_FACTOR
+from whyrl._core.sim.physics import require_factor
 from whyrl._core.sim.placing import Place
 from whyrl._core.why_records import Design, QuestionSettings
 from whyrl._core.workflows import agents, typed
@@ -67,7 +67,7 @@ class Posed:
         require_int("horizon", horizon, 1, MAX_HORIZON)
         require_int("span", span, 1, horizon)
         for name, factor in physics.items():
-            require_number(name, factor, 0, MAX_FACTOR, above_low=name == "mass")
+            require_factor(name, factor)
         self._values = typed.action(instead_of, task.actions)
         self._other = agents.companion(task, instead_of) if self._values is None else None
         self._guide = task.agent if along is None else agents.companion(task, along)

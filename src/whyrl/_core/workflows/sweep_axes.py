@@ -10,7 +10,7 @@ from whyrl._core.errors import InputError, brief, require_int, require_number
 from whyrl._core.rollout import noise
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
-from whyrl._core.sim.physics import FACTORS, MAX_FACTOR, scalable
+from whyrl._core.sim.physics import FACTORS, require_factor, scalable
 
 MAX_VALUES, MAX_DELAY = 101, 1000
 _USUAL_FACTORS = [round(0.5 + 0.1 * i, 1) for i in range(11)]
@@ -34,7 +34,7 @@ def grid_axes(
     }
     for name, listed in factors.items():
         for factor in listed:
-            require_number(name, factor, 0, MAX_FACTOR, above_low=name == "mass")
+            require_factor(name, factor)
     values = {str(name): _listed(name, given, fewest=1) for name, given in axes.items()}
     if len(factors) + len(values) > 2 or factors.keys() & values.keys():
         raise InputError(
@@ -64,9 +64,10 @@ def curve_levels(task: Task, asked: dict[str, Any]) -> dict[str, list[Any]]:
     curves = {name: _listed(name, _USUAL_CURVES[name] if given is None else given) for name, given in asked.items()}
     for name, levels in curves.items():
         for level in levels:
-            require_int(name, level, 0, MAX_DELAY) if name == "delay" else require_number(
-                name, level, 0, _MOST_LEVEL[name]
-            )
+            if name == "delay":
+                require_int(name, level, 0, MAX_DELAY)
+            else:
+                require_number(name, level, 0, _MOST_LEVEL[name])
     return {name: sorted(levels) for name, levels in curves.items() if levels}
 
 

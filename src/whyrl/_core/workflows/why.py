@@ -16,7 +16,6 @@ from whyrl._core.records import Listed
 from whyrl._core.report import why as report
 from whyrl._core.report import why_findings
 from whyrl._core.rollout.budget import rounded
-from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import OutOfBudget, Runner, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.why_records import Continuation, Contrast, WhySettings
@@ -144,7 +143,7 @@ def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, 
     shared: list[Opening] = ["adversary"] * 2
     samples = sampled(shared, 0.3 if question.adversary else 0.7)
     if runner and samples:
-        answer |= _futures(posed, runner, spot, point, question, samples)
+        answer |= _futures(posed, runner, spot, question, samples)
     [answer["main"]] = answerer.contrasts(shared, samples)
     if question.adversary:
         calm: list[Opening] = ["none"] * 2
@@ -157,9 +156,7 @@ def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, 
     return answer, bool(samples and samples.by_chance)
 
 
-def _futures(
-    posed: Posed, runner: Runner, spot: Spot, point: Point, question: Question, samples: Samples
-) -> dict[str, Any]:
+def _futures(posed: Posed, runner: Runner, spot: Spot, question: Question, samples: Samples) -> dict[str, Any]:
     played = play_for_real(runner, lambda: posed.points(runner, [spot])[0], question, ["adversary"] * 2, samples)
     redraw = int(samples.keys[0, shown_repeat(runner, samples)]) if samples.by_chance else None
     futures = [Continuation(future.terminated, future.actions, future.rewards) for future in played]
