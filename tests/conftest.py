@@ -1,5 +1,7 @@
 import json
 import os
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import settings
 
 import whyrl
 from lake import Lake
+from whyrl._core.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,11 +18,16 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")
-def zoo():
-    """The folder of trained RL Zoo agents."""
+def shared():
     if "WHYRL_TEST_DATA" not in os.environ:
         pytest.skip("WHYRL_TEST_DATA does not name the folder of trained agents")
-    return Path(os.environ["WHYRL_TEST_DATA"]) / "agents"
+    return Path(os.environ["WHYRL_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def zoo(shared):
+    """The folder of trained RL Zoo agents."""
+    return shared / "agents"
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +43,17 @@ def small_lake():
 @pytest.fixture(scope="session")
 def pendulum_result():
     return whyrl.explain(whyrl.load("pendulum"), episodes=2, budget=300_000, span=4)
+
+
+@pytest.fixture
+def whyrl_command(monkeypatch, capsys, tmp_path):
+    """Runs a command line, and gives its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["whyrl", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run

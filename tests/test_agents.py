@@ -13,80 +13,18 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sb3_contrib import ARS, QRDQN, TQC, CrossQ, MaskablePPO, RecurrentPPO
-from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
+from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import whyrl
-from toys import Gate, Masked, Spaces
+from kinds import KINDS
+from toys import Gate, Spaces
 from whyrl._core.agents import inert_pickle
 from whyrl._core.agents.sb3_policy import rebuild
 from whyrl._core.seeds import derive
 
 VECTOR, PUSH, CHOICE = spaces.Box(-1, 1, (3,)), spaces.Box(-2, 3, (2,)), spaces.Discrete(4)
-PICTURE = spaces.Box(0, 255, (36, 36, 3), np.uint8)
-SMALL = {"buffer_size": 10}
-KINDS = {
-    "ppo elu": (
-        partial(PPO, policy_kwargs={"activation_fn": torch.nn.ELU, "net_arch": {"pi": [8], "vf": [4]}}),
-        "Mlp",
-        VECTOR,
-        PUSH,
-    ),
-    "ppo squashed sde": (partial(PPO, use_sde=True, policy_kwargs={"squash_output": True}), "Mlp", VECTOR, PUSH),
-    "a2c multi": (A2C, "Mlp", spaces.MultiDiscrete([3, 2]), spaces.MultiDiscrete([2, 5])),
-    "ppo binary": (PPO, "Mlp", spaces.Discrete(6), spaces.MultiBinary(3)),
-    "ppo dict": (PPO, "MultiInput", spaces.Dict({"b": VECTOR, "a": spaces.Discrete(3)}), CHOICE),
-    "ppo cnn": (PPO, "Cnn", PICTURE, CHOICE),
-    "dqn": (partial(DQN, **SMALL), "Mlp", VECTOR, CHOICE),
-    "qrdqn": (partial(QRDQN, **SMALL), "Mlp", VECTOR, CHOICE),
-    "sac": (partial(SAC, **SMALL), "Mlp", VECTOR, PUSH),
-    "td3": (partial(TD3, **SMALL), "Mlp", VECTOR, PUSH),
-    "tqc": (partial(TQC, **SMALL), "Mlp", VECTOR, PUSH),
-    "crossq": (partial(CrossQ, **SMALL), "Mlp", VECTOR, PUSH),
-    "ars linear": (partial(ARS, zero_policy=False), "Linear", VECTOR, PUSH),
-    "recurrent": (
-        partial(RecurrentPPO, policy_kwargs={"lstm_hidden_size": 5, "n_lstm_layers": 2}),
-        "MlpLstm",
-        VECTOR,
-        PUSH,
-    ),
-}
-
-
-def library_actions(model, episode, task):
-    state, actions = None, []
-    for observation in task.layout.unstack(episode.observations):
-        action, state = model.predict(observation, state, deterministic=True)
-        actions.append(action)
-    return np.array(actions)
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_saved_model_acts_as_its_library_does(kind, tmp_path):
-    algorithm, policy, *both_spaces = KINDS[kind]
-    make = partial(Spaces, *both_spaces)
-    model = algorithm(f"{policy}Policy", make(), seed=0, device="cpu")
-    model.save(tmp_path / "model")
-    task = whyrl.load(tmp_path / "model", make)
-    [episode] = whyrl.check(task, episodes=1).episodes
-    np.testing.assert_array_equal(episode.actions, library_actions(model, episode, task))
-    if not task.agent.memory_size:
-        quick, _ = task.agent.quick.act(episode.observations, task.agent.blank_memory(10), None, derive(range(10)))
-        np.testing.assert_allclose(quick, episode.actions, atol=1e-5)
-    result = whyrl.explain(task, episodes=1, budget=3000, span=1)
-    result.save(tmp_path / "out")
-    assert result.explainer.score(whyrl.read(tmp_path / "out").episodes[0]).shape == (10,)
-
-
-def test_masked_actions_are_never_played(tmp_path):
-    MaskablePPO("MlpPolicy", Masked(VECTOR, CHOICE), seed=0).save(tmp_path / "model")
-    for stochastic in (False, True):
-        task = whyrl.load(tmp_path / "model.zip", Masked(VECTOR, CHOICE), stochastic=stochastic)
-        result = whyrl.explain(task, episodes=1, budget=4000)
-        assert result.subject.restore.method != "none"
-        assert (result.episodes[0].actions % 2 == np.arange(10) % 2).all()
 
 
 @pytest.mark.parametrize(

@@ -1,29 +1,12 @@
 import json
 import os
 import pty
-import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-
-from whyrl._core.cli.main import main
-
-
-@pytest.fixture
-def whyrl_command(monkeypatch, capsys, tmp_path):
-    """Runs a command line, and gives its exit status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["whyrl", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_explain_writes_its_result_and_report(whyrl_command):

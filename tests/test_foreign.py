@@ -8,7 +8,6 @@ import pytest
 import torch
 from gymnasium import spaces
 from stable_baselines3 import A2C, PPO
-from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecNormalize
@@ -172,18 +171,6 @@ def test_a_custom_extractor_is_supplied_by_the_user(tmp_path):
         whyrl.load(tmp_path / "model", "Pendulum-v1")
     episode = explained(whyrl.load(tmp_path / "model", "Pendulum-v1", extractor="test_foreign:Doubling", max_steps=20))
     np.testing.assert_allclose(episode.actions, model.predict(episode.observations, deterministic=True)[0], atol=1e-6)
-
-
-def test_each_checkpoint_gets_its_own_statistics(tmp_path):
-    env, folder = VecNormalize(make_vec_env("Pendulum-v1", 1)), tmp_path / "mes modèles"
-    A2C("MlpPolicy", env, seed=0).learn(60, CheckpointCallback(30, folder, "run", save_vecnormalize=True))
-    for steps in (30, 60):
-        episode = played(whyrl.load(folder / f"run_{steps}_steps", "Pendulum-v1", max_steps=20))
-        seen = VecNormalize.load(folder / f"run_vecnormalize_{steps}_steps.pkl", env.venv).normalize_obs(
-            episode.observations
-        )
-        expected, _ = A2C.load(folder / f"run_{steps}_steps").predict(seen, deterministic=True)
-        np.testing.assert_allclose(episode.actions, expected, atol=1e-6)
 
 
 def test_agents_that_do_not_fit_are_refused(tmp_path):

@@ -9,6 +9,7 @@ from sb3_contrib.common.wrappers import ActionMasker
 
 import toys
 import whyrl
+from restoring import assert_restores_exactly
 from whyrl._core.rollout.runner import running
 from whyrl._core.seeds import derive
 from whyrl._core.sim import mujoco_state
@@ -17,18 +18,6 @@ from whyrl._core.sim import mujoco_state
 def steady(env):
     action = (env.action_space.high * 0.3).astype(np.float32) if isinstance(env.action_space, gym.spaces.Box) else 1
     return lambda observation: action
-
-
-def assert_restores_exactly(task, points=12):
-    """Independently of the self-check: on another episode, into used lanes."""
-    with running(task, 0) as runner:
-        episode = runner.play_reported(11)
-        steps = np.random.default_rng(0).integers(episode.length, size=points).tolist()
-        for step, point in zip(steps, runner.revisit(episode, steps), strict=True):
-            lanes = runner.world.lanes
-            lanes.restore([point.state], np.zeros(1, int))
-            rewards = [lanes.step(action).rewards[0] for action in episode.actions[step : step + 40, None]]
-            assert rewards == episode.rewards[step : step + 40].tolist()
 
 
 @pytest.mark.parametrize(

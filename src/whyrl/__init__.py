@@ -49,6 +49,9 @@ __all__ = [
 ]
 
 _gymnasium.register("whyrl/CliffWorld-v0", "whyrl._core.sim.cliffworld:CliffWorld", max_episode_steps=100)
+_gymnasium.register(
+    "whyrl/Game-v0", "whyrl._core.workflows.games:make_game", order_enforce=False, disable_env_checker=True
+)
 
 # Imported on first use, since PyTorch takes seconds. Any other function lives in the workflow of its own name.
 _MODULES = {

@@ -80,6 +80,10 @@ class ActionSet:
         columns = actions.reshape(len(actions), -1) - self.low + first_columns
         return np.take_along_axis(legal, columns.astype(int), axis=1).min(axis=1)
 
+    def allowed_among(self, candidates: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        """Which of the candidates are legal in one state."""
+        return self.allows(candidates, None if legal is None else np.broadcast_to(legal, (len(candidates), legal.size)))
+
     def checked(self, actions: np.ndarray) -> np.ndarray:
         """An agent's actions in the space's shape and dtype. Continuous ones are the environment's to clip."""
         if actions.dtype.kind not in "biuf" or math.prod(actions.shape[1:]) != self.width:

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 _SECONDS_PER_CALL = 0.35e-6
 _SECONDS_PER_WEIGHT = 3.5e-11
@@ -32,3 +33,22 @@ def nominal_seconds(work: Callable[[], object]) -> float:
 def network_seconds(weights: int) -> float:
     """One row of a large batch through a dense network."""
     return 0.8e-6 + weights * _SECONDS_PER_WEIGHT
+
+
+def convolution_products(module: Any, run: Callable[[], object]) -> int:
+    """The multiplications in a module's convolutions, which use each weight many times. `run` gives it one row."""
+    import torch
+
+    counts: list[int] = []
+    hooks = [
+        layer.register_forward_hook(lambda layer, _, output: counts.append(output.numel() * layer.weight[0].numel()))
+        for layer in module.modules()
+        if isinstance(layer, torch.nn.Conv2d)
+    ]
+    try:
+        if hooks:
+            run()
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return sum(counts)

@@ -1,9 +1,11 @@
 """The one error that users are meant to see, and the checks that raise it."""
 
 import difflib
+import importlib
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -39,3 +41,12 @@ def brief(error: BaseException) -> str:
     """Another library's exception on one line."""
     text = " ".join(str(error).split())
     return f"{type(error).__name__}: {text[:240]}{'…' if len(text) > 240 else ''}"
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs the {extra} extra, since {module} could not be imported; {install_line(extra)}"
+        ) from error

@@ -1,74 +1,93 @@
 """The small network that explainers fit to observations."""
 
 import functools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import nn
+from torch.nn import functional
 
+from whyrl._core.encoders import Encoder
 from whyrl._core.layout import Layout
 
 WIDTH = 64
-_MOST_FEATURES_AT_TWO_SCALES = 512
 _FEATURES_PER_CHUNK = 2**22
 _thread_pools = functools.cache(ThreadpoolController)
 
 
 class Scorer(nn.Module):
-    """Observations in, one number each out, or a row of `outputs`. Starts at zero everywhere."""
+    """Observations in, one number each out, or a row of `outputs`. Starts at zero everywhere.
 
-    center: torch.Tensor
-    spread: torch.Tensor
-    fine: torch.Tensor
+    A `recurrent` one has an LSTM, and takes whole episodes end to end, with their `lengths`.
+    """
 
-    def __init__(self, layout: Layout, outputs: int = 1) -> None:
+    def __init__(self, layout: Layout, outputs: int = 1, recurrent: bool = False) -> None:
         super().__init__()
-        self.layout = layout
-        self.register_buffer("center", torch.zeros(layout.feature_count))
-        self.register_buffer("spread", torch.ones(layout.feature_count))
-        self.register_buffer("fine", torch.ones(layout.feature_count))
-        self._two_scales = layout.kind != "discrete" and layout.feature_count <= _MOST_FEATURES_AT_TWO_SCALES
-        head = nn.Linear(WIDTH, outputs)
-        nn.init.zeros_(head.weight)
-        nn.init.zeros_(head.bias)
-        first = nn.Linear(layout.feature_count * (1 + self._two_scales), WIDTH)
+        self.layout, self.encoder = layout, Encoder(layout)
+        self.head = nn.Linear(WIDTH, outputs)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+        self.first = nn.Linear(self.encoder.width, WIDTH)
         if layout.kind == "discrete":  # One active input: give it the size that a standardised vector would have.
-            nn.init.normal_(first.weight, std=0.6)
-        self.layers = nn.Sequential(first, nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), head)
+            nn.init.normal_(self.first.weight, std=0.6)
+        self.second = nn.Linear(WIDTH, WIDTH)
+        self.lstm = _long_memory() if recurrent else None
+        self.memory_size = 2 * WIDTH * recurrent
+        self.batch_size = 64 if self.encoder.convolves else 256
 
     def standardize_to(self, observations: np.ndarray) -> None:
-        sample = observations[:: -(-len(observations) * self.layout.feature_count // (4 * _FEATURES_PER_CHUNK))]
-        features = self.features(sample)
-        spread = features.std(dim=0, correction=0)
-        # Flags and one-hot entries are on a good scale already, and a rare one would be blown up.
-        keep = ((features == 0) | (features == 1)).all(dim=0)
-        center = features.median(dim=0).values
-        self.center.copy_(torch.where(keep, 0, center))
-        self.spread.copy_(torch.where(keep | (spread < 1e-8), 1, spread))
-        self.fine.copy_(
-            torch.where(keep, 1, ((features - center).abs().median(dim=0).values / self.spread).clamp(min=0.03))
-        )
+        self.encoder.standardize_to(observations)
 
     def features(self, observations: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(self.layout.features(observations))
+        return self.encoder.features(observations)
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        x = ((features - self.center) / self.spread).clamp(-10, 10)
-        if self._two_scales:  # A controller spends most steps near one state, where small differences decide.
-            x = torch.cat([x, 2 * x / (x.abs() + 2 * self.fine)], dim=-1)
-        return self.layers(x).squeeze(-1)
+    def forward(self, features: torch.Tensor, lengths: Sequence[int] = ()) -> torch.Tensor:
+        return self._finish(self._embed(features), lengths)
 
     @torch.no_grad()
-    def predict(self, observations: np.ndarray) -> np.ndarray:
-        if self.layout.kind == "discrete" and len(observations) > self.layout.feature_count:
+    def predict(self, observations: np.ndarray, lengths: Sequence[int] = ()) -> np.ndarray:
+        if self.layout.kind == "discrete" and len(observations) > self.layout.feature_count and not self.lstm:
             distinct, inverse = np.unique(observations, return_inverse=True)
             return self.predict(distinct)[inverse]
         rows = int(np.clip(_FEATURES_PER_CHUNK // self.layout.feature_count, 1, 2048))
-        chunks = [self(self.features(observations[i : i + rows])) for i in range(0, len(observations), rows)]
-        return torch.cat(chunks).double().numpy() if chunks else np.zeros(0)
+        chunks = (self._embed(self.features(observations[i : i + rows])) for i in range(0, len(observations), rows))
+        scores = [self._finish(chunk, lengths) for chunk in ([torch.cat(list(chunks))] if self.lstm else chunks)]
+        return torch.cat(scores).double().numpy() if scores else np.zeros(0)
+
+    @torch.no_grad()
+    def step(self, observations: np.ndarray, memory: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Scores and next memory for lanes that run side by side. Memory starts as `memory_size` zeros."""
+        if not self.lstm:
+            return self.predict(observations), memory
+        embedded = self._embed(self.features(observations))
+        recalled, state = self.lstm(embedded[None], torch.from_numpy(memory).float()[None].chunk(2, dim=2))
+        return self._score(embedded + recalled[0]).double().numpy(), torch.cat(state, dim=2)[0].numpy()
+
+    def _embed(self, features: torch.Tensor) -> torch.Tensor:
+        return functional.silu(self.first(self.encoder(features)))
+
+    def _finish(self, embedded: torch.Tensor, lengths: Sequence[int]) -> torch.Tensor:
+        if self.lstm:
+            recalled, _ = self.lstm(nn.utils.rnn.pad_sequence(list(embedded.split(list(lengths)))))
+            embedded = embedded + recalled.transpose(0, 1)[torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]]
+        return self._score(embedded)
+
+    def _score(self, embedded: torch.Tensor) -> torch.Tensor:
+        return self.head(functional.silu(self.second(embedded))).squeeze(-1)
+
+
+def _long_memory() -> nn.LSTM:
+    """Its cells start out keeping things for 2 to 64 steps, so that it can tell the time from the first update."""
+    lstm = nn.LSTM(WIDTH, WIDTH)
+    with torch.no_grad():
+        forgetting = torch.linspace(0, math.log(64), WIDTH)
+        lstm.get_parameter("bias_hh_l0")[: 2 * WIDTH] = torch.cat([-forgetting / 2, forgetting])
+        lstm.get_parameter("bias_hh_l0")[2 * WIDTH : 3 * WIDTH].normal_()
+    return lstm
 
 
 class Table(nn.Module):
@@ -93,11 +112,12 @@ class Table(nn.Module):
 
 
 def regress(scorer: Scorer, observations: np.ndarray, targets: np.ndarray, updates: int, rate: float = 5e-3) -> None:
-    """Least squares from the present weights. Targets should be of about unit size."""
+    """Least squares from the present weights. Targets should be of about unit size, or NaN to leave one out."""
     optimizer, wanted = Adam(scorer.parameters(), weight_decay=0.01), torch.from_numpy(targets).float()
     for update in range(updates):
-        rows = torch.randint(len(wanted), (256,))
-        (scorer(scorer.features(observations[rows.numpy()])) - wanted[rows]).square().mean().backward()
+        rows = torch.randint(len(wanted), (scorer.batch_size,))
+        misses = scorer(scorer.features(observations[rows.numpy()])) - wanted[rows]
+        misses[misses.isfinite()].square().mean().backward()
         optimizer.step(rate * (1 - update / updates))
 
 

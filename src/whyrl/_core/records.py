@@ -57,6 +57,14 @@ class EffectSettings:
     exclude_own: bool
 
 
+@dataclass(frozen=True)
+class Turn:
+    """A move in a turn-based game, by its name. Any but the agent's own is an opponent's, or chance's."""
+
+    own: bool
+    move: str
+
+
 @dataclass(frozen=True, eq=False)
 class Frames:
     """Rendered steps as WebP files, joined end to end."""
@@ -64,12 +72,13 @@ class Frames:
     steps: Bulk
     ends: Bulk
     data: Bulk
+    turns: list[Turn]  # Up to the last frame.
 
     @classmethod
-    def of(cls, images: dict[int, bytes]) -> "Frames":
+    def of(cls, images: dict[int, bytes], turns: list[Turn]) -> "Frames":
         steps = sorted(images)
         data = np.frombuffer(b"".join(images[step] for step in steps), np.uint8)
-        return cls(np.array(steps, int), np.cumsum([len(images[step]) for step in steps], dtype=int), data)
+        return cls(np.array(steps, int), np.cumsum([len(images[step]) for step in steps], dtype=int), data, turns)
 
     def images(self) -> dict[int, bytes]:
         return {
@@ -149,7 +158,7 @@ class Verdict:
 class Restore:
     """How the simulator is put back into an earlier state, and what the self-check rejected on the way."""
 
-    method: Literal["array", "mujoco", "copy", "replay", "none"]
+    method: Literal["array", "mujoco", "atari", "copy", "replay", "none"]
     description: str
     chance: Literal["none", "redrawn", "given-seed"]
     rejected: list[str]
@@ -168,6 +177,7 @@ class Subject:
     substitutions: list[str]
     restore: Restore
     observation_names: list[str]
+    hidden_deal: bool = False  # Whether effects are given cards that the agent could not see.
 
 
 @dataclass(frozen=True)

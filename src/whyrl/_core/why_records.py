@@ -103,6 +103,15 @@ class Continuation:
 
 
 @dataclass(frozen=True)
+class Prospect:
+    """One of the two actions in a game: its name, and the shares of its rollouts that were won and lost."""
+
+    move: str | None
+    won: float | None
+    lost: float | None
+
+
+@dataclass(frozen=True)
 class QuestionSettings:
     gamma: float
     horizon: int

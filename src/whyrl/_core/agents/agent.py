@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from gymnasium import spaces
 
+from whyrl._core.errors import InputError
+
 
 class Insight(Protocol):
     """What an agent's own networks say of a batch of observations, given its memory."""
@@ -25,6 +27,7 @@ class Agent(ABC):
     """Holds no state of its own: memory is passed in and out, so that it can be saved with a simulator state."""
 
     repeatable = True  # Known to give the same action for the same observation and memory.
+    opaque = False  # The user's own code, which may read the environment or keep a memory of its own.
     memory_size = 0
     insight: Insight | None = None
     call_seconds = 0.0  # Nominal time of `act` for a batch, apart from its rows.
@@ -40,6 +43,9 @@ class Agent(ABC):
     def quick(self) -> "Agent":
         """The agent for bulk work. It may round differently, as a change of batch size does anyway."""
         return self
+
+    def sampling(self) -> "Agent":
+        raise InputError("This agent has no action distribution to sample. Drop --stochastic.")
 
     def offers(self, reading: str) -> bool:
         return self.insight is not None and reading in self.insight.offers
@@ -65,4 +71,5 @@ class Origin:
     normalization: str | None = None  # Where the statistics came from.
     reward_unit: float = 1.0  # Of the critic, which under VecNormalize learns scaled rewards.
     trained_normalized: bool = False
+    trained_steps: int = 0
     substitutions: list[str] = field(default_factory=list)

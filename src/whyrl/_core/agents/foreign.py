@@ -14,7 +14,7 @@ from whyrl._core.actions import ActionSet, pick
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.function import used_generators
 from whyrl._core.agents.normalizer import Normalizer
-from whyrl._core.costs import network_seconds, nominal_seconds
+from whyrl._core.costs import convolution_products, network_seconds, nominal_seconds
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.seeds import derive, seeded_globals, uniforms
@@ -42,6 +42,7 @@ class Network(NamedTuple):
     memory: Memory  # Of one lane, at the start of an episode.
     batched: bool
     row_seconds: float | None  # None where Python calls are a fair measure.
+    module: torch.nn.Module | None = None
 
 
 class ForeignAgent(Agent):
@@ -70,6 +71,7 @@ class ForeignAgent(Agent):
                     f"It must take observations of {layout}, and give actions or a score for each discrete one."
                 ) from error
             (first, _), (second, _), seconds = trial(), trial(), nominal_seconds(trial)
+            products = convolution_products(network.module, trial) if network.module is not None else 0
         self._gives_scores = (
             actions.layout.kind != "multi-binary" and first.size == sum(actions.layout.sizes) > actions.width
         )
@@ -81,9 +83,11 @@ class ForeignAgent(Agent):
         self.repeatable = (
             network.row_seconds is not None and not (stochastic or self._seeders) and np.array_equal(first, second)
         )
+        self.opaque = not self.repeatable
         self._together = network.batched and not self._seeders
         self.call_seconds = seconds * self._together
         self.row_seconds = (network.row_seconds or 1e-6) + seconds * (not self._together)
+        self.row_seconds += network_seconds(products) if products else 0.0
 
     def blank_memory(self, lanes: int) -> np.ndarray:
         return np.tile(np.concatenate([np.zeros(0), *map(np.ravel, self._network.memory)]), (lanes, 1))
@@ -164,7 +168,9 @@ def from_policy(policy: Policy) -> Network:
         answer, after = function(given(observations), state if several else state[0])
         return _array(_action(answer)), [_array(part) for part in (after if several else [after])]
 
-    return Network(run, blanks, batched, None if weights is None else network_seconds(weights))
+    return Network(
+        run, blanks, batched, None if weights is None else network_seconds(weights), function if is_module else None
+    )
 
 
 def _action(answer: Any) -> Any:

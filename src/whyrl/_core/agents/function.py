@@ -32,6 +32,7 @@ def used_generators(work: Callable[[], object]) -> list[Callable[[int], Any]]:
 
 class FunctionAgent(Agent):
     repeatable = False  # It may draw random numbers, however rarely.
+    opaque = True
 
     def __init__(self, function: Callable[[Any], Any], layout: Layout, example: np.ndarray) -> None:
         """`example` is a batch of one real observation."""

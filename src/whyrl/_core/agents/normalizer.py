@@ -20,6 +20,7 @@ class Normalizer:
     moments: dict[str, tuple[np.ndarray, np.ndarray]]
     clip: float
     reward_unit: float = 1.0
+    steps: int = 0  # Of training, when they were saved.
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {key: mean.shape for key, (mean, _) in self.moments.items()}
@@ -44,13 +45,14 @@ def from_file(path: Path) -> Normalizer:
 def _build(
     fields: Mapping[str, Any], fields_of: Callable[[Any], Mapping[str, Any]], to_array: Callable[[Any], np.ndarray]
 ) -> Normalizer:
-    moments = {}
+    moments, steps = {}, 0
     if fields["norm_obs"]:
         by_key = fields["obs_rms"] if isinstance(fields["obs_rms"], dict) else {"": fields["obs_rms"]}
         for key, statistics in by_key.items():
             mean, variance = (to_array(fields_of(statistics)[name]) for name in ("mean", "var"))
             if not (np.isfinite(mean).all() and np.isfinite(variance).all()):
                 raise InputError("The normalisation statistics hold NaN or infinity. Use an earlier checkpoint's.")
+            steps = int(to_array(fields_of(statistics)["count"]))
             moments[key] = (mean, np.sqrt(variance + to_array(fields["epsilon"])))
     return_variance = to_array(fields_of(fields["ret_rms"])["var"]) if fields["norm_reward"] else 1.0
-    return Normalizer(moments, float(to_array(fields["clip_obs"])), float(np.sqrt(return_variance)))
+    return Normalizer(moments, float(to_array(fields["clip_obs"])), float(np.sqrt(return_variance)), steps)

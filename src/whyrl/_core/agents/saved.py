@@ -13,6 +13,8 @@ from whyrl._core.agents.sb3_zip import read_zip
 from whyrl._core.agents.zoo import read_settings
 from whyrl._core.errors import InputError
 
+_SAME_TIME = 0.05  # Of the steps of training.
+
 
 @dataclass
 class Sb3Parts:
@@ -34,9 +36,16 @@ def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     settings = _zoo_settings(archive)
     if settings:
         read_settings(settings, origin)
-    statistics = _statistics(archive, settings, origin)
-    origin.normalization = str(statistics) if statistics else None
-    return Sb3Parts(policy, origin, normalizer.from_file(statistics) if statistics else None)
+    if not (found := {path: normalizer.from_file(path) for path in _statistics(archive, settings, origin)}):
+        return Sb3Parts(policy, origin)
+    path = min(found, key=lambda path: abs(found[path].steps - origin.trained_steps))
+    origin.normalization, steps = str(path), found[path].steps
+    if steps and origin.trained_steps and abs(steps - origin.trained_steps) > _SAME_TIME * origin.trained_steps + 64:
+        origin.substitutions.append(
+            f"The agent was saved after {origin.trained_steps:,} steps of training, and the nearest normalisation "
+            f"statistics after {steps:,}."
+        )
+    return Sb3Parts(policy, origin, found[path])
 
 
 def _with_zip(path: Path) -> Path:
@@ -69,11 +78,14 @@ def _zoo_settings(archive: Path) -> Path | None:
     return archive.parent if (archive.parent / "args.yml").is_file() else None
 
 
-def _statistics(archive: Path, settings: Path | None, origin: Origin) -> Path | None:
+def _statistics(archive: Path, settings: Path | None, origin: Origin) -> list[Path]:
+    """The file that is the agent's by name. Or else those that may be: EvalCallback saves none itself."""
     own = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", archive.stem)
-    candidates = [archive.with_name(f"{own}.pkl")] if own != archive.stem else []
-    if settings:
-        candidates.append(settings / "vecnormalize.pkl")
-    if origin.trained_normalized:  # Otherwise a file of this name belongs to some other agent in the folder.
-        candidates += [archive.with_name(name) for name in ("vecnormalize.pkl", "vec_normalize.pkl")]
-    return next((path for path in candidates if path.is_file()), None)
+    named = [archive.with_name(f"{own}.pkl")] if own != archive.stem else []
+    named += [settings / "vecnormalize.pkl"] if settings else []
+    if found := [path for path in named if path.is_file()]:
+        return found[:1]
+    if not origin.trained_normalized:  # Any such file belongs to some other agent in the folder.
+        return []
+    nearby = [path for path in sorted(archive.parent.glob("*.pkl")) if re.match(r"(?i)(?!\.).*vec.?norm", path.name)]
+    return [path for path in nearby if archive.stem in path.stem] or nearby

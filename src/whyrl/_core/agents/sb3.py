@@ -15,10 +15,11 @@ from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.dense import dense_policy
+from whyrl._core.agents.frame_stack import FrameStack
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3_insight import Sb3Insight
 from whyrl._core.agents.sb3_sampling import can_sample, sample
-from whyrl._core.costs import network_seconds
+from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 
@@ -34,7 +35,7 @@ class Sb3Agent(Agent):
         policy: BasePolicy,
         observation_space: spaces.Space,
         normalizer: Normalizer | None = None,
-        frame_stack: int = 1,
+        stack: FrameStack | None = None,
         stochastic: bool = False,
     ) -> None:
         if not all(torch.isfinite(weights).all() for weights in policy.parameters()):
@@ -48,12 +49,14 @@ class Sb3Agent(Agent):
         self.insight = Sb3Insight(policy, self.inputs, self.options)
         self._layout = Layout.of(observation_space)
         self._normalizer = normalizer or Normalizer({}, math.inf)
-        self._stacked_size = (frame_stack - 1) * math.prod(self._layout.shape)
+        self._stack, self._stacked_size = stack, stack.memory_size if stack else 0
         lstm = policy.lstm_actor if isinstance(policy, RecurrentActorCriticPolicy) else None
         self._lstm_shape = (2, lstm.num_layers, lstm.hidden_size) if lstm else (0,)
         self.memory_size = self._stacked_size + math.prod(self._lstm_shape)
         acting = (weights for name, weights in policy.named_parameters() if not _only_trains(name))
-        self.row_seconds = network_seconds(sum(weights.numel() for weights in acting))
+        example = copy.deepcopy(policy.observation_space).sample()
+        reuse = convolution_products(policy, lambda: policy.predict(example, deterministic=True))
+        self.row_seconds = network_seconds(sum(weights.numel() for weights in acting) + reuse)
 
     @cached_property
     def quick(self) -> Agent:
@@ -89,17 +92,14 @@ class Sb3Agent(Agent):
     def inputs(self, observations: np.ndarray, memory: np.ndarray) -> tuple[Any, np.ndarray]:
         """What the policy sees, and the frames to remember."""
         frames = memory[:, : self._stacked_size]
-        if self._layout.parts:
-            return {key: self._normalizer(key, observations[key]) for key in self._layout.parts}, frames
-        if not self._stacked_size:
-            return self._normalizer("", observations), frames
+        seen = {key: observations[key] for key in self._layout.parts} or {"": observations}
         # The statistics' shape tells whether they were gathered before or after stacking.
-        before = self._normalizer.shapes().get("") == self._layout.shape
-        latest = self._normalizer("", observations) if before else observations
-        earlier = frames.reshape(*latest.shape[:-1], -1).astype(latest.dtype)
-        stack = np.concatenate([earlier, latest], axis=-1)
-        frames = stack[..., latest.shape[-1] :].reshape(len(stack), -1).astype(np.float32)
-        return stack if before else self._normalizer("", stack), frames
+        first = {key for key, shape in self._normalizer.shapes().items() if shape == seen[key].shape[1:]}
+        seen = {key: self._normalizer(key, part) if key in first else part for key, part in seen.items()}
+        if self._stack:
+            stacks, frames = self._stack.push(seen, frames)
+            seen = {key: part if key in first else self._normalizer(key, part) for key, part in stacks.items()}
+        return seen.get("", seen), frames
 
 
 def _only_trains(parameter_name: str) -> bool:

@@ -1,11 +1,9 @@
 """Refuses an agent whose spaces are not the environment's."""
 
-from dataclasses import replace
-
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 
+from whyrl._core.agents.frame_stack import FrameStack, find_stack, fits, leaves
 from whyrl._core.agents.saved import Sb3Parts
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
@@ -13,22 +11,25 @@ from whyrl._core.layout import Layout
 _REMEDY = "Check --env, and apply the wrappers that the agent was trained under."
 
 
-def require_matching_spaces(parts: Sb3Parts, observations: spaces.Space, actions: spaces.Space) -> None:
-    expected, given = Layout.of(parts.policy.observation_space), Layout.of(observations)
-    stacked = given
-    if (frames := parts.origin.frame_stack) > 1 and given.shape:
-        stacked = replace(given, shape=(*given.shape[:-1], frames * given.shape[-1]))
-    if not _fits(parts.policy.observation_space, stacked):
-        raise spaces_differ(expected, given)
+def require_matching_spaces(parts: Sb3Parts, observations: spaces.Space, actions: spaces.Space) -> FrameStack | None:
+    """Returns the frame stack under which they match, if they need one."""
+    expected, given, origin = parts.policy.observation_space, leaves(observations), parts.origin
+    stack = find_stack(expected, observations, origin.frame_stack if origin.frame_stack > 1 else None)
+    wanted = leaves(expected)
+    if not (
+        stack or (wanted.keys() == given.keys() and all(fits(wanted[key], Layout.of(given[key])) for key in given))
+    ):
+        raise spaces_differ(Layout.of(expected), Layout.of(observations))
     require_matching_actions(parts.policy.action_space, actions)
+    if stack and origin.frame_stack == 1:
+        origin.substitutions.append(f"The agent takes {stack.frames} frames, so they are stacked as by VecFrameStack.")
     for key, shape in parts.normalizer.shapes().items() if parts.normalizer else ():
-        if shape not in [layout.parts.get(key, layout).shape for layout in (given, stacked)] or bool(key) != bool(
-            given.parts
-        ):
+        if key not in given or shape not in (given[key].shape, stack and stack.stacked_shape(key)):
             raise InputError(
-                f"The normalisation statistics have shape {shape}, but the observations are {given}. "
+                f"The normalisation statistics have shape {shape}, but the observations are {Layout.of(observations)}. "
                 "They belong to another agent."
             )
+    return stack
 
 
 def spaces_differ(expected: Layout, given: Layout) -> InputError:
@@ -47,10 +48,3 @@ def require_matching_actions(own: spaces.Space, actions: spaces.Space) -> None:
         bounds = np.array([[own.low, own.high], [actions.low, actions.high]])
         if not np.allclose(bounds[0], bounds[1], rtol=1e-3):
             raise InputError(f"The action bounds differ: the agent's are {own}, the environment's {actions}. {_REMEDY}")
-
-
-def _fits(expected: spaces.Space, given: Layout) -> bool:
-    if isinstance(expected, spaces.Dict):
-        return expected.keys() == given.parts.keys() and all(_fits(expected[key], given.parts[key]) for key in expected)
-    channels_first = replace(given, shape=(*given.shape[-1:], *given.shape[:-1]))
-    return Layout.of(expected) in ((given, channels_first) if is_image_space(expected) else (given,))

@@ -43,6 +43,7 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
             observation_space,
             action_space,
             gamma=data["gamma"] if isinstance(data.get("gamma"), float | int) else None,
+            trained_steps=int(data.get("num_timesteps") or 0),
             recorded_returns=_recorded_returns(data),
             trained_normalized=_saw_normalized_observations(data),
         )

@@ -17,7 +17,8 @@ _general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment",
 
 _AGENT = (
     "a Stable-Baselines3 zip, an RL Zoo folder, an ONNX file, a folder from whyrl train, module:attribute, "
-    "cartpole, pendulum, cliffworld or cliffworld-naive."
+    "or a catalog name: cartpole, pendulum, cliffworld, pong, tic-tac-toe, connect-four, breakthrough, doudizhu, "
+    "smax, you-shall-not-pass or kick-and-defend."
 )
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help=f"One of: {_AGENT}")]
 Seed = Annotated[int, _general("Episode i starts from seed + i. The same seed gives the same numbers.")]
@@ -38,16 +39,21 @@ Ratio = Annotated[float, _general("The largest share of steps to perturb: 0.1 is
 MaxDrop = Annotated[float | None, _general("Exit with status 1 if random actions lower the mean return by more.")]
 EpisodesToAttack = Annotated[int | None, _general("How many episodes to attack: 500, or fewer in a slow simulator.")]
 
-Env = Annotated[str | None, _loading("A Gymnasium id or module:factory, if AGENT does not record it.")]
+Env = Annotated[str | None, _loading("A Gymnasium id, module:factory or openspiel/NAME, if AGENT does not record it.")]
 EnvKwargs = Annotated[str | None, _loading("""The environment's arguments, such as '{"g": 9.8}'.""", metavar="JSON")]
 Normalization = Annotated[Path | None, _loading("A VecNormalize file, if it is not beside AGENT.", metavar="FILE")]
 Extractor = Annotated[str | None, _loading("A zip's custom features extractor.", metavar="MODULE:CLASS")]
 Stochastic = Annotated[bool, _loading("Sample the agent's actions.", "--stochastic")]
+Seat = Annotated[str | None, _loading("The agent's place in a game with other players: its number, or its name.")]
+Opponent = Annotated[str | None, _loading("Who takes the other seats: an AGENT, random, or in OpenSpiel mcts:N.")]
+Assets = Annotated[
+    Path | None, _loading("A checkout of multiagent-competition, for the humanoid games.", metavar="DIR")
+]
 MaxSteps = Annotated[int | None, _loading("End each episode after this many steps.")]
 
 Span = Annotated[int | None, _effect("Random actions in a row. By default it is chosen from the data.")]
-Gamma = Annotated[float | None, _effect("The discount, 0.99 by default.")]
-Horizon = Annotated[int | None, _effect("How many steps count, 100 by default.")]
+Gamma = Annotated[float | None, _effect("The discount: 0.99, or 1 in a game that is won or lost.")]
+Horizon = Annotated[int | None, _effect("How many steps count: 100, or all of such a game.")]
 ExcludeOwn = Annotated[bool, _effect("A random action is never the agent's own.", "--exclude-own")]
 
 W = Annotated[float | None, _mask("A fixed reward for blinding. By default it adapts to the tolerance.", "--w")]

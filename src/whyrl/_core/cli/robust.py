@@ -29,6 +29,9 @@ def why(
     normalization: o.Normalization = None,
     extractor: o.Extractor = None,
     stochastic: o.Stochastic = False,
+    seat: o.Seat = None,
+    opponent: o.Opponent = None,
+    assets: o.Assets = None,
     max_steps: o.MaxSteps = None,
     parts: o.Parts = None,
     signals: o.Signals = None,
@@ -55,6 +58,9 @@ def sweep(
     normalization: o.Normalization = None,
     extractor: o.Extractor = None,
     stochastic: o.Stochastic = False,
+    seat: o.Seat = None,
+    opponent: o.Opponent = None,
+    assets: o.Assets = None,
     max_steps: o.MaxSteps = None,
 ) -> None:
     """Under which mass, friction, noise or delay does it fail?"""

@@ -9,7 +9,19 @@ from typing import Any
 from whyrl._core.errors import InputError
 from whyrl._core.storage import check_writable, spare_training
 
-_LOADING = ("env", "env_kwargs", "normalization", "extractor", "stochastic", "max_steps", "parts", "signals")
+_LOADING = (
+    "env",
+    "env_kwargs",
+    "normalization",
+    "extractor",
+    "stochastic",
+    "max_steps",
+    "parts",
+    "signals",
+    "seat",
+    "opponent",
+    "assets",
+)
 
 
 def split_flags(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

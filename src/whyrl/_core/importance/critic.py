@@ -29,7 +29,7 @@ class Critic(nn.Module):
 
     def fit(self, runner: Runner, gamma: float) -> None:
         """λ-returns. Disturbed episodes cover the nearby states, and a return stops short of a random action."""
-        count = runner.episodes_within(min(_MOST_STEPS, 0.8 * runner.budget.allowance))
+        count = runner.episodes_within(min(_MOST_STEPS, 0.8 * runner.budget.allowance), high=runner.most_held)
         if not (
             episodes := runner.play(private_episode_seeds(runner.seed, "critic", count), "critic", light_disturbance)
         ):

@@ -4,6 +4,7 @@ import importlib.util
 
 import numpy as np
 
+from whyrl._core.encoders import Encoder
 from whyrl._core.errors import install_line
 from whyrl._core.importance.controls import ByTime
 from whyrl._core.importance.explainer import Options
@@ -37,34 +38,32 @@ class Edge(ByTime):
     def _fit(self, runner: Runner, options: Options) -> Training:
         from whyrl._core.importance.edge_model import train
 
-        layouts = runner.task.layout, runner.task.actions.layout
-        width = sum(layout.feature_count for layout in layouts)
-        steps = min(
-            0.8 * runner.budget.allowance,
-            _MOST_FEATURES / width * runner.typical_length / min(runner.longest, _MOST_STEPS),
-        )
-        seeds = private_episode_seeds(runner.seed, "edge", runner.episodes_within(steps, 2, _MOST_EPISODES))
-        if len(episodes := runner.play(seeds, "edge")) < 2:
+        encoder, actions = Encoder(runner.task.layout), runner.task.actions.layout
+        width = encoder.feature_count + actions.feature_count
+        steps = min(0.8 * runner.budget.allowance, _MOST_FEATURES / width)
+        count = runner.episodes_within(steps, 2, min(_MOST_EPISODES, runner.most_held))
+        if len(episodes := runner.play(private_episode_seeds(runner.seed, "edge", count), "edge")) < 2:
             raise runner.budget.too_small("to collect episodes")
+        encoder.standardize_to(np.concatenate([episode.observations for episode in episodes]))
+        played = actions.features(np.concatenate([episode.actions for episode in episodes]))
+        center, spread = played.mean(axis=0), played.std(axis=0) + 1e-6
         rows = [
             np.hstack(
-                [layouts[0].features(e.observations[-_MOST_STEPS:]), layouts[1].features(e.actions[-_MOST_STEPS:])]
+                [
+                    encoder.features(e.observations[-_MOST_STEPS:]).numpy(),
+                    ((actions.features(e.actions[-_MOST_STEPS:]) - center) / spread).clip(-10, 10),
+                ]
             )
             for e in episodes
         ]
-        pooled = np.concatenate(rows)
-        center, spread = pooled.mean(axis=0), pooled.std(axis=0) + 1e-6
-        inputs = np.zeros((len(rows), max(map(len, rows)), width), np.float32)
-        for padded, row in zip(inputs, rows, strict=True):
-            padded[-len(row) :] = ((row - center) / spread).clip(-10, 10)
         returns = np.array([episode.return_ for episode in episodes])
         outcomes, labels = np.unique(returns, return_inverse=True)
         if 1 < len(outcomes) <= _MOST_OUTCOMES:
-            weights, losses = train(inputs, labels, len(outcomes))
+            weights, losses = train(encoder, rows, labels, len(outcomes))
         else:
             outcomes, (weights, losses) = (
                 outcomes[:1],
-                train(inputs, (returns - returns.mean()) / (returns.std() or 1), 1),
+                train(encoder, rows, (returns - returns.mean()) / (returns.std() or 1), 1),
             )
         self._network.set(np.column_stack([outcomes, np.abs(weights)]))
         usual = {

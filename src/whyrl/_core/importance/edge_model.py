@@ -7,6 +7,7 @@ from gpytorch.kernels import RBFKernel, ScaleKernel
 from torch import nn
 from torch.distributions import Categorical, Normal
 
+from whyrl._core.encoders import Encoder
 from whyrl._core.networks import Adam
 
 _HIDDEN = 8
@@ -34,43 +35,54 @@ class _Process(gpytorch.models.ApproximateGP):
 
 
 class _Model(nn.Module):
-    def __init__(self, examples: torch.Tensor, outputs: int) -> None:
+    def __init__(self, encoder: Encoder, examples: list[torch.Tensor], steps: int, outputs: int) -> None:
         super().__init__()
-        self.encoder = nn.Sequential(nn.Linear(examples.shape[2], 32), nn.ReLU(), nn.Linear(32, 16))
+        self.encoder, self._steps = encoder, steps
+        width = examples[0].shape[1] - encoder.feature_count + encoder.width
+        self.mixer = nn.Sequential(nn.Linear(width, 32), nn.ReLU(), nn.Linear(32, 16))
         self.memory = nn.GRU(16, _HIDDEN, batch_first=True)
         self.embedding = nn.Linear(_HIDDEN, _HIDDEN)
         with torch.no_grad():
             points = self.points(examples)
         inducing = points[torch.randint(len(points), (_INDUCING,))]
         self.process = _Process(inducing + 0.1 * torch.randn_like(inducing))
-        self.weights = nn.Parameter(0.01 * torch.randn(outputs, examples.shape[1]))
+        self.weights = nn.Parameter(0.01 * torch.randn(outputs, steps))
         self.bias, self.log_noise = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
 
-    def points(self, inputs: torch.Tensor) -> torch.Tensor:
-        states, _ = self.memory(self.encoder(inputs))
+    def points(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+        seen, actions = torch.cat(inputs).tensor_split([self.encoder.feature_count], dim=1)
+        mixed = self.mixer(torch.cat([self.encoder(seen), actions], dim=1)).split(list(map(len, inputs)))
+        states, _ = self.memory(
+            torch.stack([nn.functional.pad(own, (0, 0, self._steps - len(own), 0)) for own in mixed])
+        )
         return torch.cat([states, self.embedding(states[:, -1:]).expand_as(states)], dim=2).flatten(0, 1)
 
-    def log_likelihood(self, inputs: torch.Tensor, outcomes: torch.Tensor) -> torch.Tensor:
+    def log_likelihood(self, inputs: list[torch.Tensor], outcomes: torch.Tensor) -> torch.Tensor:
         """Its expectation, over each step's marginal as in GPyTorch's own likelihoods."""
         law = self.process(self.points(inputs))
-        values = Normal(law.mean, law.variance.sqrt()).rsample(torch.Size([_SAMPLES])).view(_SAMPLES, *inputs.shape[:2])
+        values = Normal(law.mean, law.variance.sqrt()).rsample(torch.Size([_SAMPLES])).view(_SAMPLES, len(inputs), -1)
         mixed = values @ self.weights.T
         if len(self.weights) > 1:
             return Categorical(logits=mixed).log_prob(outcomes).mean()
         return Normal(mixed[..., 0] + self.bias, 0.05 + self.log_noise.exp()).log_prob(outcomes).mean()
 
 
-def train(inputs: np.ndarray, outcomes: np.ndarray, outputs: int) -> tuple[np.ndarray, list[float]]:
-    """`inputs` is `[episodes, steps, features]`. Returns the mixing weights `[outputs, steps]`, and the losses."""
-    x, y = torch.from_numpy(inputs), torch.from_numpy(outcomes.astype(np.float32))
-    episodes, steps, _ = x.shape
+def train(
+    encoder: Encoder, inputs: list[np.ndarray], outcomes: np.ndarray, outputs: int
+) -> tuple[np.ndarray, list[float]]:
+    """An episode has a row of state and action features a step. Returns `[outputs, steps]` weights, and losses."""
+    x, y = list(map(torch.from_numpy, inputs)), torch.from_numpy(outcomes.astype(np.float32))
+    episodes, steps = len(x), max(map(len, x))
     size = int(np.clip(_STEPS_PER_BATCH // steps, 8, 64))
-    model, losses = _Model(x[:size], outputs), []
+    model, losses = _Model(encoder, x[:size], steps, outputs), []
     optimizer = Adam(model.parameters())
-    updates = int(np.clip(min(_STEPS_IN_ALL / steps, 100 * episodes) / size, 50, 500))
+    updates = int(np.clip(min(_STEPS_IN_ALL / (1 + 4 * encoder.convolves) / steps, 100 * episodes) / size, 50, 500))
     for _ in range(updates):
         rows = torch.randint(episodes, (size,))
-        elbo = model.log_likelihood(x[rows], y[rows]) - model.process.variational_strategy.kl_divergence() / episodes
+        elbo = (
+            model.log_likelihood([x[row] for row in rows], y[rows])
+            - model.process.variational_strategy.kl_divergence() / episodes
+        )
         loss = _L1 * model.weights.abs().sum() - elbo
         loss.backward()
         optimizer.step(_LEARNING_RATE)

@@ -43,6 +43,7 @@ class Description:
     settings: EffectSettings
     training: Training
     margins: Margins | None = None
+    agent_remembers: bool = False
     format: int = FORMAT
 
 

@@ -10,10 +10,9 @@ from whyrl._core.importance.critic import Critic
 from whyrl._core.importance.explainer import Options, lacks_restores
 from whyrl._core.importance.regression import EffectModel, distinct
 from whyrl._core.records import Training
-from whyrl._core.rollout.interventions import hold, light_disturbance
+from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import derive
 
 _CANDIDATES = 32
 _MOST_STATES, _MOST_BRANCHES = 8000, 400_000
@@ -63,7 +62,8 @@ class Lazy(AgentReader):
     def _fit_to_branches(self, runner: Runner, value: Callable[[np.ndarray], np.ndarray]) -> None:
         """`Q = r + γV(s′)` by one step of each action. A network learns the gap, to score without the simulator."""
         actions = runner.task.actions.candidates(_CANDIDATES // 2)
-        per_state = len(actions) * (_REPEATS_UNDER_CHANCE if runner.world.draws else 1)
+        repeats = _REPEATS_UNDER_CHANCE if runner.world.draws else 1
+        per_state = runner.usual_choices(actions) * repeats
         branch_steps = _RESTORE_STEPS + runner.world.replays * runner.typical_length / 2
         states = int(
             np.clip(min(0.7 * runner.budget.allowance / branch_steps, _MOST_BRANCHES) / per_state, 1, _MOST_STATES)
@@ -71,19 +71,11 @@ class Lazy(AgentReader):
         count = runner.episodes_within(min(0.2 * runner.budget.allowance, 5 * states))
         episodes = runner.play_saving("lazy", count, states, light_disturbance)
         points = [point for episode in episodes for point in episode.points]
-        picks, turns = np.divmod(np.arange(len(points) * per_state), per_state)
-        repeats, tried = np.divmod(turns, len(actions))
-        keys, gamma = derive(runner.seed, "lazy", picks, repeats), self._description.settings.gamma
-        returns = runner.branch(
-            points, picks, keys, hold(actions[tried], 1), 1, gamma, value=value, partly=True
-        ).returns
-        values = returns.reshape(len(points), per_state // len(actions), len(actions)).mean(axis=1)
-        if not (reached := np.isfinite(values).all(axis=1)).any():
+        gamma = self._description.settings.gamma
+        values = runner.try_each(points, actions, "lazy", repeats, span=1, horizon=1, gamma=gamma, value=value)
+        if not (reached := np.isfinite(values).any(axis=1)).any():
             raise runner.budget.too_small("to try the actions")
         points, values = [point for point, kept in zip(points, reached, strict=True) if kept], values[reached]
-        for row, point in zip(values, points, strict=True):
-            if point.legal is not None:
-                row[~runner.task.actions.allows(actions, np.tile(point.legal, (len(actions), 1)))] = np.nan
         # Noise inflates a maximum, so visits to one state are pooled first.
         seen = np.concatenate([point.observation for point in points])
         firsts, groups = distinct(seen)

@@ -65,7 +65,16 @@ def require_suitable(name: str, task: Task, options: Options) -> None:
 
 def fit_method(name: str, runner: Runner, settings: EffectSettings, options: Options) -> Explainer:
     subject, before = runner.task.subject, runner.budget.spent
-    description = Description(name, subject.agent, subject.env, runner.task.layout, settings, Training())
+    description = Description(
+        name,
+        subject.agent,
+        subject.env,
+        runner.task.layout,
+        settings,
+        Training(),
+        None,
+        runner.task.agent.memory_size > 0,
+    )
     with runner.budget.stage(title=f"Fitting {name}"), seeded_globals(runner.seed, "fit", name), torch.enable_grad():
         explainer = METHODS[name](description, runner.task)
         training = explainer._fit(runner, options)

@@ -1,6 +1,6 @@
 """PPO for a mask: a policy with two actions, blind and not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +60,7 @@ def objective(
 
 class Batch(NamedTuple):
     observations: np.ndarray
+    lengths: list[int]
     blinded: torch.Tensor
     old_log_chance: torch.Tensor
     advantage: torch.Tensor
@@ -74,7 +75,7 @@ class Batch(NamedTuple):
 class MaskTrainer:
     def __init__(self, mask: Scorer, gamma: float, scale: float, typical_value: float) -> None:
         """`scale` and `typical_value` are in reward units; the critic predicts the deviation, over the scale."""
-        self._mask, self._critic = mask, Scorer(mask.layout)
+        self._mask, self._critic = mask, Scorer(mask.layout, recurrent=bool(mask.lstm))
         self._critic.load_state_dict(dict(mask.named_buffers()), strict=False)
         self._gamma, self._scale, self._offset = gamma, scale, typical_value / scale
         self._mask_optimizer, self._critic_optimizer = Adam(mask.parameters()), Adam(self._critic.parameters())
@@ -82,16 +83,13 @@ class MaskTrainer:
     def update(self, batch: Batch, sign: float, w: float, progress: float) -> float:
         """One round, in which a sign of 0 trains the critic alone. Returns S, the expected gain, over the scale."""
         normalized = (batch.advantage - batch.advantage.mean()) / batch.spread
-        size = max(128, min(len(normalized) // 6, _MOST_PER_UPDATE), len(normalized) // (2 * _UPDATES))
-        passes = min(_MOST_PASSES, -(-size * _UPDATES // len(normalized)))
-        order = torch.cat([torch.randperm(len(normalized)) for _ in range(passes)])
-        for rows in order.split(size)[: max(_UPDATES, len(normalized) // size)]:
+        for rows, lengths in self._minibatches(batch.lengths):
             features = self._mask.features(batch.observations[rows.numpy()])
-            loss = functional.mse_loss(self._critic(features) + self._offset, batch.target[rows])
+            loss = functional.mse_loss(self._critic(features, lengths) + self._offset, batch.target[rows])
             loss.backward()
             self._critic_optimizer.step(_LEARNING_RATE)
             if sign:
-                logits, old, blinded = self._mask(features), batch.old_log_chance[rows], batch.blinded[rows]
+                logits, old, blinded = self._mask(features, lengths), batch.old_log_chance[rows], batch.blinded[rows]
                 # The clip does not restrain the w term, which would run on to "always blind" in one round.
                 if (log_chance(logits.detach(), blinded).exp() - old.exp()).abs().mean() > _MOST_CHANGE * (
                     1.2 - progress
@@ -100,19 +98,36 @@ class MaskTrainer:
                     continue
                 (-objective(logits, old, blinded, normalized[rows], sign, w, barrier_weight(w, progress))).backward()
                 self._mask_optimizer.step(_LEARNING_RATE / 2 * (1.05 - progress))
-        ratio = (self._log_chance(batch.observations, batch.blinded) - batch.old_log_chance).exp()
+        ratio = (self._log_chance(batch.observations, batch.lengths, batch.blinded) - batch.old_log_chance).exp()
         # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.
         return float(batch.discount @ ((ratio - 1) * batch.advantage).numpy())
 
-    def _log_chance(self, observations: np.ndarray, blinded: torch.Tensor) -> torch.Tensor:
-        return log_chance(torch.from_numpy(self._mask.predict(observations)).float(), blinded)
+    def _minibatches(self, lengths: list[int]) -> Iterator[tuple[torch.Tensor, list[int]]]:
+        """Shuffled rows. An LSTM gets whole episodes, with their lengths."""
+        total = sum(lengths)
+        size = max(128, min(total // 6, _MOST_PER_UPDATE), total // (2 * _UPDATES))
+        passes = min(_MOST_PASSES // (1 + self._mask.encoder.convolves), -(-size * _UPDATES // total))
+        if self._mask.lstm:
+            spans, each = torch.arange(total).split(lengths), max(1, size * len(lengths) // total)
+            order = torch.cat([torch.randperm(len(spans)) for _ in range(passes)])
+            for picks in order.split(each)[: max(_UPDATES, len(spans) // each)]:
+                yield torch.cat([spans[i] for i in picks]), [lengths[i] for i in picks]
+        else:
+            order = torch.cat([torch.randperm(total) for _ in range(passes)])
+            yield from ((rows, []) for rows in order.split(size)[: max(_UPDATES, total // size)])
+
+    def _log_chance(self, observations: np.ndarray, lengths: list[int], blinded: torch.Tensor) -> torch.Tensor:
+        return log_chance(torch.from_numpy(self._mask.predict(observations, lengths)).float(), blinded)
 
     def prepare(self, episodes: Sequence[Trajectory], bonus: float = 0.0) -> Batch:
         """`bonus` is a reward for each blinded step."""
+        lengths = [episode.length for episode in episodes]
         observations = np.concatenate([episode.observations for episode in episodes])
-        values = self._critic.predict(observations) + self._offset
-        last_values = self._critic.predict(np.concatenate([e.last_observation for e in episodes])) + self._offset
-        by_episode = np.split(values, np.cumsum([episode.length for episode in episodes])[:-1])
+        to_the_end = np.concatenate([part for e in episodes for part in (e.observations, e.last_observation)])
+        ends = np.cumsum(np.add(lengths, 1)) - 1
+        values = self._critic.predict(to_the_end, [length + 1 for length in lengths]) + self._offset
+        values, last_values = np.delete(values, ends), values[ends]
+        by_episode = np.split(values, np.cumsum(lengths)[:-1])
         advantage = np.concatenate(
             [
                 advantages(
@@ -126,9 +141,10 @@ class MaskTrainer:
         blinded = torch.from_numpy(np.concatenate([episode.overridden for episode in episodes]))
         return Batch(
             observations,
+            lengths,
             blinded,
-            self._log_chance(observations, blinded),
+            self._log_chance(observations, lengths, blinded),
             torch.from_numpy(advantage).float(),
             torch.from_numpy(advantage + values).float(),
-            self._gamma ** np.concatenate([np.arange(episode.length) for episode in episodes]) / len(episodes),
+            self._gamma ** np.concatenate(list(map(np.arange, lengths))) / len(episodes),
         )

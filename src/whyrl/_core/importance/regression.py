@@ -12,7 +12,6 @@ from whyrl._core.networks import Adam, Scorer
 
 MEMBERS = 3
 _FOLDS = 5
-_BATCH = 256
 _LEARNING_RATE = 6e-3
 _WEIGHT_DECAY = 0.05
 _RELATIVE = 0.2  # 0 fits absolute errors, and 1 relative ones.
@@ -76,16 +75,17 @@ class _Rows(NamedTuple):
 
 
 def _train(scorer: Scorer, training: _Rows, validation: _Rows, updates: int) -> None:
-    optimizer = Adam(scorer.parameters(), _WEIGHT_DECAY)
+    optimizer, count = Adam(scorer.parameters(), _WEIGHT_DECAY), len(training.targets)
+    rate = _LEARNING_RATE / (3 if scorer.encoder.convolves else 1)
     best: tuple[float, int, dict[str, Any]] = np.inf, 0, {}
     for update in range(1, updates + 1):
-        rows = torch.randint(len(training.targets), (_BATCH,)) if len(training.targets) > _BATCH else slice(None)
+        rows = torch.randint(count, (scorer.batch_size,)) if count > scorer.batch_size else slice(None)
         compressed = scorer(training.features[rows])
         # Compressing noisy targets would shrink rare disasters. This gradient vanishes at the true mean instead.
         predicted = _expanded(compressed.detach())
         gradient = training.weights[rows] * (predicted - training.targets[rows]) / (1 + predicted.abs()) ** _RELATIVE
         compressed.backward(gradient / len(gradient))
-        optimizer.step(_LEARNING_RATE * (1 - (update - 1) / updates))
+        optimizer.step(rate * (1 - (update - 1) / updates))
         if update % max(_UPDATES_PER_CHECK, updates // 30) == 0 or update == updates:
             with torch.no_grad():
                 error = float(validation.weights @ _deviance(scorer(validation.features), validation.targets))

@@ -15,8 +15,15 @@ from whyrl._core.stats import discounted, mean_interval, return_scale
 
 
 def masking(mask: Scorer, exclude_own: bool, shift: float = 0.0) -> Intervention:
+    memory = np.zeros(0)
+
     def intervene(tick: Tick) -> None:
-        tick.blind(tick.coin("mask") < expit(mask.predict(tick.observations) + shift), exclude_own)
+        nonlocal memory
+        if tick.step == 0:  # Of a job, whose lanes are numbered in a row.
+            memory = np.zeros((len(tick.lanes), mask.memory_size), np.float32)
+        rows = tick.lanes % len(memory)
+        logits, memory[rows] = mask.step(tick.observations, memory[rows])
+        tick.blind(tick.coin("mask") < expit(logits + shift), exclude_own)
 
     return intervene
 
@@ -50,12 +57,13 @@ class Reference:
     """The agent's own returns on a pool of seeds. Masked episodes reuse them, so that luck in the start cancels."""
 
     def __init__(self, runner: Runner, gamma: float, count: int) -> None:
-        episodes = runner.play(private_episode_seeds(runner.seed, "mask pool", count), "mask pool")
+        seeds, held = private_episode_seeds(runner.seed, "mask pool", count), runner.most_held
+        episodes = runner.play(seeds[:held], "mask pool") + runner.play(seeds[held:], "mask pool", observations=False)
         self.seeds = [episode.seed for episode in episodes]
         blind = runner.play(self.seeds[: max(1, min(64, count // 4))], "mask floor", blind_always)
         if not blind:
             raise runner.budget.too_small("to train a mask")
-        self.observations = np.concatenate([episode.observations for episode in episodes[:256]])
+        self.observations = np.concatenate([episode.observations for episode in episodes[: min(256, held)]])
         self._gamma = gamma
         self._returns = dict(zip(self.seeds, both_returns(episodes, gamma), strict=True))
         self.mean = np.mean(list(self._returns.values()), axis=0)

@@ -48,8 +48,19 @@ class StateMask(Explainer):
     _usual_w: float | None = None  # None adapts it.
     _w_is_reward = False
 
+    @property
+    def _needs_history(self) -> bool:  # type: ignore[override]
+        return self._description.agent_remembers
+
+    def _build(self) -> Scorer:
+        return Scorer(self._description.observations, recurrent=self._needs_history)
+
+    def _blank_memory(self, keys: np.ndarray) -> np.ndarray:
+        return np.zeros((len(keys), self._network.memory_size), np.float32)
+
     def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
-        return -self._network.predict(observations), memory
+        logits, memory = self._network.step(observations, memory)
+        return -logits, memory
 
     def _fit(self, runner: Runner, options: Options) -> Training:
         settings, budget = self._description.settings, runner.budget
@@ -70,7 +81,7 @@ class StateMask(Explainer):
 
     def _train(self, runner: Runner, reference: Reference, options: Options) -> dict[str, list[float]]:
         settings, allowance = self._description.settings, runner.budget.allowance
-        count = runner.episodes_within(allowance / _ITERATIONS, high=min(2048, len(reference.seeds)))
+        count = runner.episodes_within(allowance / _ITERATIONS, high=min(2048, len(reference.seeds), runner.most_held))
         iterations = runner.episodes_within(allowance / count, high=_ITERATIONS + 20)
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0])
         intervene, price, lam = masking(self._network, settings.exclude_own), _FIRST_PRICE, 0.0
@@ -125,7 +136,7 @@ class StateMask(Explainer):
 
     @torch.no_grad()
     def _shift(self, logit: float) -> None:
-        self._network.get_parameter("layers.4.bias").add_(logit)
+        self._network.head.bias.add_(logit)
 
 
 class PpoMask(StateMask):

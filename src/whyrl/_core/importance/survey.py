@@ -19,7 +19,7 @@ def survey(
     runner: Runner, episodes: Sequence[Episode], priors: list[np.ndarray], settings: EffectSettings
 ) -> list[np.ndarray]:
     """Each step's effect: its own rollouts and the network's `priors`, weighted by how far each can be trusted."""
-    stride = -(-sum(episode.length for episode in episodes) // _MOST_POINTS)
+    stride = -(-sum(episode.length for episode in episodes) // min(_MOST_POINTS, runner.world.most_states))
     steps = [range(0, episode.length, stride) for episode in episodes]
     try:
         points = [point for episode, at in zip(episodes, steps, strict=True) for point in runner.revisit(episode, at)]

@@ -41,7 +41,7 @@ class Value(AgentReader):
 
     def _absolute_is_better(self, runner: Runner) -> bool:
         """The paper takes |V|, which reverses the order where returns are negative. Equal-length fidelity decides."""
-        count = runner.episodes_within(runner.budget.allowance / 3.5, 0, _MOST_JUDGED_EPISODES)
+        count = runner.episodes_within(runner.budget.allowance / 3.5, 0, min(_MOST_JUDGED_EPISODES, runner.most_held))
         plain = runner.play(private_episode_seeds(runner.seed, "value", count), "value")
         values = [self.score(episode) for episode in plain]
         if not any((scores < 0).any() for scores in values):
@@ -50,6 +50,6 @@ class Value(AgentReader):
         for form in (np.positive, np.abs):
             rng = generator(runner.seed, "value windows")
             starts, lengths = np.array([equal_window(form(scores), rng) for scores in values]).T
-            blinded = runner.play([episode.seed for episode in plain], "value", blind_window(starts, lengths))
+            blinded = runner.play([e.seed for e in plain], "value", blind_window(starts, lengths), observations=False)
             damage.append([abs(a.return_ - b.return_) for a, b in zip(plain, blinded, strict=False)])
         return sum(absolute - signed for signed, absolute in zip(*damage, strict=False)) > 0

@@ -5,9 +5,9 @@ import numpy as np
 from whyrl._core.judge.attack import Attacker, Strike
 from whyrl._core.networks import Scorer, regress
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.interventions import Tick, hold
+from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.runner import Runner
-from whyrl._core.seeds import derive, generator, private_episode_seeds
+from whyrl._core.seeds import generator, private_episode_seeds
 
 _CANDIDATES = 8
 _MOST_STATES = 3000
@@ -17,28 +17,31 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
     """A network learns each candidate's return, for use online. None if the budget is too small."""
     task, budget = runner.task, runner.budget
     actions = task.actions.extremes(_CANDIDATES)
-    steps = len(actions) * runner.branch_steps(np.array(runner.typical_length / 2), settings.horizon)
-    states = int(min(_MOST_STATES, 0.75 * budget.allowance / steps))
+    steps = runner.usual_choices(actions) * runner.branch_steps(np.array(runner.typical_length / 2), settings.horizon)
+    states = int(min(_MOST_STATES, runner.world.most_states / 3, 0.75 * budget.allowance / steps))
     seeds = private_episode_seeds(
         runner.seed, "worst action", runner.episodes_within(0.15 * budget.allowance, high=max(states, 1))
     )
     saved = 3 * states / (len(seeds) * runner.typical_length * max(share, 0.01))
     attack = attacker.attacking(seeds, np.full(len(seeds), max(share, 0.01)), attacker.random)
     episodes = runner.play(
-        seeds, "worst action", attack, save=lambda tick: tick.overridden & (tick.coin("save") < saved)
+        seeds,
+        "worst action",
+        attack,
+        save=lambda tick: tick.overridden & (tick.coin("save") < saved),
+        observations=False,
     )
     points = [point for episode in episodes for point in episode.points]
     points = [points[i] for i in generator(runner.seed, "worst action").permutation(len(points))[:states]]
-    picks, tried = np.divmod(np.arange(len(points) * len(actions)), len(actions))
-    keys, holding = derive(runner.seed, "worst action", picks), hold(actions[tried], settings.span)
-    returns = runner.branch(points, picks, keys, holding, settings.horizon, settings.gamma, partly=True).returns
-    returns = returns.reshape(-1, len(actions))
-    if not (reached := np.isfinite(returns).all(axis=1)).any():
+    returns = runner.try_each(
+        points, actions, "worst action", 1, settings.span, horizon=settings.horizon, gamma=settings.gamma
+    )
+    if not (reached := np.isfinite(returns).any(axis=1)).any():
         return None
     seen = np.concatenate([point.observation for point in points])[reached]
-    advantages = returns[reached] - returns[reached].mean(axis=1, keepdims=True)
+    advantages = returns[reached] - np.nanmean(returns[reached], axis=1, keepdims=True)
     # Only the order of the candidates matters, so states with large stakes must not drown out the others.
-    targets = advantages / (advantages.std(axis=1, keepdims=True) + 0.1 * advantages.std() + 1e-12)
+    targets = advantages / (np.nanstd(advantages, axis=1, keepdims=True) + 0.1 * np.nanstd(advantages) + 1e-12)
     model = Scorer(task.layout, len(actions))
     model.standardize_to(seen)
     regress(
@@ -48,8 +51,10 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
     def strike(tick: Tick, where: np.ndarray) -> None:
         if where.any():
             predicted = model.predict(tick.observations[where]).reshape(-1, len(actions))
-            legal = None if tick.legal is None else np.repeat(tick.legal[where], len(actions), axis=0)
-            allowed = task.actions.allows(np.concatenate([actions] * len(predicted)), legal).reshape(predicted.shape)
+            masks = [] if tick.legal is None else tick.legal[where]
+            allowed = np.array(
+                [task.actions.allowed_among(actions, legal) for legal in masks] or np.ones(predicted.shape), bool
+            )
             chosen, none_legal = actions[np.where(allowed, predicted, np.inf).argmin(axis=1)], ~allowed.any(axis=1)
             chosen[none_legal] = tick.actions[where][none_legal]
             tick.replace(where, chosen)

@@ -65,12 +65,23 @@ def _view(episode: ExplainedEpisode, settings: ExplainSettings) -> dict[str, Any
     return {
         "episode": episode,
         "timeline": explain_plots.timeline(episode, settings.in_reward_units),
+        "turns": _turns(episode),
         "strip": [(step, moments.get(step)) for step in sorted(set(strip))],
         "futures": [
             m.future and explain_plots.futures(episode, m, m.future, settings.horizon) for m in episode.moments
         ],
         "openings": [_most_telling_frame(episode, moment) for moment in episode.moments],
     }
+
+
+def _turns(episode: ExplainedEpisode) -> list[dict[str, Any]]:
+    """Each move, with the step whose frame shows it. The agent's are shaded by their importance."""
+    rises, turns, step = episode.importance - min(0, episode.importance.min()), [], 0
+    for turn in episode.frames.turns[:_READOUT_STEPS] if episode.frames else ():
+        shade = rises[step] / (rises.max() or 1) if turn.own else None
+        turns.append({"move": turn.move, "step": step, "shade": shade})
+        step += turn.own
+    return turns
 
 
 def _most_telling_frame(episode: ExplainedEpisode, moment: Moment) -> int:

@@ -34,6 +34,8 @@ def findings(
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
     sentences.append(_verdict(verdict, settings))
+    if subject.hidden_deal and verdict.status != "unchecked":
+        sentences.append("Effects hold given the true deal, which the agent could not see all of.")
     if subject.restore.chance == "given-seed" and verdict.status != "unchecked":
         sentences.append("Effects hold given each episode's seed: no randomness was found to redraw.")
     return sentences
@@ -56,12 +58,18 @@ def _moments(episodes: list[ExplainedEpisode], verdict: Verdict) -> list[str]:
         if found:
             episode, moment = max(found, key=lambda pair: abs(pair[1].effect or 0))
             sentences.append(
-                f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}: "
+                f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}"
+                f"{move_played(episode, moment)}: "
                 f"{effect(moment)} {stakes(moment)}".rstrip()
             )
         else:
             sentences.append(otherwise)
     return sentences
+
+
+def move_played(episode: ExplainedEpisode, moment: Moment) -> str:
+    moves = [turn.move for turn in episode.frames.turns if turn.own] if episode.frames else []
+    return f", where it played {moves[moment.step]}" if moment.step < len(moves) else ""
 
 
 def effect(moment: Moment) -> str:

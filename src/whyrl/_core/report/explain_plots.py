@@ -4,12 +4,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from whyrl._core.records import ExplainedEpisode, Future, Moment, Training
+from whyrl._core.records import ExplainedEpisode, Future, Moment, Training, Turn
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, plot
 
 # The page lays its cursor over the timeline, so the axes stand at a known place.
 TIMELINE_LEFT, TIMELINE_RIGHT = 0.095, 0.985
-_MOST_BARS = 1500
+_MOST_BARS, _MOST_TURNS = 1500, 150
+_OTHERS = "#dfe1e5"
 _COLORS = {"helpful": BLUE, "harmful": ORANGE}
 
 
@@ -25,6 +26,9 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool) -> Figure:
     floor = 0 if in_reward_units else lows.min()
     upper.stairs(np.maximum(highs, floor), edges, baseline=floor, fill=True, color=BLUE, alpha=0.45, linewidth=0)
     upper.stairs(np.minimum(lows, floor), edges, baseline=floor, fill=True, color=ORANGE, alpha=0.6, linewidth=0)
+    if episode.frames and episode.frames.turns and episode.length <= _MOST_TURNS:
+        for step in _replies(episode.frames.turns):
+            upper.axvspan(step + 0.33, step + 0.67, color=_OTHERS, linewidth=0, zorder=3)
     for rank, moment in enumerate(episode.moments, 1):
         color, height = _COLORS.get(moment.kind, MUTED), episode.importance[moment.step]
         if in_reward_units and moment.effect is not None:
@@ -54,6 +58,12 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool) -> Figure:
     lower.xaxis.set_major_locator(MaxNLocator(integer=True))
     lower.yaxis.set_major_locator(MaxNLocator(3))
     return figure
+
+
+def _replies(turns: list[Turn]) -> set[int]:
+    """The agent's steps that another's turn follows."""
+    steps = np.cumsum([turn.own for turn in turns]) - 1
+    return {int(step) for step, turn in zip(steps, turns, strict=True) if not turn.own}
 
 
 @plot

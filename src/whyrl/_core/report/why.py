@@ -8,7 +8,7 @@ from whyrl._core.records import Subject
 from whyrl._core.report import why_findings
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, part_colors, plot
 from whyrl._core.report.pages import data_url, render
-from whyrl._core.why_records import Continuation, Contrast, WhySettings
+from whyrl._core.why_records import Continuation, Contrast, Prospect, WhySettings
 
 _FUTURES = (("After the agent's action", GREEN), ("After the alternative", ORANGE))
 _MOST_LINES = 8
@@ -22,6 +22,7 @@ def page(
     contrasts: tuple[Contrast, Contrast | None, Contrast | None],
     arrivals: dict[str, np.ndarray] | None,
     futures: list[Continuation] | None,
+    prospects: list[Prospect] | None,
 ) -> str:
     titles = ("Shared disturbance", "No disturbance", "Each under its own worst") if settings.alpha else ("",) * 3
     cases = [(title, contrast) for title, contrast in zip(titles, contrasts, strict=True) if contrast]
@@ -44,6 +45,7 @@ def page(
         bars=_bars(cases, names),
         timing=_timing(arrivals, futures, start) if arrivals and futures else None,
         strips=strips,
+        actions=why_findings.action_names(main, prospects),
         start=start,
         sentences=why_findings,
     )

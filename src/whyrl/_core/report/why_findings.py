@@ -4,16 +4,20 @@ import numpy as np
 
 from whyrl._core.report import words
 from whyrl._core.report.words import number, signed, vector
-from whyrl._core.why_records import Contrast, Reading, WhySettings
+from whyrl._core.why_records import Contrast, Prospect, Reading, WhySettings
 
 _WHOLE = ["reward"]
 _NAMED_GAINS = 3
 
 
 def findings(
-    main: Contrast, undisturbed: Contrast | None, own_worst: Contrast | None, settings: WhySettings
+    main: Contrast,
+    undisturbed: Contrast | None,
+    own_worst: Contrast | None,
+    settings: WhySettings,
+    prospects: list[Prospect] | None,
 ) -> list[str]:
-    sentences = [sentence(main, settings)]
+    sentences = [sentence(main, settings, prospects)]
     if main.difference is not None and main.total is not None:
         spread = "95% interval" if settings.by_chance else "under a tiny jitter of the actions,"
         interval = (
@@ -40,8 +44,29 @@ def findings(
     return sentences
 
 
-def sentence(contrast: Contrast, settings: WhySettings) -> str:
-    own, other = vector(contrast.action), vector(contrast.instead_of)
+def action_names(contrast: Contrast, prospects: list[Prospect] | None) -> list[str]:
+    names = [prospect.move for prospect in prospects] if prospects else [None, None]
+    return [name or vector(action) for name, action in zip(names, (contrast.action, contrast.instead_of), strict=True)]
+
+
+def sentence(contrast: Contrast, settings: WhySettings, prospects: list[Prospect] | None) -> str:
+    if not prospects or prospects[0].won is None:
+        return _comparison(contrast, settings, *action_names(contrast, prospects))
+    own, other = (_fate(prospect) for prospect in prospects)
+    comparison = _comparison(contrast, settings, *action_names(contrast, prospects))
+    return f"{comparison} In the simulator the alternative {other}; the agent's choice {own}."
+
+
+def _fate(prospect: Prospect) -> str:
+    shares = {"wins": prospect.won or 0, "loses": prospect.lost or 0}
+    shares["draws"] = round(1 - sum(shares.values()), 9)
+    seen = {verb: share for verb, share in shares.items() if share}
+    if len(seen) == 1:
+        return f"{next(iter(seen))} every time"
+    return f"{words.listed([f'{verb} {words.percent(share)}' for verb, share in seen.items()])} of the time"
+
+
+def _comparison(contrast: Contrast, settings: WhySettings, own: str, other: str) -> str:
     where = "In the given state" if settings.step is None else f"At step {settings.step}"
     where += f" of {settings.along}'s episode" if settings.along else ""
     if contrast.disturbance is not None:

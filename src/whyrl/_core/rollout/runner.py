@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from whyrl._core.errors import InputError
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode
 from whyrl._core.rollout.budget import Budget, progress_bar
-from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.interventions import Intervention, Tick, hold
 from whyrl._core.rollout.recording import Point, Recorder, Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
@@ -23,6 +23,7 @@ from whyrl._core.sim.simulator import Outcome, Simulator
 MAX_UNLIMITED_STEPS = 30_000  # Of an episode without a time limit. Atari's own limit is 27,000 agent steps.
 _STEPS_PER_PROGRESS_UPDATE = 64
 _AUDITED_EPISODES = 5
+_MOST_OBSERVATION_BYTES = 2**28
 
 Watcher = Callable[[Tick, Outcome, np.ndarray], None]  # Also given the observations that followed.
 
@@ -54,6 +55,11 @@ class Runner:
     def longest(self) -> int:
         """Where bulk episodes are cut: a disturbed agent may be stuck for good."""
         return self.task.time_limit or min(MAX_UNLIMITED_STEPS, max(1000, 10 * self._longest_seen))
+
+    @property
+    def most_held(self) -> int:
+        """The episodes whose observations may be in memory at once. It only binds for pictures."""
+        return max(2, int(_MOST_OBSERVATION_BYTES / self.world.observation_bytes / self.typical_length))
 
     def episodes_within(self, steps: float, low: int = 1, high: int = 10**6) -> int:
         return int(np.clip(steps / self.typical_length, low, high))
@@ -137,6 +143,10 @@ class Runner:
         observations: bool = False,
     ) -> list[Trajectory]:
         """Private episodes, with about so many of their states saved by lot."""
+        episodes, states = (
+            min(episodes, self.most_held) if observations else episodes,
+            min(states, self.world.most_states),
+        )
         share, seeds = states / (episodes * self.typical_length), private_episode_seeds(self.seed, purpose, episodes)
         return self.play(seeds, purpose, intervene, lambda tick: tick.coin("save") < share, observations)
 
@@ -222,6 +232,28 @@ class Runner:
             branches.drew[lanes] = sim.drew()
             branches.trajectories.extend(recorder.trajectories(seeds))
         return branches
+
+    def try_each(
+        self, points: Sequence[Point], actions: np.ndarray, purpose: str, repeats: int, span: int, **rollout: Any
+    ) -> np.ndarray:
+        """`[points, actions]`: the mean return after holding each action. NaN where it is illegal.
+
+        A point's actions share their chance. If the budget runs out among them, its whole row is NaN.
+        """
+        allowed = np.array([self.task.actions.allowed_among(actions, point.legal) for point in points], bool)
+        picks, turns, tried = np.repeat(allowed.reshape(-1, 1, len(actions)), repeats, axis=1).nonzero()
+        keys, values = derive(self.seed, purpose, picks, turns), np.zeros((len(points), len(actions)))
+        returns = self.branch(points, picks, keys, hold(actions[tried], span), partly=True, **rollout).returns
+        np.add.at(values, (picks, tried), returns / repeats)
+        return np.where(allowed.reshape(values.shape) & np.isfinite(values).all(axis=1, keepdims=True), values, np.nan)
+
+    def usual_choices(self, actions: np.ndarray) -> float:
+        """How many of these actions are legal in a typical state."""
+        masks = self.world.start.probes[0].legal
+        counts = [
+            self.task.actions.allowed_among(actions, legal).sum() for legal in ([None] if masks is None else masks)
+        ]
+        return max(1.0, float(np.mean(counts)))
 
     def _restore(self, points: Sequence[Point], picks: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
         """Returns the agent's memory."""

@@ -27,9 +27,14 @@ Window = list[Point]
 
 
 def choose_span(runner: Runner, settings: EffectSettings) -> int:
-    count = runner.episodes_within(min(runner.budget.allowance / 8, 12 * _SAVED_STEPS), high=64)
+    if runner.task.traits.turn_based:
+        return 1
+    steps = min(runner.budget.allowance / 8, 12 * _SAVED_STEPS, runner.world.most_states)
+    count = runner.episodes_within(steps, high=64)
     seeds = private_episode_seeds(runner.seed, "span", count)
-    episodes = runner.play(seeds, "span", save=lambda tick: np.full(len(tick.lanes), tick.step < _SAVED_STEPS))
+    episodes = runner.play(
+        seeds, "span", None, lambda tick: np.full(len(tick.lanes), tick.step < _SAVED_STEPS), observations=False
+    )
     # A run as long as an episode would point nowhere.
     runs = [run for run in _RUNS if run <= min(settings.horizon, runner.typical_length / 3)]
     starts = [(episode.points, i) for episode in episodes for i in range(len(episode.points))]

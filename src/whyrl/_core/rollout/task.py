@@ -14,6 +14,7 @@ from whyrl._core.sim.names import observation_names
 from whyrl._core.sim.parts import Split
 from whyrl._core.sim.physics import varied
 from whyrl._core.sim.source import Absent, Source
+from whyrl._core.sim.traits import traits_of
 from whyrl._core.sim.world import World
 
 
@@ -36,7 +37,8 @@ class Task:
         self.actions = ActionSet(source.first.action_space)
         self.time_limit = source.time_limit
         self.warnings: list[str] = []
-        self.gamma, self.horizon = 0.99, 100
+        self.traits = traits_of(source.first)
+        self.gamma, self.horizon = (1.0, self.traits.decided_within) if self.traits.decided_within else (0.99, 100)
         self.source, self.names, self._stochastic, self.split = source, (agent_name, env_name), stochastic, split
 
     def __repr__(self) -> str:
@@ -61,7 +63,7 @@ class Task:
         return twin
 
     def varied_source(self, factors: dict[str, float], values: dict[str, Any]) -> Source:
-        if not self.agent.repeatable and self.world.start.agent_reads_env:
+        if self.agent.opaque and self.world.start.agent_reads_env:
             raise InputError(
                 "The agent reads the environment itself, so it would not see a changed copy. "
                 "Make it a function of its observation alone."
@@ -81,6 +83,7 @@ class Task:
             substitutions=self.origin.substitutions + start.substitutions,
             restore=self.world.restore,
             observation_names=observation_names(self.source.first, self.layout, start.probes[0].observations[:1]),
+            hidden_deal=self.traits.hidden,
         )
 
     def step_seconds(self, rollout_steps: float) -> float:

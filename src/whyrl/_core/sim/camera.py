@@ -18,6 +18,7 @@ from whyrl._core.errors import brief
 from whyrl._core.records import Frames
 from whyrl._core.sim import chance, mujoco_state
 from whyrl._core.sim.placing import Place
+from whyrl._core.sim.traits import traits_of
 from whyrl._core.sim.world import World
 
 _SIZE = (360, 270)
@@ -57,7 +58,7 @@ class Camera:
                 self._world.odometer.steps += 1
                 if not np.isclose(np.asarray(reward).sum(), rewards[step], rtol=1e-3, atol=1e-3):
                     raise NoPicture("the environment plays differently while it renders")
-        return Frames.of(images)
+        return Frames.of(images, env.unwrapped.turns() if traits_of(env).turn_based else [])  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.sim import fields
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import Lane
 
@@ -15,7 +16,6 @@ _DERIVED = (
     *("xpos", "xipos", "xquat", "xmat", "site_xpos", "site_xmat", "geom_xpos", "subtree_com"),
     *("cinert", "cvel", "cfrc_ext", "qfrc_actuator", "sensordata"),
 )
-_NOT_STATE = {"spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata"}
 
 
 def is_mujoco(env: gym.Env) -> bool:
@@ -23,31 +23,20 @@ def is_mujoco(env: gym.Env) -> bool:
     return module is not None and isinstance(env.unwrapped, module.MujocoEnv)
 
 
-def _anchors(env: gym.Env) -> list[Any]:
-    """The objects that are one lane's own, and that its fields refer to."""
+def _engine(env: gym.Env) -> list[Any]:
     core: Any = env.unwrapped
-    return [core.model, core.data, core.mujoco_renderer, *layers(env)]
-
-
-def _copy_fields(fields: list[dict[str, Any]], source: list[Any], target: list[Any]) -> list[dict[str, Any]]:
-    memo = {id(old): new for old, new in zip(source, target, strict=True)}
-    memo |= {id(value): value for layer in fields for name, value in layer.items() if name in _NOT_STATE}
-    return copy.deepcopy(fields, memo)
+    return [core.model, core.data, core.mujoco_renderer]
 
 
 def clone(env: gym.Env) -> gym.Env:
     """A second instance with the same, possibly edited, model. A deep copy would rebuild it from its file."""
     import mujoco
 
-    source = _anchors(env)
-    model = copy.copy(source[0])
-    data, renderer = mujoco.MjData(model), copy.copy(source[2])
+    engine = _engine(env)
+    model = copy.copy(engine[0])
+    data, renderer = mujoco.MjData(model), copy.copy(engine[2])
     vars(renderer).update(model=model, data=data, viewer=None, _viewers={})
-    twins = [object.__new__(type(layer)) for layer in layers(env)]
-    fields = _copy_fields([vars(layer) for layer in layers(env)], source, [model, data, renderer, *twins])
-    for twin, own in zip(twins, fields, strict=True):
-        vars(twin).update(own)
-    return twins[0]
+    return fields.twin(env, engine, [model, data, renderer])
 
 
 class MujocoState:
@@ -60,20 +49,17 @@ class MujocoState:
         self._part = mujoco.mjtState.mjSTATE_INTEGRATION
 
     def save(self, lane: Lane) -> tuple[Any, ...]:
-        anchors = _anchors(lane.env)
-        model, data = anchors[:2]
+        model, data, _ = engine = _engine(lane.env)
         physics = np.empty(self._mujoco.mj_stateSize(model, self._part))
         self._mujoco.mj_getState(model, data, physics, self._part)
         derived = [getattr(data, name).copy() for name in _DERIVED]
-        return physics, derived, anchors, _copy_fields([vars(layer) for layer in layers(lane.env)], anchors, anchors)
+        return physics, derived, fields.Fields.of(lane.env, engine)
 
     def load(self, saved: tuple[Any, ...], lane: Lane, observation: np.ndarray) -> int:
-        physics, derived, source, fields = saved
-        anchors = _anchors(lane.env)
-        model, data = anchors[:2]
+        physics, derived, own = saved
+        model, data, _ = engine = _engine(lane.env)
         self._mujoco.mj_setState(model, data, physics, self._part)
         for name, values in zip(_DERIVED, derived, strict=True):
             getattr(data, name)[:] = values
-        for layer, own in zip(layers(lane.env), _copy_fields(fields, source, anchors), strict=True):
-            layer.__dict__ = own
+        own.put(layers(lane.env), engine)
         return 0

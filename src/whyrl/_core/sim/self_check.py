@@ -55,14 +55,14 @@ def _play(sim: Simulator, agent: Agent, action_set: ActionSet, seed: int, random
 
 def reads_environment(agent: Agent, probe: Episode, actions: ActionSet) -> bool:
     """Whether a function's actions depend on more than its observation, while staying the same from call to call."""
-    if agent.repeatable or agent.insight or agent.memory_size:
+    if not agent.opaque or agent.memory_size:
         return False
     memory, keys = agent.blank_memory(probe.length), derive(probe.seed, np.arange(probe.length))
     try:
         first, second = (actions.checked(agent.act(probe.observations, memory, probe.legal, keys)[0]) for _ in range(2))
     except Exception:  # It worked on these very observations while the environment showed them.
         return True
-    return np.array_equal(first, second) and not np.array_equal(first, probe.actions)
+    return np.array_equal(first, second) and not np.allclose(first, probe.actions, atol=1e-4)  # Batches round.
 
 
 class Checker:

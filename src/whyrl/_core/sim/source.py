@@ -1,8 +1,9 @@
 """Where instances of the user's environment come from."""
 
 import copy
+import importlib.util
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 
 from whyrl._core.errors import InputError, brief, did_you_mean, install_line
 from whyrl._core.layout import Layout
-from whyrl._core.sim import mujoco_state
+from whyrl._core.sim import atari, mujoco_state
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.keepers import deep_copy
 
@@ -87,6 +88,8 @@ class Source:
 def _clone(env: gym.Env) -> gym.Env:
     if mujoco_state.is_mujoco(env):
         return mujoco_state.clone(env)
+    if atari.is_atari(env):
+        return atari.clone(env)
     twin = deep_copy(env)
     # Many environments copy by calling their constructor again, which would undo a parameter set since.
     for layer, other in zip(layers(env), layers(twin), strict=True):
@@ -100,13 +103,18 @@ def from_instance(env: gym.Env) -> Source:
     return Source(_checked(env), None)
 
 
-def from_factory(factory: Callable[..., Any], arguments: dict[str, Any]) -> Source:
+def made(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     try:
-        first = factory(**arguments)
+        return factory(**arguments)
+    except InputError:
+        raise
     except Exception as error:
         raise InputError(
             f"The environment could not be made ({brief(error)}). Check --env and --env-kwargs."
         ) from error
+
+
+def from_factory(first: Any, factory: Callable[..., Any], arguments: dict[str, Any]) -> Source:
     return Source(_checked(first), lambda rendering, changes: factory(**arguments | changes), factory)
 
 
@@ -133,8 +141,10 @@ def from_id(env_id: str, arguments: dict[str, Any]) -> Source:
         raise InputError(f"{env_id} could not be made ({brief(error)}). Check --env-kwargs.") from error
 
 
-def current_id(env_id: str) -> str:
-    """The id itself, or the latest version where Gymnasium has retired this one. Imports nothing."""
+def current_id(env_id: str, other_names: Iterable[str] = ()) -> str:
+    """The id itself, or the latest version where Gymnasium has retired this one. Imports nothing it names."""
+    if env_id not in gym.registry and (atari.names_atari(env_id) or importlib.util.find_spec("ale_py")):
+        atari.import_emulator()
     spec = gym.registry.get(env_id)
     # Retired MuJoCo versions stay registered, with a function that only raises an error.
     if spec and not (callable(spec.entry_point) and spec.entry_point.__module__ == "gymnasium.envs"):
@@ -147,8 +157,9 @@ def current_id(env_id: str) -> str:
     if latest is not None and (version is None or version < latest):
         return get_env_id(namespace, name, latest)
     raise InputError(
-        f"Unknown environment {env_id!r}.{did_you_mean(env_id, gym.registry)} "
-        "For one of your own, or from another package, give --env module:factory or --env module:Id-v0."
+        f"Unknown environment {env_id!r}.{did_you_mean(env_id, [*gym.registry, *other_names])} "
+        "For one of your own, or from another package, give --env module:factory or --env module:Id-v0; "
+        "for one of OpenSpiel's, --env openspiel/NAME."
     )
 
 

@@ -16,6 +16,7 @@ from whyrl._core.sim.gym_lanes import GymLanes
 from whyrl._core.sim.self_check import Checker, Mismatch, reads_environment, record_probes
 from whyrl._core.sim.simulator import Odometer
 from whyrl._core.sim.source import Source
+from whyrl._core.sim.traits import traits_of
 
 
 @dataclass
@@ -38,6 +39,9 @@ class Start:
 
 def find_start(source: Source, agent: Agent, actions: ActionSet, odometer: Odometer) -> Start:
     """Wraps `source` where that makes it repeatable."""
+    if reason := traits_of(source.first).forward_only:
+        sim = GymLanes(lambda: source.first, source.layout, odometer, 1)
+        return Start(record_probes(sim, agent.quick, actions), reason)
     used_globals = False
 
     def attempt(make: Callable[[], gym.Env], single_use: bool = False) -> Start:

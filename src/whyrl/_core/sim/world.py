@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Literal
+from typing import Any, Literal
 
 import gymnasium as gym
 
@@ -12,7 +12,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.costs import nominal_seconds
 from whyrl._core.errors import brief
 from whyrl._core.records import Episode, Restore
-from whyrl._core.sim import mujoco_state
+from whyrl._core.sim import atari, fields, mujoco_state
 from whyrl._core.sim.arrays.dynamics import dynamics_for
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
 from whyrl._core.sim.chance import layers
@@ -34,12 +34,20 @@ _ARRAY_STEP_SECONDS = 0.3e-6
 _RESTORE_SECONDS = 0.3e-3
 _COPY_PREFERENCE = 4  # A copy spends no budget, so it is kept unless a replay is this much quicker.
 _MOST_COPY_BYTES = 2**17
-_STOCK_PACKAGES = ("gymnasium.envs.mujoco", "gymnasium.wrappers", "sb3_contrib.", "stable_baselines3.")
+_MOST_STATE_BYTES = 2**29
+_STOCK_PACKAGES = (
+    "ale_py.",
+    "whyrl.",
+    "gymnasium.envs.mujoco",
+    "gymnasium.wrappers",
+    "sb3_contrib.",
+    "stable_baselines3.",
+)
 
 
 @dataclass(frozen=True)
 class _Way:
-    method: Literal["array", "mujoco", "copy", "replay", "none"]
+    method: Literal["array", "mujoco", "atari", "copy", "replay", "none"]
     description: str
     single: GymLanes
     lanes: Simulator
@@ -56,6 +64,9 @@ class World:
         self.start = find_start(source, agent, actions, self.odometer)
         self._profile = profile(self._make_single(), self.start.probes[:3], actions.layout)
         self._sample = sample_steps(self.alone(source), self.start.probes)
+        self.observation_bytes = self.start.probes[0].observations[:1].nbytes
+        state_bytes = 2 * self.observation_bytes + agent.blank_memory(1).nbytes + fields.array_bytes(source.first)
+        self.most_states = _MOST_STATE_BYTES // state_bytes  # That may be saved at once.
         self._rejected: list[str] = []
         self._ways = self._candidates()
         self._choose([])
@@ -98,6 +109,15 @@ class World:
     def replays(self) -> bool:
         """Whether restoring step t costs t steps."""
         return self._way.method == "replay"
+
+    @property
+    def names_moves(self) -> bool:
+        return hasattr(self.source.first.unwrapped, "move_names")
+
+    def move_names(self) -> dict[int, str]:
+        """Of the legal moves where `single` stands, in a game that names them."""
+        core: Any = self.single.lanes[0].env.unwrapped
+        return core.move_names() if self.names_moves else {}
 
     def step_seconds(self, rollout_steps: float) -> float:
         """The nominal time of a step, with its share of a restore."""
@@ -174,7 +194,13 @@ class World:
                 native = mujoco_state.MujocoState()
                 clones = self._many(native, partial(mujoco_state.clone, source.first))
                 yield _Way("mujoco", "MuJoCo's own state", self._one(native), clones, seconds)
-            if copy_seconds := self._price_copy():
+            if atari.is_atari(source.first):
+                console = atari.AtariState()
+                clones = self._many(console, partial(atari.clone, source.first))
+                yield _Way(
+                    "atari", "the emulator's own state", self._one(console), clones, seconds, 3 * _RESTORE_SECONDS
+                )
+            elif copy_seconds := self._price_copy():
                 copies = self._many(Copy(), partial(deep_copy, source.first))
                 yield _Way("copy", "a copy of the environment", self._one(Copy()), copies, seconds, copy_seconds)
             replay = Replay(source.layout)
@@ -190,11 +216,11 @@ class World:
         env, label = self.source.first, "a copy of the environment"
         try:
             twin, size = sized_copy(env)
-            fields = [lost_field(*pair) for pair in zip(layers(env), layers(twin), strict=True)]
+            losses = [lost_field(*pair) for pair in zip(layers(env), layers(twin), strict=True)]
         except Exception as error:
             self._rejected.append(f"{label}: {brief(error)}")
             return None
-        if lost := next(filter(None, fields), None):
+        if lost := next(filter(None, losses), None):
             self._rejected.append(f"{label}: it loses the field {lost!r}")
             return None
         if size > _MOST_COPY_BYTES:
@@ -215,4 +241,5 @@ class World:
 
     def _many(self, keeper: Keeper, make: Callable[[], gym.Env]) -> GymLanes:
         make = self.source.another if self.start.single_use else make
-        return GymLanes(make, self.source.layout, self.odometer, _GYM_LANES, keeper, self.start.single_use)
+        width = atari.LANES if atari.is_atari(self.source.first) else _GYM_LANES
+        return GymLanes(make, self.source.layout, self.odometer, width, keeper, self.start.single_use)

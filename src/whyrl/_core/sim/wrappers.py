@@ -6,14 +6,24 @@ from typing import Any
 
 import gymnasium as gym
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 from whyrl._core.sim.chance import layers
 
-_PACKAGES = ("gym.wrappers", "gymnasium.wrappers", "sb3_contrib.common.wrappers", "rl_zoo3.wrappers", "utils.wrappers")
+_PACKAGES = (
+    "stable_baselines3.common.atari_wrappers",
+    "gym.wrappers",
+    "gymnasium.wrappers",
+    "sb3_contrib.common.wrappers",
+    "rl_zoo3.wrappers",
+    "utils.wrappers",
+)
 _BY_NAME: dict[str, Any] = {
     wrapper.__name__: wrapper
     for wrapper in (
         TimeFeatureWrapper,
+        AtariWrapper,
+        gym.wrappers.AtariPreprocessing,
         gym.wrappers.ClipAction,
         gym.wrappers.ClipReward,
         gym.wrappers.FilterObservation,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -20,8 +21,13 @@ from whyrl._core.agents.onnx_file import OnnxFile
 from whyrl._core.agents.saved import Sb3Parts
 from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.agents.sb3_spaces import require_matching_actions, require_matching_spaces, spaces_differ
-from whyrl._core.catalog import CATALOG, read_bundled
+from whyrl._core.catalog import entrants
+from whyrl._core.catalog.entrants import CATALOG, Entrant
 from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.games.doudizhu.networks import holds_checkpoint
+from whyrl._core.games.spiel.bots import is_bot
+from whyrl._core.games.starcraft import is_starcraft_agent
+from whyrl._core.games.table import View
 from whyrl._core.robust.files import Trained, holds_agent, read_trained
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.rollout.task import Task
@@ -31,7 +37,7 @@ from whyrl._core.sim.source import Source
 from whyrl._core.storage import PathLike
 from whyrl._core.workflows.imports import import_attribute, names_attribute
 
-Found = Sb3Parts | Trained | OnnxFile | Policy | Callable[[Any], Any]
+Found = Sb3Parts | Trained | Entrant | OnnxFile | Policy | Callable[[Any], Any]
 
 
 def name_of(agent: Any) -> str:
@@ -52,15 +58,23 @@ def look_up(agent: Any, extractor: Any = None) -> Any:
     if name and saved.exists(path):
         if path.suffix.lower() == ".onnx":
             return OnnxFile(path)
+        if holds_checkpoint(path):
+            return entrants.douzero(path)
         return read_trained(path) if holds_agent(path) else saved.read_saved(path)
     if name in CATALOG:
-        return read_bundled(name)
+        return CATALOG[name]()
+    if is_bot(name):
+        return name
     if names_attribute(name):
         return import_attribute(name)
     raise InputError(
         f"The agent {name!r} does not exist.{did_you_mean(name, CATALOG)} Give a Stable-Baselines3 zip, an RL Zoo run "
-        f"folder, an ONNX file, a folder from whyrl train, module:attribute, or one of {', '.join(CATALOG)}."
+        "folder, an ONNX file, a folder from whyrl train, module:attribute, or a catalog name such as cartpole."
     )
+
+
+def is_agent(name: str) -> bool:
+    return saved.exists(Path(name).expanduser()) or name in CATALOG or names_attribute(name)
 
 
 def _with_extractor(agent: Any, extractor: Any) -> Sb3Parts:
@@ -74,14 +88,28 @@ def _with_extractor(agent: Any, extractor: Any) -> Sb3Parts:
 def recognize(agent: Any) -> Found:
     if isinstance(agent, BaseAlgorithm | BasePolicy):
         return live.read_live(agent)
+    if is_bot(agent):
+        return entrants.bot(agent)
+    if is_starcraft_agent(agent):
+        return entrants.starcraft_agent(agent)
     if isinstance(agent, torch.nn.Module):
         return Policy(agent)
-    if not (isinstance(agent, Sb3Parts | Trained | OnnxFile | Policy) or callable(agent)):
+    if not (isinstance(agent, Sb3Parts | Trained | Entrant | OnnxFile | Policy) or callable(agent)):
         raise InputError(
             f"A {type(agent).__name__} is not an agent. Pass a path, a Stable-Baselines3 model, a torch.nn.Module, "
             "or a function from one observation to one action."
         )
     return agent
+
+
+def view_of(found: Found | None) -> View:
+    """A network that takes one array is not shown the action mask that PettingZoo packs with it."""
+    if isinstance(found, Entrant):
+        return found.view
+    if isinstance(found, Sb3Parts):
+        return "own" if isinstance(found.policy.observation_space, gym.spaces.Dict) else "bare"
+    is_module = isinstance(found, Policy) and isinstance(found.function, torch.nn.Module)
+    return "bare" if is_module or isinstance(found, OnnxFile) else "own"
 
 
 def build(found: Found, source: Source, normalization: PathLike | None = None, stochastic: bool = False) -> Agent:
@@ -90,13 +118,16 @@ def build(found: Found, source: Source, normalization: PathLike | None = None, s
         if normalization:
             found.normalizer = normalizer.from_file(Path(normalization).expanduser())
         found.origin.reward_unit = found.normalizer.reward_unit if found.normalizer else 1.0
-        require_matching_spaces(found, env.observation_space, env.action_space)
-        return Sb3Agent(found.policy, env.observation_space, found.normalizer, found.origin.frame_stack, stochastic)
+        stack = require_matching_spaces(found, env.observation_space, env.action_space)
+        return Sb3Agent(found.policy, env.observation_space, found.normalizer, stack, stochastic)
     if isinstance(found, OnnxFile | Policy):
         network = found.network(source.layout) if isinstance(found, OnnxFile) else from_policy(found)
         statistics = normalizer.from_file(Path(normalization).expanduser()) if normalization else None
         actions, example = ActionSet(env.action_space), _first_observation(source)
         return ForeignAgent(network, source.layout, actions, example, statistics, stochastic)
+    if isinstance(found, Entrant) and not normalization:
+        agent = found.take_seat(env.unwrapped)
+        return agent.sampling() if stochastic and agent.repeatable else agent
     if normalization or stochastic:
         raise InputError("normalization and stochastic do not apply to this kind of agent, which does its own.")
     if isinstance(found, Trained):

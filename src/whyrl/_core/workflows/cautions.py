@@ -53,11 +53,15 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
 
 
 def _changes_its_mind(task: Task) -> bool:
-    if task.agent.repeatable or task.subject.stochastic or task.world.start.agent_reads_env:
+    if not task.agent.opaque or task.subject.stochastic or task.world.start.agent_reads_env:
         return False
     seen = task.world.start.probes[0].observations[:_TRIED_OBSERVATIONS]
     memory, keys = task.agent.blank_memory(len(seen)), derive(np.arange(len(seen)))
-    forward, backward = (task.agent.act(seen[::way], memory, None, keys[::way])[0] for way in (1, -1))
+    legal = task.world.start.probes[0].legal
+    forward, backward = (
+        task.agent.act(seen[::way], memory, None if legal is None else legal[: len(seen)][::way], keys[::way])[0]
+        for way in (1, -1)
+    )
     return not np.array_equal(forward, backward[::-1])
 
 

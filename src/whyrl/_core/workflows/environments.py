@@ -4,14 +4,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 from whyrl._core.agents.agent import Origin
-from whyrl._core.errors import InputError, brief, require_int
+from whyrl._core.catalog.venues import GAMES, is_game
+from whyrl._core.errors import InputError, brief, import_extra, require_int
+from whyrl._core.games.pong import make_pong
+from whyrl._core.sim import atari
 from whyrl._core.sim import source as sources
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.parts import Naming, Split
 from whyrl._core.sim.source import Source
 from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, known_wrapper
+from whyrl._core.workflows.games import Company, open_game
 from whyrl._core.workflows.imports import import_attribute, import_module, names_attribute
 
 MAX_TIME_LIMIT = 1_000_000
@@ -23,13 +28,17 @@ class Opened(NamedTuple):
     warnings: list[str]
 
 
-def open_environment(env: Any, arguments: dict[str, Any] | None, max_steps: int | None, origin: Origin) -> Opened:
+def open_environment(
+    env: Any, arguments: dict[str, Any] | None, max_steps: int | None, origin: Origin, company: Company
+) -> Opened:
     if max_steps is not None:
         require_int("max_steps", max_steps, 1, MAX_TIME_LIMIT)
     if not isinstance(arguments or {}, dict):
         raise InputError(f"env_kwargs must be a dict of the environment's arguments, not {arguments!r}.")
-    name, source = _open_env(env, arguments or {}, origin)
+    name, source = _open_env(env, arguments or {}, origin, company)
     warnings = _apply_wrappers(source, origin, env_is_users=not is_id(env))
+    if atari.is_atari(source.first):
+        _set_up_atari(source, origin)
     if origin.env_name and origin.env_kwargs and not arguments and not isinstance(env, str | None):
         warnings.append(f"The agent was trained with the arguments {origin.env_kwargs}. Check that yours has them.")
     if has_running_statistics(source.first):
@@ -40,6 +49,21 @@ def open_environment(env: Any, arguments: dict[str, Any] | None, max_steps: int 
     if (source.time_limit or 0) > MAX_TIME_LIMIT:
         raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
     return Opened(name, source, warnings)
+
+
+def _set_up_atari(source: Source, origin: Origin) -> None:
+    pictures = getattr(origin.observation_space, "shape", None) or ()
+    if pictures[1:] == (84, 84) and source.layout.shape[:2] != (84, 84) and source.layout.shape[1:] != (84, 84):
+        import_extra("cv2", "atari")
+        source.wrap(AtariWrapper)
+        origin.substitutions.append(
+            "The agent sees 84×84 pixels, so Stable-Baselines3's AtariWrapper was applied with its defaults."
+        )
+    if atari.ends_with_a_life(source.first):
+        origin.substitutions.append("The wrappers end an episode with a lost life, so each is a new game's first life.")
+    if atari.changes_the_score(source.first):
+        origin.recorded_returns = []
+    source.wrap(atari.restorable)
 
 
 def split(parts: Any, signals: Any) -> Split:
@@ -64,19 +88,26 @@ def is_id(env: Any) -> bool:
     return env is None or (isinstance(env, str) and not names_attribute(env))
 
 
-def _open_env(env: Any, arguments: dict[str, Any], origin: Origin) -> tuple[str, Source]:
-    if is_id(env):
-        return _open_registered(env, arguments, origin)
-    found = import_attribute(env) if isinstance(env, str) else env
-    if callable(found):
+def _open_env(env: Any, arguments: dict[str, Any], origin: Origin, company: Company) -> tuple[str, Source]:
+    named = origin.env_id if env is None else env
+    found = import_attribute(env) if isinstance(env, str) and names_attribute(env) else named
+    found = make_pong if isinstance(named, str) and named == "pong" else found
+    factory = found if callable(found) else None
+    if factory:
         if origin.env_kwargs and env == origin.env_name:
             arguments = _with_recorded(arguments, origin)
-        source = sources.from_factory(found, arguments)
-        return env if isinstance(env, str) else _name(source.first), source
-    if arguments:
-        raise InputError("env_kwargs cannot change an environment that is already made. Pass its id or its factory.")
-    source = sources.from_instance(found)
-    return env if isinstance(env, str) else _name(found), source
+        found = sources.made(factory, arguments)
+    elif arguments and (is_game(found) or not is_id(env)):
+        raise InputError("env_kwargs go to a Gymnasium id or to a factory, and this environment is neither.")
+    if is_game(found):
+        return open_game(found, company, origin, partial(factory, **arguments) if factory else None)
+    if factory or not is_id(env):
+        source = sources.from_factory(found, factory, arguments) if factory else sources.from_instance(found)
+        name = named if isinstance(named, str) else _name(source.first)
+    else:
+        name, source = _open_registered(env, arguments, origin)
+    company.refuse(found, name)
+    return name, source
 
 
 def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin) -> tuple[str, Source]:
@@ -85,7 +116,7 @@ def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin)
         import_module(module)
     if not (asked := env or origin.env_id):
         raise InputError(sources.UNRECORDED)
-    env_id = sources.current_id(asked)
+    env_id = sources.current_id(asked, [*GAMES, "pong"])
     if env_id != asked:
         origin.substitutions.append(f"Gymnasium has no usable {asked}, so {env_id} stands in.")
     same_game = env_id.rpartition("-v")[0] == (origin.env_id or "").rpartition("-v")[0]

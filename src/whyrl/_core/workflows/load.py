@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from whyrl._core.agents import live
 from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.saved import Sb3Parts
+from whyrl._core.catalog.entrants import Entrant
 from whyrl._core.errors import InputError
 from whyrl._core.robust.files import Trained
 from whyrl._core.rollout.task import Task
@@ -16,6 +17,7 @@ from whyrl._core.sim.source import Absent
 from whyrl._core.storage import PathLike
 from whyrl._core.workflows import agents
 from whyrl._core.workflows.environments import open_environment, split
+from whyrl._core.workflows.games import Company
 
 
 def load(
@@ -29,6 +31,9 @@ def load(
     parts: Any = None,
     signals: Any = None,
     extractor: Any = None,
+    seat: int | str | None = None,
+    opponent: Any = None,
+    assets: PathLike | None = None,
 ) -> Task:
     """Pair an agent with its environment.
 
@@ -41,10 +46,14 @@ def load(
     `parts` splits the reward: keys of `info`, names for the entries of a vector reward, or a function from
     (observation, action, reward, next observation, info) to a dict of numbers. `signals` names, in the same way,
     quantities to show beside the reward.
+
+    For a game with other players, `env` is a catalog game, "openspiel/NAME", a `pyspiel.Game`, or a PettingZoo or
+    PySC2 environment. `seat` is the agent's place. `opponent` takes every other one: an agent in any form,
+    "random", "mcts:N", or a dict of those by seat. `assets` is the checkout that the two humanoid games need.
     """
     given = agents.look_up(agent, extractor)
     found = agents.recognize(given)
-    origin = found.origin if isinstance(found, Sb3Parts | Trained) else Origin()
+    origin = found.origin if isinstance(found, Sb3Parts | Trained | Entrant) else Origin()
     if env is None and isinstance(given, BaseAlgorithm):
         env = given.get_env()
     if env is None and isinstance(found, Trained) and not origin.env_id:
@@ -60,13 +69,15 @@ def load(
         env = live.single_env(env)
     origin.normalization = str(normalization) if normalization else origin.normalization
     with seeded_globals("load"):
-        env_name, source, warnings = open_environment(env, env_kwargs, max_steps, origin)
+        company = Company(seat, opponent, assets, agents.view_of(found))
+        env_name, source, warnings = open_environment(env, env_kwargs, max_steps, origin, company)
         player = agents.build(found, source, normalization, stochastic)
     if isinstance(found, Sb3Parts) and origin.trained_normalized and found.normalizer is None:
         warnings.append(
             "The agent seems to have been trained on normalised observations, but no statistics were found, so it may "
             "play far worse than it can. Pass its VecNormalize file with --normalization."
         )
+    stochastic = stochastic or (isinstance(found, Entrant) and found.samples)
     task = Task(
         player, source, origin, agents.name_of(agent), env_name, stochastic, split(parts or origin.parts, signals)
     )

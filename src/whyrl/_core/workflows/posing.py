@@ -69,7 +69,10 @@ class Posed:
         for name, factor in physics.items():
             require_factor(name, factor)
         self._values = typed.action(instead_of, task.actions)
-        self._other = agents.companion(task, instead_of) if self._values is None else None
+        unknown = self._values is None and isinstance(instead_of, str) and not agents.is_agent(instead_of)
+        self._move = instead_of.strip() if unknown and task.has_simulator and task.world.names_moves else None
+        self._other = agents.companion(task, instead_of) if self._values is None and self._move is None else None
+        self.move_names: dict[int, str] = {}
         self._guide = task.agent if along is None else agents.companion(task, along)
         self._along = None if along is None else agents.name_of(along)
         self._span, self.horizon, self._physics = int(span), int(horizon), physics
@@ -120,16 +123,20 @@ class Posed:
     def question(
         self, runner: Runner | None, spots: Sequence[Spot], points: list[Point]
     ) -> tuple[Question, Critic | None]:
+        if len(points) == 1 and not self.unmeasured:  # `points` has left the simulator there.
+            self.move_names = self.task.world.move_names()
         model = self._trained if self._trained and self._trained.design.alpha == self._alpha else None
         if self._fits and runner:
             model = self._fit(runner, points)
+        if self._move is not None:
+            self._values = np.array(float(self._numbered(self._move)))
         critic = self._critic(model, spots)
         self._critic_gamma = model.design.gamma if model else self.task.origin.gamma if critic else None
         alternative = Alternative(self._values, self._other, _memories(self._other, spots) if self._other else ())
         self._adversary = model if self._alpha else None
         own, other, legal = first_actions(self.task, points, alternative)
         if not legal.any():
-            raise InputError("The alternative is not legal there. Give an action that action_masks() allows.")
+            raise InputError(f"The alternative is not legal there. {self._legal_moves()}")
         if not legal.all():
             self.warnings.append(f"At {(~legal).sum():,} states the alternative is illegal, which counts as a tie.")
         if not self.unmeasured:
@@ -147,6 +154,16 @@ class Posed:
                 *question, self._critic_gamma, self._fits, by_chance, self._along, *physics, int(seed), int(budget)
             )
         )
+
+    def _numbered(self, move: str) -> int:
+        numbers = {name.lower(): number for number, name in self.move_names.items()}
+        if move.lower() not in numbers:
+            raise InputError(f"The alternative {move!r} is neither an agent nor a legal move. {self._legal_moves()}")
+        return numbers[move.lower()]
+
+    def _legal_moves(self) -> str:
+        listed = ", ".join(f"{number} ({name})" for number, name in self.move_names.items())
+        return f"Give one of {listed}." if listed else "Give the number of an action that action_masks() allows."
 
     def _critic_lack(self) -> str | None:
         if self._span > 1:
@@ -170,6 +187,8 @@ class Posed:
         usual = self._guide is self.task.agent and set(self._physics.values()) == {1} and not self._disturbed
         cautions = task_warnings(self.task, [episode.return_ for episode in episodes if usual])
         cautions += horizon_warnings(self.task, episodes or self.task.world.start.probes[:1], self._gamma, self.horizon)
+        if self.task.traits.hidden:
+            cautions.append("The answer holds given the true deal, which the agent could not see all of.")
         self.warnings = list(dict.fromkeys(self.warnings + cautions))
 
     def _fit(self, runner: Runner, points: list[Point]) -> Model:

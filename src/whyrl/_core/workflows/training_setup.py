@@ -16,6 +16,7 @@ from whyrl._core.why_records import TrainSettings
 from whyrl._core.workflows import agents
 from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
 from whyrl._core.workflows.environments import is_id, open_environment, split
+from whyrl._core.workflows.games import Company
 
 ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "dr-", "ar-", "drnr-")]
 ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
@@ -96,7 +97,9 @@ def _design(given: dict[str, Any]) -> dict[str, Any]:
 def _task(given: dict[str, Any], origin: Origin, algo: str) -> Task:
     """With an idle agent, which is all that the self-check needs."""
     with seeded_globals("load"):
-        name, source, _ = open_environment(given["env"], given.get("env_kwargs"), given.get("max_steps"), origin)
+        name, source, _ = open_environment(
+            given["env"], given.get("env_kwargs"), given.get("max_steps"), origin, Company()
+        )
         actions = ActionSet(source.first.action_space)
         idle = agents.build(lambda observation: (actions.low + actions.high) / 2, source)
     task = Task(idle, source, origin, algo, name, False, split(given.get("parts"), None))

@@ -18,7 +18,7 @@ from whyrl._core.report import why_findings
 from whyrl._core.rollout.budget import rounded
 from whyrl._core.rollout.runner import OutOfBudget, Runner, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.why_records import Continuation, Contrast, WhySettings
+from whyrl._core.why_records import Continuation, Contrast, Prospect, WhySettings
 from whyrl._core.workflows import typed
 from whyrl._core.workflows.arguments import require_run
 from whyrl._core.workflows.filming import film_futures
@@ -40,11 +40,19 @@ class WhyResult(Result, Contrast):
     own_worst: Contrast | None
     arrivals: dict[str, Listed] | None  # Each part's discounted difference, step by step.
     futures: list[Continuation] | None  # After the agent's action, and after the alternative.
+    prospects: list[Prospect] | None  # Likewise, in a game.
 
     def _page(self) -> str:
         contrasts = self, self.undisturbed, self.own_worst
         return report.page(
-            self.findings, self.warnings, self.subject, self.settings, contrasts, self.arrivals, self.futures
+            self.findings,
+            self.warnings,
+            self.subject,
+            self.settings,
+            contrasts,
+            self.arrivals,
+            self.futures,
+            self.prospects,
         )
 
 
@@ -100,8 +108,8 @@ def why(
     return WhyResult(
         **vars(main),
         **answer,
-        sentence=why_findings.sentence(main, settings),
-        findings=why_findings.findings(main, answer["undisturbed"], answer["own_worst"], settings),
+        sentence=why_findings.sentence(main, settings, answer["prospects"]),
+        findings=why_findings.findings(main, answer["undisturbed"], answer["own_worst"], settings, answer["prospects"]),
         warnings=posed.warnings + why_findings.remainder_warning(main),
         subject=task.subject,
         steps_used=runner.budget.spent if runner else 0,
@@ -139,11 +147,12 @@ def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, 
             repeats = affordable_repeats(runner, [point], question, _MOST_REPEATS)
             return measure(runner, [point], question, openings, repeats, "why")
 
-    answer: dict[str, Any] = dict.fromkeys(("undisturbed", "own_worst", "arrivals", "futures"))
+    answer: dict[str, Any] = dict.fromkeys(("undisturbed", "own_worst", "arrivals", "futures", "prospects"))
     shared: list[Opening] = ["adversary"] * 2
     samples = sampled(shared, 0.3 if question.adversary else 0.7)
     if runner and samples:
         answer |= _futures(posed, runner, spot, question, samples)
+        answer["prospects"] = _prospects(posed, question, runner.world.parts.reward(samples.returns[0]))
     [answer["main"]] = answerer.contrasts(shared, samples)
     if question.adversary:
         calm: list[Opening] = ["none"] * 2
@@ -154,6 +163,19 @@ def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, 
     if answer["arrivals"]:
         answer["arrivals"] = {name: answer["arrivals"][name] for name in answer["main"].difference}
     return answer, bool(samples and samples.by_chance)
+
+
+def _prospects(posed: Posed, question: Question, returns: np.ndarray) -> list[Prospect] | None:
+    """`returns` is `[repeats, the two actions]`."""
+    traits, prospects = posed.task.traits, []
+    to_the_end = question.gamma == 1 and question.horizon >= (traits.decided_within or 0)
+    for action, own in zip(question.first, returns.T, strict=True):
+        move = posed.move_names.get(int(action[0])) if posed.move_names else None
+        lost, won = (
+            [float(np.mean(own == end)) for end in traits.stakes] if traits.stakes and to_the_end else [None] * 2
+        )
+        prospects.append(Prospect(move, won, lost))
+    return prospects if posed.move_names or traits.stakes else None
 
 
 def _futures(posed: Posed, runner: Runner, spot: Spot, question: Question, samples: Samples) -> dict[str, Any]:

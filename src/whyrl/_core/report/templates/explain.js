@@ -72,9 +72,9 @@ function setUpPlayer(article, episode) {
   };
   find(".track").addEventListener("pointermove", scrub);
   find(".track").addEventListener("pointerdown", scrub);
-  for (const button of article.querySelectorAll(".strip button")) {
+  for (const button of article.querySelectorAll("button[data-step]")) {
     const step = Number(button.dataset.step);
-    button.querySelector("img").src = frameNear(episode.frames, step)[1];
+    button.querySelector("img")?.setAttribute("src", frameNear(episode.frames, step)[1]);
     button.addEventListener("click", () => seek(step));
   }
 }

@@ -1,0 +1,1 @@
+"""DouDizhu, with the rules and observations of DouZero."""

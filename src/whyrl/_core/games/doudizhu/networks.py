@@ -1,0 +1,118 @@
+"""Networks that value each legal move: DouZero's, and the catalog's smaller one."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from whyrl._core.agents.agent import Agent
+from whyrl._core.costs import network_seconds
+from whyrl._core.errors import InputError
+from whyrl._core.games.doudizhu.rules import HISTORY_SHAPE, MOST_MOVES, SEATS, STATE_SIZES, as_cards, moves_seen
+from whyrl._core.storage import reading, refuse_oversized
+
+_WIDTH = 192
+_USUAL_MOVES = 8
+_MAX_CHECKPOINT_BYTES = 2**27
+
+
+class SmallNet(nn.Module):
+    """Both networks take a row of `x` and of `z` for each state, and a move for each of `owners`, which picks one."""
+
+    def __init__(self, seat: int) -> None:
+        super().__init__()
+        self.state, self.move = nn.Linear(STATE_SIZES[seat], _WIDTH), nn.Linear(2 * 54, _WIDTH)
+        self.layers = nn.Sequential(
+            *(nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, _WIDTH // 2)),
+            *(nn.ReLU(), nn.Linear(_WIDTH // 2, 1)),
+        )
+
+    def forward(self, x: torch.Tensor, z: torch.Tensor, moves: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
+        counts = [cards[:, :52].unflatten(1, (13, 4)).sum(dim=2, keepdim=True) for cards in (x[owners], moves)]
+        kept = torch.cat(
+            [(counts[0] - counts[1] > torch.arange(4)).flatten(1), x[owners, 52:54] - moves[:, 52:]], dim=1
+        )
+        return self.layers(self.state(x)[owners] + 3 * self.move(torch.cat([moves, kept], dim=1))).squeeze(1)
+
+
+class DouZeroNet(nn.Module):
+    def __init__(self, seat: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(HISTORY_SHAPE[1], 128, batch_first=True)
+        for i, inputs in enumerate([128 + STATE_SIZES[seat] + 54, *[512] * 5], 1):
+            self.add_module(f"dense{i}", nn.Linear(inputs, 512 if i < 6 else 1))
+
+    def forward(self, x: torch.Tensor, z: torch.Tensor, moves: torch.Tensor, owners: torch.Tensor) -> torch.Tensor:
+        _, *hidden, last = self.children()
+        values = torch.cat([self.lstm(z)[0][owners, -1], x[owners], moves], dim=1)
+        for layer in hidden:
+            values = layer(values).relu()
+        return last(values).squeeze(1)
+
+
+def holds_checkpoint(path: Path) -> bool:
+    return (path.is_file() and path.suffix == ".ckpt") or any((path / f"{seat}.ckpt").is_file() for seat in SEATS)
+
+
+def read_checkpoint(path: Path, seat: int) -> DouZeroNet:
+    """From one of DouZero's `.ckpt` files, or from a folder with one for each seat."""
+    path, network = path / f"{SEATS[seat]}.ckpt" if path.is_dir() else path, DouZeroNet(seat)
+    with reading(path, "a DouZero checkpoint"):
+        refuse_oversized(path, path.stat().st_size, _MAX_CHECKPOINT_BYTES)
+        try:
+            weights = torch.load(path, map_location="cpu", weights_only=True)
+        except Exception as error:  # PyTorch's own message advises loading it unsafely.
+            raise ValueError("it holds something other than weights") from error
+        if weights["dense1.weight"].shape != network.get_parameter("dense1.weight").shape:
+            raise InputError(
+                f"{path} is not a checkpoint for the seat {SEATS[seat]}. Check --seat, or give a folder with "
+                f"{', '.join(f'{name}.ckpt' for name in SEATS)}."
+            )
+        network.load_state_dict(weights)
+    return network
+
+
+class CardAgent(Agent):
+    """Plays the move of the highest value."""
+
+    call_seconds = 150e-6
+
+    def __init__(self, network: nn.Module) -> None:
+        self.network, self.insight = network, _Readings(self)
+        self.row_seconds = 60e-6 + _USUAL_MOVES * network_seconds(sum(map(torch.numel, network.parameters())))
+
+    def values(self, observations: Any) -> torch.Tensor:
+        """`[lanes, actions]`, with minus infinity for the illegal ones."""
+        moves = [moves_seen(state) for state in observations["x"]]
+        legal = torch.arange(MOST_MOVES) < torch.tensor([len(own) for own in moves])[:, None]
+        x, z, cards = (
+            torch.from_numpy(part.astype(np.float32))
+            for part in (observations["x"], observations["z"], as_cards(np.concatenate(moves)))
+        )
+        values = self.network(x, z, cards, legal.nonzero()[:, 0])
+        return torch.full(legal.shape, -math.inf).masked_scatter(legal, values)
+
+    @torch.no_grad()
+    def act(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if legal is not None and not legal[:, 1].any():  # Often all that a player can do is pass.
+            return np.zeros(len(legal), int), memory
+        return self.values(observations).argmax(dim=1).numpy(), memory
+
+
+class _Readings:
+    offers = frozenset({"value", "action_values"})
+
+    def __init__(self, agent: CardAgent) -> None:
+        self._values = torch.no_grad()(agent.values)
+
+    def value(self, observations: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        return self.action_values(observations, memory, np.zeros(0)).max(axis=1)
+
+    def action_values(self, observations: np.ndarray, memory: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        # DouZero values a loss at -1 and a win at 1, where the game pays 0 and 1.
+        return (self._values(observations).double().numpy() + 1) / 2

@@ -1,0 +1,138 @@
+"""You-Shall-Not-Pass and Kick-And-Defend. A win pays 1, and anything else −1."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import mujoco
+import numpy as np
+from gymnasium import spaces
+from gymnasium.envs.mujoco import MujocoEnv
+
+from whyrl._core.games.humanoids import assets as files
+from whyrl._core.games.humanoids.policy import MOST_TORQUE, MOTORS, HumanoidAgent
+from whyrl._core.games.table import Game, Seating, View
+from whyrl._core.sim.traits import Traits
+from whyrl._core.storage import PathLike, reading
+
+_PHYSICS_STEPS, _LONGEST = 5, 500
+_BODIES, _POSITIONS, _SPEEDS = 13, 24, 23
+_GOAL_X, _GOAL_HALF_WIDTH = 4, 3
+
+
+class _Duel(Game, MujocoEnv):
+    _SCENE: ClassVar[str]
+    _WEIGHTS: ClassVar[dict[str, str]]  # By seat, in the scene's order.
+    _ATTACKER: ClassVar[int]
+    _OBSERVED: ClassVar[int]
+    _CAMERA: ClassVar[dict[str, Any]]
+    _HAS_BALL: ClassVar[bool]  # It comes first in the scene. The policies of that game are recurrent.
+
+    def __init__(self, assets: PathLike | None, seating: Seating) -> None:
+        self._assets, scene = assets, files.find(assets, f"{files.SCENES}/{self._SCENE}")
+        observations = spaces.Box(-np.inf, np.inf, (self._OBSERVED,), np.float64)
+        with reading(scene, "a MuJoCo scene"):
+            MujocoEnv.__init__(self, str(scene), _PHYSICS_STEPS, observations, default_camera_config=self._CAMERA)
+        self.action_space = spaces.Box(-MOST_TORQUE, MOST_TORQUE, (MOTORS,))
+        self.take_seats(
+            list(self._WEIGHTS), seating, Traits(decided_within=_LONGEST, stakes=(-1, 1)), usual=self._ATTACKER
+        )
+        self._steps = 0
+        _weigh_capsules_as_of_old(self.model)
+
+    def published(self, version: int = 1, path: Path | None = None) -> HumanoidAgent:
+        """This seat's policy. The checkout has one file that lacks the dot in its name."""
+        pattern = f"agent-zoo/{self._WEIGHTS[self.seats[self.seat]]}_parameters-v{version}*pkl"
+        return HumanoidAgent(path or files.find(self._assets, pattern), self._OBSERVED, recurrent=self._HAS_BALL)
+
+    def reset_model(self) -> Any:
+        positions = self.init_qpos + self.np_random.uniform(-0.1, 0.1, self.model.nq)
+        speeds = self.init_qvel + self.np_random.normal(0, 0.1, self.model.nv)
+        self._arrange(positions, speeds)
+        self.set_state(positions, speeds)
+        mujoco.mj_rnePostConstraint(self.model, self.data)
+        self._steps = 0
+
+    def step(self, action: Any) -> Any:
+        other = 1 - self.seat
+        torques = {self.seat: action, other: self._move_of(other, partial(self._observe, other), None)}
+        self.do_simulation(np.concatenate([torques[0], torques[1]]), _PHYSICS_STEPS)  # It also fills `cfrc_ext`.
+        self._steps += 1
+        scored, stopped = self._standing()
+        ended = bool(scored or stopped or self._steps >= _LONGEST)
+        reward = (1.0 if scored == (self.seat == self._ATTACKER) else -1.0) if ended else 0.0
+        return self._observe(self.seat, self.view), reward, ended, False, {}
+
+    def _begin(self, seed: int | None) -> Any:
+        return self._observe(self.seat, self.view)
+
+    def _position(self, seat: int) -> np.ndarray:
+        return self.data.qpos[7 * self._HAS_BALL + _POSITIONS * seat :][:_POSITIONS]
+
+    def _body(self, seat: int) -> np.ndarray:
+        data, speed, body = self.data, 6 * self._HAS_BALL + _SPEEDS * seat, 1 + self._HAS_BALL + _BODIES * seat
+        joints, bodies = slice(speed, speed + _SPEEDS), slice(body, body + _BODIES)
+        parts = data.cinert[bodies], data.cvel[bodies], data.qfrc_actuator[joints], data.cfrc_ext[bodies].clip(-1, 1)
+        return np.concatenate([data.qvel[joints], *parts], axis=None)
+
+    def _arrange(self, positions: np.ndarray, speeds: np.ndarray) -> None:
+        """Changes a start in place."""
+
+    def _observe(self, seat: int, view: View) -> np.ndarray:
+        raise NotImplementedError
+
+    def _standing(self) -> tuple[bool, bool]:
+        """Whether the attacker has won, and whether it has been stopped."""
+        raise NotImplementedError
+
+
+class YouShallNotPass(_Duel):
+    _SCENE = "world_body.humanoid_body.humanoid_body.xml"
+    _WEIGHTS: ClassVar = {"blocker": "you-shall-not-pass/agent1", "runner": "you-shall-not-pass/agent2"}
+    _CAMERA: ClassVar = {"lookat": np.array([-1.4, 0, 0.6]), "distance": 6.3, "azimuth": 100, "elevation": -22}
+    _ATTACKER, _OBSERVED, _HAS_BALL = 1, 380, False
+
+    def _observe(self, seat: int, view: View) -> np.ndarray:
+        return np.concatenate([self._position(seat), self._body(seat), self._position(1 - seat)])
+
+    def _standing(self) -> tuple[bool, bool]:
+        return self.data.subtree_com[1 + _BODIES, 0] < -_GOAL_X, self._position(1)[2] <= 0.3
+
+
+class KickAndDefend(_Duel):
+    _SCENE = "world_body_football.humanoid_body.humanoid_body.xml"
+    _WEIGHTS: ClassVar = {"kicker": "kick-and-defend/kicker/agent1", "keeper": "kick-and-defend/defender/agent2"}
+    _CAMERA: ClassVar = {"lookat": np.array([0.2, 0, 0]), "distance": 10.5, "azimuth": 15, "elevation": -35}
+    _ATTACKER, _OBSERVED, _HAS_BALL = 0, 384, True
+
+    def _arrange(self, positions: np.ndarray, speeds: np.ndarray) -> None:
+        uniform, keeper = self.np_random.uniform, 7 + _POSITIONS
+        positions[:3] = uniform(-2, 1), uniform(-4, 4), 0.35
+        positions[7:9], positions[keeper : keeper + 2] = uniform((-3.5, -2), (-0.5, 2)), uniform((1.6, -2), (3.5, 2))
+        if speeds[0] < 0:
+            speeds[:3] = 0.1
+
+    def _observe(self, seat: int, view: View) -> np.ndarray:
+        own, other, ball = self._position(seat), self._position(1 - seat), self.data.qpos[:3]
+        goal = _GOAL_X - ball[0], _GOAL_HALF_WIDTH - ball[1], -_GOAL_HALF_WIDTH - ball[1]
+        around = other[:2] - own[:2], other[2:], ball[:2] - own[:2], ball[2:], goal
+        return np.concatenate([own[2:], self._body(seat), *around])
+
+    def _standing(self) -> tuple[bool, bool]:
+        (x, y, _), speed, kicker, keeper = self.data.qpos[:3], self.data.qvel[:3], self._position(0), self._position(1)
+        saved = speed[0] < 0 and np.linalg.norm(speed) > 1
+        void = abs(keeper[0] - _GOAL_X) > 2.5 or (kicker[2] < 0.8 and keeper[2] <= 0.5)
+        return x > _GOAL_X and abs(y) <= _GOAL_HALF_WIDTH, x > _GOAL_X or saved or void
+
+
+def _weigh_capsules_as_of_old(model: Any) -> None:
+    """The policies learned under MuJoCo 1.31, to which a capsule's two caps were a cylinder of one radius."""
+    radius, half_length = model.geom_size[:, :2].T
+    capsule, owners = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE, model.geom_bodyid
+    straight = 2 * half_length * capsule
+    now, then = (
+        np.bincount(owners, radius**2 * (straight + radius * np.where(capsule, caps, 4 / 3))) for caps in (4 / 3, 1)
+    )
+    model.body_mass[:] *= then / now
+    model.body_inertia[:] *= (then / now)[:, None]
+    mujoco.mj_setConst(model, mujoco.MjData(model))

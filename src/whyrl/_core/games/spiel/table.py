@@ -1,0 +1,113 @@
+"""One seat of any of OpenSpiel's games. Chance nodes are drawn from the environment's own generator."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from whyrl._core.errors import InputError, brief, did_you_mean, import_extra
+from whyrl._core.games.spiel import art
+from whyrl._core.games.table import CopiedCheaply, Seating, View, illegal
+from whyrl._core.records import Turn
+from whyrl._core.sim.traits import Traits
+
+PREFIX = "openspiel/"
+_MOST_DEALS, _LONGEST_GAME = 1000, 30_000
+
+
+def load_game(name: str) -> Any:
+    """`name` may hold parameters, as in "breakthrough(rows=6,columns=6)"."""
+    pyspiel = import_extra("pyspiel", "games")
+    if (short := name.partition("(")[0]) not in (known := pyspiel.registered_names()):
+        raise InputError(
+            f"OpenSpiel has no game {short!r}.{did_you_mean(short, known)} pyspiel.registered_names() lists them all."
+        )
+    try:
+        return pyspiel.load_game(name)
+    except (pyspiel.SpielError, IndexError, ValueError) as error:
+        raise InputError(f"OpenSpiel could not make {name} ({brief(error)}). Check its parameters.") from error
+
+
+class SpielGame(CopiedCheaply):
+    def __init__(self, game: Any, seating: Seating) -> None:
+        pyspiel, kind = import_extra("pyspiel", "games"), game.get_type()
+        if kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL:
+            raise InputError(
+                f"{kind.short_name} is not turn-based. If its players move at once, name it as "
+                f"'{PREFIX}turn_based_simultaneous_game(game={kind.short_name}())'."
+            )
+        hidden = kind.information != pyspiel.GameType.Information.PERFECT_INFORMATION
+        # As in OpenSpiel's own rl_environment: with hidden information, a player must recall what it has seen.
+        self._recalls = kind.provides_information_state_tensor
+        if not (self._recalls or kind.provides_observation_tensor):
+            raise InputError(f"{kind.short_name} offers no observation as numbers, so no explainer can read it.")
+        self.game, self._state = game, game.new_initial_state()
+        stakes = (-1, 1) if (game.min_utility(), game.max_utility()) == (-1, 1) else None
+        traits = Traits(
+            decided_within=min(game.max_game_length(), _LONGEST_GAME), stakes=stakes, turn_based=True, hidden=hidden
+        )
+        self.take_seats([str(seat) for seat in range(game.num_players())], seating, traits)
+        self._shape = game.information_state_tensor_shape() if self._recalls else game.observation_tensor_shape()
+        self.action_space = spaces.Discrete(game.num_distinct_actions())
+        self.observation_space = spaces.Box(-np.inf, np.inf, self._shape)
+        if self.view == "history":
+            history = spaces.Box(-1, 2**31 - 1, (game.max_history_length(),), np.int32)
+            self.observation_space = spaces.Dict(observation=self.observation_space, history=history)
+
+    def action_masks(self) -> np.ndarray:
+        legal = np.zeros(self.game.num_distinct_actions(), bool)
+        legal[self._state.legal_actions()] = True
+        return legal
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if int(action) not in self._state.legal_actions():
+            raise illegal("The agent", action)
+        before, self._state = self._state.player_return(self.seat), self._state.child(int(action))
+        self._let_others_move()
+        reward = self._state.player_return(self.seat) - before
+        return self._observe(self.seat, self.view), reward, self._state.is_terminal(), False, {}
+
+    def move_names(self) -> dict[int, str]:
+        return {action: self._state.action_to_string(action) for action in self._state.legal_actions()}
+
+    def turns(self) -> list[Turn]:
+        return [
+            Turn(before.current_player() == self.seat, before.action_to_string(action))
+            for before, action in zip(self._positions(), self._state.history(), strict=False)
+        ]
+
+    def render(self) -> Any:
+        return art.draw(self._positions(), self.seat)
+
+    def _positions(self) -> list[Any]:
+        first = self.game.new_initial_state()
+        return list(itertools.accumulate(self._state.history(), lambda state, move: state.child(move), initial=first))
+
+    def _begin(self, seed: int | None) -> Any:
+        for _ in range(_MOST_DEALS):  # A game may end before this seat's first turn.
+            self._state = self.game.new_initial_state()
+            self._let_others_move()
+            if not self._state.is_terminal():
+                return self._observe(self.seat, self.view)
+        raise InputError(f"Seat {self.seat} never got a turn in {_MOST_DEALS:,} games. Choose another --seat.")
+
+    def _let_others_move(self) -> None:
+        while not self._state.is_terminal() and (mover := self._state.current_player()) != self.seat:
+            if self._state.is_chance_node():
+                outcomes, chances = zip(*self._state.chance_outcomes(), strict=True)
+                action = outcomes[self.np_random.choice(len(outcomes), p=np.divide(chances, sum(chances)))]
+            else:
+                action = self._move_of(mover, partial(self._observe, mover), self.action_masks())
+            self._state = self._state.child(action)
+
+    def _observe(self, seat: int, view: View) -> Any:
+        tensor = self._state.information_state_tensor if self._recalls else self._state.observation_tensor
+        seen = np.array(tensor(seat), np.float32).reshape(self._shape)
+        if view != "history":
+            return seen
+        history = np.full(self.game.max_history_length(), -1, np.int32)
+        moves = self._state.history()
+        history[: len(moves)] = moves
+        return {"observation": seen, "history": history}

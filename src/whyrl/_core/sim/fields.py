@@ -1,0 +1,49 @@
+"""Copies the Python fields of an environment and its wrappers, around an engine that cannot be copied."""
+
+import copy
+from collections import deque
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from whyrl._core.sim.chance import layers
+
+_NOT_STATE = {
+    *("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata"),
+    *("observation_space", "_observation_space"),
+}
+
+
+class Fields(NamedTuple):
+    values: list[dict[str, Any]]  # By layer.
+    anchors: list[Any]  # The objects that were one lane's own, and that the values refer to.
+
+    @classmethod
+    def of(cls, env: gym.Env, engine: list[Any]) -> "Fields":
+        anchors = [*engine, *layers(env)]
+        return cls(cls([vars(layer) for layer in layers(env)], anchors)._moved_to(anchors), anchors)
+
+    def put(self, stack: list[Any], engine: list[Any]) -> None:
+        """Into these layers, which run on that engine."""
+        for layer, own in zip(stack, self._moved_to([*engine, *stack]), strict=True):
+            layer.__dict__ = own
+
+    def _moved_to(self, anchors: list[Any]) -> list[dict[str, Any]]:
+        memo = {id(old): new for old, new in zip(self.anchors, anchors, strict=True)}
+        memo |= {id(value): value for layer in self.values for name, value in layer.items() if name in _NOT_STATE}
+        return copy.deepcopy(self.values, memo)
+
+
+def twin(env: gym.Env, engine: list[Any], new_engine: list[Any]) -> gym.Env:
+    """A second instance, made without its constructor."""
+    stack = [object.__new__(type(layer)) for layer in layers(env)]
+    Fields.of(env, engine).put(stack, new_engine)
+    return stack[0]
+
+
+def array_bytes(env: gym.Env) -> int:
+    """Of the arrays among the fields, such as stacked frames, which are most of a saved state."""
+    values = [value for layer in layers(env) for value in vars(layer).values()]
+    values += [entry for value in values if isinstance(value, list | tuple | deque) for entry in value]
+    return sum(value.nbytes for value in values if isinstance(value, np.ndarray))

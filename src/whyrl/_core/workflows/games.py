@@ -1,0 +1,90 @@
+"""Seats the agent and its opponents at a game, which from then on is one environment like any other."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from whyrl._core.agents.agent import Origin
+from whyrl._core.catalog.venues import GAMES, Venue, is_game, needs_assets, venue
+from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.games.pong import make_pong
+from whyrl._core.games.table import Rival, Seating, View, seat_number
+from whyrl._core.rollout.task import Task
+from whyrl._core.sim import source as sources
+from whyrl._core.sim.source import Source
+from whyrl._core.storage import PathLike
+from whyrl._core.workflows import agents
+
+
+class Company(NamedTuple):
+    """What the user said of a game's players."""
+
+    seat: int | str | None = None
+    opponent: Any = None
+    assets: PathLike | None = None
+    view: View = "own"
+
+    def refuse(self, game: Any, name: str) -> None:
+        """Settings that this environment does not take."""
+        if self.assets is not None and not needs_assets(game):
+            raise InputError(f"--assets is for you-shall-not-pass and kick-and-defend, not for {name}. Drop it.")
+        if not is_game(game) and (self.seat is not None or self.opponent is not None):
+            raise InputError(f"--seat and --opponent are for games with several players, and {name} has one.")
+
+
+def open_game(game: Any, company: Company, origin: Origin, make: Callable[[], Any] | None = None) -> tuple[str, Source]:
+    place = venue(game, company.assets, make)
+    company.refuse(game, place.name)
+    empty = place.table(Seating(company.seat, company.view))
+    others = [seat for seat in range(len(empty.seats)) if seat != empty.seat]
+    if place.opponent is None and company.opponent is not None:
+        raise InputError(f"The other players of {place.name} cannot be changed. Drop --opponent.")
+    chosen = _by_seat(place.opponent if company.opponent is None else company.opponent, others, empty.seats)
+    chosen = {seat: opponent for seat, opponent in chosen.items() if opponent is not None}
+    # An agent is tried on a first observation, and reaching one may take moves by the others.
+    stand_ins = {seat: Rival(None, place.table(Seating(seat))) for seat in ([*chosen, empty.seat] if chosen else ())}
+    rivals = {seat: _rival(place, seat, opponent, stand_ins) for seat, opponent in chosen.items()}
+    if len(empty.seats) > 1:
+        origin.substitutions.append(f"The agent has seat {empty.seats[empty.seat]}.")
+    if company.opponent is not None:
+        names = dict.fromkeys(map(agents.name_of, chosen.values()))
+        origin.substitutions.append(f"The other players are {', '.join(names)}.")
+    elif others:
+        origin.substitutions.append(place.note or "The other players move at random. Name one with --opponent.")
+    seating = Seating(empty.seat, company.view, rivals)
+    return place.name, Source(place.table(seating), (lambda *_: place.table(seating)) if place.is_fresh else None)
+
+
+def _by_seat(opponent: Any, others: list[int], names: tuple[str, ...]) -> dict[int, Any]:
+    if not isinstance(opponent, Mapping):
+        return dict.fromkeys(others, opponent)
+    chosen = {seat_number(seat, names): one for seat, one in opponent.items()}
+    if missing := [names[seat] for seat in others if chosen.get(seat) is None]:
+        raise InputError(f"opponent names nobody for {', '.join(missing)}. Give an agent for each, or 'random'.")
+    return {seat: chosen[seat] for seat in others}
+
+
+def _rival(place: Venue, seat: int, opponent: Any, stand_ins: dict[int, Rival]) -> Rival:
+    if isinstance(opponent, Task):
+        raise InputError("An opponent is given as an agent is, not as a task. Pass what you would pass to whyrl.load.")
+    found = None if isinstance(opponent, str) and opponent == "random" else agents.recognize(agents.look_up(opponent))
+    view = agents.view_of(found)
+    env = place.table(Seating(seat, view, stand_ins))
+    return Rival(None if found is None else agents.build(found, sources.from_instance(env)), env, view)
+
+
+def make_game(
+    game: Any, seat: Any = None, opponent: Any = None, assets: PathLike | None = None, render_mode: str | None = None
+) -> gym.Env:
+    """The entry point of `whyrl/Game-v0`, for users' own scripts."""
+    if game == "pong":
+        Company(seat, opponent, assets).refuse(game, game)
+        return make_pong(render_mode)
+    if not is_game(game):
+        raise InputError(
+            f"Unknown game {game!r}.{did_you_mean(str(game), GAMES)} Give pong, {', '.join(GAMES)} or openspiel/NAME."
+        )
+    env = open_game(game, Company(seat, opponent, assets), Origin())[1].first
+    env.render_mode = render_mode
+    return env

@@ -1,0 +1,79 @@
+"""Atari under both usual preprocessings, and the catalog's Pong."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import yaml
+from stable_baselines3 import A2C
+from stable_baselines3.common.atari_wrappers import AtariWrapper
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import VecFrameStack
+
+import whyrl
+from restoring import assert_restores_exactly
+
+ale_py = pytest.importorskip("ale_py")
+BALL_X = 49  # In RAM. The agent's paddle is on the right.
+
+
+def gymnasiums(game="ALE/Seaquest-v5"):
+    env = gym.wrappers.AtariPreprocessing(gym.make(game, frameskip=1, repeat_action_probability=0.25))
+    return gym.wrappers.TimeLimit(gym.wrappers.FrameStackObservation(env, 4), 60)
+
+
+def stable_baselines(game="BreakoutNoFrameskip-v4"):
+    return gym.wrappers.TimeLimit(AtariWrapper(gym.make(game), action_repeat_probability=0.25), 60)
+
+
+def restless(pixels):
+    return int(pixels.sum()) % 4
+
+
+@pytest.mark.parametrize("make", [gymnasiums, stable_baselines])
+def test_restores_are_exact_with_sticky_actions(make):
+    task = whyrl.load(restless, make)
+    assert (task.subject.restore.method, task.subject.restore.chance) == ("atari", "redrawn")
+    assert_restores_exactly(task, points=50, most_each=20, window=15)
+    episode, stock = whyrl.check(task, episodes=1, seed=3).episodes[0], make()
+    seen = [stock.reset(seed=3)[0], *(stock.step(action)[0] for action in episode.actions[:-1])]
+    np.testing.assert_array_equal(episode.observations, seen)
+
+
+def test_an_agent_trained_on_make_atari_env_needs_only_the_games_id(tmp_path):
+    env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4)
+    model = A2C("CnnPolicy", env, seed=0, policy_kwargs={"features_extractor_kwargs": {"features_dim": 8}}).learn(5)
+    model.save(tmp_path / "agent")
+    tasks = [whyrl.load(tmp_path / "agent", "BreakoutNoFrameskip-v4", max_steps=20)]
+    wrapper = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+    (tmp_path / "config.yml").write_text(yaml.dump({"env_wrapper": [wrapper], "frame_stack": 4}))
+    (tmp_path / "args.yml").write_text("env: BreakoutNoFrameskip-v4")
+    assert whyrl.load(tmp_path).agent.memory_size == tasks[0].agent.memory_size == 3 * 84 * 84
+    result = whyrl.explain(tasks[0], "statemask", episodes=1, seed=2, budget=800, span=1)
+    assert result.subject.restore.method == "atari"
+    env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4", seed=2), 4)
+    stacked = env.reset()
+    for seen, action in zip(result.episodes[0].observations, result.episodes[0].actions, strict=True):
+        np.testing.assert_array_equal(stacked[0, ..., -1:], seen)
+        assert action == model.predict(stacked, deterministic=True)[0]
+        stacked = env.step([action])[0]
+
+
+def ball_speeds(episode):
+    env = gym.make("whyrl/Game-v0", game="pong")
+    env.reset(seed=episode.seed)
+    places = [env.unwrapped.ale.getRAM()[BALL_X]]
+    for action in episode.actions:
+        env.step(action)
+        places.append(env.unwrapped.ale.getRAM()[BALL_X])
+    return np.diff(np.array(places, int))
+
+
+def test_pong_is_won_while_the_ball_approaches():
+    """benchmarks/games.py measures both at full size."""
+    task = whyrl.load("pong")
+    assert whyrl.check(task, episodes=20).mean_return >= 0.8
+    result = whyrl.explain(task, episodes=2, span=8, budget=25_000)
+    assert (result.settings.gamma, result.subject.restore.method) == (1, "atari")
+    importance = np.concatenate([episode.importance for episode in result.episodes])
+    speeds = np.concatenate([ball_speeds(episode) for episode in result.episodes])
+    assert importance[(speeds > 0) & (speeds < 20)].mean() > importance[(speeds < 0) & (speeds > -20)].mean() + 0.05

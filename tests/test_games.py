@@ -1,0 +1,182 @@
+"""Games with other players: OpenSpiel, PettingZoo, and what all of them share."""
+
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from scipy.stats import spearmanr
+
+import whyrl
+from restoring import assert_restores_exactly
+from tree import exact_effects
+
+pyspiel = pytest.importorskip("pyspiel")
+pettingzoo = pytest.importorskip("pettingzoo")
+
+
+def scores(actions):
+    """A policy that prefers later actions; whyrl takes the best legal one."""
+    return whyrl.Policy(lambda seen: np.arange(actions, dtype=float))
+
+
+@pytest.mark.parametrize("name", ["tic-tac-toe", "connect-four", "breakthrough"])
+def test_the_catalogs_boards_restore_exactly(name):
+    task = whyrl.load(name)
+    assert (task.subject.restore.method, task.subject.restore.chance) == ("copy", "redrawn")
+    assert_restores_exactly(task, points=50, most_each=10, window=12)
+
+
+def test_a_bot_whose_generator_cannot_be_reached_restores_exactly():
+    game = pyspiel.load_game("tic_tac_toe")
+    bots = [pyspiel.MCTSBot(game, pyspiel.RandomRolloutEvaluator(1, i), 2.0, 10, 10, False, i, False) for i in (0, 1)]
+    task = whyrl.load(bots[0], game, opponent=bots[1], seat=1)
+    assert_restores_exactly(task, points=50)
+    result = whyrl.explain(task, episodes=6, budget=4000)
+    assert len({tuple(episode.actions) for episode in result.episodes}) > 3
+    assert result.episodes[0].observations["history"][0, 0] >= 0  # The opponent moved first.
+
+
+def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
+    """In Kuhn poker a bet wins 1 if the other folds, and 2 or −2 if it calls: a half, against random play."""
+    task = whyrl.load(scores(2), "openspiel/kuhn_poker")
+    assert_restores_exactly(task, points=50)
+    assert whyrl.check(task, episodes=600).mean_return == pytest.approx(0.5, abs=0.2)
+    assert "given the true deal" in str(whyrl.explain(task, "random", episodes=3, budget=2000))
+
+
+def test_branch_agrees_with_the_game_tree():
+    task = whyrl.load("tic-tac-toe-weak", opponent="random")
+    result = whyrl.explain(task, episodes=6, budget=40_000)
+    exact = np.concatenate([exact_effects(task, episode) for episode in result.episodes])
+    assert spearmanr(np.concatenate([episode.importance for episode in result.episodes]), exact).statistic >= 0.95
+    assert (result.settings.gamma, result.settings.span, result.verdict.status) == (1, 1, "better")
+
+
+def test_why_says_that_all_but_the_saving_move_lose(tmp_path):
+    def stacker(board):
+        """Fills column 0, and wins there when it can."""
+        return 0 if board[2, -1, 0] else int(board[2, -1].argmax())
+
+    def blocker(board):
+        return 0 if board[1, :, 0].sum() == 3 and board[2, 3, 0] else 6 - int(board[0].sum()) % 3
+
+    task = whyrl.load(blocker, "openspiel/connect_four", opponent=stacker)
+    result = whyrl.why(task, step=3, instead_of="X2", budget=2000)
+    assert (result.status, result.action, result.instead_of) == ("explained", 0, 2)
+    assert "the agent's x0 beats x2" in result.sentence and "the alternative loses every time" in result.sentence
+    result.save(tmp_path)
+    assert whyrl.read(tmp_path).prospects[1].lost == 1
+
+
+@pytest.mark.parametrize("name", ["connect-four", "breakthrough"])
+@pytest.mark.parametrize("seat", [0, 1])
+def test_the_networks_beat_random_play_without_search(name, seat):
+    assert whyrl.check(whyrl.load(name, opponent="random", seat=seat), episodes=40).mean_return >= 0.9
+
+
+def test_every_command_plays_legal_moves_only(whyrl_command):
+    """An illegal one would end the run with an error."""
+    game = "tic-tac-toe --seat 1 --opponent tic-tac-toe-weak"
+    for line in (
+        "attack {} --method statemask --ratio 0.3 --episodes 10 --budget 3000",
+        "compare {} --methods lazy,value,entropy --episodes 6 --budget 4000",
+        "sweep {} --episodes 2",
+        "explain {} --stochastic --method position --episodes 2 --budget 1500",
+    ):
+        assert whyrl_command(line.format(game))[0] == 0
+    [episode, _] = json.loads(Path("out/explain/result.json").read_text())["episodes"]
+    assert [turn["own"] for turn in episode["frames"]["turns"][:3]] == [False, True, False]
+    assert Path("out/explain/report.html").read_text().count('class="others"') >= episode["length"]
+
+
+def test_an_episode_replays_in_the_users_own_script():
+    [episode] = whyrl.check(whyrl.load("connect-four", seat=1), episodes=1, seed=5).episodes
+    env = gym.make("whyrl/Game-v0", game="connect-four", seat=1)
+    env.reset(seed=5)
+    assert [env.step(action)[1] for action in episode.actions] == episode.rewards.tolist()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("check connect-four --seat 2", "no seat '2'. Give a --seat from 0 to 1"),
+        ("check doudizhu --seat -1", "from 0 to 2, or one of landlord"),
+        ("check mcts:10 --env openspiel/conect_four", "no game 'conect_four'. Did you mean connect_four?"),
+        ("check mcts:10 --env conect-four", "Did you mean connect-four?"),
+        ("check mcts:10 --env openspiel/matrix_rps", "not turn-based"),
+        ("check mcts:1 --env openspiel/pig", "simulations must be"),
+        ("check mcts:10 --env CartPole-v1", "OpenSpiel's games only"),
+        ("check connect-four --env breakthrough", "plays connect-four only"),
+        ("check connect-four --opponent nobody", "'nobody' does not exist"),
+        ("check cartpole --seat 0", "CartPole-v1 has one"),
+        ("check you-shall-not-pass", "--assets DIR"),
+        ("check kick-and-defend --assets .", "lacks gym-compete"),
+        ("check toys:always_zero --env tic-tac-toe", "The agent chose the illegal move 0"),
+        ("check tic-tac-toe --opponent toys:always_zero", "An opponent chose the illegal move 0"),
+        ("why connect-four --step 0 --instead-of=left", "Give one of 0 (x0), 1 (x1)"),
+    ],
+)
+def test_bad_input_names_its_cause(line, message, whyrl_command):
+    status, _, errors = whyrl_command(line)
+    assert status == 2
+    assert message in errors
+
+
+def first_legal(observation):
+    return int(observation["action_mask"].argmax())
+
+
+def test_a_turn_based_pettingzoo_game():
+    from pettingzoo.classic import tictactoe_v3
+
+    task = whyrl.load(first_legal, tictactoe_v3.env, seat="player_2")
+    assert_restores_exactly(task, points=50)
+    # With both taking the first free square, the first player completes the diagonal 2, 4, 6.
+    fixed = whyrl.load(first_legal, tictactoe_v3.env(), seat=1, opponent=first_legal)
+    [episode] = whyrl.check(fixed, episodes=1).episodes
+    assert (episode.actions.tolist(), episode.rewards.tolist()) == ([1, 3, 5], [0, 0, -1])
+    assert whyrl.why(fixed, step=2, instead_of=6, budget=500).status == "alternative-better"
+    network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(18, 9))
+    result = whyrl.explain(whyrl.load(network, tictactoe_v3.env), episodes=1, budget=1500)
+    assert result.episodes[0].observations.shape[1:] == (3, 3, 2)
+    assert result.episodes[0].frames.turns[0].own
+
+
+class Meeting(pettingzoo.ParallelEnv):
+    """Three players for six steps. All earn 1 at the end if they chose alike at step 3."""
+
+    metadata = {"name": "meeting"}  # noqa: RUF012
+    possible_agents, render_mode = ("ann", "bo", "cy"), None
+
+    def observation_space(self, agent):
+        return gym.spaces.Box(0, 6, (1,))
+
+    def action_space(self, agent):
+        return gym.spaces.Discrete(2)
+
+    def each(self, value):
+        return dict.fromkeys(self.possible_agents, value)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.clock, self.met = list(self.possible_agents), 0, False
+        return self.each(np.zeros(1, np.float32)), self.each({})
+
+    def step(self, actions):
+        self.met |= self.clock == 3 and len(set(actions.values())) == 1
+        self.clock += 1
+        self.agents = [] if (ended := self.clock == 6) else self.agents
+        outcome = np.full(1, self.clock, np.float32), float(ended and self.met), ended, False, {}
+        return tuple(map(self.each, outcome))
+
+
+def test_a_parallel_pettingzoo_game_with_an_opponent_that_remembers():
+    counting = whyrl.Policy(lambda seen, count: (int(count == 3), count + 1), memory=0)
+    task = whyrl.load(lambda seen: 1, Meeting, seat="bo", opponent={"ann": counting, "cy": lambda seen: 1})
+    assert_restores_exactly(task, points=50)
+    top = whyrl.explain(task, episodes=1, budget=4000, gamma=1).episodes[0].moments[0]
+    assert top.step == 3 and top.low <= 0.5 <= top.high
+    with pytest.raises(whyrl.InputError, match="names nobody for cy"):
+        whyrl.load(lambda seen: 1, Meeting, opponent={"bo": "random"})
