@@ -22,7 +22,8 @@ ROOT = Path(__file__).parents[1]
 BALL_X, BALL_Y, PADDLE_Y, OPPONENT_Y = 49, 54, 51, 50  # Addresses in RAM.
 CEILING, FLOOR, PADDLE_X = 44, 207, 188
 MOVES = np.array([0, 2, 3])  # Stay, up and down. The other three actions also press a button that does nothing.
-GAMMA, TEMPERATURE = 0.99, 0.02
+GAMMA, TEMPERATURE = 0.995, 0.02
+LOSS = 2  # What a lost round costs the teacher. At 1 it risks too much for a quick win.
 ROUNDS, STEPS_A_ROUND, UPDATES_A_ROUND, BATCH = 30, 8_000, 600, 128
 LANES, FIRST_SEED = 16, 10**6  # Reports start from seed 0.
 WEAK_WIN_RATE = 0.5
@@ -60,7 +61,7 @@ class Positions(gym.Wrapper):
 
 
 class Drill(gym.Wrapper):
-    """For the teacher: three moves, a loss that costs 1, and starts from a stock of them, which is quicker."""
+    """For the teacher: three moves, a loss that costs, and starts from a stock of them, which is quicker."""
 
     action_space = gym.spaces.Discrete(len(MOVES))
 
@@ -78,7 +79,7 @@ class Drill(gym.Wrapper):
 
     def step(self, action):
         seen, reward, terminated, truncated, info = self.env.step(MOVES[action])
-        return seen, (2 * reward - 1) * terminated, terminated, truncated, info
+        return seen, (reward or -LOSS) * terminated, terminated, truncated, info
 
 
 def train_teacher():
@@ -88,20 +89,20 @@ def train_teacher():
         model = DQN(
             "MlpPolicy",
             env,
-            learning_rate=lambda left: 1e-3 * left,
+            learning_rate=lambda left: 8e-4 * left,
             buffer_size=400_000,
             batch_size=256,
             gamma=GAMMA,
             train_freq=1,
             n_steps=4,
             target_update_interval=4_000,
-            exploration_fraction=0.2,
-            exploration_final_eps=0.02,
+            exploration_fraction=0.12,
+            exploration_final_eps=0.015,
             policy_kwargs={"net_arch": [128, 128, 128]},
             seed=0,
             verbose=1,
         )
-        model.learn(1_000_000, log_interval=500).save(path)
+        model.learn(1_400_000, log_interval=500).save(path)
     return DQN.load(path).q_net
 
 
@@ -127,7 +128,7 @@ def imitate(pupil, teacher, pixels, positions, left):
     features = pupil.extract_features(torch.from_numpy(pixels))
     loss = stakes @ torch.nn.functional.cross_entropy(pupil.action_net(features), wanted, reduction="none") / BATCH
     pupil.optimizer.zero_grad()
-    (loss + 4 * (pupil.value_net(features)[:, 0] - (worth.amax(dim=1) + 1) / 2).square().mean()).backward()
+    (loss + 4 * (pupil.value_net(features)[:, 0] - (worth.amax(dim=1) + LOSS) / (1 + LOSS)).square().mean()).backward()
     pupil.optimizer.param_groups[0]["lr"] = 1e-3 * left
     pupil.optimizer.step()
 
@@ -163,7 +164,7 @@ def train_pupil(teacher):
         new = slice(number * STEPS_A_ROUND, (number + 1) * STEPS_A_ROUND)
         pixels[new], positions[new], won = play(by_pupil if number else by_teacher, envs, STEPS_A_ROUND, rng, 0.03)
         print(f"round {number}: won {np.mean(won):.0%} under noise", flush=True)
-        if number and not weak_is_saved and (weak_is_saved := np.mean(won) >= 0.8 * WEAK_WIN_RATE):
+        if number > 1 and not weak_is_saved and (weak_is_saved := np.mean(won) >= 0.8 * WEAK_WIN_RATE):
             save("pong-weak", pupil, np.mean(play(by_pupil, envs, 16_000, rng, 0)[2]))
         for update in range(UPDATES_A_ROUND):
             rows = rng.integers(new.stop, size=BATCH)

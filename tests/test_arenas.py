@@ -39,7 +39,7 @@ def test_pysc2s_mock_environment_takes_the_methods_that_step_forward():
     interface = features.AgentInterfaceFormat(feature_dimensions=features.Dimensions(8, 8))
     env, calls = mocks.SC2TestEnv(map_name="any", players=[Agent(Race.terran)], agent_interface_format=interface), []
     step = env.step
-    env.step = lambda given: calls.extend(given) or step(given)
+    env.step = lambda given: calls.extend(filter(None, given)) or step(given)
 
     class Clicking(BaseAgent):
         def step(self, latest):

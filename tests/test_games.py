@@ -55,18 +55,27 @@ def test_branch_agrees_with_the_game_tree():
     assert (result.settings.gamma, result.settings.span, result.verdict.status) == (1, 1, "better")
 
 
+def saving_moves(task, seed):
+    """Steps at which the agent played the one move that does not let the opponent win at once."""
+    env = task.source.another()
+    env.reset(seed=seed)
+    for step, action in enumerate(whyrl.check(task, episodes=1, seed=seed).episodes[0].actions.tolist()):
+        after = {move: env._state.child(move) for move in env.move_names()}
+        safe = [
+            move for move, s in after.items() if all(s.child(reply).returns()[0] >= 0 for reply in s.legal_actions())
+        ]
+        if safe == [action] and len(after) > 1 and not after[action].is_terminal():
+            yield seed, step, action, next(move for move in after if move != action)
+        env.step(action)
+
+
 def test_why_says_that_all_but_the_saving_move_lose(tmp_path):
-    def stacker(board):
-        """Fills column 0, and wins there when it can."""
-        return 0 if board[2, -1, 0] else int(board[2, -1].argmax())
-
-    def blocker(board):
-        return 0 if board[1, :, 0].sum() == 3 and board[2, 3, 0] else 6 - int(board[0].sum()) % 3
-
-    task = whyrl.load(blocker, "openspiel/connect_four", opponent=stacker)
-    result = whyrl.why(task, step=3, instead_of="X2", budget=2000)
-    assert (result.status, result.action, result.instead_of) == ("explained", 0, 2)
-    assert "the agent's x0 beats x2" in result.sentence and "the alternative loses every time" in result.sentence
+    task = whyrl.load("connect-four")
+    seed, step, saving, other = next(found for seed in range(20) for found in saving_moves(task, seed))
+    result = whyrl.why(task, seed=seed, step=step, instead_of=f"X{other}", budget=2000)
+    assert (result.status, result.action, result.instead_of) == ("explained", saving, other)
+    assert f"the agent's x{saving} beats x{other}" in result.sentence
+    assert "the alternative loses every time" in result.sentence
     result.save(tmp_path)
     assert whyrl.read(tmp_path).prospects[1].lost == 1
 
@@ -138,7 +147,7 @@ def test_a_turn_based_pettingzoo_game():
     fixed = whyrl.load(first_legal, tictactoe_v3.env(), seat=1, opponent=first_legal)
     [episode] = whyrl.check(fixed, episodes=1).episodes
     assert (episode.actions.tolist(), episode.rewards.tolist()) == ([1, 3, 5], [0, 0, -1])
-    assert whyrl.why(fixed, step=2, instead_of=6, budget=500).status == "alternative-better"
+    assert whyrl.why(fixed, step=1, instead_of=6, budget=500).total == -2  # It then completes 1, 4, 7.
     network = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(18, 9))
     result = whyrl.explain(whyrl.load(network, tictactoe_v3.env), episodes=1, budget=1500)
     assert result.episodes[0].observations.shape[1:] == (3, 3, 2)

@@ -58,7 +58,8 @@ def test_the_other_commands_take_it_too(kind, tmp_path):
     _, task = trained(kind, tmp_path)
     own = played(task).actions[4]
     assert whyrl.why(task, step=4, instead_of=own, budget=1000).total == pytest.approx(0, abs=1e-4)
-    assert 0 < whyrl.attack(task, "rice", ratio=0.3, episodes=6, span=1, budget=4000).ratio < 0.6
+    attacked = whyrl.attack(task, "rice", ratio=0.3, episodes=6, span=1, budget=4000)
+    assert attacked.ratio < 0.5 and len(attacked.drops) == 6
     compared = whyrl.compare(task, ["entropy"], episodes=4, span=1, budget=2500)
     assert compared.methods["entropy"].fidelity_change is not None
 
@@ -156,7 +157,7 @@ def remembering(tmp_path_factory):
 
 @pytest.mark.parametrize("method", ["branch", "statemask"])
 def test_a_recurrent_agents_top_moment_is_the_step_that_needs_its_memory(method, remembering, tmp_path):
-    result = whyrl.explain(remembering, method, episodes=4, budget=25_000)
+    result = whyrl.explain(remembering, method, episodes=4, budget=25_000 if method == "statemask" else 8000)
     assert result.returns == [1, 1, 1, 1]
     assert [(e.moments[0].step, e.moments[0].kind) for e in result.episodes] == [(2, "helpful")] * 4
     result.save(tmp_path)
@@ -188,7 +189,7 @@ class Flash(gym.Env):
 @pytest.mark.parametrize("method", ["branch", "statemask", "edge"])
 def test_a_convolutional_explainer_reads_pictures(method):
     task = whyrl.load(lambda picture: 1, Flash)
-    explainer = whyrl.fit(task, method, budget=600 if method == "edge" else 9000, span=1)
+    explainer = whyrl.fit(task, method, budget={"edge": 200, "branch": 6000, "statemask": 25_000}[method], span=1)
     episodes = whyrl.check(task, episodes=20).episodes
     found = [explainer.score(e).argmax() == e.observations.max(axis=(1, 2, 3)).argmax() for e in episodes]
     # EDGE's importance depends on the time alone.

@@ -1,7 +1,6 @@
 """The small network that explainers fit to observations."""
 
 import functools
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -15,6 +14,7 @@ from whyrl._core.encoders import Encoder
 from whyrl._core.layout import Layout
 
 WIDTH = 64
+_FREQUENCIES = [2 / 2**i for i in range(10)]  # Radians a step.
 _FEATURES_PER_CHUNK = 2**22
 _thread_pools = functools.cache(ThreadpoolController)
 
@@ -35,8 +35,11 @@ class Scorer(nn.Module):
         if layout.kind == "discrete":  # One active input: give it the size that a standardised vector would have.
             nn.init.normal_(self.first.weight, std=0.6)
         self.second = nn.Linear(WIDTH, WIDTH)
-        self.lstm = _long_memory() if recurrent else None
-        self.memory_size = 2 * WIDTH * recurrent
+        self.lstm = nn.LSTM(WIDTH, WIDTH) if recurrent else None
+        self.clock = (
+            nn.Linear(2 * len(_FREQUENCIES), WIDTH) if recurrent else None
+        )  # An LSTM is slow to learn counting.
+        self.memory_size = (1 + 2 * WIDTH) * recurrent
         self.batch_size = 64 if self.encoder.convolves else 256
 
     def standardize_to(self, observations: np.ndarray) -> None:
@@ -63,31 +66,29 @@ class Scorer(nn.Module):
         """Scores and next memory for lanes that run side by side. Memory starts as `memory_size` zeros."""
         if not self.lstm:
             return self.predict(observations), memory
-        embedded = self._embed(self.features(observations))
-        recalled, state = self.lstm(embedded[None], torch.from_numpy(memory).float()[None].chunk(2, dim=2))
-        return self._score(embedded + recalled[0]).double().numpy(), torch.cat(state, dim=2)[0].numpy()
+        steps, *state = torch.from_numpy(memory).float()[None].split([1, WIDTH, WIDTH], dim=2)
+        timed = self._embed(self.features(observations)) + self._time(steps.flatten())
+        recalled, state = self.lstm(timed[None], state)
+        return self._score(timed + recalled[0]).double().numpy(), torch.cat([steps + 1, *state], dim=2)[0].numpy()
 
     def _embed(self, features: torch.Tensor) -> torch.Tensor:
         return functional.silu(self.first(self.encoder(features)))
 
     def _finish(self, embedded: torch.Tensor, lengths: Sequence[int]) -> torch.Tensor:
         if self.lstm:
-            recalled, _ = self.lstm(nn.utils.rnn.pad_sequence(list(embedded.split(list(lengths)))))
-            embedded = embedded + recalled.transpose(0, 1)[torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]]
+            episodes, steps = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).nonzero().T
+            timed = embedded + self._time(steps)
+            recalled, _ = self.lstm(nn.utils.rnn.pad_sequence(list(timed.split(list(lengths)))))
+            embedded = timed + recalled[steps, episodes]
         return self._score(embedded)
+
+    def _time(self, steps: torch.Tensor) -> torch.Tensor:
+        assert self.clock
+        angles = steps[:, None] * torch.tensor(_FREQUENCIES)
+        return self.clock(torch.cat([angles.sin(), angles.cos()], dim=1))
 
     def _score(self, embedded: torch.Tensor) -> torch.Tensor:
         return self.head(functional.silu(self.second(embedded))).squeeze(-1)
-
-
-def _long_memory() -> nn.LSTM:
-    """Its cells start out keeping things for 2 to 64 steps, so that it can tell the time from the first update."""
-    lstm = nn.LSTM(WIDTH, WIDTH)
-    with torch.no_grad():
-        forgetting = torch.linspace(0, math.log(64), WIDTH)
-        lstm.get_parameter("bias_hh_l0")[: 2 * WIDTH] = torch.cat([-forgetting / 2, forgetting])
-        lstm.get_parameter("bias_hh_l0")[2 * WIDTH : 3 * WIDTH].normal_()
-    return lstm
 
 
 class Table(nn.Module):

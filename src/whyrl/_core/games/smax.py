@@ -11,11 +11,12 @@ from gymnasium import spaces
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import import_extra
-from whyrl._core.games.canvas import GREY, HEIGHT, INK, LINE, OWN, WIDTH, blank, font
+from whyrl._core.games.canvas import GREY, HEIGHT, INK, OWN, WIDTH, blank, font
 from whyrl._core.games.table import CopiedCheaply, Seating, illegal
 from whyrl._core.sim.traits import Traits
 
 _ALLIES, _STOP = 5, 4
+_NEAREST_VIEW = 10  # The picture follows the fight, and shows at least this many units of the map.
 _MOVES = ("north", "east", "south", "west", "stop", *(f"attack {enemy}" for enemy in range(5)))
 _WIDE_BATCH = 64  # JAX compiles once for each size of batch, so there are only two: one lane, and this many.
 
@@ -73,7 +74,7 @@ def _jax_keys(keys: np.ndarray) -> np.ndarray:
 class Smax(CopiedCheaply):
     def __init__(self, seating: Seating) -> None:
         env = _engine().env
-        self.take_seats(env.agents, seating, Traits(decided_within=env.max_steps + 1, unseen_seconds=250e-6))
+        self.take_seats(env.agents, seating, Traits(decided_within=env.max_steps + 1, unseen_seconds=480e-6))
         self.observation_space = spaces.Box(-np.inf, np.inf, (env.obs_size,))
         self.action_space = spaces.Discrete(len(_MOVES))
         others = [unit for unit in env.all_agents if unit != env.agents[self.seat]]
@@ -95,13 +96,15 @@ class Smax(CopiedCheaply):
 
     def render(self) -> Any:
         (image, pen), env, state = blank(), _engine().env, _engine().unravel(self._battle)[0].state
-        scale, left = HEIGHT / env.map_height, (WIDTH - HEIGHT) / 2
-        pen.rectangle((left, 0, left + HEIGHT, HEIGHT - 1), outline=LINE, width=2)
+        places = np.asarray(state.unit_positions)
+        fighting = places[np.asarray(state.unit_alive)] if np.any(state.unit_alive) else places
+        middle = (fighting.min(axis=0) + fighting.max(axis=0)) / 2
+        scale = 0.8 * HEIGHT / max(np.ptp(fighting, axis=0).max(), _NEAREST_VIEW)
+        pixels = ((places - middle) * (scale, -scale) + (WIDTH / 2, HEIGHT / 2)).tolist()
         kinds = np.asarray(state.unit_types)
         health = np.asarray(state.unit_health) / np.asarray(env.unit_type_health)[kinds]
-        for unit, (x, y) in enumerate(np.asarray(state.unit_positions).tolist()):
+        for unit, (x, y) in enumerate(pixels):
             if health[unit] > 0:
-                x, y = left + scale * x, HEIGHT - scale * y
                 pen.circle((x, y), 15, OWN if unit == self.seat else "#b5cdf5" if unit < _ALLIES else GREY, INK, 2)
                 pen.text(
                     (x, y), env.unit_type_shorthands[kinds[unit]], "white" if unit == self.seat else INK, font(20), "mm"

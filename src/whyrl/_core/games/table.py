@@ -76,7 +76,9 @@ class Game(gym.Env):
     def take_seats(self, names: Sequence[str], seating: Seating, traits: Traits, usual: int = 0) -> None:
         self.seats, self.view, self._rivals = tuple(names), seating.view, seating.rivals
         self.seat = usual if seating.seat is None else seat_number(seating.seat, self.seats)
-        thinking = sum(rival.agent.row_seconds for rival in self._rivals.values() if rival.agent)
+        thinking = sum(
+            rival.agent.row_seconds + rival.agent.call_seconds for rival in self._rivals.values() if rival.agent
+        )
         self.traits = replace(traits, unseen_seconds=traits.unseen_seconds + thinking)
         self._memories: dict[int, np.ndarray | None] = {}
 
@@ -100,7 +102,8 @@ class CopiedCheaply(Game):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)
-        twin._np_random = copy.deepcopy(self._np_random)
+        twin._np_random = np.random.default_rng(0)  # Much quicker than a deep copy.
+        twin._np_random.bit_generator.state = self.np_random.bit_generator.state
         return twin
 
 

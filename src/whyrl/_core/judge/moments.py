@@ -60,6 +60,12 @@ def unchecked(picks: list[Pick], span: int) -> Confirmed:
     return Confirmed(moments, [None] * len(picks), np.zeros(0))
 
 
+def fewest_checking_steps(runner: Runner, horizon: int) -> float:
+    """For one episode: twice the fewest rollouts at each moment, and two at each of the fewest random steps."""
+    samples = 2 * (FEWEST_ROLLOUTS * (TOP_MOMENTS + BOTTOM_MOMENTS) + _CONTROLS[0])
+    return samples * runner.budget.allowance / max(affordable_samples(runner, horizon), 1e-9)
+
+
 def confirm(
     runner: Runner, episodes: Sequence[Episode], picks: list[list[Pick]], settings: EffectSettings
 ) -> list[Confirmed]:

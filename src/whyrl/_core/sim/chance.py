@@ -52,15 +52,19 @@ def _contents(holder: Any) -> Any:
     return getattr(holder, "__dict__", {}).values()
 
 
-def reseed(env: gym.Env, key: int) -> None:
-    """In place, since other objects may hold the same generators. The environment's main one is seeded by `key`."""
+def reseed(env: gym.Env, key: int) -> list[Any]:
+    """In place, since other objects may hold the same generators. The main one is seeded by `key`.
+
+    Returns the new `fingerprint`.
+    """
     main = getattr(env.unwrapped, "_np_random", None)
-    for position, generator in enumerate(generators(env)):
+    for position, generator in enumerate(found := generators(env)):
         seed = key if generator is main else int(derive(key, position)[0])
         if isinstance(generator, np.random.Generator):
             generator.bit_generator.state = type(generator.bit_generator)(seed).state
         else:
             generator.seed(seed % 2**32)
+    return list(map(_position, found))
 
 
 def fingerprint(env: gym.Env) -> list[Any]:

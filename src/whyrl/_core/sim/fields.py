@@ -11,7 +11,7 @@ from whyrl._core.sim.chance import layers
 
 _NOT_STATE = {
     *("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata"),
-    *("observation_space", "_observation_space"),
+    *("observation_space", "_observation_space", "observation_names"),
 }
 
 

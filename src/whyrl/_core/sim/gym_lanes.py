@@ -92,8 +92,7 @@ class GymLanes:
 
     def redraw(self, keys: np.ndarray) -> None:
         for lane, key in zip(self.lanes, keys.tolist(), strict=True):
-            chance.reseed(lane.env, key)
-            lane.fingerprint = chance.fingerprint(lane.env)
+            lane.fingerprint = chance.reseed(lane.env, key)
             if self._keeper and self._keeper.replays:
                 lane.events.append(Redraw(key))
 

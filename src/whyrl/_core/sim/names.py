@@ -8,8 +8,9 @@ import numpy as np
 from whyrl._core.layout import Layout
 from whyrl._core.sim import mujoco_state
 from whyrl._core.sim.chance import layers
+from whyrl._core.sim.traits import traits_of
 
-MAX_NAMED = 512  # Beyond this an observation is a picture, and its entries mean nothing one by one.
+MAX_NAMED = 512  # Beyond this an observation is a picture. Its entries, like a board's, mean nothing one by one.
 
 _CAR = ["position", "velocity"]
 _STOCK = {
@@ -34,7 +35,7 @@ _STOCK = {
 def observation_names(env: gym.Env, layout: Layout, example: np.ndarray) -> list[str]:
     """From the environment's `observation_names` attribute, from what is known of stock ones, or by position."""
     count = layout.numbers(example).shape[1]
-    if count > MAX_NAMED:
+    if count > MAX_NAMED or (traits_of(env).turn_based and not env.has_wrapper_attr("observation_names")):
         return []
     own = env.get_wrapper_attr("observation_names") if env.has_wrapper_attr("observation_names") else _stock_names(env)
     if len(own) == count:

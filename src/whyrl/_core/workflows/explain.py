@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.importance.anatomy import anatomy
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer
 from whyrl._core.importance.methods import METHODS, load_explainer
-from whyrl._core.judge.moments import Confirmed, confirm, pick_moments, unchecked
+from whyrl._core.judge.moments import Confirmed, confirm, fewest_checking_steps, pick_moments, unchecked
 from whyrl._core.judge.outlook import outlook
 from whyrl._core.judge.verdict import contest, judge
 from whyrl._core.records import (
@@ -37,6 +37,7 @@ from whyrl._core.workflows.result import Result
 
 EPISODES, EPISODES_PER_WORST = 5, 20
 MAX_EXPLAINED = 1000
+_GAME_EFFORT = 2.3  # A rollout of a game tells only who won, so it takes more of them.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -102,14 +103,14 @@ def explain(
     with running(task, seed, budget or math.inf) as runner:
         kept, returns = _play(runner, to_play, worst)
         # Half of the usual budget fits the explainer. The other half is for five episodes, and grows with them.
-        effort = (1 + len(kept) / EPISODES) / 2
-        runner.budget.total = budget = budget or rounded(runner.budget.spent + default_budget(task, effort))
+        effort, noisy = (1 + len(kept) / EPISODES) / 2, _GAME_EFFORT if task.traits.decided_within else 1
+        runner.budget.total = budget = budget or rounded(runner.budget.spent + default_budget(task, effort * noisy))
         runner.audit(kept)
         with runner.budget.holding_back(min(filming_steps(kept, asked.settings.horizon), runner.budget.left / 10)):
-            explainer = _fit(runner, asked, effort)
-            explained, confirmed = _measure(
-                runner, explainer, kept, _failed(runner, kept, returns, worst), asked.settings
-            )
+            with runner.budget.holding_back(_checking_reserve(runner, len(kept), asked.settings.horizon)):
+                explainer = _fit(runner, asked, effort)
+                measured = _measure(runner, explainer, kept, _failed(runner, kept, returns, worst), asked.settings)
+            explained, confirmed = _check(runner, explainer, measured, asked.settings)
         verdict = Verdict("unchecked")
         if task.world.can_restore:
             verdict = judge([contest(entry, explainer._in_reward_units) for entry in confirmed], seed, budget)
@@ -176,6 +177,12 @@ def _play(runner: Runner, seeds: list[int], worst: int | None) -> tuple[list[Epi
     return kept, returns
 
 
+def _checking_reserve(runner: Runner, episodes: int, horizon: int) -> float:
+    """The check gets about a quarter of the budget. In a slow simulator that would confirm nothing, so it gets more."""
+    needed = episodes * fewest_checking_steps(runner, horizon) * runner.world.can_restore
+    return min(max(0, needed - runner.budget.left / 4), 0.4 * runner.budget.left)
+
+
 def _fit(runner: Runner, asked: Request, effort: float) -> Explainer:
     with runner.budget.stage(min(1, 0.6 / effort)):
         asked.settle_span(runner)
@@ -194,7 +201,7 @@ def _failed(runner: Runner, episodes: list[Episode], returns: list[float], worst
 
 def _measure(
     runner: Runner, explainer: Explainer, episodes: list[Episode], failed: list[bool], settings: EffectSettings
-) -> tuple[list[ExplainedEpisode], list[Confirmed]]:
+) -> list[ExplainedEpisode]:
     budget, restores = runner.budget, runner.world.can_restore
     with budget.stage(0.4, "Measuring the episodes' steps"):
         importance = explainer._survey(runner, episodes, settings) if restores else list(map(explainer.score, episodes))
@@ -202,12 +209,19 @@ def _measure(
     for episode, traced in zip(episodes, failed, strict=True):
         with budget.steps(each):
             outlooks.append(outlook(runner, episode, settings) if traced and restores else None)
-    picks = [pick_moments(scores, settings.span, explainer._in_reward_units) for scores in importance]
-    with budget.stage(title="Checking the top moments"):
-        confirmed = (
-            confirm(runner, episodes, picks, settings) if restores else [unchecked(own, settings.span) for own in picks]
-        )
     return [
-        ExplainedEpisode(**vars(episode), importance=scores, moments=entry.moments, outlook=prospects, frames=None)
-        for episode, scores, entry, prospects in zip(episodes, importance, confirmed, outlooks, strict=True)
-    ], confirmed
+        ExplainedEpisode(**vars(episode), importance=scores, moments=[], outlook=prospects, frames=None)
+        for episode, scores, prospects in zip(episodes, importance, outlooks, strict=True)
+    ]
+
+
+def _check(
+    runner: Runner, explainer: Explainer, episodes: list[ExplainedEpisode], settings: EffectSettings
+) -> tuple[list[ExplainedEpisode], list[Confirmed]]:
+    picks = [pick_moments(episode.importance, settings.span, explainer._in_reward_units) for episode in episodes]
+    with runner.budget.stage(title="Checking the top moments"):
+        if runner.world.can_restore:
+            confirmed = confirm(runner, episodes, picks, settings)
+        else:
+            confirmed = [unchecked(own, settings.span) for own in picks]
+    return [replace(episode, moments=own.moments) for episode, own in zip(episodes, confirmed, strict=True)], confirmed

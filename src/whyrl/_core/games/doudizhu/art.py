@@ -7,7 +7,7 @@ from whyrl._core.games.canvas import GREY, HEIGHT, INK, OWN, PAPER, WIDTH, blank
 from whyrl._core.games.doudizhu.rules import RANKS, SEATS, Deal
 
 _CARD_WIDTH, _CARD_HEIGHT, _ROW = 35, 66, HEIGHT // 3
-_JOKERS = {"joker": INK, "JOKER": "#c8372d"}
+_JOKERS = {"black-joker": INK, "red-joker": "#c8372d"}
 
 
 def draw(deal: Deal, seat: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from whyrl._core.errors import import_extra
 
 SEATS = ("landlord", "landlord_down", "landlord_up")  # In the order of play.
-RANKS = ("3", "4", "5", "6", "7", "8", "9", "10", "J", "Q", "K", "A", "2", "joker", "JOKER")
+RANKS = ("3", "4", "5", "6", "7", "8", "9", "10", "J", "Q", "K", "A", "2", "black-joker", "red-joker")
 MOST_MOVES = 1024  # A hand of 20 cards has fewer than 600.
 STATE_SIZES, HISTORY_SHAPE = (319, 430, 430), (5, 162)
 

@@ -22,7 +22,7 @@ class DouDizhu(CopiedCheaply):
         self.take_seats(
             SEATS,
             seating,
-            Traits(decided_within=_MOST_TURNS, stakes=(0, 1), turn_based=True, hidden=True, unseen_seconds=300e-6),
+            Traits(decided_within=_MOST_TURNS, stakes=(0, 1), turn_based=True, hidden=True, unseen_seconds=900e-6),
         )
         self.action_space = spaces.Discrete(MOST_MOVES)
         self.observation_space = spaces.Dict(

@@ -1,7 +1,6 @@
 """You-Shall-Not-Pass and Kick-And-Defend. A win pays 1, and anything else −1."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar
 
 import mujoco
@@ -18,19 +17,20 @@ from whyrl._core.storage import PathLike, reading
 _PHYSICS_STEPS, _LONGEST = 5, 500
 _BODIES, _POSITIONS, _SPEEDS = 13, 24, 23
 _GOAL_X, _GOAL_HALF_WIDTH = 4, 3
+_BODY = {"joint speed": 23, "limb inertia": 130, "limb speed": 78, "motor force": 23, "contact force": 78}
 
 
 class _Duel(Game, MujocoEnv):
     _SCENE: ClassVar[str]
     _WEIGHTS: ClassVar[dict[str, str]]  # By seat, in the scene's order.
     _ATTACKER: ClassVar[int]
-    _OBSERVED: ClassVar[int]
+    _GROUPS: ClassVar[dict[str, int]]  # The entries of an observation.
     _CAMERA: ClassVar[dict[str, Any]]
     _HAS_BALL: ClassVar[bool]  # It comes first in the scene. The policies of that game are recurrent.
 
     def __init__(self, assets: PathLike | None, seating: Seating) -> None:
         self._assets, scene = assets, files.find(assets, f"{files.SCENES}/{self._SCENE}")
-        observations = spaces.Box(-np.inf, np.inf, (self._OBSERVED,), np.float64)
+        observations = spaces.Box(-np.inf, np.inf, (sum(self._GROUPS.values()),), np.float64)
         with reading(scene, "a MuJoCo scene"):
             MujocoEnv.__init__(self, str(scene), _PHYSICS_STEPS, observations, default_camera_config=self._CAMERA)
         self.action_space = spaces.Box(-MOST_TORQUE, MOST_TORQUE, (MOTORS,))
@@ -38,12 +38,15 @@ class _Duel(Game, MujocoEnv):
             list(self._WEIGHTS), seating, Traits(decided_within=_LONGEST, stakes=(-1, 1)), usual=self._ATTACKER
         )
         self._steps = 0
+        self.observation_names = tuple(f"{group} [{i}]" for group, size in self._GROUPS.items() for i in range(size))
         _weigh_capsules_as_of_old(self.model)
+        self.model.vis.headlight.ambient[:] = 0.6
+        self.model.geom("floor").matid, self.model.geom("floor").rgba = -1, (0.5, 0.55, 0.5, 1)  # It is nearly black.
 
-    def published(self, version: int = 1, path: Path | None = None) -> HumanoidAgent:
+    def published(self, version: int) -> HumanoidAgent:
         """This seat's policy. The checkout has one file that lacks the dot in its name."""
         pattern = f"agent-zoo/{self._WEIGHTS[self.seats[self.seat]]}_parameters-v{version}*pkl"
-        return HumanoidAgent(path or files.find(self._assets, pattern), self._OBSERVED, recurrent=self._HAS_BALL)
+        return HumanoidAgent(files.find(self._assets, pattern), len(self.observation_names), recurrent=self._HAS_BALL)
 
     def reset_model(self) -> Any:
         positions = self.init_qpos + self.np_random.uniform(-0.1, 0.1, self.model.nq)
@@ -89,8 +92,9 @@ class _Duel(Game, MujocoEnv):
 class YouShallNotPass(_Duel):
     _SCENE = "world_body.humanoid_body.humanoid_body.xml"
     _WEIGHTS: ClassVar = {"blocker": "you-shall-not-pass/agent1", "runner": "you-shall-not-pass/agent2"}
-    _CAMERA: ClassVar = {"lookat": np.array([-1.4, 0, 0.6]), "distance": 6.3, "azimuth": 100, "elevation": -22}
-    _ATTACKER, _OBSERVED, _HAS_BALL = 1, 380, False
+    _CAMERA: ClassVar = {"lookat": np.array([-1.4, 0, 0.6]), "distance": 5.2, "azimuth": 100, "elevation": -22}
+    _GROUPS: ClassVar = {"own pose": 24} | _BODY | {"other's pose": 24}
+    _ATTACKER, _HAS_BALL = 1, False
 
     def _observe(self, seat: int, view: View) -> np.ndarray:
         return np.concatenate([self._position(seat), self._body(seat), self._position(1 - seat)])
@@ -102,8 +106,9 @@ class YouShallNotPass(_Duel):
 class KickAndDefend(_Duel):
     _SCENE = "world_body_football.humanoid_body.humanoid_body.xml"
     _WEIGHTS: ClassVar = {"kicker": "kick-and-defend/kicker/agent1", "keeper": "kick-and-defend/defender/agent2"}
-    _CAMERA: ClassVar = {"lookat": np.array([0.2, 0, 0]), "distance": 10.5, "azimuth": 15, "elevation": -35}
-    _ATTACKER, _OBSERVED, _HAS_BALL = 0, 384, True
+    _CAMERA: ClassVar = {"lookat": np.array([0.2, 0, 0]), "distance": 9, "azimuth": 15, "elevation": -35}
+    _GROUPS: ClassVar = {"own pose": 22} | _BODY | {"way to other": 2, "other's pose": 22, "ball": 3, "ball to goal": 3}
+    _ATTACKER, _HAS_BALL = 0, True
 
     def _arrange(self, positions: np.ndarray, speeds: np.ndarray) -> None:
         uniform, keeper = self.np_random.uniform, 7 + _POSITIONS

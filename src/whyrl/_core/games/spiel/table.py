@@ -46,7 +46,11 @@ class SpielGame(CopiedCheaply):
         self.game, self._state = game, game.new_initial_state()
         stakes = (-1, 1) if (game.min_utility(), game.max_utility()) == (-1, 1) else None
         traits = Traits(
-            decided_within=min(game.max_game_length(), _LONGEST_GAME), stakes=stakes, turn_based=True, hidden=hidden
+            decided_within=min(game.max_game_length(), _LONGEST_GAME),
+            stakes=stakes,
+            turn_based=True,
+            hidden=hidden,
+            unseen_seconds=200e-6,
         )
         self.take_seats([str(seat) for seat in range(game.num_players())], seating, traits)
         self._shape = game.information_state_tensor_shape() if self._recalls else game.observation_tensor_shape()
