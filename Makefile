@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# What PySC2's mock environment imports. The whole extra would put pygame over pygame-ce.
+STARCRAFT := pysc2-evolved pys2clientprotocol deepdiff orderly-set dm-env dm-tree mpyq portpicker python-dotenv \
+	s2protocol websocket-client
 
 .PHONY: demo test lint
 
@@ -24,5 +27,6 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(INSTALL) --editable ".[mujoco,box2d,edge,onnx,dev]"
+	$(INSTALL) --editable ".[mujoco,box2d,atari,games,smax,edge,onnx,dev]"
+	$(INSTALL) --no-deps $(STARCRAFT)
 	touch $@

@@ -85,9 +85,38 @@ def attacks() -> Rows:
 
 def explain_cost() -> Rows:
     yield ["Agent", "Time", "Peak memory", "Simulator steps", "Report", "Verdict"]
-    for case, row in results("explain_cost").items():
+    games = {f"`{name}`": row for name, row in sorted(_games("explain").items())}
+    for name, row in ({agent(case): row for case, row in results("explain_cost").items()} | games).items():
         sizes = f"{row['peak_mb']:.0f} MB", f"{row['steps']:,}", f"{row['report_mb']:.1f} MB"
-        yield [agent(case), f"{row['seconds']:.0f} s", *sizes, f"`{row['verdict']}`"]
+        yield [name, f"{row['seconds']:.0f} s", *sizes, f"`{row['verdict']}`"]
+
+
+def _games(kind: str) -> dict[str, Any]:
+    return {case.partition("/")[2]: row for case, row in results("games").items() if case.startswith(f"{kind}/")}
+
+
+def game_strength() -> Rows:
+    yield ["Agent", "Won", "Drawn", "Won against random play"]
+    for name, row in sorted(_games("strength").items()):
+        against_random = f"{row['against_random']['won']:.1%}" if row["against_random"] else ""
+        if name == "doudizhu":
+            against_random += f"; a random landlord wins {results('games')['random landlord']:.1%}"
+        yield [f"`{name}`", f"{row['won']:.1%}", f"{row['drawn']:.1%}" if row["drawn"] else "", against_random]
+
+
+def game_checks() -> Rows:
+    ball = results("games")["ball"]
+    yield ["Check", "Result"]
+    yield [
+        "`pong`: mean importance while the ball approaches, and while it leaves",
+        f"{ball['approaching']:.3f} and {ball['leaving']:.3f}; higher in {ball['episodes_higher']} of "
+        f"{ball['episodes']} episodes",
+    ]
+    for name, row in _games("tree").items():
+        yield [
+            f"`{name}`: rank correlation with the game tree's effects",
+            f"{row['rank']:.3f} over {row['steps']} steps",
+        ]
 
 
 def _over_seeds(case: str, **formats: str) -> list[str]:

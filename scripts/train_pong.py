@@ -20,10 +20,12 @@ from whyrl._core.sim.atari import import_emulator
 
 ROOT = Path(__file__).parents[1]
 BALL_X, BALL_Y, PADDLE_Y, OPPONENT_Y = 49, 54, 51, 50  # Addresses in RAM.
+BALL_SPEED = 58  # Above 128 while it comes towards the agent.
 CEILING, FLOOR, PADDLE_X = 44, 207, 188
 MOVES = np.array([0, 2, 3])  # Stay, up and down. The other three actions also press a button that does nothing.
-GAMMA, TEMPERATURE = 0.995, 0.02
-LOSS = 2  # What a lost round costs the teacher. At 1 it risks too much for a quick win.
+GAMMA, TEMPERATURE = 0.99, 0.02
+# What the teacher pays for a lost round, and for each return by the opponent: a flat rally can go on for ever.
+LOSS, RETURNED = 1.5, 0.3
 ROUNDS, STEPS_A_ROUND, UPDATES_A_ROUND, BATCH = 30, 8_000, 600, 128
 LANES, FIRST_SEED = 16, 10**6  # Reports start from seed 0.
 WEAK_WIN_RATE = 0.5
@@ -61,7 +63,7 @@ class Positions(gym.Wrapper):
 
 
 class Drill(gym.Wrapper):
-    """For the teacher: three moves, a loss that costs, and starts from a stock of them, which is quicker."""
+    """For the teacher: three moves, costs of its own, and starts from a stock of them, which is quicker."""
 
     action_space = gym.spaces.Discrete(len(MOVES))
 
@@ -78,8 +80,10 @@ class Drill(gym.Wrapper):
         return ale.getRAM(), {}
 
     def step(self, action):
+        before = self.unwrapped.ale.getRAM()
         seen, reward, terminated, truncated, info = self.env.step(MOVES[action])
-        return seen, (reward or -LOSS) * terminated, terminated, truncated, info
+        returned = before[BALL_SPEED] < 128 < seen[BALL_SPEED]
+        return seen, (reward or -LOSS) if terminated else -RETURNED * returned, terminated, truncated, info
 
 
 def train_teacher():
@@ -94,15 +98,15 @@ def train_teacher():
             batch_size=256,
             gamma=GAMMA,
             train_freq=1,
-            n_steps=4,
+            n_steps=6,
             target_update_interval=4_000,
             exploration_fraction=0.12,
-            exploration_final_eps=0.015,
+            exploration_final_eps=0.01,
             policy_kwargs={"net_arch": [128, 128, 128]},
             seed=0,
             verbose=1,
         )
-        model.learn(1_400_000, log_interval=500).save(path)
+        model.learn(900_000, log_interval=500).save(path)
     return DQN.load(path).q_net
 
 

@@ -10,10 +10,10 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import whyrl
+from pong_ball import ball_speeds
 from restoring import assert_restores_exactly
 
 ale_py = pytest.importorskip("ale_py")
-BALL_X = 49  # In RAM. The agent's paddle is on the right.
 
 
 def gymnasiums(game="ALE/Seaquest-v5"):
@@ -58,16 +58,6 @@ def test_an_agent_trained_on_make_atari_env_needs_only_the_games_id(tmp_path):
         stacked = env.step([action])[0]
 
 
-def ball_speeds(episode):
-    env = gym.make("whyrl/Game-v0", game="pong")
-    env.reset(seed=episode.seed)
-    places = [env.unwrapped.ale.getRAM()[BALL_X]]
-    for action in episode.actions:
-        env.step(action)
-        places.append(env.unwrapped.ale.getRAM()[BALL_X])
-    return np.diff(np.array(places, int))
-
-
 def test_pong_is_won_while_the_ball_approaches():
     """benchmarks/games.py measures both at full size."""
     task = whyrl.load("pong")
@@ -76,4 +66,4 @@ def test_pong_is_won_while_the_ball_approaches():
     assert (result.settings.gamma, result.subject.restore.method) == (1, "atari")
     importance = np.concatenate([episode.importance for episode in result.episodes])
     speeds = np.concatenate([ball_speeds(episode) for episode in result.episodes])
-    assert importance[(speeds > 0) & (speeds < 20)].mean() > importance[(speeds < 0) & (speeds > -20)].mean() + 0.05
+    assert importance[speeds > 0].mean() > importance[speeds < 0].mean() + 0.05

@@ -39,6 +39,11 @@ def test_a_bot_whose_generator_cannot_be_reached_restores_exactly():
     assert result.episodes[0].observations["history"][0, 0] >= 0  # The opponent moved first.
 
 
+def test_a_compiled_bot_at_the_wrong_seat_is_refused():
+    with pytest.raises(whyrl.InputError, match="failed at seat 1"):
+        whyrl.check(whyrl.load("tic-tac-toe", opponent=pyspiel.make_uniform_random_bot(0, 1)))
+
+
 def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
     """In Kuhn poker a bet wins 1 if the other folds, and 2 or −2 if it calls: a half, against random play."""
     task = whyrl.load(scores(2), "openspiel/kuhn_poker")
@@ -117,6 +122,8 @@ def test_an_episode_replays_in_the_users_own_script():
         ("check mcts:10 --env conect-four", "Did you mean connect-four?"),
         ("check mcts:10 --env openspiel/matrix_rps", "not turn-based"),
         ("check mcts:1 --env openspiel/pig", "simulations must be"),
+        ("check mcts:10 --env openspiel/kuhn_poker", "would see what is hidden"),
+        ("sweep tic-tac-toe --delay 1", "cannot arrive late"),
         ("check mcts:10 --env CartPole-v1", "OpenSpiel's games only"),
         ("check connect-four --env breakthrough", "plays connect-four only"),
         ("check connect-four --opponent nobody", "'nobody' does not exist"),
@@ -152,6 +159,13 @@ def test_a_turn_based_pettingzoo_game():
     result = whyrl.explain(whyrl.load(network, tictactoe_v3.env), episodes=1, budget=1500)
     assert result.episodes[0].observations.shape[1:] == (3, 3, 2)
     assert result.episodes[0].frames.turns[0].own
+
+
+def test_a_simultaneous_move_is_not_judged_with_hindsight():
+    from pettingzoo.classic import rps_v2
+
+    result = whyrl.why(whyrl.load(lambda seen: 0, rps_v2.env(max_cycles=2), seat=1), step=0, instead_of=1, budget=1500)
+    assert result.low < 0 < result.high
 
 
 class Meeting(pettingzoo.ParallelEnv):

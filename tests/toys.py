@@ -171,3 +171,24 @@ class Masked(Spaces):
     def step(self, action):
         assert self.action_masks()[action]
         return super().step(action)
+
+
+class Doors(gym.Env):
+    """Six steps. At step 3 a sign shows, and taking the door that it names earns 1 at the end."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock, self.door, self.passed = 0, int(self.np_random.integers(2)), False
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.passed |= self.clock == 3 and action == self.door
+        self.clock += 1
+        seen = np.array([self.clock / 6, (2 * self.door - 1) * (self.clock == 3)], np.float32)
+        return seen, float(self.clock == 6 and self.passed), self.clock == 6, False, {}
+
+
+def first_door(observation):
+    return 0

@@ -23,6 +23,7 @@ if _typing.TYPE_CHECKING:
     from whyrl._core.workflows.fit import fit
     from whyrl._core.workflows.load import load
     from whyrl._core.workflows.read import read
+    from whyrl._core.workflows.repair import repair
     from whyrl._core.workflows.sweep import sweep
     from whyrl._core.workflows.train import train
     from whyrl._core.workflows.why import why
@@ -42,6 +43,7 @@ __all__ = [
     "load",
     "load_explainer",
     "read",
+    "repair",
     "sweep",
     "train",
     "why",

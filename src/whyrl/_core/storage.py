@@ -14,6 +14,8 @@ PathLike = str | os.PathLike[str]
 
 AGENT_WEIGHTS_FILE, CHECKPOINT_FILE = "agent.safetensors", "checkpoint.safetensors"
 
+REPAIRED_FILE, REPAIR_CHECKPOINT_FILE = "repaired.json", "repair-checkpoint.safetensors"
+
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
@@ -70,7 +72,8 @@ def holds_training(folder: PathLike) -> bool:
 
 
 def spare_training(folder: PathLike) -> None:
-    if holds_training(folder):
+    repairs = (os.path.isfile(Path(folder, name).expanduser()) for name in (REPAIRED_FILE, REPAIR_CHECKPOINT_FILE))  # noqa: PTH113
+    if holds_training(folder) or any(repairs):
         raise InputError(f"{folder} holds a trained agent, whose record would be overwritten. Choose another --out.")
 
 

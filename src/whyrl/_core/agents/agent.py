@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -72,4 +73,8 @@ class Origin:
     reward_unit: float = 1.0  # Of the critic, which under VecNormalize learns scaled rewards.
     trained_normalized: bool = False
     trained_steps: int = 0
+    catalog_name: str | None = None
+    onnx_files: list[Path] = field(default_factory=list)  # The model, and any weights that it keeps beside it.
+    seat: str | None = None
+    opponent: str | None = None
     substitutions: list[str] = field(default_factory=list)

@@ -42,7 +42,7 @@ class Network(NamedTuple):
     memory: Memory  # Of one lane, at the start of an episode.
     batched: bool
     row_seconds: float | None  # None where Python calls are a fair measure.
-    module: torch.nn.Module | None = None
+    module: Any = None
 
 
 class ForeignAgent(Agent):
@@ -57,7 +57,7 @@ class ForeignAgent(Agent):
     ) -> None:
         """`example` is one real observation with its legal actions, each as a batch."""
         self._network, self._layout, self._actions, self._stochastic = network, layout, actions, stochastic
-        self._normalizer = normalizer or Normalizer({}, math.inf)
+        self.normalizer = normalizer or Normalizer({}, math.inf)
         self.memory_size = sum(part.size for part in network.memory)
         trial = partial(self._outputs, example[0], self.blank_memory(1), example[1])
         with seeded_globals("trial call"):
@@ -114,9 +114,9 @@ class ForeignAgent(Agent):
         state = [
             piece.reshape(lanes, *blank.shape).astype(blank.dtype) for piece, blank in zip(pieces, blanks, strict=False)
         ]
-        seen: Any = {key: self._normalizer(key, observations[key].copy()) for key in self._layout.parts}
+        seen: Any = {key: self.normalizer(key, observations[key].copy()) for key in self._layout.parts}
         seen = tuple(seen.values()) if self._layout.kind == "tuple" else seen
-        outputs, state = self._network.run(seen or self._normalizer("", observations.copy()), state, legal)
+        outputs, state = self._network.run(seen or self.normalizer("", observations.copy()), state, legal)
         remembered = np.hstack([np.zeros((lanes, 0)), *(np.reshape(part, (lanes, -1)) for part in state)])
         return np.array(outputs).reshape(lanes, -1), remembered.reshape(memory.shape)
 

@@ -1,5 +1,6 @@
 """Takes a live Stable-Baselines3 model, and its vectorised environment, apart."""
 
+import copy
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from stable_baselines3.common.policies import BasePolicy
 from whyrl._core.agents import normalizer
 from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.saved import Sb3Parts
+from whyrl._core.agents.schooling import schooling_of
 from whyrl._core.errors import InputError
 
 _HARMLESS = (vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
@@ -25,7 +27,8 @@ def read_live(model: BaseAlgorithm | BasePolicy) -> Sb3Parts:
         gamma=getattr(model, "gamma", None),
         recorded_returns=[float(episode["r"]) for episode in model.ep_info_buffer or []],
     )
-    parts = Sb3Parts(model.policy, origin)
+    schooling = schooling_of(model.policy, dict(model.policy_kwargs), vars(model), getattr(model, "log_ent_coef", None))
+    parts = Sb3Parts(model.policy, origin, None, schooling)
     adopt_preprocessing(model.get_env(), parts)
     return parts
 
@@ -53,5 +56,16 @@ def single_env(vectorized: vec_env.VecEnv) -> gym.Env:
             f"whyrl cannot take one environment out of a {type(vectorized).__name__}. "
             "Pass env as a Gymnasium id, or as a function that makes one environment."
         )
-    env = vectorized.envs[0]
-    return env.env if type(env) is Monitor else env  # whyrl's episodes must not end up in the training log.
+    return _unmonitored(vectorized.envs[0])
+
+
+def _unmonitored(env: gym.Env) -> gym.Env:
+    """whyrl's episodes must not end up in the training log. The user's own wrappers stay as they are."""
+    if not isinstance(env, gym.Wrapper):
+        return env
+    inner = _unmonitored(env.env)
+    if type(env) is Monitor or inner is env.env:
+        return inner if type(env) is Monitor else env
+    twin = copy.copy(env)
+    twin.env = inner
+    return twin

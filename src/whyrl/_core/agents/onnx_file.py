@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.foreign import Memory, Network
 from whyrl._core.costs import network_seconds
 from whyrl._core.errors import InputError, install_line
@@ -28,7 +29,8 @@ class OnnxFile:
         with reading(path, "an ONNX model"):
             refuse_oversized(path, path.stat().st_size, MAX_BYTES)
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self._weights = sum(file.stat().st_size for file in (path, Path(f"{path}.data")) if file.exists()) // 4
+        self.origin = Origin(onnx_files=[file for file in (path, Path(f"{path}.data")) if file.exists()])
+        self._weights = sum(file.stat().st_size for file in self.origin.onnx_files) // 4
 
     def network(self, layout: Layout) -> Network:
         inputs = {one.name: one for one in self._session.get_inputs()}

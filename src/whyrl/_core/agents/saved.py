@@ -1,6 +1,7 @@
 """Finds a saved agent's files: its zip, its normalisation statistics and its RL Zoo settings."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from whyrl._core.agents import normalizer
 from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3_zip import read_zip
+from whyrl._core.agents.schooling import Schooling
 from whyrl._core.agents.zoo import read_settings
 from whyrl._core.errors import InputError
+from whyrl._core.storage import REPAIRED_FILE
 
 _SAME_TIME = 0.05  # Of the steps of training.
 
@@ -21,6 +24,7 @@ class Sb3Parts:
     policy: BasePolicy
     origin: Origin
     normalizer: Normalizer | None = None
+    schooling: Schooling | None = None  # Known for a model, and not for a bare policy.
 
 
 def exists(path: Path) -> bool:
@@ -32,20 +36,27 @@ def exists(path: Path) -> bool:
 
 def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     archive = _archive(path)
-    policy, origin = read_zip(archive, extractor)
+    policy, origin, schooling = read_zip(archive, extractor)
     settings = _zoo_settings(archive)
     if settings:
         read_settings(settings, origin)
-    if not (found := {path: normalizer.from_file(path) for path in _statistics(archive, settings, origin)}):
-        return Sb3Parts(policy, origin)
-    path = min(found, key=lambda path: abs(found[path].steps - origin.trained_steps))
+    named, found = _named_statistics(archive, settings), {}
+    for path in [named] if named else _nearby_statistics(archive) * origin.trained_normalized:
+        with suppress(*[] if named else [InputError]):
+            found[path] = normalizer.from_file(path)
+    gaps = {path: abs(statistics.steps - origin.trained_steps) for path, statistics in found.items()}
+    # Files from the same time are other runs', unless they are copies. `load` then asks for the right one.
+    nearest = [path for path in gaps if gaps[path] == min(gaps.values())]
+    if len({repr(found[path].moments) for path in nearest}) != 1:
+        return Sb3Parts(policy, origin, None, schooling)
+    path = nearest[0]
     origin.normalization, steps = str(path), found[path].steps
     if steps and origin.trained_steps and abs(steps - origin.trained_steps) > _SAME_TIME * origin.trained_steps + 64:
         origin.substitutions.append(
             f"The agent was saved after {origin.trained_steps:,} steps of training, and the nearest normalisation "
             f"statistics after {steps:,}."
         )
-    return Sb3Parts(policy, origin, found[path])
+    return Sb3Parts(policy, origin, found[path], schooling)
 
 
 def _with_zip(path: Path) -> Path:
@@ -78,14 +89,15 @@ def _zoo_settings(archive: Path) -> Path | None:
     return archive.parent if (archive.parent / "args.yml").is_file() else None
 
 
-def _statistics(archive: Path, settings: Path | None, origin: Origin) -> list[Path]:
-    """The file that is the agent's by name. Or else those that may be: EvalCallback saves none itself."""
+def _named_statistics(archive: Path, settings: Path | None) -> Path | None:
     own = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", archive.stem)
     named = [archive.with_name(f"{own}.pkl")] if own != archive.stem else []
     named += [settings / "vecnormalize.pkl"] if settings else []
-    if found := [path for path in named if path.is_file()]:
-        return found[:1]
-    if not origin.trained_normalized:  # Any such file belongs to some other agent in the folder.
-        return []
+    named += [archive.with_name("vecnormalize.pkl")] if archive.with_name(REPAIRED_FILE).exists() else []
+    return next((path for path in named if path.is_file()), None)
+
+
+def _nearby_statistics(archive: Path) -> list[Path]:
+    """Files that may be the agent's: EvalCallback, for one, saves none itself."""
     nearby = [path for path in sorted(archive.parent.glob("*.pkl")) if re.match(r"(?i)(?!\.).*vec.?norm", path.name)]
-    return [path for path in nearby if archive.stem in path.stem] or nearby
+    return [path for path in nearby if re.search(rf"{re.escape(archive.stem)}(?!\d)", path.stem)] or nearby

@@ -19,6 +19,7 @@ from whyrl._core.agents.frame_stack import FrameStack
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3_insight import Sb3Insight
 from whyrl._core.agents.sb3_sampling import can_sample, sample
+from whyrl._core.agents.schooling import Schooling
 from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
@@ -37,6 +38,8 @@ class Sb3Agent(Agent):
         normalizer: Normalizer | None = None,
         stack: FrameStack | None = None,
         stochastic: bool = False,
+        schooling: Schooling | None = None,
+        action_space: spaces.Space | None = None,
     ) -> None:
         if not all(torch.isfinite(weights).all() for weights in policy.parameters()):
             raise InputError(
@@ -44,11 +47,14 @@ class Sb3Agent(Agent):
             )
         if stochastic and not can_sample(policy):
             raise InputError(f"A {type(policy).__name__} has no action distribution to sample. Drop --stochastic.")
-        self.policy = policy
+        self.policy, self.schooling = policy, schooling
+        # An old file's bounds differ slightly from today's, which Stable-Baselines3 would refuse.
+        same = Layout.of(observation_space) == Layout.of(policy.observation_space)
+        self.spaces = observation_space if same else policy.observation_space, action_space or policy.action_space
         self.repeatable = not stochastic
         self.insight = Sb3Insight(policy, self.inputs, self.options)
         self._layout = Layout.of(observation_space)
-        self._normalizer = normalizer or Normalizer({}, math.inf)
+        self.normalizer = normalizer or Normalizer({}, math.inf)
         self._stack, self._stacked_size = stack, stack.memory_size if stack else 0
         lstm = policy.lstm_actor if isinstance(policy, RecurrentActorCriticPolicy) else None
         self._lstm_shape = (2, lstm.num_layers, lstm.hidden_size) if lstm else (0,)
@@ -63,6 +69,13 @@ class Sb3Agent(Agent):
         twin = copy.copy(self)
         if self.repeatable and (dense := dense_policy(self.policy)):
             twin._dense, twin.call_seconds = dense, 20e-6
+        return twin
+
+    def with_policy(self, policy: BasePolicy) -> "Sb3Agent":
+        """Behind the same normalisation and frame stack."""
+        twin = copy.copy(self)
+        vars(twin).pop("quick", None)
+        twin.policy, twin.insight = policy, Sb3Insight(policy, twin.inputs, twin.options)
         return twin
 
     def act(
@@ -94,11 +107,11 @@ class Sb3Agent(Agent):
         frames = memory[:, : self._stacked_size]
         seen = {key: observations[key] for key in self._layout.parts} or {"": observations}
         # The statistics' shape tells whether they were gathered before or after stacking.
-        first = {key for key, shape in self._normalizer.shapes().items() if shape == seen[key].shape[1:]}
-        seen = {key: self._normalizer(key, part) if key in first else part for key, part in seen.items()}
+        first = {key for key, shape in self.normalizer.shapes().items() if shape == seen[key].shape[1:]}
+        seen = {key: self.normalizer(key, part) if key in first else part for key, part in seen.items()}
         if self._stack:
             stacks, frames = self._stack.push(seen, frames)
-            seen = {key: part if key in first else self._normalizer(key, part) for key, part in stacks.items()}
+            seen = {key: part if key in first else self.normalizer(key, part) for key, part in stacks.items()}
         return seen.get("", seen), frames
 
 

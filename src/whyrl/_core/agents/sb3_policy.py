@@ -52,11 +52,10 @@ def rebuild(
 ) -> BasePolicy:
     policy_class = _policy_class(class_path)
     accepted = inspect.signature(policy_class).parameters
-    arguments = {name: _resolved(name, value) for name, value in arguments.items() if name not in _STALE_ARGUMENTS}
+    arguments = current_arguments(arguments)
     if "use_sde" not in accepted:
         arguments.pop("use_sde", None)
     if "net_arch" in arguments:
-        arguments["net_arch"] = _modern_architecture(arguments["net_arch"])
         _refuse_oversized(arguments["net_arch"], weights)
     if "lr_schedule" in accepted:
         # No optimiser is needed to act, and making one imports seconds' worth of PyTorch.
@@ -68,6 +67,12 @@ def rebuild(
     policy.load_state_dict(_modern_weights(weights, set(policy.state_dict())))
     policy.set_training_mode(False)
     return policy
+
+
+def current_arguments(saved: dict[str, Any]) -> dict[str, Any]:
+    """A policy's saved arguments, as today's classes take them."""
+    arguments = {name: _resolved(name, value) for name, value in saved.items() if name not in _STALE_ARGUMENTS}
+    return arguments | {name: _modern_architecture(arguments[name]) for name in {"net_arch"} & arguments.keys()}
 
 
 def _policy_class(path: str) -> Any:

@@ -16,22 +16,27 @@ from stable_baselines3.common.policies import BasePolicy
 from whyrl._core.agents import inert_pickle
 from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.inert_pickle import path_of, to_array
-from whyrl._core.agents.sb3_policy import rebuild
+from whyrl._core.agents.sb3_policy import current_arguments, rebuild
+from whyrl._core.agents.schooling import Schooling, schooling_of
 from whyrl._core.errors import InputError
 from whyrl._core.storage import reading, refuse_oversized
 
+_VARIABLES = "pytorch_variables.pth"
 MAX_ZIP_BYTES = 2**30
 MAX_DATA_BYTES = 128 * 2**20
 
 
-def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Origin]:
+def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Origin, Schooling]:
     with reading(path, "a Stable-Baselines3 zip"):
         refuse_oversized(path, path.stat().st_size, MAX_ZIP_BYTES)
         with zipfile.ZipFile(path) as archive:
             for member, limit in (("data", MAX_DATA_BYTES), ("policy.pth", MAX_ZIP_BYTES)):
                 refuse_oversized(f"{member} in {path}", archive.getinfo(member).file_size, limit)
             data = json.loads(archive.read("data"))
-            weights = _weights(path, archive.read("policy.pth"))
+            weights, variables = _weights(path, archive.read("policy.pth")), {}
+            if "target_entropy" in data and _VARIABLES in archive.namelist():
+                refuse_oversized(f"{_VARIABLES} in {path}", archive.getinfo(_VARIABLES).file_size, MAX_DATA_BYTES)
+                variables = _weights(path, archive.read(_VARIABLES))
         observation_space = _space(_field(data, "observation_space"))
         action_space = _space(_field(data, "action_space"))
         # On-policy algorithms keep this one beside the policy's other arguments.
@@ -39,7 +44,7 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
         if extractor:
             arguments["features_extractor_class"] = extractor
         policy = rebuild(path_of(_field(data, "policy_class")), observation_space, action_space, arguments, weights)
-        return policy, Origin(
+        origin = Origin(
             observation_space,
             action_space,
             gamma=data["gamma"] if isinstance(data.get("gamma"), float | int) else None,
@@ -47,6 +52,7 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
             recorded_returns=_recorded_returns(data),
             trained_normalized=_saw_normalized_observations(data),
         )
+        return policy, origin, schooling_of(policy, current_arguments(arguments), data, variables.get("log_ent_coef"))
 
 
 def _weights(path: Path, content: bytes) -> dict[str, torch.Tensor]:

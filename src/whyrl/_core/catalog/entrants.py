@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
+from stable_baselines3 import PPO
 
 from whyrl._core.agents.agent import Agent, Origin
 from whyrl._core.agents.saved import Sb3Parts
 from whyrl._core.agents.sb3_policy import rebuild
+from whyrl._core.agents.schooling import Schooling
 from whyrl._core.errors import InputError
 from whyrl._core.games import pong_net
-from whyrl._core.games.doudizhu.networks import CardAgent, SmallNet, read_checkpoint
+from whyrl._core.games.doudizhu.networks import CardAgent, DouZeroNet, SmallNet, read_checkpoint
 from whyrl._core.games.doudizhu.table import DouDizhu
 from whyrl._core.games.smax import HeuristicUnit
 from whyrl._core.games.spiel.bots import BotAgent
@@ -57,12 +59,14 @@ def _ppo(name: str, env_id: str, spaces: tuple[gym.Space, gym.Space], arguments:
     with safe_open(path := FOLDER / f"{name}.safetensors", "pt") as file:
         metadata = file.metadata()
     origin = Origin(*spaces, env_id, gamma=float(metadata["gamma"]), recorded_returns=[float(metadata["return"])])
-    return Sb3Parts(rebuild(_PPO_POLICY, *spaces, arguments, load_file(path)), origin)
+    schooling = Schooling(PPO, arguments, {"gamma": origin.gamma})
+    return Sb3Parts(rebuild(_PPO_POLICY, *spaces, arguments, load_file(path)), origin, None, schooling)
 
 
 def _classic(name: str, env_id: str) -> Sb3Parts:
     with gym.make(env_id) as env:
-        return _ppo(name, env_id, (env.observation_space, env.action_space), {})
+        spaces = env.observation_space, env.action_space
+    return _ppo(name, env_id, spaces, {})
 
 
 def _pong(name: str) -> Sb3Parts:
@@ -90,8 +94,15 @@ def _humanoid(game: str, version: int = 1) -> Entrant:
     return _for_game(game, lambda env: env.published(version), samples=True)
 
 
-def douzero(path: Path) -> Entrant:
-    return _for_game("doudizhu", lambda env: CardAgent(read_checkpoint(path, env.seat)))
+def douzero(path: Path | None) -> Entrant:
+    """Without a path, the weights are still to be loaded."""
+    return _for_game(
+        "doudizhu", lambda env: CardAgent(read_checkpoint(path, env.seat) if path else DouZeroNet(env.seat))
+    )
+
+
+def extractor_of(name: str | None) -> type | None:
+    return pong_net.SlimCnn if name in ("pong", "pong-weak") else None
 
 
 def bot(given: Any) -> Entrant:

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from whyrl._core.agents.agent import Origin
-from whyrl._core.catalog.entrants import BOARDS, Entrant, board_agent
+from whyrl._core.catalog.entrants import BOARDS, CATALOG, Entrant, board_agent
 from whyrl._core.errors import import_extra
 from whyrl._core.games.doudizhu.table import DouDizhu
 from whyrl._core.games.petting import is_petting_zoo, petting_game
 from whyrl._core.games.smax import Smax
+from whyrl._core.games.spiel.bots import is_bot
 from whyrl._core.games.spiel.table import PREFIX, SpielGame, load_game
 from whyrl._core.games.starcraft import StarCraft, is_starcraft
 from whyrl._core.games.table import Game, Seating
@@ -31,6 +32,11 @@ GAMES = (*BOARDS, "doudizhu", "smax", *_HUMANOIDS)
 
 def needs_assets(game: Any) -> bool:
     return isinstance(game, str) and game in _HUMANOIDS
+
+
+def is_listed_opponent(opponent: Any) -> bool:
+    """Whether it is a name that stands for no file and no code."""
+    return isinstance(opponent, str) and (opponent == "random" or opponent in CATALOG or is_bot(opponent))
 
 
 def is_game(env: Any) -> bool:

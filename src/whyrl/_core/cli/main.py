@@ -10,7 +10,7 @@ import typer
 import whyrl
 from whyrl._core.cli import options as o
 from whyrl._core.cli import robust
-from whyrl._core.cli.running import numbers, run, split_flags
+from whyrl._core.cli.running import numbers, run, show, split_flags
 from whyrl._core.errors import InputError
 
 app = typer.Typer(
@@ -37,6 +37,7 @@ def check(
     env_kwargs: o.EnvKwargs = None,
     normalization: o.Normalization = None,
     extractor: o.Extractor = None,
+    base: o.Base = None,
     stochastic: o.Stochastic = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
@@ -62,6 +63,7 @@ def explain(
     env_kwargs: o.EnvKwargs = None,
     normalization: o.Normalization = None,
     extractor: o.Extractor = None,
+    base: o.Base = None,
     stochastic: o.Stochastic = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
@@ -94,6 +96,7 @@ def compare(
     env_kwargs: o.EnvKwargs = None,
     normalization: o.Normalization = None,
     extractor: o.Extractor = None,
+    base: o.Base = None,
     stochastic: o.Stochastic = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
@@ -125,6 +128,7 @@ def attack(
     env_kwargs: o.EnvKwargs = None,
     normalization: o.Normalization = None,
     extractor: o.Extractor = None,
+    base: o.Base = None,
     stochastic: o.Stochastic = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
@@ -139,6 +143,34 @@ def attack(
     loading, asked = split_flags(locals())
     if run(out, lambda: whyrl.attack(whyrl.load(agent, **loading), **asked)).passed is False:
         raise typer.Exit(1)
+
+
+@app.command()
+def repair(
+    agent: o.Agent,
+    strategy: o.Strategy = None,
+    method: o.Method = None,
+    episodes: o.TestEpisodes = None,
+    seed: o.Seed = 0,
+    budget: o.Budget = None,
+    out: o.RepairOut = Path("out/repair"),
+    resume: o.ResumeRepair = False,
+    env: o.Env = None,
+    env_kwargs: o.EnvKwargs = None,
+    normalization: o.Normalization = None,
+    extractor: o.Extractor = None,
+    stochastic: o.Stochastic = False,
+    seat: o.Seat = None,
+    opponent: o.Opponent = None,
+    assets: o.Assets = None,
+    max_steps: o.MaxSteps = None,
+    span: o.Span = None,
+    gamma: o.Gamma = None,
+    horizon: o.Horizon = None,
+) -> None:
+    """Retrain it from the moments that it gets wrong, and prove the repair."""
+    loading, asked = split_flags(locals())
+    show(whyrl.repair(whyrl.load(agent, **loading), out=out, **asked), out)
 
 
 for command in (robust.why, robust.sweep, robust.train):

@@ -16,7 +16,7 @@ def _panel(title: str | None) -> Any:
 _general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment", "What an effect is", "Masks"))
 
 _AGENT = (
-    "a Stable-Baselines3 zip, an RL Zoo folder, an ONNX file, a folder from whyrl train, module:attribute, "
+    "a Stable-Baselines3 zip, an RL Zoo folder, an ONNX file, a folder from whyrl train or repair, module:attribute, "
     "or a catalog name: cartpole, pendulum, cliffworld, pong, tic-tac-toe, connect-four, breakthrough, doudizhu, "
     "smax, you-shall-not-pass or kick-and-defend."
 )
@@ -43,6 +43,7 @@ Env = Annotated[str | None, _loading("A Gymnasium id, module:factory or openspie
 EnvKwargs = Annotated[str | None, _loading("""The environment's arguments, such as '{"g": 9.8}'.""", metavar="JSON")]
 Normalization = Annotated[Path | None, _loading("A VecNormalize file, if it is not beside AGENT.", metavar="FILE")]
 Extractor = Annotated[str | None, _loading("A zip's custom features extractor.", metavar="MODULE:CLASS")]
+Base = Annotated[str | None, _loading("The function or module that a repaired AGENT overrides.", metavar="MODULE:NAME")]
 Stochastic = Annotated[bool, _loading("Sample the agent's actions.", "--stochastic")]
 Seat = Annotated[str | None, _loading("The agent's place in a game with other players: its number, or its name.")]
 Opponent = Annotated[str | None, _loading("Who takes the other seats: an AGENT, random, or in OpenSpiel mcts:N.")]
@@ -104,6 +105,12 @@ Steps = Annotated[
     int | None, _general("Training steps for each seed. By default 20,000 to 300,000, by episode length.")
 ]
 FinalEpisodes = Annotated[int | None, _general("Episodes in the final evaluation, 20 by default.")]
+Strategy = Annotated[str | None, _general("patch, rice, correct, table, or a control: plain or random-starts.")]
+TestEpisodes = Annotated[int | None, _general("How many test episodes to report on: 100, or fewer on a small budget.")]
+RepairOut = Annotated[
+    Path, _general("The folder for the repaired agent, its checkpoints and its report.", metavar="DIR")
+]
+ResumeRepair = Annotated[bool, _general("Go on with the run in --out. Repeat its other flags.", "--resume")]
 Alpha = Annotated[float | None, _learner("The adversary's share in each action, 0.1 by default.")]
 Probabilistic = Annotated[bool, _learner("The adversary instead takes over with probability alpha.", "--probabilistic")]
 SharedCritic = Annotated[bool, _learner("One critic backbone, with a head for each part.", "--shared-critic")]

@@ -14,6 +14,7 @@ _LOADING = (
     "env_kwargs",
     "normalization",
     "extractor",
+    "base",
     "stochastic",
     "max_steps",
     "parts",

@@ -9,12 +9,16 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl._core.errors import InputError
-from whyrl._core.games.table import Game, Seating, View, illegal
+from whyrl._core.games.table import MOST_DEALS, Game, Seating, View, illegal, never_moves
 from whyrl._core.records import Turn
+from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.sim.traits import Traits
 
 _LONGEST_GAME = 1000
 _OWN_STREAM = 2**40  # Added to the seed, or the opponents would draw the very numbers that the game does.
+_OPEN_BOARDS = ("tictactoe_", "connect_four_", "chess_", "go_")  # Any other game may hide something.
+
+Stepped = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 def is_petting_zoo(env: Any) -> bool:
@@ -24,46 +28,47 @@ def is_petting_zoo(env: Any) -> bool:
 
 def petting_game(raw: Any, seating: Seating) -> Game:
     from pettingzoo import ParallelEnv
-    from pettingzoo.utils.conversions import parallel_to_aec_wrapper
+    from pettingzoo.utils.conversions import aec_to_parallel
 
     if getattr(raw, "render_mode", None) == "human":
         raise InputError('The environment draws every step on screen. Make it without render_mode="human".')
+    if isinstance(raw, ParallelEnv):
+        return _Simultaneous(raw, seating, Traits())
     metadata = getattr(raw, "metadata", {})
-    turn_based = not (isinstance(raw, ParallelEnv) or metadata.get("is_parallelizable"))
-    turns = parallel_to_aec_wrapper(raw) if isinstance(raw, ParallelEnv) else raw
-    turns.reset(seed=0)
-    masked = _mask(turns, turns.agent_selection) is not None
-    return (_MaskedGame if masked else _PettingGame)(turns, seating, turn_based, metadata)
-
-
-def _mask(turns: Any, player: Any) -> np.ndarray | None:
-    holders = [held for held in (turns.observe(player), turns.infos.get(player)) if isinstance(held, Mapping)]
-    return next((np.array(held["action_mask"], bool).ravel() for held in holders if "action_mask" in held), None)
+    if metadata.get("is_parallelizable"):  # Taken in turns, a later seat would meet moves that are already made.
+        return _Simultaneous(aec_to_parallel(raw), seating, Traits())
+    hidden = not metadata.get("name", "").startswith(_OPEN_BOARDS)
+    return _InTurns(raw, seating, Traits(decided_within=_LONGEST_GAME, turn_based=True, hidden=hidden))
 
 
 class _PettingGame(Game):
-    def __init__(self, turns: Any, seating: Seating, turn_based: bool, metadata: dict[str, Any]) -> None:
+    def __init__(self, raw: Any, seating: Seating, traits: Traits) -> None:
         # The bare environment is a field too, so that its generators are near enough to be found.
-        self._turns, self._core, self._players = turns, turns.unwrapped, list(turns.possible_agents)
-        traits = Traits(decided_within=_LONGEST_GAME if turn_based else None, turn_based=turn_based)
+        self._raw, self._core, self._players = raw, raw.unwrapped, list(raw.possible_agents)
         self.take_seats(list(map(str, self._players)), seating, traits)
-        self.metadata = {"render_modes": metadata.get("render_modes", [])}  # type: ignore[misc]
-        self._player, self._log = self._players[self.seat], list[Turn]()
-        space = turns.observation_space(self._player)
-        self.observation_space, self.action_space = _in_view(space, self.view), turns.action_space(self._player)
+        self.metadata = {"render_modes": getattr(raw, "metadata", {}).get("render_modes", [])}  # type: ignore[misc]
+        self._player = self._players[self.seat]
+        self.observation_space = _in_view(raw.observation_space(self._player), self.view)
+        self.action_space = raw.action_space(self._player)
+        self._is_masked = self._mask(self._deal(0)) is not None
+
+    def __getattr__(self, name: str) -> Any:
+        """Only a game with masks has `action_masks`."""
+        if name == "action_masks" and self._is_masked:
+            return self._own_mask
+        raise AttributeError(name)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self._turns.reset(seed=seed)
         return super().reset(seed=None if seed is None else seed + _OWN_STREAM)
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self._play(action, own=True)
-        return self._let_others_move()
-
-    def turns(self) -> list[Turn]:
-        return list(self._log)
+    def step(self, action: Any) -> Stepped:
+        if self._is_masked and isinstance(self.action_space, spaces.Discrete) and not self._own_mask()[action]:
+            raise illegal("The agent", action)
+        return self._play(action)
 
     def render(self) -> Any:
+        if pygame := sys.modules.get("pygame"):  # A game that is made without a render mode skips this.
+            pygame.font.init()
         mode, self._core.render_mode = getattr(self._core, "render_mode", None), "rgb_array"
         try:
             return self._core.render()
@@ -71,49 +76,97 @@ class _PettingGame(Game):
             self._core.render_mode = mode
 
     def close(self) -> None:
-        self._turns.close()
+        self._raw.close()
 
     def _begin(self, seed: int | None) -> Any:
-        # The game may be over before this player's first turn. A step then collects its result.
-        self._log = []
-        return self._let_others_move()[0]
-
-    def _play(self, action: Any, own: bool) -> None:
-        if not self._is_out(self._turns.agent_selection):
-            self._log += [Turn(own, str(action))] if self.traits.turn_based else []
-            self._turns.step(action)
-
-    def _let_others_move(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        turns = self._turns
-        while (mover := turns.agent_selection) != self._player:
-            if not turns.agents:
-                raise InputError(f"The game ended without a last turn for {self._player}. Choose another --seat.")
-            if self._is_out(mover):
-                turns.step(None)
-            else:
-                self._play(
-                    self._move_of(self._players.index(mover), partial(self._observe, mover), _mask(turns, mover)),
-                    own=False,
-                )
-        seen, *outcome = turns.last()
-        return _in_view(seen, self.view), *outcome
-
-    def _is_out(self, player: Any) -> bool:
-        return self._turns.terminations[player] or self._turns.truncations[player]
+        seed = None if seed is None else seed - _OWN_STREAM
+        for _ in range(MOST_DEALS):  # A game may end before this player's first turn.
+            self._deal(seed)
+            if self._reach_first_turn():
+                return self._observe(self._player, self.view)
+            [seed] = private_episode_seeds(int(self.np_random.integers(2**31)), "deal", 1)
+        raise never_moves(self._player)
 
     def _observe(self, player: Any, view: View) -> Any:
-        return _in_view(self._turns.observe(player), view)
+        return _in_view(self._shown(player)[0], view)
+
+    def _mask(self, player: Any) -> np.ndarray | None:
+        holders = [held for held in self._shown(player) if isinstance(held, Mapping) and "action_mask" in held]
+        return np.array(holders[0]["action_mask"], bool).ravel() if holders else None
+
+    def _own_mask(self) -> np.ndarray:
+        legal = self._mask(self._player)
+        return np.zeros(spaces.flatdim(self.action_space), bool) if legal is None else legal
+
+    def _choice_of(self, player: Any) -> Any:
+        return self._move_of(self._players.index(player), partial(self._observe, player), self._mask(player))
+
+    def _deal(self, seed: int | None) -> Any:
+        """Resets the game, and gives a player who is to move."""
+        raise NotImplementedError
+
+    def _reach_first_turn(self) -> bool:
+        raise NotImplementedError
+
+    def _shown(self, player: Any) -> tuple[Any, Any]:
+        """Its observation and its info."""
+        raise NotImplementedError
+
+    def _play(self, action: Any) -> Stepped:
+        raise NotImplementedError
 
 
-class _MaskedGame(_PettingGame):
-    def action_masks(self) -> np.ndarray:
-        legal = _mask(self._turns, self._player)
-        return np.ones(spaces.flatdim(self.action_space), bool) if legal is None or not legal.any() else legal
+class _Simultaneous(_PettingGame):
+    def _deal(self, seed: int | None) -> Any:
+        self._observations, self._infos = self._raw.reset(seed=seed)
+        return self._raw.agents[0]
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        if isinstance(self.action_space, spaces.Discrete) and not self.action_masks()[action]:
-            raise illegal("The agent", action)
-        return super().step(action)
+    def _reach_first_turn(self) -> bool:
+        return self._player in self._raw.agents
+
+    def _shown(self, player: Any) -> tuple[Any, Any]:
+        return self._observations[player], self._infos.get(player)
+
+    def _play(self, action: Any) -> Stepped:
+        own = self._player
+        actions = {player: action if player == own else self._choice_of(player) for player in self._raw.agents}
+        self._observations, rewards, terminated, truncated, self._infos = self._raw.step(actions)
+        return self._observe(own, self.view), rewards[own], terminated[own], truncated[own], self._infos.get(own, {})
+
+
+class _InTurns(_PettingGame):
+    def turns(self) -> list[Turn]:
+        return list(self._log)
+
+    def _deal(self, seed: int | None) -> Any:
+        self._raw.reset(seed=seed)
+        self._log: list[Turn] = []
+        return self._raw.agent_selection
+
+    def _reach_first_turn(self) -> bool:
+        self._let_others_move()
+        return not self._is_out(self._player)
+
+    def _shown(self, player: Any) -> tuple[Any, Any]:
+        return self._raw.observe(player), self._raw.infos.get(player)
+
+    def _play(self, action: Any) -> Stepped:
+        self._log.append(Turn(True, str(action)))
+        self._raw.step(action)
+        self._let_others_move()
+        seen, *outcome = self._raw.last()
+        return _in_view(seen, self.view), *outcome
+
+    def _let_others_move(self) -> None:
+        while (mover := self._raw.agent_selection) != self._player:
+            if not self._raw.agents:
+                raise InputError(f"The game ended without a last turn for {self._player}. Choose another --seat.")
+            action = None if self._is_out(mover) else self._choice_of(mover)
+            self._log += [] if action is None else [Turn(False, str(action))]
+            self._raw.step(action)
+
+    def _is_out(self, player: Any) -> bool:
+        return self._raw.terminations[player] or self._raw.truncations[player]
 
 
 def _in_view(seen: Any, view: View) -> Any:

@@ -14,6 +14,8 @@ from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.sim.traits import Traits
 
+MOST_DEALS = 1000
+
 # What a seat is shown: the game's own observation, that with the moves so far, or that without its action mask.
 View = Literal["own", "history", "bare"]
 
@@ -50,6 +52,10 @@ class Rival:
         if not self._actions.allows(actions, legal)[0]:
             raise illegal("An opponent", actions[0])
         return self._actions.layout.unstack(actions)[0], memory
+
+
+def never_moves(seat: object) -> InputError:
+    return InputError(f"The seat {seat} never got a turn in {MOST_DEALS:,} games. Choose another --seat.")
 
 
 def illegal(who: str, action: Any) -> InputError:

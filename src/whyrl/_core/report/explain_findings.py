@@ -35,7 +35,7 @@ def findings(
         sentences.append(_mask(training.figures))
     sentences.append(_verdict(verdict, settings))
     if subject.hidden_deal and verdict.status != "unchecked":
-        sentences.append("Effects hold given the true deal, which the agent could not see all of.")
+        sentences.append("Effects hold given the true deal: whatever the game hides from the agent is not redrawn.")
     if subject.restore.chance == "given-seed" and verdict.status != "unchecked":
         sentences.append("Effects hold given each episode's seed: no randomness was found to redraw.")
     return sentences

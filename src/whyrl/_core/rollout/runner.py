@@ -1,5 +1,6 @@
 """Plays episodes and branches, in jobs whose shape depends on nothing but the request."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,6 +47,12 @@ class Runner:
         self._longest_seen = self._episode_steps
         self._branch_steps: dict[int, tuple[float, int]] = {}  # By horizon: their sum and their number.
 
+    def with_agent(self, agent: Agent) -> "Runner":
+        """On the same budget."""
+        twin = copy.copy(self)
+        twin.task = self.task.with_agent(agent)
+        return twin
+
     @property
     def typical_length(self) -> float:
         """Of the episodes that the agent has played unhindered so far."""
@@ -74,7 +81,7 @@ class Runner:
         recorder, limit = Recorder(), self.task.time_limit or MAX_UNLIMITED_STEPS
         with seeded_globals(seed, "reported"):
             sim.reset([seed])
-            memory, keys = agent.blank_memory(1), derive(seed, "reported")
+            memory, keys = agent.blank_memory(1), episode_key(seed)
             try:
                 self.roll(sim, agent, memory, keys, np.arange(1), intervene, limit, recorder.add)
             except OutOfBudget:
@@ -89,6 +96,13 @@ class Runner:
         self._count([played])
         self._longest_seen = max(self._longest_seen, played.length)
         return played.episode()
+
+    def play_privately(self, seed: int) -> Episode:
+        """In the real environment, so that it can be revisited, and cut as bulk episodes are. Raises OutOfBudget."""
+        recorder, agent, sim = Recorder(), self.task.agent.quick, self.world.single
+        sim.reset([seed])
+        self.roll(sim, agent, agent.blank_memory(1), episode_key(seed), np.arange(1), None, self.longest, recorder.add)
+        return recorder.trajectories([seed])[0].episode()
 
     def play_each_reported(self, seeds: Sequence[int]) -> Iterator[Episode]:
         with self.budget.stage(title="Playing episodes"):
@@ -312,13 +326,18 @@ def never_ended(episode: Episode) -> InputError:
     )
 
 
+def episode_key(seed: int) -> np.ndarray:
+    """An agent that is played alone draws from this and the step."""
+    return derive(seed, "reported")
+
+
 def remembered(agent: Agent, episode: Episode, until: int) -> Iterator[np.ndarray]:
     """The agent's memory before each step up to `until`, had it watched this episode."""
     yield (memory := agent.blank_memory(1))
     for step in range(until):
         if agent.memory_size:
             legal = None if episode.legal is None else episode.legal[[step]]
-            _, memory = agent.act(episode.observations[[step]], memory, legal, derive(step + 1))
+            _, memory = agent.act(episode.observations[[step]], memory, legal, derive(episode_key(episode.seed), step))
         yield memory
 
 

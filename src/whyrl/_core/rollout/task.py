@@ -9,6 +9,7 @@ from whyrl._core.agents.agent import Agent, Origin
 from whyrl._core.errors import InputError
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Restore, Subject
+from whyrl._core.repair_records import Recipe
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.names import observation_names
 from whyrl._core.sim.parts import Split
@@ -37,6 +38,7 @@ class Task:
         self.actions = ActionSet(source.first.action_space)
         self.time_limit = source.time_limit
         self.warnings: list[str] = []
+        self.recipe = Recipe()
         self.traits = traits_of(source.first)
         self.gamma, self.horizon = (1.0, self.traits.decided_within) if self.traits.decided_within else (0.99, 100)
         self.source, self.names, self._stochastic, self.split = source, (agent_name, env_name), stochastic, split
@@ -52,6 +54,12 @@ class Task:
     def world(self) -> World:
         with one_thread(), seeded_globals("self-check"):
             return World(self.source, self.agent, self.actions, self.split)
+
+    def with_agent(self, agent: Agent) -> "Task":
+        """Another agent in the same world."""
+        twin = copy.copy(self)
+        twin.agent, twin.world = agent, self.world
+        return twin
 
     def with_physics(self, factors: dict[str, float]) -> "Task":
         """The same agent, with the environment's mass or friction multiplied."""

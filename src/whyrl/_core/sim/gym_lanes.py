@@ -64,6 +64,10 @@ class GymLanes:
         self.lanes: list[Lane] = []
         self._masked = self._discrete = False
 
+    def another(self) -> "GymLanes":
+        """With one lane, of its own."""
+        return GymLanes(self._make, self._layout, self._odometer, 1, self._keeper, self._single_use)
+
     def reset(self, seeds: Sequence[int], options: dict[str, Any] | None = None) -> None:
         self._start(len(seeds), resetting=True)
         observations = []

@@ -1,5 +1,6 @@
 """An environment's simulators, with the fastest way of restoring that the self-check finds exact."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -36,8 +37,9 @@ _COPY_PREFERENCE = 4  # A copy spends no budget, so it is kept unless a replay i
 _MOST_COPY_BYTES = 2**17
 _MOST_STATE_BYTES = 2**29
 _STOCK_PACKAGES = (
+    *(f"whyrl._core.games.{game}" for game in ("pong", "spiel", "doudizhu", "humanoids", "smax")),
+    "whyrl._core.sim.atari",
     "ale_py.",
-    "whyrl.",
     "gymnasium.envs.mujoco",
     "gymnasium.wrappers",
     "sb3_contrib.",
@@ -109,6 +111,13 @@ class World:
     def replays(self) -> bool:
         """Whether restoring step t costs t steps."""
         return self._way.method == "replay"
+
+    def apart(self, most: int) -> list[Simulator]:
+        """Simulators whose lanes start and end each in its own time. Instances that share their state give one."""
+        if isinstance(lanes := self.lanes, ArrayLanes):
+            return [copy.copy(lanes) for _ in range(most)]
+        assert isinstance(lanes, GymLanes)
+        return [lanes.another() for _ in range(most)] if lanes.max_lanes > 1 else [lanes]
 
     @property
     def names_moves(self) -> bool:

@@ -36,8 +36,9 @@ from whyrl._core.sim.simulator import Odometer
 from whyrl._core.sim.source import Source
 from whyrl._core.storage import PathLike
 from whyrl._core.workflows.imports import import_attribute, names_attribute
+from whyrl._core.workflows.repaired import Repaired, holds_repair, read_repaired
 
-Found = Sb3Parts | Trained | Entrant | OnnxFile | Policy | Callable[[Any], Any]
+Found = Sb3Parts | Trained | Entrant | Repaired | OnnxFile | Policy | Callable[[Any], Any]
 
 
 def name_of(agent: Any) -> str:
@@ -48,10 +49,15 @@ def name_of(agent: Any) -> str:
     return str(agent) if isinstance(agent, str | os.PathLike) else getattr(agent, "__name__", type(agent).__name__)
 
 
-def look_up(agent: Any, extractor: Any = None) -> Any:
+def look_up(agent: Any, extractor: Any = None, base: Any = None) -> Any:
     """What a name stands for. Anything else is returned as it is."""
+    extractor = None if extractor is None else _extractor_class(extractor)
+    if isinstance(agent, str | os.PathLike) and str(agent) and holds_repair(Path(agent).expanduser()):
+        return read_repaired(Path(agent).expanduser(), extractor, None if base is None else recognize(look_up(base)))
+    if base is not None:
+        raise InputError(f"base applies to the folder of a repaired function or module, and {name_of(agent)} is none.")
     if extractor is not None:
-        return _with_extractor(agent, import_attribute(extractor) if names_attribute(str(extractor)) else extractor)
+        return _with_extractor(agent, extractor)
     if not isinstance(agent, str | os.PathLike):
         return agent
     name, path = str(agent), Path(agent).expanduser()
@@ -62,7 +68,9 @@ def look_up(agent: Any, extractor: Any = None) -> Any:
             return entrants.douzero(path)
         return read_trained(path) if holds_agent(path) else saved.read_saved(path)
     if name in CATALOG:
-        return CATALOG[name]()
+        bundled = CATALOG[name]()
+        bundled.origin.catalog_name = name
+        return bundled
     if is_bot(name):
         return name
     if names_attribute(name):
@@ -74,12 +82,17 @@ def look_up(agent: Any, extractor: Any = None) -> Any:
 
 
 def is_agent(name: str) -> bool:
-    return saved.exists(Path(name).expanduser()) or name in CATALOG or names_attribute(name)
+    return bool(name and saved.exists(Path(name).expanduser())) or name in CATALOG or names_attribute(name)
 
 
-def _with_extractor(agent: Any, extractor: Any) -> Sb3Parts:
+def _extractor_class(extractor: Any) -> type:
+    extractor = import_attribute(extractor) if names_attribute(str(extractor)) else extractor
     if not (isinstance(extractor, type) and issubclass(extractor, BaseFeaturesExtractor)):
         raise InputError(f"extractor takes a subclass of BaseFeaturesExtractor, as module:Class, not {extractor!r}.")
+    return extractor
+
+
+def _with_extractor(agent: Any, extractor: type) -> Sb3Parts:
     if not (isinstance(agent, str | os.PathLike) and saved.exists(path := Path(agent).expanduser())):
         raise InputError(f"extractor applies to a saved Stable-Baselines3 agent, and {name_of(agent)} is none.")
     return saved.read_saved(path, extractor)
@@ -94,7 +107,7 @@ def recognize(agent: Any) -> Found:
         return entrants.starcraft_agent(agent)
     if isinstance(agent, torch.nn.Module):
         return Policy(agent)
-    if not (isinstance(agent, Sb3Parts | Trained | Entrant | OnnxFile | Policy) or callable(agent)):
+    if not (isinstance(agent, Sb3Parts | Trained | Entrant | Repaired | OnnxFile | Policy) or callable(agent)):
         raise InputError(
             f"A {type(agent).__name__} is not an agent. Pass a path, a Stable-Baselines3 model, a torch.nn.Module, "
             "or a function from one observation to one action."
@@ -104,6 +117,8 @@ def recognize(agent: Any) -> Found:
 
 def view_of(found: Found | None) -> View:
     """A network that takes one array is not shown the action mask that PettingZoo packs with it."""
+    if isinstance(found, Repaired):
+        return view_of(found.base)
     if isinstance(found, Entrant):
         return found.view
     if isinstance(found, Sb3Parts):
@@ -114,18 +129,24 @@ def view_of(found: Found | None) -> View:
 
 def build(found: Found, source: Source, normalization: PathLike | None = None, stochastic: bool = False) -> Agent:
     env = source.first
+    if isinstance(found, Repaired):
+        return found.finish(build(found.base, source, normalization or found.statistics, stochastic), source)
     if isinstance(found, Sb3Parts):
         if normalization:
             found.normalizer = normalizer.from_file(Path(normalization).expanduser())
         found.origin.reward_unit = found.normalizer.reward_unit if found.normalizer else 1.0
         stack = require_matching_spaces(found, env.observation_space, env.action_space)
-        return Sb3Agent(found.policy, env.observation_space, found.normalizer, stack, stochastic)
+        return Sb3Agent(
+            found.policy, env.observation_space, found.normalizer, stack, stochastic, found.schooling, env.action_space
+        )
     if isinstance(found, OnnxFile | Policy):
         network = found.network(source.layout) if isinstance(found, OnnxFile) else from_policy(found)
         statistics = normalizer.from_file(Path(normalization).expanduser()) if normalization else None
         actions, example = ActionSet(env.action_space), _first_observation(source)
         return ForeignAgent(network, source.layout, actions, example, statistics, stochastic)
-    if isinstance(found, Entrant) and not normalization:
+    if isinstance(found, Entrant):
+        if normalization:
+            raise InputError("This agent takes the game's own observations. Drop --normalization.")
         agent = found.take_seat(env.unwrapped)
         return agent.sampling() if stochastic and agent.repeatable else agent
     if normalization or stochastic:

@@ -38,7 +38,7 @@ def open_environment(
     name, source = _open_env(env, arguments or {}, origin, company)
     warnings = _apply_wrappers(source, origin, env_is_users=not is_id(env))
     if atari.is_atari(source.first):
-        _set_up_atari(source, origin)
+        warnings += _set_up_atari(source, origin)
     if origin.env_name and origin.env_kwargs and not arguments and not isinstance(env, str | None):
         warnings.append(f"The agent was trained with the arguments {origin.env_kwargs}. Check that yours has them.")
     if has_running_statistics(source.first):
@@ -51,10 +51,17 @@ def open_environment(
     return Opened(name, source, warnings)
 
 
-def _set_up_atari(source: Source, origin: Origin) -> None:
+def _set_up_atari(source: Source, origin: Origin) -> list[str]:
+    """Returns warnings."""
+    warnings = []
     pictures = getattr(origin.observation_space, "shape", None) or ()
     if pictures[1:] == (84, 84) and source.layout.shape[:2] != (84, 84) and source.layout.shape[1:] != (84, 84):
         import_extra("cv2", "atari")
+        if atari.frames_per_step(source.first) > 1:
+            warnings.append(
+                "This game skips frames itself, and AtariWrapper skips four times as many. Unless the agent was "
+                "trained so, give the id that ends in NoFrameskip-v4."
+            )
         source.wrap(AtariWrapper)
         origin.substitutions.append(
             "The agent sees 84×84 pixels, so Stable-Baselines3's AtariWrapper was applied with its defaults."
@@ -64,6 +71,7 @@ def _set_up_atari(source: Source, origin: Origin) -> None:
     if atari.changes_the_score(source.first):
         origin.recorded_returns = []
     source.wrap(atari.restorable)
+    return warnings
 
 
 def split(parts: Any, signals: Any) -> Split:
@@ -90,7 +98,7 @@ def is_id(env: Any) -> bool:
 
 def _open_env(env: Any, arguments: dict[str, Any], origin: Origin, company: Company) -> tuple[str, Source]:
     named = origin.env_id if env is None else env
-    found = import_attribute(env) if isinstance(env, str) and names_attribute(env) else named
+    found: Any = import_attribute(env) if isinstance(env, str) and names_attribute(env) else named
     found = make_pong if isinstance(named, str) and named == "pong" else found
     factory = found if callable(found) else None
     if factory:

@@ -1,5 +1,6 @@
 """`whyrl.load`: an agent and an environment, in any of the forms that people have them, become a task."""
 
+import json
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -7,9 +8,12 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from whyrl._core.agents import live
 from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.onnx_file import OnnxFile
 from whyrl._core.agents.saved import Sb3Parts
 from whyrl._core.catalog.entrants import Entrant
+from whyrl._core.catalog.venues import is_listed_opponent
 from whyrl._core.errors import InputError
+from whyrl._core.repair_records import Recipe
 from whyrl._core.robust.files import Trained
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
@@ -18,6 +22,7 @@ from whyrl._core.storage import PathLike
 from whyrl._core.workflows import agents
 from whyrl._core.workflows.environments import open_environment, split
 from whyrl._core.workflows.games import Company
+from whyrl._core.workflows.repaired import Repaired
 
 
 def load(
@@ -34,14 +39,16 @@ def load(
     seat: int | str | None = None,
     opponent: Any = None,
     assets: PathLike | None = None,
+    base: Any = None,
 ) -> Task:
     """Pair an agent with its environment.
 
-    `agent` is a Stable-Baselines3 zip or RL Zoo folder, an ONNX file, a folder from `train`, a catalog name,
-    "module:attribute", a live model, a `torch.nn.Module`, a `Policy`, or a function from one observation to one
+    `agent` is a Stable-Baselines3 zip or RL Zoo folder, an ONNX file, a folder from `train` or `repair`, a catalog
+    name, "module:attribute", a live model, a `torch.nn.Module`, a `Policy`, or a function from one observation to one
     action. `env` is a Gymnasium id, "module:factory", a factory or an instance; it is optional where the agent
     records it. `normalization` names a VecNormalize file that whyrl would not find by itself, `extractor` is the
-    class of a zip's custom features extractor, and `max_steps` adds a time limit.
+    class of a zip's custom features extractor, and `max_steps` adds a time limit. `base` is the function or module
+    under a repaired one's override.
 
     `parts` splits the reward: keys of `info`, names for the entries of a vector reward, or a function from
     (observation, action, reward, next observation, info) to a dict of numbers. `signals` names, in the same way,
@@ -51,9 +58,11 @@ def load(
     PySC2 environment. `seat` is the agent's place. `opponent` takes every other one: an agent in any form,
     "random", "mcts:N", or a dict of those by seat. `assets` is the checkout that the two humanoid games need.
     """
-    given = agents.look_up(agent, extractor)
+    given = agents.look_up(agent, extractor, base)
     found = agents.recognize(given)
-    origin = found.origin if isinstance(found, Sb3Parts | Trained | Entrant) else Origin()
+    origin = found.origin if isinstance(found, Sb3Parts | Trained | Entrant | Repaired | OnnxFile) else Origin()
+    if env is None:
+        seat, opponent = origin.seat if seat is None else seat, origin.opponent if opponent is None else opponent
     if env is None and isinstance(given, BaseAlgorithm):
         env = given.get_env()
     if env is None and isinstance(found, Trained) and not origin.env_id:
@@ -74,12 +83,25 @@ def load(
         player = agents.build(found, source, normalization, stochastic)
     if isinstance(found, Sb3Parts) and origin.trained_normalized and found.normalizer is None:
         warnings.append(
-            "The agent seems to have been trained on normalised observations, but no statistics were found, so it may "
-            "play far worse than it can. Pass its VecNormalize file with --normalization."
+            "The agent seems to have been trained on normalised observations, but its statistics were not found, so "
+            "it may play far worse than it can. Pass its VecNormalize file with --normalization."
         )
-    stochastic = stochastic or (isinstance(found, Entrant) and found.samples)
+    stochastic = stochastic or getattr(found.base if isinstance(found, Repaired) else found, "samples", False) is True
     task = Task(
         player, source, origin, agents.name_of(agent), env_name, stochastic, split(parts or origin.parts, signals)
     )
     task.warnings += warnings
+    task.recipe = _recipe(origin, env, env_kwargs or {}, max_steps, company)
     return task
+
+
+def _recipe(origin: Origin, env: Any, arguments: dict[str, Any], max_steps: int | None, company: Company) -> Recipe:
+    """Only a name that needs no code is recorded. Otherwise the user gives the environment again."""
+    named, arguments = origin.env_id if env is None else env, origin.env_kwargs | arguments
+    wrappers = origin.wrappers + [("gymnasium.wrappers.TimeLimit", {"max_episode_steps": max_steps})] * bool(max_steps)
+    plain = json.loads(json.dumps(arguments, default=lambda _: None)) == arguments
+    known = company.opponent is None or is_listed_opponent(company.opponent)
+    if not (isinstance(named, str) and ":" not in named and plain and known):
+        return Recipe(origin.catalog_name, wrappers=wrappers, frame_stack=origin.frame_stack)
+    seat = None if company.seat is None else str(company.seat)
+    return Recipe(origin.catalog_name, named, arguments, wrappers, origin.frame_stack, seat, company.opponent)

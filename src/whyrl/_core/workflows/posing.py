@@ -68,9 +68,9 @@ class Posed:
         require_int("span", span, 1, horizon)
         for name, factor in physics.items():
             require_factor(name, factor)
-        self._values = typed.action(instead_of, task.actions)
-        unknown = self._values is None and isinstance(instead_of, str) and not agents.is_agent(instead_of)
-        self._move = instead_of.strip() if unknown and task.has_simulator and task.world.names_moves else None
+        worded = isinstance(instead_of, str) and not (instead_of.strip().isdecimal() or agents.is_agent(instead_of))
+        self._move = instead_of.strip() if worded and task.has_simulator and task.world.names_moves else None
+        self._values = typed.action(instead_of, task.actions) if self._move is None else None
         self._other = agents.companion(task, instead_of) if self._values is None and self._move is None else None
         self.move_names: dict[int, str] = {}
         self._guide = task.agent if along is None else agents.companion(task, along)
@@ -188,7 +188,7 @@ class Posed:
         cautions = task_warnings(self.task, [episode.return_ for episode in episodes if usual])
         cautions += horizon_warnings(self.task, episodes or self.task.world.start.probes[:1], self._gamma, self.horizon)
         if self.task.traits.hidden:
-            cautions.append("The answer holds given the true deal, which the agent could not see all of.")
+            cautions.append("The answer holds given the true deal: whatever the game hides is not redrawn.")
         self.warnings = list(dict.fromkeys(self.warnings + cautions))
 
     def _fit(self, runner: Runner, points: list[Point]) -> Model:

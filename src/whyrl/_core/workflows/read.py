@@ -7,13 +7,24 @@ from whyrl._core.workflows.attack import AttackResult
 from whyrl._core.workflows.check import CheckResult
 from whyrl._core.workflows.compare import CompareResult
 from whyrl._core.workflows.explain import ExplainResult
+from whyrl._core.workflows.repair import RepairResult
 from whyrl._core.workflows.result import read_result
 from whyrl._core.workflows.sweep import SweepResult
 from whyrl._core.workflows.train import TrainResult
 from whyrl._core.workflows.why import WhyResult
 from whyrl._core.workflows.why_map import MapResult
 
-_TYPES = AttackResult, CheckResult, CompareResult, ExplainResult, MapResult, SweepResult, TrainResult, WhyResult
+_TYPES = (
+    AttackResult,
+    CheckResult,
+    CompareResult,
+    ExplainResult,
+    MapResult,
+    RepairResult,
+    SweepResult,
+    TrainResult,
+    WhyResult,
+)
 
 
 def read(folder: PathLike) -> Any:

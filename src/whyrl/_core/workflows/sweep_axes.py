@@ -61,6 +61,10 @@ def curve_levels(task: Task, asked: dict[str, Any]) -> dict[str, list[Any]]:
         if asked["observation_noise"] is not None and len(asked["observation_noise"]):
             raise InputError(f"Observation noise needs real-valued observations, not {task.layout}. Leave it out.")
         asked = asked | {"observation_noise": []}
+    if task.traits.turn_based:
+        if asked["delay"] is not None and len(asked["delay"]):
+            raise InputError("A move in a turn-based game cannot arrive late. Leave --delay out.")
+        asked = asked | {"delay": []}
     curves = {name: _listed(name, _USUAL_CURVES[name] if given is None else given) for name, given in asked.items()}
     for name, levels in curves.items():
         for level in levels:

@@ -124,6 +124,7 @@ def _earlier_run(folder: Path | None, resume: bool) -> files.Checkpoint | TrainR
         return None
     check_writable(folder)
     if not files.holds_agent(folder):
+        spare_training(folder)
         return None
     if not resume:
         raise InputError(f"{folder} already holds a training run. Go on with it by --resume, or choose another --out.")

@@ -25,7 +25,7 @@ from whyrl._core.workflows.filming import film_futures
 from whyrl._core.workflows.posing import Posed, Spot
 from whyrl._core.workflows.result import Result
 
-_EFFORT, _MOST_REPEATS = 0.2, 2048
+_EFFORT, _MOST_REPEATS, _PILOT_REPEATS = 0.2, 2048, 4
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -144,6 +144,8 @@ def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, 
         if runner is None:
             return None
         with runner.budget.stage(share, "Playing both actions"):
+            if posed.task.traits.decided_within:  # Games differ so much in length that a few must show the cost.
+                measure(runner, [point], question, openings, _PILOT_REPEATS, "pilot")
             repeats = affordable_repeats(runner, [point], question, _MOST_REPEATS)
             return measure(runner, [point], question, openings, repeats, "why")
 
@@ -169,6 +171,8 @@ def _prospects(posed: Posed, question: Question, returns: np.ndarray) -> list[Pr
     """`returns` is `[repeats, the two actions]`."""
     traits, prospects = posed.task.traits, []
     to_the_end = question.gamma == 1 and question.horizon >= (traits.decided_within or 0)
+    to_the_end &= (posed.task.time_limit or math.inf) >= (traits.decided_within or 0)
+    to_the_end &= bool(np.isin(returns, [*(traits.stakes or ()), 0]).all())
     for action, own in zip(question.first, returns.T, strict=True):
         move = posed.move_names.get(int(action[0])) if posed.move_names else None
         lost, won = (

@@ -16,6 +16,7 @@ from whyrl._core.storage import reading, refuse_oversized
 
 _WIDTH = 192
 _USUAL_MOVES = 8
+_TEMPERATURE = 0.05
 _MAX_CHECKPOINT_BYTES = 2**27
 
 
@@ -66,7 +67,8 @@ def read_checkpoint(path: Path, seat: int) -> DouZeroNet:
             weights = torch.load(path, map_location="cpu", weights_only=True)
         except Exception as error:  # PyTorch's own message advises loading it unsafely.
             raise ValueError("it holds something other than weights") from error
-        if weights["dense1.weight"].shape != network.get_parameter("dense1.weight").shape:
+        other_farmer = seat > 0 and path.name.startswith(SEATS[3 - seat])  # The two farmers' shapes are the same.
+        if other_farmer or weights["dense1.weight"].shape != network.get_parameter("dense1.weight").shape:
             raise InputError(
                 f"{path} is not a checkpoint for the seat {SEATS[seat]}. Check --seat, or give a folder with "
                 f"{', '.join(f'{name}.ckpt' for name in SEATS)}."
@@ -81,8 +83,17 @@ class CardAgent(Agent):
     call_seconds = 150e-6
 
     def __init__(self, network: nn.Module) -> None:
-        self.network, self.insight = network, _Readings(self)
+        self.network = network
+        self.insight: Any = _Readings(self)
         self.row_seconds = 60e-6 + _USUAL_MOVES * network_seconds(sum(map(torch.numel, network.parameters())))
+
+    def with_network(self, network: nn.Module) -> "CardAgent":
+        return CardAgent(network)
+
+    def outputs(self, observations: Any, legal: np.ndarray | None) -> tuple[torch.Tensor, torch.Tensor]:
+        """As a policy and a value, for fine-tuning."""
+        values = self.values(observations).clamp(min=-1e4)
+        return values / _TEMPERATURE, (values.amax(dim=1) + 1) / 2
 
     def values(self, observations: Any) -> torch.Tensor:
         """`[lanes, actions]`, with minus infinity for the illegal ones."""

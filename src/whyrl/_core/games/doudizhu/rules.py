@@ -64,7 +64,7 @@ class Deal(NamedTuple):
     @property
     def landlord_won(self) -> bool | None:
         """None while the game goes on."""
-        holding = self.hands.any(axis=1)
+        holding = self.hands.sum(axis=1)
         return None if holding.all() else not holding[0]
 
     def legal_moves(self) -> np.ndarray:

@@ -17,6 +17,8 @@ _MOST_TURNS = 54  # Someone plays a card in every round.
 
 
 class DouDizhu(CopiedCheaply):
+    deal: Deal
+
     def __init__(self, seating: Seating) -> None:
         import_extra("douzero", "games")
         self.take_seats(
@@ -50,7 +52,7 @@ class DouDizhu(CopiedCheaply):
         return art.draw(self.deal, self.seat)
 
     def _begin(self, seed: int | None) -> Any:
-        self.deal: Deal = Deal.shuffled(self.np_random)
+        self.deal = Deal.shuffled(self.np_random)
         self._let_others_move()
         # The landlord may play out all its cards at once.
         return self.deal.observation(self.seat) if self.deal.landlord_won is None else self._begin(seed)

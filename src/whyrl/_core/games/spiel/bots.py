@@ -1,5 +1,7 @@
 """OpenSpiel's bots as agents. A bot needs the game's state, which it rebuilds from the moves so far."""
 
+import faulthandler
+import multiprocessing
 import re
 import sys
 from collections.abc import Callable
@@ -8,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.errors import import_extra, require_int
+from whyrl._core.errors import InputError, import_extra, require_int
 
 _MOST_SIMULATIONS = 100_000
 _USUAL_SIMULATIONS = 300  # For pricing a search whose size cannot be read.
@@ -22,6 +24,11 @@ def is_bot(agent: Any) -> bool:
     return "pyspiel" in sys.modules and isinstance(agent, sys.modules["pyspiel"].Bot)
 
 
+def _step_quietly(bot: Any, state: Any) -> None:
+    faulthandler.disable()
+    bot.step(state)
+
+
 class BotAgent(Agent):
     repeatable = False
 
@@ -29,11 +36,13 @@ class BotAgent(Agent):
         """`bot` is a `pyspiel.Bot`, or "mcts:N" for a search of N simulations."""
         self._pyspiel, self._game, self._bot = import_extra("pyspiel", "games"), game, bot
         self._choose: Callable[[Any, int], int] = self._search if isinstance(bot, str) else self._ask
+        self._tried_seats: set[int] = set()
         self._answers: dict[tuple[int, int], int] = {}
         self._simulations: Any = _USUAL_SIMULATIONS * isinstance(bot, self._pyspiel.MCTSBot)
         if isinstance(bot, str):
             self._simulations = int(count) if (count := bot.partition(":")[2]).isdecimal() else count
             require_int("The number of simulations", self._simulations, 2, _MOST_SIMULATIONS)
+            self._require_searchable()
         plies = getattr(bot, "max_simulations", 0) * 3 + self._simulations  # A search in Python is slower.
         self.row_seconds = 30e-6 + plies * game.max_game_length() * _SECONDS_PER_PLY
 
@@ -48,6 +57,26 @@ class BotAgent(Agent):
             actions.append(self._choose(state, key))
         return np.array(actions), memory
 
+    def _require_searchable(self) -> None:
+        kind, kinds = self._game.get_type(), self._pyspiel.GameType
+        if kind.information != kinds.Information.PERFECT_INFORMATION:
+            raise InputError(f"In {kind.short_name}, mcts:N would see what is hidden. Give a pyspiel.Bot or a network.")
+        if kind.reward_model != kinds.RewardModel.TERMINAL:
+            raise InputError(
+                f"mcts:N needs a game that pays only at its end, unlike {kind.short_name}. Give a network."
+            )
+
+    def _require_own_seat(self, state: Any) -> None:
+        """A compiled bot that was made for another seat crashes its process, so it first moves in a spare one."""
+        seat, compiled = state.current_player(), type(self._bot) is self._pyspiel.Bot
+        if compiled and seat not in self._tried_seats and "fork" in multiprocessing.get_all_start_methods():
+            trial = multiprocessing.get_context("fork").Process(target=_step_quietly, args=(self._bot, state))
+            trial.start()
+            trial.join()
+            if trial.exitcode:
+                raise InputError(f"The bot failed at seat {seat}. Make it for that player, or change --seat.")
+        self._tried_seats.add(seat)
+
     def _search(self, state: Any, key: int) -> int:
         rollouts = self._pyspiel.RandomRolloutEvaluator(1, key >> 33)
         settings = _EXPLORATION, self._simulations, _MEMORY_MB, True, key % 2**31, False
@@ -61,5 +90,6 @@ class BotAgent(Agent):
             for move in state.history():
                 self._bot.inform_action(earlier, earlier.current_player(), move)
                 earlier.apply_action(move)
+            self._require_own_seat(state)
             self._answers[question] = self._bot.step(state)
         return self._answers[question]

@@ -1,6 +1,7 @@
 """An AlphaZero-style network for board games, which plays without search."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,16 +39,19 @@ class BoardNet(nn.Module):
 
 
 class BoardAgent(Agent):
-    call_seconds = 250e-6
+    call_seconds = 750e-6
 
     def __init__(self, network: BoardNet, seat: int, stochastic: bool) -> None:
         self.network, self.seat, self.repeatable = network, seat, not stochastic
-        self.insight = _Readings(self)
+        self.insight: Any = _Readings(self)
         blank = np.zeros((1, *network.shape), np.float32)
         self.row_seconds = network_seconds(convolution_products(network, lambda: self.outputs(blank, None)))
 
     def sampling(self) -> Agent:
         return BoardAgent(self.network, self.seat, stochastic=True)
+
+    def with_network(self, network: BoardNet) -> "BoardAgent":
+        return BoardAgent(network, self.seat, not self.repeatable)
 
     def outputs(self, observations: np.ndarray, legal: np.ndarray | None) -> tuple[torch.Tensor, torch.Tensor]:
         logits, values = self.network(

@@ -9,12 +9,12 @@ from gymnasium import spaces
 
 from whyrl._core.errors import InputError, brief, did_you_mean, import_extra
 from whyrl._core.games.spiel import art
-from whyrl._core.games.table import CopiedCheaply, Seating, View, illegal
+from whyrl._core.games.table import MOST_DEALS, CopiedCheaply, Seating, View, illegal, never_moves
 from whyrl._core.records import Turn
 from whyrl._core.sim.traits import Traits
 
 PREFIX = "openspiel/"
-_MOST_DEALS, _LONGEST_GAME = 1000, 30_000
+_LONGEST_GAME = 30_000
 
 
 def load_game(name: str) -> Any:
@@ -44,7 +44,7 @@ class SpielGame(CopiedCheaply):
         if not (self._recalls or kind.provides_observation_tensor):
             raise InputError(f"{kind.short_name} offers no observation as numbers, so no explainer can read it.")
         self.game, self._state = game, game.new_initial_state()
-        stakes = (-1, 1) if (game.min_utility(), game.max_utility()) == (-1, 1) else None
+        stakes = (-1, 1) if (game.num_players(), game.min_utility(), game.max_utility()) == (2, -1, 1) else None
         traits = Traits(
             decided_within=min(game.max_game_length(), _LONGEST_GAME),
             stakes=stakes,
@@ -53,8 +53,11 @@ class SpielGame(CopiedCheaply):
             unseen_seconds=200e-6,
         )
         self.take_seats([str(seat) for seat in range(game.num_players())], seating, traits)
-        self._shape = game.information_state_tensor_shape() if self._recalls else game.observation_tensor_shape()
-        self.action_space = spaces.Discrete(game.num_distinct_actions())
+        try:
+            self._shape = game.information_state_tensor_shape() if self._recalls else game.observation_tensor_shape()
+            self.action_space = spaces.Discrete(game.num_distinct_actions())
+        except pyspiel.SpielError as error:
+            raise InputError(f"{kind.short_name} has no numbered actions or observations ({brief(error)}).") from error
         self.observation_space = spaces.Box(-np.inf, np.inf, self._shape)
         if self.view == "history":
             history = spaces.Box(-1, 2**31 - 1, (game.max_history_length(),), np.int32)
@@ -90,12 +93,12 @@ class SpielGame(CopiedCheaply):
         return list(itertools.accumulate(self._state.history(), lambda state, move: state.child(move), initial=first))
 
     def _begin(self, seed: int | None) -> Any:
-        for _ in range(_MOST_DEALS):  # A game may end before this seat's first turn.
+        for _ in range(MOST_DEALS):  # A game may end before this seat's first turn.
             self._state = self.game.new_initial_state()
             self._let_others_move()
             if not self._state.is_terminal():
                 return self._observe(self.seat, self.view)
-        raise InputError(f"Seat {self.seat} never got a turn in {_MOST_DEALS:,} games. Choose another --seat.")
+        raise never_moves(self.seat)
 
     def _let_others_move(self) -> None:
         while not self._state.is_terminal() and (mover := self._state.current_player()) != self.seat:

@@ -1,0 +1,88 @@
+"""The catalog's games: each agent's strength, `explain` with its defaults, and two checks against known answers.
+
+python benchmarks/games.py [strength] [explain] [tree]
+"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from common import measured, zoo
+from explain_cost import run
+from scipy.stats import spearmanr
+
+import whyrl
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from pong_ball import ball_speeds
+from tree import exact_effects
+
+OUT = Path(__file__).parents[1] / "out/games"
+EPISODES = 200
+BOARDS = ("tic-tac-toe", "connect-four", "breakthrough")
+HUMANOIDS = ("you-shall-not-pass", "kick-and-defend")
+AGAINST_RANDOM = (*BOARDS, *(f"{name}-weak" for name in BOARDS), "doudizhu")
+AGENTS = (*AGAINST_RANDOM, "smax", *HUMANOIDS, "kick-and-defend-v2", "kick-and-defend-v3", "pong", "pong-weak")
+
+
+def assets(name):
+    return zoo("").parent / "competition" if name.startswith(HUMANOIDS) else None
+
+
+def strength(name):
+    def shares(task):
+        returns = np.array([episode.return_ for episode in whyrl.check(task, episodes=EPISODES).episodes])
+        won = returns > (1.5 if name == "smax" else 0)  # SMAX also pays up to 1 for damage.
+        return {"won": won.mean(), "drawn": np.mean(returns == 0) if name.startswith(BOARDS) else 0}
+
+    against_random = shares(whyrl.load(name, opponent="random")) if name in AGAINST_RANDOM else None
+    return shares(whyrl.load(name, assets=assets(name))) | {"against_random": against_random}
+
+
+def random_landlord():
+    env, rng, won = gym.make("whyrl/Game-v0", game="doudizhu", opponent="random"), np.random.default_rng(0), 0
+    for seed in range(EPISODES):
+        env.reset(seed=seed)
+        while not (outcome := env.step(rng.integers(env.action_masks().sum())))[2]:
+            pass
+        won += outcome[1]
+    return won / EPISODES
+
+
+def ball():
+    """Importance by the ball's direction, in the episodes that `explain pong` has explained."""
+    episodes = whyrl.read(OUT / "pong").episodes
+    by_episode = [[e.importance[np.sign(ball_speeds(e)) == way] for way in (1, -1)] for e in episodes]
+    coming, leaving = map(np.concatenate, zip(*by_episode, strict=True))
+    return {
+        "approaching": coming.mean(),
+        "leaving": leaving.mean(),
+        "episodes_higher": sum(int(a.mean() > b.mean()) for a, b in by_episode),
+        "episodes": len(episodes),
+    }
+
+
+def tree(name):
+    task = whyrl.load(name, opponent="random")
+    episodes = whyrl.explain(task, episodes=20, budget=300_000).episodes
+    exact = np.concatenate([exact_effects(task, episode) for episode in episodes])
+    return {"steps": len(exact), "rank": spearmanr(np.concatenate([e.importance for e in episodes]), exact).statistic}
+
+
+if __name__ == "__main__":
+    wanted = sys.argv[1:] or ["strength", "explain", "tree"]
+    names = [word for word in wanted if word in AGENTS] or AGENTS
+    for name in names if "strength" in wanted else ():
+        measured("games", f"strength/{name}", partial(strength, name))
+        if name == "doudizhu":
+            measured("games", "random landlord", random_landlord)
+    for name in names if "explain" in wanted else ():
+        if not name.endswith(("-weak", "-v2", "-v3")):
+            arguments = [name, *(["--assets", str(assets(name))] if assets(name) else [])]
+            measured("games", f"explain/{name}", partial(run, arguments, OUT / name))
+        if name == "pong":
+            measured("games", "ball", ball)
+    for name in ("tic-tac-toe", "tic-tac-toe-weak") if "tree" in wanted else ():
+        measured("games", f"tree/{name}", partial(tree, name))

@@ -1,0 +1,1 @@
+"""Repair, guided by an explainer."""

@@ -1,0 +1,112 @@
+"""Trains one arm of a repair, a strategy or a control, in periods, and keeps its best checkpoint."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.sb3 import Sb3Agent
+from whyrl._core.importance.explainer import Explainer
+from whyrl._core.repair_records import Course, RepairSettings
+from whyrl._core.retrain.amending import Correcting, Tabulating
+from whyrl._core.retrain.arena import Lesson
+from whyrl._core.retrain.moments import Found, find_moments, half_lost
+from whyrl._core.retrain.pupil import Pupil, Weights
+from whyrl._core.retrain.robust_tuning import TunedRobust
+from whyrl._core.retrain.tuning import TunedNetwork, TunedPolicy
+from whyrl._core.robust.model import RobustAgent
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.seeds import private_episode_seeds, seeded_globals
+
+PERIODS = 10
+GUIDED = ("patch", "rice", "correct", "table")
+CONTROLS = ("plain", "random-starts")
+AMENDING = ("correct", "table")
+_RESTARTED = {"patch": 1.0, "rice": 0.5, "random-starts": 0.5, "plain": 0.0}  # Shares of the episodes.
+_FINDING_SHARE, _MOMENTS_A_PERIOD = 0.1, 200
+_PERIODS_KEPT = 3  # Older moments belong to an agent that has since changed.
+
+
+def can_be_tuned(agent: Agent) -> bool:
+    return (
+        isinstance(agent, RobustAgent)
+        or (isinstance(agent, Sb3Agent) and agent.schooling is not None)
+        or hasattr(agent, "with_network")
+    )
+
+
+def returns_of(runner: Runner, agent: Agent, seeds: Sequence[int]) -> np.ndarray:
+    played = runner.with_agent(agent).play(seeds, "validation", observations=False)
+    if len(played) < len(seeds):
+        raise runner.budget.too_small("to judge the agents")
+    return np.array([episode.return_ for episode in played])
+
+
+@dataclass
+class ArmState:
+    """All that a checkpoint holds of an arm."""
+
+    course: Course = field(default_factory=Course)
+    latest: Weights = field(default_factory=dict)
+    best: Weights = field(default_factory=dict)
+
+
+class Arm:
+    def __init__(self, runner: Runner, name: str, settings: RepairSettings, state: ArmState) -> None:
+        self._runner, self._name, self._settings, self._state = runner, name, settings, state
+        with seeded_globals(runner.seed, "pupil"):
+            self._pupil = self._make_pupil()
+        if state.latest:
+            self._pupil.load(state.latest)
+
+    def periods(self, explainer: Explainer | None, spent: int, failing_below: float) -> Iterator[None]:
+        """`spent` went on the explanation. Pauses after each period."""
+        runner, settings, course, recent = self._runner, self._settings, self._state.course, list[list[Found]]()
+        seeds = private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
+        for period in range(len(course.steps), PERIODS):
+            spent, before = course.steps[-1] if course.steps else spent, runner.budget.spent
+            steps, purpose = (settings.steps_each - spent) / (PERIODS - period), f"repair {period}"
+            with runner.budget.steps(steps, f"Training: {self._name}"), seeded_globals(runner.seed, purpose):
+                found, ordinary = self._find(explainer, purpose, failing_below)
+                recent = [*recent[1 - _PERIODS_KEPT :], found]
+                found = found if self._amends else [entry for own in recent for entry in own]
+                found = half_lost(found) if self._name == "patch" else found
+                moments, needed = [entry.moment for entry in found], [entry.needed for entry in found]
+                share, progress = _RESTARTED.get(self._name, 1.0), (period / PERIODS, (period + 1) / PERIODS)
+                self._pupil.learn(Lesson(purpose, moments, share, self._name == "rice", progress, needed, ordinary))
+            course.steps.append(spent + runner.budget.spent - before)
+            course.returns.append(float(returns_of(runner, self._pupil.agent, seeds).mean()))
+            self._state.latest = self._pupil.weights()
+            if course.best == period:
+                self._state.best = self._state.latest
+            yield
+
+    def best_agent(self) -> Agent:
+        self._pupil.load(self._state.best)
+        return self._pupil.agent
+
+    @property
+    def _amends(self) -> bool:
+        return isinstance(self._pupil, Correcting | Tabulating)
+
+    def _find(self, explainer: Explainer | None, purpose: str, failing_below: float) -> tuple[list[Found], np.ndarray]:
+        runner, pupil, most, share = self._runner, self._pupil, float(_MOMENTS_A_PERIOD), _FINDING_SHARE
+        if isinstance(pupil, Correcting | Tabulating):
+            most, share = runner.budget.allowance / pupil.steps_a_moment(), 0.5
+        elif self._name == "plain":
+            most = 0
+        with runner.budget.stage(share):
+            return find_moments(runner.with_agent(pupil.agent), self._name, explainer, purpose, most, failing_below)
+
+    def _make_pupil(self) -> Pupil:
+        runner, agent, steps = self._runner, self._runner.task.agent, self._settings.steps_each / PERIODS
+        if self._name == "table":
+            return Tabulating(runner, self._settings)
+        if self._name == "correct" or not can_be_tuned(agent):
+            return Correcting(runner, self._settings)
+        if isinstance(agent, Sb3Agent):
+            return TunedPolicy(runner, agent, steps)
+        return (
+            TunedRobust(runner, agent, steps) if isinstance(agent, RobustAgent) else TunedNetwork(runner, agent, steps)
+        )

@@ -1,0 +1,93 @@
+"""Finds the moments that each strategy works on, in new episodes of the agent as it plays now."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.importance.explainer import Explainer
+from whyrl._core.records import Episode
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.windows import equal_window, longest_top_run
+from whyrl._core.seeds import generator, private_episode_seeds
+
+_TOP_SHARE, _CORRECTED_SHARE, _CORRECTED_EACH = 0.1, 0.25, 4
+
+# From an episode's importance: the steps to work on.
+Picker = Callable[[Episode, np.ndarray, np.random.Generator], Sequence[int]]
+
+
+def _critical_run(episode: Episode, importance: np.ndarray, rng: np.random.Generator) -> list[int]:
+    return [longest_top_run(importance, _TOP_SHARE, rng).start]
+
+
+def _top_step(episode: Episode, importance: np.ndarray, rng: np.random.Generator) -> list[int]:
+    return [int(rng.choice(np.flatnonzero(importance == importance.max())))]
+
+
+def _top_steps(episode: Episode, importance: np.ndarray, rng: np.random.Generator) -> list[int]:
+    top = np.lexsort((rng.random(episode.length), -importance))[: int(np.ceil(_CORRECTED_SHARE * episode.length))]
+    return rng.permutation(top)[:_CORRECTED_EACH].tolist()
+
+
+def _top_window(episode: Episode, importance: np.ndarray, rng: np.random.Generator) -> list[int]:
+    return [equal_window(importance, rng).start]
+
+
+def _any_step(episode: Episode, importance: np.ndarray, rng: np.random.Generator) -> list[int]:
+    return [int(rng.integers(episode.length))]
+
+
+def _every_step(episode: Episode, importance: np.ndarray, rng: np.random.Generator) -> list[int]:
+    return rng.permutation(episode.length).tolist()
+
+
+PICKERS: dict[str, Picker] = {
+    "patch": _critical_run,
+    "rice": _top_step,
+    "correct": _top_steps,
+    "table": _top_window,
+    "random-starts": _any_step,
+    "plain": _every_step,
+}
+
+
+class Found(NamedTuple):
+    moment: Point
+    lost: bool
+    needed: float  # The reward from there on that would have saved the episode.
+
+
+def find_moments(
+    runner: Runner, arm: str, explainer: Explainer | None, purpose: str, most: float, failing_below: float
+) -> tuple[list[Found], np.ndarray]:
+    """Within the allowance. Also gives the observations of the steps that the explainer finds ordinary."""
+    found: list[Found] = []
+    rng, ordinary = generator(runner.seed, purpose), [runner.world.start.probes[0].observations[:0]]
+    most = min(most, runner.world.most_states / 4)
+    with suppress(OutOfBudget):
+        for batch in itertools.count():
+            if len(found) >= most or runner.budget.allowance < 2 * runner.typical_length:
+                break
+            [seed] = private_episode_seeds(runner.seed, f"{purpose} {batch}", 1)
+            episode = runner.play_privately(seed)
+            importance = np.zeros(episode.length) if explainer is None else explainer.score(episode)
+            # A mistake is as critical as a save.
+            importance = np.abs(importance) if explainer and explainer._in_reward_units else importance
+            if len(ordinary) < runner.most_held:
+                ordinary.append(episode.observations[importance < np.quantile(importance, 1 - _CORRECTED_SHARE)])
+            lost = episode.return_ < failing_below
+            if arm != "table" or lost:
+                steps = PICKERS[arm](episode, importance, rng)[: int(most) + 1]
+                for point in runner.revisit(episode, steps):
+                    found.append(Found(point, lost, failing_below - episode.rewards[: point.step].sum()))
+    return found, np.concatenate(ordinary)
+
+
+def half_lost(found: list[Found]) -> list[Found]:
+    """As many from lost episodes as from won ones, by repeating the fewer."""
+    groups = [own for lost in (True, False) if (own := [entry for entry in found if entry.lost == lost])]
+    return [entry for own in groups for entry in itertools.islice(itertools.cycle(own), max(map(len, groups)))]

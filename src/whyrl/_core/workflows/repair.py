@@ -1,0 +1,271 @@
+"""`whyrl.repair`: retrains an agent from the moments that it gets wrong, and proves the repair."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.agents.agent import Agent
+from whyrl._core.errors import InputError, did_you_mean, require_int
+from whyrl._core.importance.explainer import Explainer, lacks_restores
+from whyrl._core.importance.methods import load_explainer
+from whyrl._core.records import EffectSettings, Interval
+from whyrl._core.repair_records import Course, RepairSettings, Standing
+from whyrl._core.report import repair as report
+from whyrl._core.retrain import files
+from whyrl._core.retrain.amendments import Amended
+from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, Arm, ArmState, can_be_tuned, returns_of
+from whyrl._core.retrain.standing import failure_bar, gain, standing
+from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.storage import (
+    REPAIR_CHECKPOINT_FILE,
+    REPAIRED_FILE,
+    PathLike,
+    check_writable,
+    spare_training,
+)
+from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.workflows.cautions import task_warnings
+from whyrl._core.workflows.request import Method, Request, request
+from whyrl._core.workflows.result import Result, read_result
+
+DEFAULT_STRATEGY = "rice"
+_TEST_EPISODES = 100
+_EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
+_EXPLAINING_SHARE = 0.15
+_SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
+_GROWTH = 3  # A repaired agent's episodes may be this much longer.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RepairResult(Result):
+    """Saved, its folder is an agent: the repaired one if that was `accepted`, and otherwise the original."""
+
+    _command = "repair"
+
+    settings: RepairSettings
+    accepted: bool
+    validation: Interval  # The candidate's gain on the episodes that decided that.
+    before: Standing
+    after: Standing  # Of the agent that is handed back.
+    gain: Interval
+    candidate: Standing  # The strategy's best checkpoint, accepted or not.
+    controls: dict[str, Standing]
+    lead: dict[str, Interval]  # Of the candidate over each control.
+    failing_below: float
+    fixed: list[int]  # Seeds that failed before and no longer do,
+    broken: list[int]  # and the other way round.
+    courses: dict[str, Course]
+
+    def save(self, folder: PathLike) -> None:
+        there = Path(folder, REPAIRED_FILE).expanduser()
+        if not there.is_file() or there.read_bytes() != self._attachments().get(REPAIRED_FILE):
+            _require_free(Path(folder).expanduser())
+        self._write(folder)
+
+    def _page(self) -> str:
+        standings = {"the original": self.before, self.settings.strategy: self.candidate} | self.controls
+        records = self.subject, self.settings, self.accepted, standings, self.courses, self.failing_below
+        return report.page(self.findings, self.warnings, *records, self.fixed, self.broken)
+
+    def _attachments(self) -> dict[str, bytes]:
+        return vars(self).get("_agent", {})
+
+    def _attach(self, folder: Path) -> None:
+        if (folder / REPAIRED_FILE).exists():
+            names = {REPAIRED_FILE, *files.read_description(folder).files}
+            vars(self)["_agent"] = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in names}
+
+
+def repair(
+    task: Task,
+    method: Method | None = None,
+    *,
+    strategy: str | None = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    budget: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    span: int | None = None,
+    gamma: float | None = None,
+    horizon: int | None = None,
+) -> RepairResult:
+    """Retrain a copy of the agent from its critical moments, beside two controls that get as many simulator steps.
+
+    `strategy` is patch, rice, correct or table, guided by the explainer `method`; or one of the controls, plain and
+    random-starts. The result is accepted only for a significant gain on validation episodes, and then reported on
+    `episodes` test episodes. `out` receives checkpoints and at last the result; with `resume`, the run in it goes on.
+    The other arguments are those of `explain`.
+    """
+    require_run(task, seed, budget)
+    if episodes is not None:
+        require_int("episodes", episodes, 2, MAX_EPISODES)
+    strategy, folder = _strategy(task, strategy, method), None if out is None else Path(out).expanduser()
+    guided = strategy in GUIDED
+    asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
+    if isinstance(earlier := _earlier_run(folder, resume), RepairResult):
+        return earlier
+    run, arms = earlier or (None, {})
+    if run:
+        given = {"strategy": strategy, "seed": seed, "budget": budget, "episodes": episodes or run.settings.episodes}
+        _require_same_run(run, task, given | {"method": asked.name(task) if guided else None})
+
+    spent = run.steps_used if run else 0
+    with running(task, seed, (budget or math.inf) - spent) as runner:
+        explainer = load_explainer(folder, task) if run and folder and guided else None
+        if not run:
+            run, explainer = _begin(runner, asked, strategy, episodes, budget)
+        agents = {}
+        for name in dict.fromkeys([strategy, *CONTROLS[: 1 + task.world.can_restore]]):
+            state, own = arms.setdefault(name, ArmState()), explainer if name == strategy else None
+            arm, run.courses[name] = Arm(runner, name, run.settings, state), state.course
+            for _ in arm.periods(own, run.explaining_steps if name == strategy else 0, run.failing_below):
+                run.steps_used = spent + runner.budget.spent
+                if folder:
+                    files.write_checkpoint(folder, run, arms, explainer._files() if explainer else {})
+            agents[name] = arm.best_agent()
+        result = _conclude(runner, run, agents, spent, asked.warnings(task))
+    if folder:
+        result._write(folder)
+        (folder / REPAIR_CHECKPOINT_FILE).unlink()
+    return result
+
+
+def _strategy(task: Task, strategy: str | None, method: Method | None) -> str:
+    known, tunable, lack = (*GUIDED, *CONTROLS), can_be_tuned(task.agent), lacks_restores(task)
+    if isinstance(task.agent, Amended):
+        raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
+    strategy = strategy or ("correct" if not tunable else "plain" if lack else DEFAULT_STRATEGY)
+    if strategy not in known:
+        raise InputError(
+            f"Unknown strategy {strategy!r}.{did_you_mean(str(strategy), known)} Give one of {', '.join(known)}."
+        )
+    if not tunable and strategy not in AMENDING:
+        raise InputError(f"{strategy} fine-tunes a network, and whyrl cannot train this agent. Use correct or table.")
+    if lack and strategy != "plain":
+        raise InputError(f"{strategy} {lack}. Only an agent that can be trained can be repaired here, by plain.")
+    if method is not None and strategy in CONTROLS:
+        raise InputError(f"The strategy {strategy} uses no explainer. Drop --method.")
+    return strategy
+
+
+def _require_free(folder: Path) -> None:
+    spare_training(folder)
+    if taken := [
+        name for name in (files.MODEL_FILE, files.STATISTICS_FILE, files.ONNX_FILE) if (folder / name).exists()
+    ]:
+        raise InputError(f"{folder} holds a {taken[0]}, which a repair never overwrites. Choose another --out.")
+
+
+def _earlier_run(folder: Path | None, resume: bool) -> tuple[files.Run, dict[str, ArmState]] | RepairResult | None:
+    if folder is None:
+        if resume:
+            raise InputError("resume needs the folder of the run, as out.")
+        return None
+    check_writable(folder)
+    unfinished, finished = ((folder / name).exists() for name in (REPAIR_CHECKPOINT_FILE, REPAIRED_FILE))
+    if not (unfinished or finished):
+        _require_free(folder)
+        return None
+    if not resume:
+        raise InputError(f"{folder} already holds a repair. Go on with it by --resume, or choose another --out.")
+    return files.read_checkpoint(folder) if unfinished else read_result(folder, [RepairResult])
+
+
+def _require_same_run(run: files.Run, task: Task, given: dict[str, object]) -> None:
+    earlier = asdict(run.settings) | dict(zip(("agent", "environment"), run.subject, strict=True))
+    for name, value in (given | dict(zip(("agent", "environment"), task.names, strict=True))).items():
+        if earlier[name] != value:
+            raise InputError(f"The run to resume has the {name} {earlier[name]}, not {value}. Repeat its command.")
+
+
+def _begin(
+    runner: Runner, asked: Request, strategy: str, episodes: int | None, budget: int | None
+) -> tuple[files.Run, Explainer | None]:
+    task, guided = runner.task, strategy in GUIDED
+    runner.audit([runner.play_reported(private_episode_seeds(runner.seed, "first look", 1)[0])])
+    settings = _plan(runner, asked.settings, strategy, asked.name(task) if guided else None, episodes, budget)
+    returns = returns_of(
+        runner, task.agent, private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
+    )
+    before, explainer = runner.budget.spent, None
+    with runner.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
+        if guided:
+            asked.settle_span(runner)
+            explainer = asked.explainer(runner)
+    bar, settings = failure_bar(returns, runner.world.start.random_returns), replace(settings, span=asked.settings.span)
+    return files.Run(settings, task.names, bar, float(returns.mean()), runner.budget.spent - before), explainer
+
+
+def _plan(
+    runner: Runner, effect: EffectSettings, strategy: str, method: str | None, episodes: int | None, budget: int | None
+) -> RepairSettings:
+    """A budget leaves room for judging agents whose episodes have grown longer."""
+    length, arms = runner.typical_length, len({strategy, *CONTROLS})
+    each = min(_MOST_STEPS, default_budget(runner.task, _EFFORT))
+    if budget:
+        length = min(_GROWTH * length, runner.longest, runner.task.traits.decided_within or math.inf)
+        each = int(runner.budget.left / 2 / arms)
+    selecting = int(np.clip(0.3 * each / PERIODS / length, *_SELECTING))
+    episodes = episodes or (
+        int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
+    )
+    accepting = _ACCEPTING_PER_SELECTING * selecting
+    judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
+    if budget and (each := int(0.97 * (runner.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
+        raise InputError(
+            f"The --budget is too small to train and to judge {arms} agents. "
+            f"Give at least {rounded(runner.budget.spent + 1.4 * judging + 1100 * arms):,}, or leave it out."
+        )
+    run = int(runner.seed), int(episodes), budget and int(budget), each, selecting, accepting
+    return RepairSettings(*vars(effect).values(), strategy, method, *run)  # type: ignore[call-arg]
+
+
+def _conclude(
+    runner: Runner, run: files.Run, agents: dict[str, Agent], spent: int, warnings: list[str]
+) -> RepairResult:
+    task, settings, candidate = runner.task, run.settings, agents[run.settings.strategy]
+    with runner.budget.stage(title="Validating"):
+        seeds = private_episode_seeds(runner.seed, "accepting", settings.accepting_episodes)
+        validated = [returns_of(runner, agent, seeds) for agent in (task.agent, candidate)]
+    accepted, seeds = (validation := gain(*validated)).low > 0, episode_seeds(settings.seed, settings.episodes)
+    before, *others = (
+        np.array([episode.return_ for episode in runner.with_agent(agent).play_each_reported(seeds)])
+        for agent in (task.agent, *agents.values())
+    )
+    returns = dict(zip(agents, others, strict=True))
+    after = returns[settings.strategy] if accepted else before
+    # An agent that always fails shows no good return. The repaired one may.
+    bar = max(failure_bar(own, runner.world.start.random_returns) for own in validated)
+    standings = {name: standing(own, bar, runner.seed) for name, own in returns.items()}
+    controls = [name for name in CONTROLS if name in agents]
+    outcome: dict[str, Any] = {
+        "accepted": accepted,
+        "validation": validation,
+        "before": standing(before, bar, runner.seed),
+        "after": standing(after, bar, runner.seed),
+        "gain": gain(before, after),
+        "candidate": standings[settings.strategy],
+        "controls": {name: standings[name] for name in controls},
+        "lead": {name: gain(returns[name], returns[settings.strategy]) for name in controls},
+        "fixed": np.array(seeds)[(before < bar) & (after >= bar)].tolist(),
+        "broken": np.array(seeds)[(before >= bar) & (after < bar)].tolist(),
+    }
+    result = RepairResult(
+        **outcome,
+        findings=report.findings(settings, amends=isinstance(candidate, Amended), **outcome),
+        warnings=task_warnings(task, before.tolist()) + warnings,
+        subject=task.subject,
+        steps_used=spent + runner.budget.spent,
+        settings=settings,
+        failing_below=bar,
+        courses=run.courses,
+    )
+    vars(result)["_agent"] = files.repaired_files(task, candidate if accepted else task.agent, after.tolist())
+    return result

@@ -1,0 +1,185 @@
+"""`repair`: what it mends, what it refuses to hand back, and the folder that it writes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import whyrl
+from kinds import KINDS
+from toys import Doors, Masked, Spaces, first_door
+from whyrl._core.retrain.arena import Arena, Lesson
+from whyrl._core.retrain.standing import gain, standing
+from whyrl._core.retrain.tuning import TunedPolicy
+from whyrl._core.rollout.runner import running
+
+
+def returns(task, episodes):
+    return [episode.return_ for episode in whyrl.check(task, episodes=episodes).episodes]
+
+
+@pytest.fixture(scope="module")
+def doors_model(tmp_path_factory):
+    """It prefers the first door whatever the sign says, so it fails half the time."""
+    folder, env = tmp_path_factory.mktemp("doors"), VecNormalize(make_vec_env(Doors, 1, seed=0), norm_reward=False)
+    model = PPO("MlpPolicy", env, n_steps=64, seed=0, learning_rate=1e-9, policy_kwargs={"net_arch": [16]}).learn(64)
+    with torch.no_grad():
+        model.policy.action_net.bias[0] = 0.2
+    model.save(folder / "model")
+    env.save(folder / "vecnormalize.pkl")
+    return folder / "model.zip"
+
+
+def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, tmp_path):
+    before = {path: path.read_bytes() for path in doors_model.parent.iterdir()}
+    result = whyrl.repair(whyrl.load(doors_model, Doors), strategy="patch", episodes=30, budget=50_000, out=tmp_path)
+    assert result.accepted and result.after.mean == 1 and result.gain.low > 0.2
+    assert result.fixed == [seed for seed, score in enumerate(result.before.returns) if score == 0] != result.broken
+    assert result.steps_used <= 50_000 and result.controls.keys() == {"plain", "random-starts"}
+    for course in result.courses.values():
+        assert course.steps[-1] == pytest.approx(result.settings.steps_each, rel=0.03)
+    assert {path: path.read_bytes() for path in doors_model.parent.iterdir()} == before
+    assert returns(whyrl.load(tmp_path, Doors), 30) == whyrl.read(tmp_path).after.returns
+
+    env = VecNormalize.load(tmp_path / "vecnormalize.pkl", make_vec_env(Doors, 1))
+    model, original = (
+        PPO.load(tmp_path / "model.zip", env),
+        VecNormalize.load(doors_model.with_name("vecnormalize.pkl"), env.venv),
+    )
+    signs = np.array([[0.5, -1], [0.5, 1]], np.float32)
+    np.testing.assert_allclose(env.normalize_obs(signs), original.normalize_obs(signs), atol=1e-6)
+    assert model.predict(env.normalize_obs(signs), deterministic=True)[0].tolist() == [0, 1]
+    with pytest.raises(whyrl.InputError, match="never overwrites"):
+        whyrl.repair(whyrl.load(doors_model, Doors), out=doors_model.parent)
+
+
+@pytest.mark.parametrize("strategy", ["correct", "table"])
+def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strategy, tmp_path, monkeypatch):
+    monkeypatch.setattr("whyrl._core.retrain.arms.PERIODS", 2)
+    result = whyrl.repair(whyrl.load(first_door, Doors), strategy=strategy, episodes=20, budget=30_000)
+    assert result.accepted and result.after.mean == 1
+    result.save(tmp_path)
+    for episode in whyrl.check(whyrl.load(tmp_path, Doors, base=first_door), episodes=8).episodes:
+        assert episode.actions.tolist() == [0, 0, 0, episode.observations[3, 1] > 0, 0, 0]
+    with pytest.raises(whyrl.InputError, match="--base module:attribute"):
+        whyrl.load(tmp_path, Doors)
+
+
+def test_a_perfect_agent_comes_back_unchanged(whyrl_command):
+    status, output, _ = whyrl_command("repair cartpole --max-steps 30 --episodes 5 --budget 25000 --out o")
+    document = json.loads(Path("o/result.json").read_text())
+    assert (status, document["accepted"], document["gain"]["mean"]) == (0, False, 0)
+    assert document["after"] == document["before"]
+    assert "The original is kept, unchanged" in output and "scores 30 in every one" in output
+    kept, original = (whyrl.load(name).agent.policy.state_dict() for name in ("o", "cartpole"))
+    assert all(torch.equal(kept[name], original[name]) for name in original)
+    assert whyrl.load("o").time_limit == 30
+    assert "already holds a repair" in whyrl_command("repair cartpole --out o")[2]
+    assert "whose record would be overwritten" in whyrl_command("check o --out o")[2]
+
+
+def test_a_killed_repair_resumes(doors_model, tmp_path, whyrl_command):
+    line, before = (
+        f"repair {doors_model} --env toys:Doors --episodes 10 --budget 50000 --out {tmp_path}",
+        doors_model.read_bytes(),
+    )
+    paths = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
+    with subprocess.Popen([sys.executable, "-m", "whyrl", *line.split()], env=paths) as process:
+        while process.poll() is None and not (tmp_path / "repair-checkpoint.safetensors").exists():
+            time.sleep(0.02)
+        process.send_signal(signal.SIGKILL)
+    assert not (tmp_path / "result.json").exists()
+    assert "has not finished" in whyrl_command(f"check {tmp_path}")[2]
+    assert "has the seed 0, not 1" in whyrl_command(f"{line} --resume --seed 1")[2]
+    assert whyrl_command(f"{line} --resume")[0] == 0
+    result = whyrl.read(tmp_path)
+    assert result.accepted and result.steps_used <= 50_000
+    assert [len(course.steps) for course in result.courses.values()] == [10, 10, 10]
+    assert doors_model.read_bytes() == before and not (tmp_path / "repair-checkpoint.safetensors").exists()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
+    algorithm, policy, *both_spaces = KINDS[kind]
+    make = partial(Masked if kind == "maskable" else Spaces, *both_spaces)
+    model = algorithm(f"{policy}Policy", make(), seed=0, device="cpu")
+    model.save(tmp_path / "model")
+    task = whyrl.load(tmp_path / "model", make, max_steps=10)
+    with running(task, 0) as runner:
+        pupil = TunedPolicy(runner, task.agent, period_steps=100)
+        before = pupil.weights()
+        runner.budget.total = runner.budget.spent + (200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40)
+        pupil.learn(Lesson("test", [], 0, False, (0, 1), [], np.zeros(0)))
+    assert type(pupil.model) is type(model)
+    assert any(not torch.equal(weights, before[name]) for name, weights in pupil.weights().items())
+    assert all(torch.equal(weights, before[name]) for name, weights in task.agent.policy.state_dict().items())
+
+
+def test_an_old_zoo_agent_keeps_its_entropy_weight_and_loads_in_todays_library(zoo, tmp_path):
+    from stable_baselines3 import SAC
+
+    from whyrl._core.retrain.files import repaired_files
+    from whyrl._core.storage import write_files
+
+    task = whyrl.load(zoo / "sac/Pendulum-v1_1")
+    write_files(tmp_path, repaired_files(task, task.agent, []))
+    model, [episode] = SAC.load(tmp_path / "model.zip", gym.make("Pendulum-v1")), whyrl.check(task, episodes=1).episodes
+    np.testing.assert_allclose(model.predict(episode.observations, deterministic=True)[0], episode.actions, atol=1e-5)
+    assert model.log_ent_coef.item() < -1
+    assert returns(whyrl.load(tmp_path), 1) == [episode.return_]
+
+
+@pytest.mark.parametrize(("name", "budget"), [("cliffworld-naive", 22_000), ("tic-tac-toe-weak", 5000)])
+def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, monkeypatch):
+    monkeypatch.setattr("whyrl._core.retrain.arms.PERIODS", 2)
+    monkeypatch.setattr("whyrl._core.workflows.repair.PERIODS", 2)
+    monkeypatch.setattr("whyrl._core.workflows.repair.CONTROLS", ("plain",))
+    # Accepted whatever it gained, so that the tuned weights are the ones saved.
+    monkeypatch.setattr("whyrl._core.workflows.repair.gain", lambda *_: whyrl._core.records.Interval(1, 1, 1))
+    result = whyrl.repair(whyrl.load(name), strategy="plain", episodes=20, budget=budget, out=tmp_path)
+    assert returns(whyrl.load(tmp_path), 20) == result.after.returns != result.before.returns
+
+
+def test_episodes_start_at_the_moments_with_the_share_asked_for():
+    with running(whyrl.load(first_door, Doors), 0) as runner:
+        arena, starts = Arena(runner, 8), []
+        arena.begin(Lesson("test", runner.revisit(runner.play_reported(0), [4]), 0.25, False, (0, 1), [], np.zeros(0)))
+        for _ in range(400):
+            ended = arena.step(np.zeros(8, int)).ended
+            starts += arena.observations[ended, 0].tolist()
+    assert np.mean(np.array(starts) > 0) == pytest.approx(0.25, abs=0.05)
+
+
+def test_figures_worked_by_hand():
+    own = standing(np.arange(20.0), failing_below=5, seed=0)
+    assert (own.mean, own.failure_rate.mean, own.worst_tenth.mean) == (9.5, 0.25, 0.5)
+    assert (own.failure_rate.low, own.failure_rate.high) == pytest.approx(
+        (0.0866, 0.4910), abs=1e-4
+    )  # Clopper-Pearson.
+    assert gain(np.zeros(100), np.arange(100) < 3).low < 0 < gain(np.zeros(100), np.arange(100) < 12).low
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"strategy": "patch"}, "cannot train this agent"),
+        ({"strategy": "corect"}, "Did you mean correct?"),
+        ({"budget": 500}, "Give at least"),
+        ({"resume": True}, "needs the folder"),
+    ],
+)
+def test_bad_input_names_its_cause(arguments, message):
+    with pytest.raises(whyrl.InputError, match=message):
+        whyrl.repair(whyrl.load(first_door, Doors), **arguments)
