@@ -21,7 +21,7 @@ from whyrl._core.agents.schooling import Schooling, schooling_of
 from whyrl._core.errors import InputError
 from whyrl._core.storage import reading, refuse_oversized
 
-_VARIABLES = "pytorch_variables.pth"
+_VARIABLES = {"pytorch_variables.pth", "tensors.pth"}  # Where SAC keeps its weight of entropy, now and in old files.
 MAX_ZIP_BYTES = 2**30
 MAX_DATA_BYTES = 128 * 2**20
 
@@ -34,9 +34,9 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
                 refuse_oversized(f"{member} in {path}", archive.getinfo(member).file_size, limit)
             data = json.loads(archive.read("data"))
             weights, variables = _weights(path, archive.read("policy.pth")), {}
-            if "target_entropy" in data and _VARIABLES in archive.namelist():
-                refuse_oversized(f"{_VARIABLES} in {path}", archive.getinfo(_VARIABLES).file_size, MAX_DATA_BYTES)
-                variables = _weights(path, archive.read(_VARIABLES))
+            for member in _VARIABLES.intersection(archive.namelist()) if "target_entropy" in data else ():
+                refuse_oversized(f"{member} in {path}", archive.getinfo(member).file_size, MAX_DATA_BYTES)
+                variables = _weights(path, archive.read(member))
         observation_space = _space(_field(data, "observation_space"))
         action_space = _space(_field(data, "action_space"))
         # On-policy algorithms keep this one beside the policy's other arguments.

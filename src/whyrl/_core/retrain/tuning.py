@@ -74,7 +74,10 @@ class ArenaEnv(VecEnv):
     def _seen(self, observations: np.ndarray, memory: np.ndarray) -> tuple[Any, np.ndarray]:
         seen, frames = self._inputs(observations, memory)
         by_key = seen if isinstance(seen, dict) else {"": seen}
-        seen = {key: np.ascontiguousarray(maybe_transpose(by_key[key], space)) for key, space in leaves(self.observation_space).items()}
+        seen = {
+            key: np.ascontiguousarray(maybe_transpose(by_key[key], space))
+            for key, space in leaves(self.observation_space).items()
+        }
         return seen.get("", seen), frames
 
     def env_method(self, method_name: str, *_: Any, **__: Any) -> Any:

@@ -53,20 +53,20 @@ class Budget:
     def allowance(self) -> float:
         return max(0, min([self.total, *self._stage_ends]) - self.spent)
 
-    @contextmanager
-    def stage(self, share: float = 1.0, title: str | None = None) -> Iterator[None]:
+    def stage(self, share: float = 1.0, title: str | None = None) -> AbstractContextManager[None]:
         """Gives the work inside a share of the present allowance."""
+        return self.steps(share * self.allowance, title)
+
+    @contextmanager
+    def steps(self, count: float, title: str | None = None) -> Iterator[None]:
+        """A stage of so many steps, or of the whole allowance if that is less."""
         if title:
             self._progress.update(self._bar, description=title)
-        self._stage_ends.append(self.spent + share * self.allowance)
+        self._stage_ends.append(self.spent + count)
         try:
             yield
         finally:
             self._stage_ends.pop()
-
-    def steps(self, count: float, title: str | None = None) -> AbstractContextManager[None]:
-        """A stage of so many steps, or of the whole allowance if that is less."""
-        return self.stage(min(1, max(count, 0) / max(self.allowance, 1)), title)
 
     @contextmanager
     def holding_back(self, steps: float) -> Iterator[None]:
