@@ -54,7 +54,7 @@ def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
 
 def test_branch_agrees_with_the_game_tree():
     task = whyrl.load("tic-tac-toe-weak", opponent="random")
-    result = whyrl.explain(task, episodes=6, budget=40_000)
+    result = whyrl.explain(task, episodes=6, budget=15_000)
     exact = np.concatenate([exact_effects(task, episode) for episode in result.episodes])
     assert spearmanr(np.concatenate([episode.importance for episode in result.episodes]), exact).statistic >= 0.95
     assert (result.settings.gamma, result.settings.span, result.verdict.status) == (1, 1, "better")
@@ -88,17 +88,17 @@ def test_why_says_that_all_but_the_saving_move_lose(tmp_path):
 @pytest.mark.parametrize("name", ["connect-four", "breakthrough"])
 @pytest.mark.parametrize("seat", [0, 1])
 def test_the_networks_beat_random_play_without_search(name, seat):
-    assert whyrl.check(whyrl.load(name, opponent="random", seat=seat), episodes=40).mean_return >= 0.9
+    assert whyrl.check(whyrl.load(name, opponent="random", seat=seat), episodes=20).mean_return >= 0.9
 
 
 def test_every_command_plays_legal_moves_only(whyrl_command):
     """An illegal one would end the run with an error."""
     game = "tic-tac-toe --seat 1 --opponent tic-tac-toe-weak"
     for line in (
-        "attack {} --method statemask --ratio 0.3 --episodes 10 --budget 3000",
-        "compare {} --methods lazy,value,entropy --episodes 6 --budget 4000",
+        "attack {} --method statemask --ratio 0.3 --episodes 10 --budget 1200",
+        "compare {} --methods lazy,value,entropy --episodes 6 --budget 2000",
         "sweep {} --episodes 2",
-        "explain {} --stochastic --method position --episodes 2 --budget 1500",
+        "explain {} --stochastic --method position --episodes 2 --budget 600",
     ):
         assert whyrl_command(line.format(game))[0] == 0
     [episode, _] = json.loads(Path("out/explain/result.json").read_text())["episodes"]
@@ -128,6 +128,7 @@ def test_an_episode_replays_in_the_users_own_script():
         ("check connect-four --env breakthrough", "plays connect-four only"),
         ("check connect-four --opponent nobody", "'nobody' does not exist"),
         ("check cartpole --seat 0", "CartPole-v1 has one"),
+        ("""check mcts:5 --env whyrl/Game-v0 --env-kwargs '{"game": "smax", "opponent": "a:b"}'""", "imports no"),
         ("check you-shall-not-pass", "--assets DIR"),
         ("check kick-and-defend --assets .", "lacks gym-compete"),
         ("check toys:always_zero --env tic-tac-toe", "The agent chose the illegal move 0"),

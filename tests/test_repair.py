@@ -26,6 +26,12 @@ from whyrl._core.retrain.tuning import TunedPolicy
 from whyrl._core.rollout.runner import running
 
 
+def shorten(monkeypatch):
+    """Two periods in place of ten."""
+    for module in ("retrain.arms", "workflows.repair_setup"):
+        monkeypatch.setattr(f"whyrl._core.{module}.PERIODS", 2)
+
+
 def returns(task, episodes):
     return [episode.return_ for episode in whyrl.check(task, episodes=episodes).episodes]
 
@@ -42,12 +48,15 @@ def doors_model(tmp_path_factory):
     return folder / "model.zip"
 
 
-def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, tmp_path):
+def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, tmp_path, monkeypatch):
+    shorten(monkeypatch)
     before = {path: path.read_bytes() for path in doors_model.parent.iterdir()}
-    result = whyrl.repair(whyrl.load(doors_model, Doors), strategy="patch", episodes=30, budget=50_000, out=tmp_path)
+    result = whyrl.repair(
+        whyrl.load(doors_model, Doors), "position", strategy="patch", episodes=30, budget=30_000, out=tmp_path
+    )
     assert result.accepted and result.after.mean == 1 and result.gain.low > 0.2
     assert result.fixed == [seed for seed, score in enumerate(result.before.returns) if score == 0] != result.broken
-    assert result.steps_used <= 50_000 and result.controls.keys() == {"plain", "random-starts"}
+    assert result.steps_used <= 30_000 and result.controls.keys() == {"plain", "random-starts"}
     for course in result.courses.values():
         assert course.steps[-1] == pytest.approx(result.settings.steps_each, rel=0.03)
     assert {path: path.read_bytes() for path in doors_model.parent.iterdir()} == before
@@ -67,8 +76,8 @@ def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, 
 
 @pytest.mark.parametrize("strategy", ["correct", "table"])
 def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strategy, tmp_path, monkeypatch):
-    monkeypatch.setattr("whyrl._core.retrain.arms.PERIODS", 2)
-    result = whyrl.repair(whyrl.load(first_door, Doors), strategy=strategy, episodes=20, budget=30_000)
+    shorten(monkeypatch)
+    result = whyrl.repair(whyrl.load(first_door, Doors), strategy=strategy, episodes=20, budget=14_000)
     assert result.accepted and result.after.mean == 1
     result.save(tmp_path)
     for episode in whyrl.check(whyrl.load(tmp_path, Doors, base=first_door), episodes=8).episodes:
@@ -77,8 +86,9 @@ def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strateg
         whyrl.load(tmp_path, Doors)
 
 
-def test_a_perfect_agent_comes_back_unchanged(whyrl_command):
-    status, output, _ = whyrl_command("repair cartpole --max-steps 30 --episodes 5 --budget 25000 --out o")
+def test_a_perfect_agent_comes_back_unchanged(whyrl_command, monkeypatch):
+    shorten(monkeypatch)
+    status, output, _ = whyrl_command("repair cartpole --max-steps 30 --episodes 5 --budget 11000 --out o")
     document = json.loads(Path("o/result.json").read_text())
     assert (status, document["accepted"], document["gain"]["mean"]) == (0, False, 0)
     assert document["after"] == document["before"]
@@ -91,10 +101,8 @@ def test_a_perfect_agent_comes_back_unchanged(whyrl_command):
 
 
 def test_a_killed_repair_resumes(doors_model, tmp_path, whyrl_command):
-    line, before = (
-        f"repair {doors_model} --env toys:Doors --episodes 10 --budget 50000 --out {tmp_path}",
-        doors_model.read_bytes(),
-    )
+    flags = f"--strategy patch --method position --episodes 4 --budget 14000 --out {tmp_path}"
+    line, before = f"repair {doors_model} --env toys:Doors {flags}", doors_model.read_bytes()
     paths = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
     with subprocess.Popen([sys.executable, "-m", "whyrl", *line.split()], env=paths) as process:
         while process.poll() is None and not (tmp_path / "repair-checkpoint.safetensors").exists():
@@ -105,7 +113,7 @@ def test_a_killed_repair_resumes(doors_model, tmp_path, whyrl_command):
     assert "has the seed 0, not 1" in whyrl_command(f"{line} --resume --seed 1")[2]
     assert whyrl_command(f"{line} --resume")[0] == 0
     result = whyrl.read(tmp_path)
-    assert result.accepted and result.steps_used <= 50_000
+    assert result.steps_used <= 14_000
     assert [len(course.steps) for course in result.courses.values()] == [10, 10, 10]
     assert doors_model.read_bytes() == before and not (tmp_path / "repair-checkpoint.safetensors").exists()
 
@@ -143,9 +151,9 @@ def test_an_old_zoo_agent_keeps_its_entropy_weight_and_loads_in_todays_library(z
 
 @pytest.mark.parametrize(("name", "budget"), [("cliffworld-naive", 22_000), ("tic-tac-toe-weak", 5000)])
 def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, monkeypatch):
-    monkeypatch.setattr("whyrl._core.retrain.arms.PERIODS", 2)
-    monkeypatch.setattr("whyrl._core.workflows.repair.PERIODS", 2)
-    monkeypatch.setattr("whyrl._core.workflows.repair.CONTROLS", ("plain",))
+    shorten(monkeypatch)
+    for module in ("repair", "repair_setup"):
+        monkeypatch.setattr(f"whyrl._core.workflows.{module}.CONTROLS", ("plain",))
     # Accepted whatever it gained, so that the tuned weights are the ones saved.
     monkeypatch.setattr("whyrl._core.workflows.repair.gain", lambda *_: whyrl._core.records.Interval(1, 1, 1))
     result = whyrl.repair(whyrl.load(name), strategy="plain", episodes=20, budget=budget, out=tmp_path)

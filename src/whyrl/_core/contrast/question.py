@@ -10,6 +10,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.robust.model import Model
 from whyrl._core.rollout.interventions import Intervention, Tick
 from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.runner import episode_key
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, uniforms
 
@@ -85,7 +86,7 @@ def first_actions(
     """The agent's action at each point, as in a reported episode; the alternative; and whether that is legal."""
     seen, memory = np.concatenate([point.observation for point in points]), np.stack([point.memory for point in points])
     legal = None if points[0].legal is None else np.array([point.legal for point in points])
-    keys = derive(derive([point.seed for point in points], "reported"), [point.step for point in points])
+    keys = derive(episode_key([point.seed for point in points]), [point.step for point in points])
     own, lanes = task.actions.checked(task.agent.act(seen, memory, legal, keys)[0]), np.arange(len(points))
     tick = Tick(0, lanes, seen, legal, memory, keys, own, np.zeros(len(own), bool), task.actions)
     alternative.playing(lanes)(tick)

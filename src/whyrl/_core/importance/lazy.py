@@ -13,6 +13,7 @@ from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
+from whyrl._core.rollout.trials import try_each, usual_choices
 
 _CANDIDATES = 32
 _MOST_STATES, _MOST_BRANCHES = 8000, 400_000
@@ -63,7 +64,7 @@ class Lazy(AgentReader):
         """`Q = r + γV(s′)` by one step of each action. A network learns the gap, to score without the simulator."""
         actions = runner.task.actions.candidates(_CANDIDATES // 2)
         repeats = _REPEATS_UNDER_CHANCE if runner.world.draws else 1
-        per_state = runner.usual_choices(actions) * repeats
+        per_state = usual_choices(runner, actions) * repeats
         branch_steps = _RESTORE_STEPS + runner.world.replays * runner.typical_length / 2
         states = int(
             np.clip(min(0.7 * runner.budget.allowance / branch_steps, _MOST_BRANCHES) / per_state, 1, _MOST_STATES)
@@ -72,7 +73,7 @@ class Lazy(AgentReader):
         episodes = runner.play_saving("lazy", count, states, light_disturbance)
         points = [point for episode in episodes for point in episode.points]
         gamma = self._description.settings.gamma
-        values = runner.try_each(points, actions, "lazy", repeats, span=1, horizon=1, gamma=gamma, value=value)
+        values = try_each(runner, points, actions, "lazy", repeats, span=1, horizon=1, gamma=gamma, value=value)
         if not (reached := np.isfinite(values).any(axis=1)).any():
             raise runner.budget.too_small("to try the actions")
         points, values = [point for point, kept in zip(points, reached, strict=True) if kept], values[reached]

@@ -7,6 +7,7 @@ from whyrl._core.networks import Scorer, regress
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.trials import try_each, usual_choices
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _CANDIDATES = 8
@@ -17,7 +18,7 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
     """A network learns each candidate's return, for use online. None if the budget is too small."""
     task, budget = runner.task, runner.budget
     actions = task.actions.extremes(_CANDIDATES)
-    steps = runner.usual_choices(actions) * runner.branch_steps(np.array(runner.typical_length / 2), settings.horizon)
+    steps = usual_choices(runner, actions) * runner.branch_steps(np.array(runner.typical_length / 2), settings.horizon)
     states = int(min(_MOST_STATES, runner.world.most_states / 3, 0.75 * budget.allowance / steps))
     seeds = private_episode_seeds(
         runner.seed, "worst action", runner.episodes_within(0.15 * budget.allowance, high=max(states, 1))
@@ -33,8 +34,8 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
     )
     points = [point for episode in episodes for point in episode.points]
     points = [points[i] for i in generator(runner.seed, "worst action").permutation(len(points))[:states]]
-    returns = runner.try_each(
-        points, actions, "worst action", 1, settings.span, horizon=settings.horizon, gamma=settings.gamma
+    returns = try_each(
+        runner, points, actions, "worst action", 1, settings.span, horizon=settings.horizon, gamma=settings.gamma
     )
     if not (reached := np.isfinite(returns).any(axis=1)).any():
         return None

@@ -12,6 +12,7 @@ from whyrl._core.retrain.pupil import Weights, copied
 from whyrl._core.rollout.effects import arms_per_sample
 from whyrl._core.rollout.interventions import Tick, blind_window
 from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.trials import try_each, usual_choices
 from whyrl._core.seeds import derive, generator
 from whyrl._core.sim.simulator import Outcome
 
@@ -46,7 +47,7 @@ class Correcting(_Amending):
 
     def steps_a_moment(self) -> float:
         runner = self._runner
-        rollouts = self._repeats * (1 + runner.usual_choices(self._model.candidates))
+        rollouts = self._repeats * (1 + usual_choices(runner, self._model.candidates))
         return float(rollouts * runner.branch_steps(np.array(runner.typical_length / 2), self._settings.horizon))
 
     def learn(self, lesson: Lesson) -> None:
@@ -61,7 +62,7 @@ class Correcting(_Amending):
                 np.divmod(np.arange(len(points) * self._repeats), self._repeats),
             )
             own = runner.branch(points, picks, derive(runner.seed, purpose, picks, turns), None, partly=True, **rollout)  # type: ignore[arg-type]
-            values = runner.try_each(points, model.candidates, purpose, self._repeats, settings.span, **rollout)
+            values = try_each(runner, points, model.candidates, purpose, self._repeats, settings.span, **rollout)
             self._gains.append(values - own.returns.reshape(len(points), -1).mean(axis=1, keepdims=True))
             self._seen.append(np.concatenate([point.observation for point in points]))
         if self._seen and (spread := np.sqrt(np.mean(np.nan_to_num(gains := np.concatenate(self._gains)) ** 2))):

@@ -21,8 +21,8 @@ from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.repair_records import Course, Recipe, RepairSettings
 from whyrl._core.retrain.amendments import Amended, Corrections, Kind
 from whyrl._core.retrain.arms import ArmState
+from whyrl._core.retrain.models import make_model
 from whyrl._core.retrain.pupil import Weights, copied
-from whyrl._core.retrain.tuning import make_model
 from whyrl._core.robust.files import agent_files
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.rollout.task import Task
@@ -130,7 +130,6 @@ class Run:
     settings: RepairSettings
     subject: tuple[str, str]  # The agent and the environment.
     failing_below: float
-    selecting_before: float  # The original's mean on the selecting episodes.
     explaining_steps: int = 0
     steps_used: int = 0
     courses: dict[str, Course] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from whyrl._core.errors import InputError
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode
 from whyrl._core.rollout.budget import Budget, progress_bar
-from whyrl._core.rollout.interventions import Intervention, Tick, hold
+from whyrl._core.rollout.interventions import Intervention, Tick
 from whyrl._core.rollout.recording import Point, Recorder, Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
@@ -247,28 +247,6 @@ class Runner:
             branches.trajectories.extend(recorder.trajectories(seeds))
         return branches
 
-    def try_each(
-        self, points: Sequence[Point], actions: np.ndarray, purpose: str, repeats: int, span: int, **rollout: Any
-    ) -> np.ndarray:
-        """`[points, actions]`: the mean return after holding each action. NaN where it is illegal.
-
-        A point's actions share their chance. If the budget runs out among them, its whole row is NaN.
-        """
-        allowed = np.array([self.task.actions.allowed_among(actions, point.legal) for point in points], bool)
-        picks, turns, tried = np.repeat(allowed.reshape(-1, 1, len(actions)), repeats, axis=1).nonzero()
-        keys, values = derive(self.seed, purpose, picks, turns), np.zeros((len(points), len(actions)))
-        returns = self.branch(points, picks, keys, hold(actions[tried], span), partly=True, **rollout).returns
-        np.add.at(values, (picks, tried), returns / repeats)
-        return np.where(allowed.reshape(values.shape) & np.isfinite(values).all(axis=1, keepdims=True), values, np.nan)
-
-    def usual_choices(self, actions: np.ndarray) -> float:
-        """How many of these actions are legal in a typical state."""
-        masks = self.world.start.probes[0].legal
-        counts = [
-            self.task.actions.allowed_among(actions, legal).sum() for legal in ([None] if masks is None else masks)
-        ]
-        return max(1.0, float(np.mean(counts)))
-
     def _restore(self, points: Sequence[Point], picks: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
         """Returns the agent's memory."""
         used, picks = np.unique(picks, return_inverse=True)
@@ -326,7 +304,7 @@ def never_ended(episode: Episode) -> InputError:
     )
 
 
-def episode_key(seed: int) -> np.ndarray:
+def episode_key(seed: int | Sequence[int]) -> np.ndarray:
     """An agent that is played alone draws from this and the step."""
     return derive(seed, "reported")
 

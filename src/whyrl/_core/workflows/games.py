@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from whyrl._core.agents.agent import Origin
-from whyrl._core.catalog.venues import GAMES, Venue, is_game, needs_assets, venue
+from whyrl._core.catalog.venues import GAMES, Venue, is_game, is_listed_opponent, needs_assets, venue
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.games.pong import make_pong
 from whyrl._core.games.table import Rival, Seating, View, seat_number
@@ -15,6 +15,7 @@ from whyrl._core.sim import source as sources
 from whyrl._core.sim.source import Source
 from whyrl._core.storage import PathLike
 from whyrl._core.workflows import agents
+from whyrl._core.workflows.imports import names_attribute
 
 
 class Company(NamedTuple):
@@ -78,6 +79,10 @@ def make_game(
     game: Any, seat: Any = None, opponent: Any = None, assets: PathLike | None = None, render_mode: str | None = None
 ) -> gym.Env:
     """The entry point of `whyrl/Game-v0`, for users' own scripts."""
+    named = opponent.values() if isinstance(opponent, Mapping) else [opponent]
+    if any(isinstance(one, str) and names_attribute(one) and not is_listed_opponent(one) for one in named):
+        # A saved agent may record these arguments, and a file must never make whyrl import anything.
+        raise InputError("whyrl/Game-v0 imports no opponent by name. Pass the object itself, or use --opponent.")
     if game == "pong":
         Company(seat, opponent, assets).refuse(game, game)
         return make_pong(render_mode)

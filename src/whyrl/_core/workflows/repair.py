@@ -1,24 +1,22 @@
 """`whyrl.repair`: retrains an agent from the moments that it gets wrong, and proves the repair."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.errors import InputError, did_you_mean, require_int
-from whyrl._core.importance.explainer import Explainer, lacks_restores
+from whyrl._core.errors import InputError, require_int
 from whyrl._core.importance.methods import load_explainer
-from whyrl._core.records import EffectSettings, Interval
+from whyrl._core.records import Interval
 from whyrl._core.repair_records import Course, RepairSettings, Standing
 from whyrl._core.report import repair as report
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
-from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, Arm, ArmState, can_be_tuned, returns_of
+from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of
 from whyrl._core.retrain.standing import failure_bar, gain, standing
-from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
@@ -27,19 +25,12 @@ from whyrl._core.storage import (
     REPAIRED_FILE,
     PathLike,
     check_writable,
-    spare_training,
 )
 from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
 from whyrl._core.workflows.cautions import task_warnings
-from whyrl._core.workflows.request import Method, Request, request
+from whyrl._core.workflows.repair_setup import begin, choose_strategy, require_free, require_same_run
+from whyrl._core.workflows.request import Method, request
 from whyrl._core.workflows.result import Result, read_result
-
-DEFAULT_STRATEGY = "rice"
-_TEST_EPISODES = 100
-_EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
-_EXPLAINING_SHARE = 0.15
-_SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
-_GROWTH = 3  # A repaired agent's episodes may be this much longer.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,7 +56,7 @@ class RepairResult(Result):
     def save(self, folder: PathLike) -> None:
         there = Path(folder, REPAIRED_FILE).expanduser()
         if not there.is_file() or there.read_bytes() != self._attachments().get(REPAIRED_FILE):
-            _require_free(Path(folder).expanduser())
+            require_free(Path(folder).expanduser())
         self._write(folder)
 
     def _page(self) -> str:
@@ -106,21 +97,24 @@ def repair(
     require_run(task, seed, budget)
     if episodes is not None:
         require_int("episodes", episodes, 2, MAX_EPISODES)
-    strategy, folder = _strategy(task, strategy, method), None if out is None else Path(out).expanduser()
+    strategy, folder = choose_strategy(task, strategy, method), None if out is None else Path(out).expanduser()
     guided = strategy in GUIDED
     asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
-    if isinstance(earlier := _earlier_run(folder, resume), RepairResult):
+    earlier = _earlier_run(folder, resume)
+    given = {"strategy": strategy, "method": asked.name(task) if guided else None, "seed": seed, "budget": budget}
+    given |= {"episodes": episodes} if episodes else {}
+    if isinstance(earlier, RepairResult):
+        require_same_run(earlier.settings, (earlier.subject.agent, earlier.subject.env), task, given)
         return earlier
     run, arms = earlier or (None, {})
     if run:
-        given = {"strategy": strategy, "seed": seed, "budget": budget, "episodes": episodes or run.settings.episodes}
-        _require_same_run(run, task, given | {"method": asked.name(task) if guided else None})
+        require_same_run(run.settings, run.subject, task, given)
 
     spent = run.steps_used if run else 0
     with running(task, seed, (budget or math.inf) - spent) as runner:
         explainer = load_explainer(folder, task) if run and folder and guided else None
         if not run:
-            run, explainer = _begin(runner, asked, strategy, episodes, budget)
+            run, explainer = begin(runner, asked, strategy, episodes, budget)
         agents = {}
         for name in dict.fromkeys([strategy, *CONTROLS[: 1 + task.world.can_restore]]):
             state, own = arms.setdefault(name, ArmState()), explainer if name == strategy else None
@@ -137,32 +131,6 @@ def repair(
     return result
 
 
-def _strategy(task: Task, strategy: str | None, method: Method | None) -> str:
-    known, tunable, lack = (*GUIDED, *CONTROLS), can_be_tuned(task.agent), lacks_restores(task)
-    if isinstance(task.agent, Amended):
-        raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
-    strategy = strategy or ("correct" if not tunable else "plain" if lack else DEFAULT_STRATEGY)
-    if strategy not in known:
-        raise InputError(
-            f"Unknown strategy {strategy!r}.{did_you_mean(str(strategy), known)} Give one of {', '.join(known)}."
-        )
-    if not tunable and strategy not in AMENDING:
-        raise InputError(f"{strategy} fine-tunes a network, and whyrl cannot train this agent. Use correct or table.")
-    if lack and strategy != "plain":
-        raise InputError(f"{strategy} {lack}. Only an agent that can be trained can be repaired here, by plain.")
-    if method is not None and strategy in CONTROLS:
-        raise InputError(f"The strategy {strategy} uses no explainer. Drop --method.")
-    return strategy
-
-
-def _require_free(folder: Path) -> None:
-    spare_training(folder)
-    if taken := [
-        name for name in (files.MODEL_FILE, files.STATISTICS_FILE, files.ONNX_FILE) if (folder / name).exists()
-    ]:
-        raise InputError(f"{folder} holds a {taken[0]}, which a repair never overwrites. Choose another --out.")
-
-
 def _earlier_run(folder: Path | None, resume: bool) -> tuple[files.Run, dict[str, ArmState]] | RepairResult | None:
     if folder is None:
         if resume:
@@ -171,60 +139,11 @@ def _earlier_run(folder: Path | None, resume: bool) -> tuple[files.Run, dict[str
     check_writable(folder)
     unfinished, finished = ((folder / name).exists() for name in (REPAIR_CHECKPOINT_FILE, REPAIRED_FILE))
     if not (unfinished or finished):
-        _require_free(folder)
+        require_free(folder)
         return None
     if not resume:
         raise InputError(f"{folder} already holds a repair. Go on with it by --resume, or choose another --out.")
     return files.read_checkpoint(folder) if unfinished else read_result(folder, [RepairResult])
-
-
-def _require_same_run(run: files.Run, task: Task, given: dict[str, object]) -> None:
-    earlier = asdict(run.settings) | dict(zip(("agent", "environment"), run.subject, strict=True))
-    for name, value in (given | dict(zip(("agent", "environment"), task.names, strict=True))).items():
-        if earlier[name] != value:
-            raise InputError(f"The run to resume has the {name} {earlier[name]}, not {value}. Repeat its command.")
-
-
-def _begin(
-    runner: Runner, asked: Request, strategy: str, episodes: int | None, budget: int | None
-) -> tuple[files.Run, Explainer | None]:
-    task, guided = runner.task, strategy in GUIDED
-    runner.audit([runner.play_reported(private_episode_seeds(runner.seed, "first look", 1)[0])])
-    settings = _plan(runner, asked.settings, strategy, asked.name(task) if guided else None, episodes, budget)
-    returns = returns_of(
-        runner, task.agent, private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
-    )
-    before, explainer = runner.budget.spent, None
-    with runner.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
-        if guided:
-            asked.settle_span(runner)
-            explainer = asked.explainer(runner)
-    bar, settings = failure_bar(returns, runner.world.start.random_returns), replace(settings, span=asked.settings.span)
-    return files.Run(settings, task.names, bar, float(returns.mean()), runner.budget.spent - before), explainer
-
-
-def _plan(
-    runner: Runner, effect: EffectSettings, strategy: str, method: str | None, episodes: int | None, budget: int | None
-) -> RepairSettings:
-    """A budget leaves room for judging agents whose episodes have grown longer."""
-    length, arms = runner.typical_length, len({strategy, *CONTROLS})
-    each = min(_MOST_STEPS, default_budget(runner.task, _EFFORT))
-    if budget:
-        length = min(_GROWTH * length, runner.longest, runner.task.traits.decided_within or math.inf)
-        each = int(runner.budget.left / 2 / arms)
-    selecting = int(np.clip(0.3 * each / PERIODS / length, *_SELECTING))
-    episodes = episodes or (
-        int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
-    )
-    accepting = _ACCEPTING_PER_SELECTING * selecting
-    judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
-    if budget and (each := int(0.97 * (runner.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
-        raise InputError(
-            f"The --budget is too small to train and to judge {arms} agents. "
-            f"Give at least {rounded(runner.budget.spent + 1.4 * judging + 1100 * arms):,}, or leave it out."
-        )
-    run = int(runner.seed), int(episodes), budget and int(budget), each, selecting, accepting
-    return RepairSettings(*vars(effect).values(), strategy, method, *run)  # type: ignore[call-arg]
 
 
 def _conclude(

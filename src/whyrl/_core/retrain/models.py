@@ -1,0 +1,56 @@
+"""Sets up a Stable-Baselines3 algorithm for an agent that is already good."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from sb3_contrib import ARS, QRDQN, TRPO
+from stable_baselines3 import A2C
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from whyrl._core.agents.schooling import Schooling
+from whyrl._core.layout import Layout
+
+_ON_POLICY_LANES, _OFF_POLICY_LANES = 16, 8  # An off-policy agent has one update for a step of all its lanes.
+
+
+_BUFFER_BYTES = 2**30
+_DEPARTURES: dict[type, dict[str, Any]] = {
+    ARS: {"learning_rate": 5e-3},
+    TRPO: {"learning_rate": 1e-3, "target_kl": 0.01},
+}
+
+
+def lanes_for(algorithm: Any) -> int:
+    return (
+        1 if algorithm is ARS else _OFF_POLICY_LANES if issubclass(algorithm, OffPolicyAlgorithm) else _ON_POLICY_LANES
+    )
+
+
+def make_model(schooling: Schooling, policy: Any, env: Any, period_steps: float) -> Any:
+    algorithm, lanes = schooling.algorithm, env.num_envs
+    if issubclass(algorithm, OffPolicyAlgorithm):
+        row_bytes = 8 * Layout.of(env.observation_space).feature_count
+        settings = {
+            "learning_rate": 3e-4,
+            "buffer_size": max(1000, min(int(12 * period_steps), _BUFFER_BYTES // row_bytes)),
+            "learning_starts": 0,  # Before it, actions would be random.
+            "batch_size": 64 if algorithm is QRDQN else 256,  # Its loss grows with the square of its quantiles.
+            "train_freq": max(1, _OFF_POLICY_LANES // lanes),
+            "target_update_interval": 1000 if isinstance(env.action_space, spaces.Discrete) else 1,
+            "exploration_initial_eps": 0.05,
+            "exploration_final_eps": 0.05,
+        }
+        if "policy_delay" in schooling.settings and "ent_coef" not in schooling.settings:
+            settings["action_noise"] = NormalActionNoise(*np.multiply.outer([0, 0.1], np.ones(env.action_space.shape)))
+    else:
+        steps = 8 if algorithm is A2C else 4 * int(np.clip(period_steps / lanes / 24, 2, 1024 // lanes))
+        settings = {"learning_rate": 3e-4, "n_steps": steps, "batch_size": lanes * steps // 4, "target_kl": 0.03}
+        settings |= _DEPARTURES.get(algorithm, {})
+    accepted = inspect.signature(algorithm).parameters
+    settings = {name: value for name, value in (settings | schooling.settings).items() if name in accepted}
+    arguments = {name: value for name, value in schooling.policy_arguments.items() if name != "use_sde"}
+    return algorithm(policy, env, policy_kwargs=copy.deepcopy(arguments), device="cpu", **settings)

@@ -1,0 +1,107 @@
+"""What `repair` settles before any training: the strategy, the folder, and each arm's share of the budget."""
+
+import math
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.importance.explainer import Explainer, lacks_restores
+from whyrl._core.records import EffectSettings
+from whyrl._core.repair_records import RepairSettings
+from whyrl._core.retrain import files
+from whyrl._core.retrain.amendments import Amended
+from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, returns_of
+from whyrl._core.retrain.standing import failure_bar
+from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.storage import (
+    spare_training,
+)
+from whyrl._core.workflows.request import Method, Request
+
+DEFAULT_STRATEGY = "rice"
+_TEST_EPISODES = 100
+_EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
+_EXPLAINING_SHARE = 0.15
+_SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
+_GROWTH = 3  # A repaired agent's episodes may be this much longer.
+
+
+def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> str:
+    known, tunable, lack = (*GUIDED, *CONTROLS), can_be_tuned(task.agent), lacks_restores(task)
+    if isinstance(task.agent, Amended):
+        raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
+    strategy = strategy or ("correct" if not tunable else "plain" if lack else DEFAULT_STRATEGY)
+    if strategy not in known:
+        raise InputError(
+            f"Unknown strategy {strategy!r}.{did_you_mean(str(strategy), known)} Give one of {', '.join(known)}."
+        )
+    if not tunable and strategy not in AMENDING:
+        raise InputError(f"{strategy} fine-tunes a network, and whyrl cannot train this agent. Use correct or table.")
+    if lack and strategy != "plain":
+        raise InputError(f"{strategy} {lack}. Only an agent that can be trained can be repaired here, by plain.")
+    if method is not None and strategy in CONTROLS:
+        raise InputError(f"The strategy {strategy} uses no explainer. Drop --method.")
+    return strategy
+
+
+def require_free(folder: Path) -> None:
+    spare_training(folder)
+    if taken := [
+        name for name in (files.MODEL_FILE, files.STATISTICS_FILE, files.ONNX_FILE) if (folder / name).exists()
+    ]:
+        raise InputError(f"{folder} holds a {taken[0]}, which a repair never overwrites. Choose another --out.")
+
+
+def require_same_run(settings: RepairSettings, names: tuple[str, str], task: Task, given: dict[str, Any]) -> None:
+    earlier = asdict(settings) | dict(zip(("agent", "environment"), names, strict=True))
+    for name, value in (given | dict(zip(("agent", "environment"), task.names, strict=True))).items():
+        if earlier[name] != value:
+            raise InputError(f"The run to resume has the {name} {earlier[name]}, not {value}. Repeat its command.")
+
+
+def begin(
+    runner: Runner, asked: Request, strategy: str, episodes: int | None, budget: int | None
+) -> tuple[files.Run, Explainer | None]:
+    task, guided = runner.task, strategy in GUIDED
+    runner.audit([runner.play_reported(private_episode_seeds(runner.seed, "first look", 1)[0])])
+    settings = _plan(runner, asked.settings, strategy, asked.name(task) if guided else None, episodes, budget)
+    returns = returns_of(
+        runner, task.agent, private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
+    )
+    before, explainer = runner.budget.spent, None
+    with runner.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
+        if guided:
+            asked.settle_span(runner)
+            explainer = asked.explainer(runner)
+    bar, settings = failure_bar(returns, runner.world.start.random_returns), replace(settings, span=asked.settings.span)
+    return files.Run(settings, task.names, bar, runner.budget.spent - before), explainer
+
+
+def _plan(
+    runner: Runner, effect: EffectSettings, strategy: str, method: str | None, episodes: int | None, budget: int | None
+) -> RepairSettings:
+    """A budget leaves room for judging agents whose episodes have grown longer."""
+    length, arms = runner.typical_length, len({strategy, *CONTROLS})
+    each = min(_MOST_STEPS, default_budget(runner.task, _EFFORT))
+    if budget:
+        length = min(_GROWTH * length, runner.longest, runner.task.traits.decided_within or math.inf)
+        each = int(runner.budget.left / 2 / arms)
+    selecting = int(np.clip(0.3 * each / PERIODS / length, *_SELECTING))
+    episodes = episodes or (
+        int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
+    )
+    accepting = _ACCEPTING_PER_SELECTING * selecting
+    judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
+    if budget and (each := int(0.97 * (runner.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
+        raise InputError(
+            f"The --budget is too small to train and to judge {arms} agents. "
+            f"Give at least {rounded(runner.budget.spent + 1.4 * judging + 1100 * arms):,}, or leave it out."
+        )
+    run = int(runner.seed), int(episodes), budget and int(budget), each, selecting, accepting
+    return RepairSettings(*vars(effect).values(), strategy, method, *run)  # type: ignore[call-arg]
