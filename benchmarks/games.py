@@ -16,8 +16,8 @@ from scipy.stats import spearmanr
 import whyrl
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from game_tree import exact_effects
 from pong_ball import ball_speeds
-from tree import exact_effects
 
 OUT = Path(__file__).parents[1] / "out/games"
 EPISODES = 200

@@ -1,4 +1,4 @@
-"""Trains the catalog's `pong` and `pong-weak`, in under an hour on one core.
+"""Trains the catalog's `pong` and `pong-weak`, in about an hour on one core.
 
 A teacher learns by DQN from the positions in the console's memory. A network that sees only pixels then plays, and
 learns the teacher's action and value at every state that it reaches (DAgger). `pong-weak` is that pupil half-trained.
@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import ActorCriticPolicy
@@ -19,6 +19,7 @@ from whyrl._core.games.pong_net import POLICY_ARGUMENTS
 from whyrl._core.sim.atari import import_emulator
 
 ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "src/whyrl/_core/catalog/agents"
 BALL_X, BALL_Y, PADDLE_Y, OPPONENT_Y = 49, 54, 51, 50  # Addresses in RAM.
 BALL_SPEED = 58  # Above 128 while it comes towards the agent.
 CEILING, FLOOR, PADDLE_X = 44, 207, 188
@@ -28,7 +29,7 @@ GAMMA, TEMPERATURE = 0.99, 0.02
 LOSS, RETURNED = 1.5, 0.3
 ROUNDS, STEPS_A_ROUND, UPDATES_A_ROUND, BATCH = 30, 8_000, 600, 128
 LANES, FIRST_SEED = 16, 10**6  # Reports start from seed 0.
-WEAK_WIN_RATE = 0.5
+WEAK_WIN_RATE, POLISHING_ROUNDS = 0.5, 7
 
 
 class Positions(gym.Wrapper):
@@ -137,45 +138,77 @@ def imitate(pupil, teacher, pixels, positions, left):
     pupil.optimizer.step()
 
 
-def save(name, pupil, win_rate):
-    weights = {key: value for key, value in pupil.state_dict().items() if not key.startswith(("pi_", "vf_"))}
-    metadata = {"format": "1", "gamma": str(GAMMA), "return": f"{win_rate:.2f}"}
-    save_file(
-        {key: value.contiguous() for key, value in weights.items()},
-        ROOT / f"src/whyrl/_core/catalog/agents/{name}.safetensors",
-        metadata,
-    )
+def save(path, pupil, win_rate):
+    weights = {key: value.contiguous() for key, value in pupil.state_dict().items() if key[:3] not in ("pi_", "vf_")}
+    save_file(weights, path, {"format": "1", "gamma": str(GAMMA), "return": f"{win_rate:.2f}"})
+
+
+class School:
+    def __init__(self, teacher, seed):
+        self.teacher, self.rng = teacher, np.random.default_rng(seed)
+        self.envs = [Positions(make_pong()) for _ in range(LANES)]
+        for lane, env in enumerate(self.envs):
+            env.reset(seed=FIRST_SEED + (1 + seed) * LANES + lane)
+        torch.manual_seed(0)
+        spaces = self.envs[0].env.observation_space, self.envs[0].action_space
+        self.pupil = ActorCriticPolicy(*spaces, lambda _: 1e-3, **POLICY_ARGUMENTS).to(
+            memory_format=torch.channels_last
+        )
+        self.pixels = np.zeros((ROUNDS * STEPS_A_ROUND, 4, 84, 84), np.uint8)
+        self.positions, self.count = np.zeros((len(self.pixels), 15), np.float32), 0
+
+    def by_teacher(self, _, positions):
+        return MOVES[self.teacher(torch.from_numpy(positions)).argmax(dim=1).numpy()]
+
+    def by_pupil(self, pixels, _):
+        return self.pupil.predict(pixels, deterministic=True)[0]
+
+    def win_rate(self, choose, steps):
+        return np.mean(play(choose, self.envs, steps, self.rng, 0)[2])
+
+    def collect(self, choose):
+        new, self.count = slice(self.count, self.count + STEPS_A_ROUND), self.count + STEPS_A_ROUND
+        self.pixels[new], self.positions[new], won = play(choose, self.envs, STEPS_A_ROUND, self.rng, 0.03)
+        print(f"{self.count:,} steps: won {np.mean(won):.0%} under noise", flush=True)
+        return np.mean(won)
+
+    def study(self, rows, pace):
+        imitate(self.pupil, self.teacher, self.pixels[rows], self.positions[rows], pace)
 
 
 def train_pupil(teacher):
-    rng, envs = np.random.default_rng(0), [Positions(make_pong()) for _ in range(LANES)]
-    for lane, env in enumerate(envs):
-        env.reset(seed=FIRST_SEED + LANES + lane)
-    torch.manual_seed(0)
-    pupil = ActorCriticPolicy(envs[0].env.observation_space, envs[0].action_space, lambda _: 1e-3, **POLICY_ARGUMENTS)
-    pupil.to(memory_format=torch.channels_last)
-
-    def by_teacher(_, positions):
-        return MOVES[teacher(torch.from_numpy(positions)).argmax(dim=1).numpy()]
-
-    def by_pupil(pixels, _):
-        return pupil.predict(pixels, deterministic=True)[0]
-
-    print(f"The teacher won {np.mean(play(by_teacher, envs, 16_000, rng, 0)[2]):.0%}")
-    pixels = np.zeros((ROUNDS * STEPS_A_ROUND, 4, 84, 84), np.uint8)
-    positions, weak_is_saved = np.zeros((len(pixels), 15), np.float32), False
+    if (path := ROOT / "out/pong/pupil.safetensors").exists():
+        return load_file(path)
+    school, weak_is_saved = School(teacher, seed=0), False
+    print(f"The teacher won {school.win_rate(school.by_teacher, 16_000):.0%}")
     for number in range(ROUNDS):
-        new = slice(number * STEPS_A_ROUND, (number + 1) * STEPS_A_ROUND)
-        pixels[new], positions[new], won = play(by_pupil if number else by_teacher, envs, STEPS_A_ROUND, rng, 0.03)
-        print(f"round {number}: won {np.mean(won):.0%} under noise", flush=True)
-        if number > 1 and not weak_is_saved and (weak_is_saved := np.mean(won) >= 0.8 * WEAK_WIN_RATE):
-            save("pong-weak", pupil, np.mean(play(by_pupil, envs, 16_000, rng, 0)[2]))
+        won = school.collect(school.by_pupil if number else school.by_teacher)
+        if number > 1 and not weak_is_saved and (weak_is_saved := won >= 0.8 * WEAK_WIN_RATE):
+            save(FOLDER / "pong-weak.safetensors", school.pupil, school.win_rate(school.by_pupil, 16_000))
         for update in range(UPDATES_A_ROUND):
-            rows = rng.integers(new.stop, size=BATCH)
-            imitate(pupil, teacher, pixels[rows], positions[rows], 1 - (number + update / UPDATES_A_ROUND) / ROUNDS)
-    save("pong", pupil, np.mean(play(by_pupil, envs, 32_000, rng, 0)[2]))
+            school.study(
+                school.rng.integers(school.count, size=BATCH), 1 - (number + update / UPDATES_A_ROUND) / ROUNDS
+            )
+    save(path, school.pupil, school.win_rate(school.by_pupil, 32_000))
+    return load_file(path)
+
+
+def polish(teacher, weights):
+    """Goes on with new states, drawn by how much the teacher sees at stake in each."""
+    school = School(teacher, seed=1)
+    school.pupil.load_state_dict(weights, strict=False)  # The other names are aliases.
+    for number in range(POLISHING_ROUNDS):
+        for _ in range(2 if number else 8):
+            school.collect(school.by_pupil)
+        with torch.no_grad():
+            stakes = 0.02 + np.ptp(teacher(torch.from_numpy(school.positions[: school.count])).numpy(), axis=1).clip(
+                0, 1
+            )
+        for update, rows in enumerate(school.rng.choice(school.count, (1000, BATCH), p=stakes / stakes.sum())):
+            school.study(rows, 0.4 * (1 - (number + update / 1000) / POLISHING_ROUNDS))
+    save(FOLDER / "pong.safetensors", school.pupil, school.win_rate(school.by_pupil, 32_000))
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    train_pupil(train_teacher())
+    polish(teacher := train_teacher(), train_pupil(teacher))

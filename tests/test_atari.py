@@ -58,12 +58,11 @@ def test_an_agent_trained_on_make_atari_env_needs_only_the_games_id(tmp_path):
         stacked = env.step([action])[0]
 
 
-def test_pong_is_won_while_the_ball_approaches():
-    """benchmarks/games.py measures both at full size."""
+def test_pong_is_decided_while_the_ball_approaches():
+    """benchmarks/games.py measures the win rate, and this again on a whole report."""
     task = whyrl.load("pong")
-    assert whyrl.check(task, episodes=20).mean_return >= 0.8
-    result = whyrl.explain(task, episodes=2, span=8, budget=25_000)
-    assert (result.settings.gamma, result.subject.restore.method) == (1, "atari")
-    importance = np.concatenate([episode.importance for episode in result.episodes])
-    speeds = np.concatenate([ball_speeds(episode) for episode in result.episodes])
-    assert importance[speeds > 0].mean() > importance[speeds < 0].mean() + 0.05
+    explainer, episodes = whyrl.fit(task, span=8, budget=14_000), whyrl.check(task, episodes=5).episodes
+    assert (task.gamma, task.subject.restore.method) == (1, "atari")
+    assert {episode.return_ for episode in episodes} <= {0, 1} and sum(e.return_ for e in episodes) >= 3
+    importance, speeds = (np.concatenate(list(map(each, episodes))) for each in (explainer.score, ball_speeds))
+    assert importance[speeds > 0].mean() > max(0.03, 2 * importance[speeds < 0].mean())

@@ -10,8 +10,8 @@ import torch
 from scipy.stats import spearmanr
 
 import whyrl
+from game_tree import exact_effects
 from restoring import assert_restores_exactly
-from tree import exact_effects
 
 pyspiel = pytest.importorskip("pyspiel")
 pettingzoo = pytest.importorskip("pettingzoo")

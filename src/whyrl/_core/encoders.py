@@ -65,14 +65,20 @@ class Grid(NamedTuple):
 
     def network(self) -> nn.Module:
         if min(self.height, self.width) < _SMALLEST_PICTURE:
-            trunk, places = residual_tower(self.channels, _CHANNELS, blocks=2), self.height * self.width
-        else:
-            halvings = [nn.Conv2d(inputs, _CHANNELS, 4, 2, 1) for inputs in (self.channels, _CHANNELS, _CHANNELS)]
-            trunk = nn.Sequential(*(part for layer in halvings for part in (layer, nn.ReLU())))
-            places = (self.height // 8) * (self.width // 8)
-            for layer in halvings:
-                nn.init.kaiming_normal_(layer.weight)
-        return nn.Sequential(trunk, nn.Flatten(), nn.Linear(_CHANNELS * places, _GRID_WIDTH))
+            tower = residual_tower(self.channels, _CHANNELS, blocks=2)
+            return nn.Sequential(tower, nn.Flatten(), nn.Linear(_CHANNELS * self.height * self.width, _GRID_WIDTH))
+        first, second = (nn.Conv2d(inputs, _CHANNELS, 4, 2, 1) for inputs in (self.channels, _CHANNELS))
+        for layer in (first, second):
+            nn.init.kaiming_normal_(layer.weight)
+        mixing = nn.Linear(_CHANNELS * (self.height // 4 + self.width // 4), _GRID_WIDTH)
+        return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), _Profiles(), mixing)
+
+
+class _Profiles(nn.Module):
+    """Each channel's maximum along every row and column. A flat map would need an example at each place to learn."""
+
+    def forward(self, planes: torch.Tensor) -> torch.Tensor:
+        return torch.cat([planes.amax(dim=2).flatten(1), planes.amax(dim=3).flatten(1)], dim=1)
 
 
 class Encoder(nn.Module):

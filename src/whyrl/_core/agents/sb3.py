@@ -24,6 +24,8 @@ from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 
+_SECONDS_PER_PIXEL = 20e-9
+
 
 class Sb3Agent(Agent):
     """Memory holds the earlier frames of the stack, then the LSTM's hidden and cell states."""
@@ -63,6 +65,9 @@ class Sb3Agent(Agent):
         example = copy.deepcopy(policy.observation_space).sample()
         reuse = convolution_products(policy, lambda: policy.predict(example, deterministic=True))
         self.row_seconds = network_seconds(sum(weights.numel() for weights in acting) + reuse)
+        if reuse:  # Converting a picture takes longer than its convolutions, and these have a fixed cost too.
+            self.call_seconds = 900e-6
+            self.row_seconds += _SECONDS_PER_PIXEL * Layout.of(policy.observation_space).feature_count
 
     @cached_property
     def quick(self) -> Agent:

@@ -12,6 +12,7 @@ from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.shortcut import Shortened, shortened
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import generator
 
@@ -39,21 +40,24 @@ class Branch(Explainer):
         return self._network.predict(observations), memory
 
     def _survey(self, runner: Runner, episodes: Sequence[Episode], settings: EffectSettings) -> list[np.ndarray]:
-        return survey(runner, episodes, [self.score(episode) for episode in episodes], settings)
+        return survey(runner, episodes, [self.score(episode) for episode in episodes], shortened(runner.task, settings))
 
     def _fit(self, runner: Runner, options: Options) -> Training:
-        settings, measured, threshold = self._description.settings, [], np.inf
+        settings, measured, threshold = shortened(runner.task, self._description.settings), [], np.inf
+        # Where rollouts are scarce enough to be shortened, more states tell more than more repeats.
+        fewest = 0 if isinstance(settings, Shortened) else _FEWEST_REPEATS
         most_states = _MOST_ARRAY_STATES if runner.world.restore.method == "array" else _MOST_STATES
         for round_ in range(_ROUNDS):
             with runner.budget.stage(1 / (_ROUNDS - round_)):
                 samples = affordable_samples(runner, settings.horizon)
-                states = int(np.clip(samples / (_FEWEST_REPEATS + 1), 1, most_states))
+                states = int(np.clip(samples / (fewest + 1), 1, most_states))
                 points = self._visit(runner, round_, _CANDIDATES_PER_STATE * states, threshold)
                 if not points:
                     continue
                 observations = np.concatenate([point.observation for point in points])
                 effects = Effects(runner, points, settings, f"branch {round_}")
-                effects.measure(self._allocate(runner, round_, observations, states))
+                repeats = max(fewest, int(np.ceil(affordable_samples(runner, settings.horizon) / states)))
+                effects.measure(repeats * self._allocate(runner, round_, observations, states))
             kept = effects.count > 0
             measured.append((observations[kept], effects.mean[kept], effects.count[kept]))
             seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
@@ -81,7 +85,7 @@ class Branch(Explainer):
         return [point for episode in episodes for point in episode.points]
 
     def _allocate(self, runner: Runner, round_: int, observations: np.ndarray, states: int) -> np.ndarray:
-        """Rollouts for each state. Large effects are the noisy ones, and a rare state counts as a common one does."""
+        """How often each state is drawn. Large effects are the noisy ones, and rare states count as common ones do."""
         _, groups = distinct(observations)
         size = np.log1p(np.abs(self._network.predict(observations)) / (float(self._network.unit) or 1))
         weights = (1 + size) / np.bincount(groups)[groups]
@@ -89,5 +93,4 @@ class Branch(Explainer):
         marks = np.floor(
             np.cumsum(weights) / weights.sum() * states + generator(runner.seed, "allocate", round_).random()
         )
-        samples = affordable_samples(runner, self._description.settings.horizon)
-        return np.diff(marks, prepend=0).astype(int) * max(_FEWEST_REPEATS, int(np.ceil(samples / states)))
+        return np.diff(marks, prepend=0).astype(int)

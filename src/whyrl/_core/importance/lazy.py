@@ -12,6 +12,7 @@ from whyrl._core.importance.regression import EffectModel, distinct
 from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.shortcut import own_value
 from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.trials import try_each, usual_choices
 
@@ -51,10 +52,8 @@ class Lazy(AgentReader):
         return Training(figures={"reads_agent": self._reads_agent})
 
     def _value_function(self, runner: Runner) -> Callable[[np.ndarray], np.ndarray]:
-        agent = runner.task.agent
-        if (insight := agent.insight) and agent.offers("value") and not agent.memory_size:
-            unit = runner.task.origin.reward_unit
-            return lambda observations: unit * insight.value(observations, agent.blank_memory(len(observations)))
+        if value := own_value(runner.task):
+            return value
         critic = Critic(runner.task.layout)
         with runner.budget.stage(0.5):
             critic.fit(runner, self._description.settings.gamma)

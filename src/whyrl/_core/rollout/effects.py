@@ -13,6 +13,7 @@ from whyrl._core.rollout.interventions import Intervention, blind_window
 from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.recording import Point, Trajectory
 from whyrl._core.rollout.runner import Branches, OutOfBudget, Runner
+from whyrl._core.rollout.shortcut import Shortened
 from whyrl._core.seeds import derive
 
 
@@ -135,7 +136,10 @@ class Effects:
     ) -> tuple[Branches, np.ndarray]:
         horizon, gamma = self._settings.horizon, self._settings.gamma
         ledger = Ledger(self._parts, len(picks), gamma) if self._parts else None
-        arm = self._runner.branch(self.points, picks, keys, intervene, horizon, gamma, record, watch=ledger)
+        value = self._settings.value if isinstance(self._settings, Shortened) else None
+        arm = self._runner.branch(
+            self.points, picks, keys, intervene, horizon, gamma, record, value=value, watch=ledger
+        )
         return arm, np.column_stack([arm.returns, *([ledger.totals] if ledger else [])])
 
     def _agent_arm(self, picks: np.ndarray, keys: np.ndarray) -> np.ndarray:

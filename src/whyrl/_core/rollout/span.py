@@ -13,6 +13,7 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.shortcut import shortened
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _RUNS = (3, 8, 16)
@@ -29,6 +30,7 @@ Window = list[Point]
 def choose_span(runner: Runner, settings: EffectSettings) -> int:
     if runner.task.traits.turn_based:
         return 1
+    settings = shortened(runner.task, settings)
     steps = min(runner.budget.allowance / 8, 12 * _SAVED_STEPS, runner.world.most_states)
     count = runner.episodes_within(steps, high=64)
     seeds = private_episode_seeds(runner.seed, "span", count)

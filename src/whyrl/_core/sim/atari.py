@@ -14,7 +14,7 @@ from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import Lane
 
 LANES = 16  # An emulator takes a fifth of a second to start.
-FRAME_SECONDS = 80e-6
+FRAME_SECONDS = 130e-6
 _STICKINESS = "repeat_action_probability"
 
 
