@@ -30,4 +30,4 @@ def shortened(task: Task, settings: EffectSettings) -> EffectSettings:
     horizon, traits = max(settings.span, 8) + _STEPS_AFTER, task.traits
     if not (traits.stakes and not traits.turn_based and horizon < settings.horizon and (value := own_value(task))):
         return settings
-    return Shortened(**vars(settings) | {"horizon": horizon}, value=value)
+    return Shortened(settings.gamma, horizon, settings.span, settings.exclude_own, value)
