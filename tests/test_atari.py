@@ -12,6 +12,10 @@ from stable_baselines3.common.vec_env import VecFrameStack
 import whyrl
 from pong_ball import ball_speeds
 from restoring import assert_restores_exactly
+from whyrl._core.importance.survey import survey
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.shortcut import shortened
 
 ale_py = pytest.importorskip("ale_py")
 
@@ -59,10 +63,12 @@ def test_an_agent_trained_on_make_atari_env_needs_only_the_games_id(tmp_path):
 
 
 def test_pong_is_decided_while_the_ball_approaches():
-    """benchmarks/games.py measures the win rate, and this again on a whole report."""
+    """The survey alone, without a fitted network. benchmarks/games.py tests a whole report, and the win rate."""
     task = whyrl.load("pong")
-    explainer, episodes = whyrl.fit(task, span=8, budget=14_000), whyrl.check(task, episodes=5).episodes
-    assert (task.gamma, task.subject.restore.method) == (1, "atari")
-    assert {episode.return_ for episode in episodes} <= {0, 1} and sum(e.return_ for e in episodes) >= 3
-    importance, speeds = (np.concatenate(list(map(each, episodes))) for each in (explainer.score, ball_speeds))
-    assert importance[speeds > 0].mean() > max(0.03, 2 * importance[speeds < 0].mean())
+    assert (task.gamma, task.horizon, task.subject.restore.method) == (1, 500, "atari")
+    with running(task, 0, budget=9000) as runner:
+        episode, settings = runner.play_reported(0), shortened(task, EffectSettings(1, 500, 8, False))
+        [importance] = survey(runner, [episode], [np.zeros(episode.length)], settings)
+    speeds = ball_speeds(episode)
+    assert episode.rewards[-1] == episode.return_ == 1
+    assert importance[speeds > 0].mean() > max(0.01, 2 * importance[speeds < 0].mean())

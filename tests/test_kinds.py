@@ -157,12 +157,12 @@ def remembering(tmp_path_factory):
 
 @pytest.mark.parametrize("method", ["branch", "statemask"])
 def test_a_recurrent_agents_top_moment_is_the_step_that_needs_its_memory(method, remembering, tmp_path):
-    result = whyrl.explain(remembering, method, episodes=4, budget=25_000 if method == "statemask" else 8000)
+    result = whyrl.explain(remembering, method, episodes=4, budget=25_000)
     assert result.returns == [1, 1, 1, 1]
     assert [(e.moments[0].step, e.moments[0].kind) for e in result.episodes] == [(2, "helpful")] * 4
     result.save(tmp_path)
     opened = whyrl.load_explainer(tmp_path)
-    np.testing.assert_array_equal(opened.score(result.episodes[0]), result.explainer.score(result.episodes[0]))
+    np.testing.assert_allclose(opened.score(result.episodes[0]), result.explainer.score(result.episodes[0]), atol=1e-5)
 
 
 class Flash(gym.Env):

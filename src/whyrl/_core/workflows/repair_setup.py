@@ -27,7 +27,7 @@ from whyrl._core.workflows.request import Method, Request
 DEFAULT_STRATEGY = "rice"
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
-_EXPLAINING_SHARE = 0.15
+_EXPLAINING_SHARE, _SELECTING_SHARE = 0.15, 0.03  # Of an arm's steps. The second is spent on each checkpoint.
 _SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
 _GROWTH = 3  # A repaired agent's episodes may be this much longer.
 
@@ -92,7 +92,7 @@ def _plan(
     if budget:
         length = min(_GROWTH * length, runner.longest, runner.task.traits.decided_within or math.inf)
         each = int(runner.budget.left / 2 / arms)
-    selecting = int(np.clip(0.3 * each / PERIODS / length, *_SELECTING))
+    selecting = int(np.clip(_SELECTING_SHARE * each / length, *_SELECTING))
     episodes = episodes or (
         int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
     )
