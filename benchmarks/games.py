@@ -67,7 +67,7 @@ def ball():
 def tree(name):
     task = whyrl.load(name, opponent="random")
     episodes = whyrl.explain(task, episodes=20, budget=300_000).episodes
-    exact = np.concatenate([exact_effects(task, episode) for episode in episodes])
+    exact = exact_effects(task, episodes)
     return {"steps": len(exact), "rank": spearmanr(np.concatenate([e.importance for e in episodes]), exact).statistic}
 
 

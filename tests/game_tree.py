@@ -7,8 +7,8 @@ import numpy as np
 from whyrl._core.seeds import derive
 
 
-def exact_effects(task, episode):
-    """Of one random move at each step, for a deterministic agent in the first seat against a random opponent."""
+def exact_effects(task, episodes):
+    """Of one random move at each step of the episodes, for a deterministic agent in the first seat against a random opponent."""
     game = task.source.first.game
 
     def position(moves):
@@ -28,9 +28,10 @@ def exact_effects(task, episode):
         return value((*moves, int(task.agent.act(seen, task.agent.blank_memory(1), legal, derive(0))[0][0])))
 
     env, effects = task.source.another(), []
-    env.reset(seed=episode.seed)
-    for action in episode.actions:
-        moves = tuple(env._state.history())
-        effects.append(value(moves) - np.mean([value((*moves, move)) for move in env.move_names()]))
-        env.step(action)
+    for episode in episodes:
+        env.reset(seed=episode.seed)
+        for action in episode.actions:
+            moves = tuple(env._state.history())
+            effects.append(value(moves) - np.mean([value((*moves, move)) for move in env.move_names()]))
+            env.step(action)
     return np.array(effects)

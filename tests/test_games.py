@@ -55,7 +55,7 @@ def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
 def test_branch_agrees_with_the_game_tree():
     task = whyrl.load("tic-tac-toe-weak", opponent="random")
     result = whyrl.explain(task, episodes=6, budget=40_000)
-    exact = np.concatenate([exact_effects(task, episode) for episode in result.episodes])
+    exact = exact_effects(task, result.episodes)
     assert spearmanr(np.concatenate([episode.importance for episode in result.episodes]), exact).statistic >= 0.95
     assert (result.settings.gamma, result.settings.span, result.verdict.status) == (1, 1, "better")
 
