@@ -8,7 +8,7 @@ from whyrl._core.seeds import derive
 
 
 def exact_effects(task, episodes):
-    """Of one random move at each step of the episodes, for a deterministic agent in the first seat against a random opponent."""
+    """Of one random move at each step, for a deterministic agent in the first seat against a random opponent."""
     game = task.source.first.game
 
     def position(moves):
