@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -144,9 +145,14 @@ def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, 
         if runner is None:
             return None
         with runner.budget.stage(share, "Playing both actions"):
-            if posed.task.traits.decided_within:  # Games differ so much in length that a few must show the cost.
-                measure(runner, [point], question, openings, _PILOT_REPEATS, "pilot")
-            repeats = affordable_repeats(runner, [point], question, _MOST_REPEATS)
+            affordable = partial(affordable_repeats, runner, [point], question, _MOST_REPEATS)
+            if not posed.task.traits.decided_within:
+                return measure(runner, [point], question, openings, affordable(), "why")
+            # A few games run far longer than the rest, so pilots show the cost, and room is left for more.
+            for pilot, part in enumerate((0, 0.1)):
+                repeats = max(_PILOT_REPEATS, int(part * affordable()))
+                measure(runner, [point], question, openings, repeats, f"pilot {pilot}")
+            repeats = max(_PILOT_REPEATS, int(0.6 * affordable()))
             return measure(runner, [point], question, openings, repeats, "why")
 
     answer: dict[str, Any] = dict.fromkeys(("undisturbed", "own_worst", "arrivals", "futures", "prospects"))
