@@ -67,13 +67,20 @@ def check_writable(folder: PathLike) -> None:
         raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder. Choose another --out.")
 
 
+def _holds_any(folder: PathLike, *names: str) -> bool:
+    return any(os.path.isfile(Path(folder, name).expanduser()) for name in names)  # noqa: PTH113
+
+
 def holds_training(folder: PathLike) -> bool:
-    return any(os.path.isfile(Path(folder, name).expanduser()) for name in (AGENT_WEIGHTS_FILE, CHECKPOINT_FILE))  # noqa: PTH113
+    return _holds_any(folder, AGENT_WEIGHTS_FILE, CHECKPOINT_FILE)
+
+
+def holds_repair(folder: PathLike) -> bool:
+    return _holds_any(folder, REPAIRED_FILE, REPAIR_CHECKPOINT_FILE)
 
 
 def spare_training(folder: PathLike) -> None:
-    repairs = (os.path.isfile(Path(folder, name).expanduser()) for name in (REPAIRED_FILE, REPAIR_CHECKPOINT_FILE))  # noqa: PTH113
-    if holds_training(folder) or any(repairs):
+    if holds_training(folder) or holds_repair(folder):
         raise InputError(f"{folder} holds a trained agent, whose record would be overwritten. Choose another --out.")
 
 

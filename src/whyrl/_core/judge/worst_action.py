@@ -18,7 +18,7 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
     """A network learns each candidate's return, for use online. None if the budget is too small."""
     task, budget = runner.task, runner.budget
     actions = task.actions.extremes(_CANDIDATES)
-    steps = usual_choices(runner, actions) * runner.branch_steps(np.array(runner.typical_length / 2), settings.horizon)
+    steps = usual_choices(runner, actions) * runner.typical_branch_steps(settings.horizon)
     states = int(min(_MOST_STATES, runner.world.most_states / 3, 0.75 * budget.allowance / steps))
     seeds = private_episode_seeds(
         runner.seed, "worst action", runner.episodes_within(0.15 * budget.allowance, high=max(states, 1))

@@ -48,7 +48,7 @@ class Correcting(_Amending):
     def steps_a_moment(self) -> float:
         runner = self._runner
         rollouts = self._repeats * (1 + usual_choices(runner, self._model.candidates))
-        return float(rollouts * runner.branch_steps(np.array(runner.typical_length / 2), self._settings.horizon))
+        return float(rollouts * runner.typical_branch_steps(self._settings.horizon))
 
     def learn(self, lesson: Lesson) -> None:
         runner, settings, model = self._runner, self._settings, self._model
@@ -90,9 +90,7 @@ class Tabulating(_Amending):
         super().__init__(runner, self._table, settings)
 
     def steps_a_moment(self) -> float:
-        return _TRIES * float(
-            self._runner.branch_steps(np.array(self._runner.typical_length / 2), self._runner.longest)
-        )
+        return _TRIES * self._runner.typical_branch_steps(self._runner.longest)
 
     def learn(self, lesson: Lesson) -> None:
         runner, span, opening = self._runner.with_agent(self.agent), self._settings.span, list[Tick]()

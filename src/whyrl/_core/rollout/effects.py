@@ -164,5 +164,4 @@ def arms_per_sample(runner: Runner) -> int:
 
 def affordable_samples(runner: Runner, horizon: int) -> float:
     """At typical steps of an episode."""
-    steps = runner.branch_steps(np.array(runner.typical_length / 2), horizon)
-    return float(runner.budget.allowance / (arms_per_sample(runner) * steps))
+    return runner.budget.allowance / (arms_per_sample(runner) * runner.typical_branch_steps(horizon))

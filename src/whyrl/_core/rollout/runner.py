@@ -76,6 +76,10 @@ class Runner:
         total, count = self._branch_steps.get(horizon, (min(horizon, self.typical_length), 1))
         return total / count + self.world.replays * steps
 
+    def typical_branch_steps(self, horizon: int) -> float:
+        """What a branch from the middle of a typical episode is expected to cost."""
+        return float(self.branch_steps(np.array(self.typical_length / 2), horizon))
+
     def play_alone(self, seed: int, sim: Simulator, agent: Agent, intervene: Intervention | None = None) -> Trajectory:
         """In a real environment, one observation at a time, so that users can replay it in their own script."""
         recorder, limit = Recorder(), self.task.time_limit or MAX_UNLIMITED_STEPS

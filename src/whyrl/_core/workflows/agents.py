@@ -34,9 +34,9 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.sim.gym_lanes import GymLanes
 from whyrl._core.sim.simulator import Odometer
 from whyrl._core.sim.source import Source
-from whyrl._core.storage import PathLike
+from whyrl._core.storage import PathLike, holds_repair
 from whyrl._core.workflows.imports import import_attribute, names_attribute
-from whyrl._core.workflows.repaired import Repaired, holds_repair, read_repaired
+from whyrl._core.workflows.repaired import Repaired, read_repaired
 
 Found = Sb3Parts | Trained | Entrant | Repaired | OnnxFile | Policy | Callable[[Any], Any]
 

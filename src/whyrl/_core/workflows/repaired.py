@@ -1,6 +1,5 @@
 """Opens the folder that `repair` wrote as an agent."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from whyrl._core.retrain.amendments import AMENDMENTS, Amended
 from whyrl._core.robust.files import read_trained
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.source import Source
-from whyrl._core.storage import REPAIR_CHECKPOINT_FILE, REPAIRED_FILE
+from whyrl._core.storage import REPAIRED_FILE
 
 
 @dataclass
@@ -42,10 +41,6 @@ class Repaired:
             )
         files.load_weights(amendment, self.folder / files.AMENDMENT_FILE)
         return Amended(base, amendment, actions)
-
-
-def holds_repair(path: Path) -> bool:
-    return any(os.path.isfile(path / name) for name in (REPAIRED_FILE, REPAIR_CHECKPOINT_FILE))  # noqa: PTH113
 
 
 def read_repaired(folder: Path, extractor: type | None, given: Any) -> Repaired:
