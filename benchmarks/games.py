@@ -64,11 +64,17 @@ def ball():
     }
 
 
-def tree(name):
+def tree(name, seed):
+    """Every game opens in the same position, so that one is a third of the steps."""
     task = whyrl.load(name, opponent="random")
-    episodes = whyrl.explain(task, episodes=20, budget=300_000).episodes
-    exact = exact_effects(task, episodes)
-    return {"steps": len(exact), "rank": spearmanr(np.concatenate([e.importance for e in episodes]), exact).statistic}
+    episodes = whyrl.explain(task, episodes=20, seed=seed, budget=300_000).episodes
+    exact, found = exact_effects(task, episodes), np.concatenate([episode.importance for episode in episodes])
+    _, firsts = np.unique(np.concatenate([episode.observations for episode in episodes]), axis=0, return_index=True)
+    return {
+        "by_position": spearmanr(found[firsts], exact[firsts]).statistic,
+        "by_step": spearmanr(found, exact).statistic,
+        "largest_miss": np.abs(found - exact).max(),
+    }
 
 
 if __name__ == "__main__":
@@ -85,4 +91,5 @@ if __name__ == "__main__":
         if name == "pong":
             measured("games", "ball", ball)
     for name in ("tic-tac-toe", "tic-tac-toe-weak") if "tree" in wanted else ():
-        measured("games", f"tree/{name}", partial(tree, name))
+        for seed in (0, 1000, 2000):
+            measured("games", f"tree/{name}/{seed}", partial(tree, name, seed))

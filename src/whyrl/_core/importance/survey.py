@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from whyrl._core.importance.tally import Tally, can_tally
 from whyrl._core.records import EffectSettings, Episode
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import Effects, affordable_samples
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Runner
 
 _MOST_POINTS = 10_000
 _SHARES = (0.45, 0.4, 0.5, 1.0)  # Of what each round finds left.
 _REPEATS = (4, 8, 16, 32)  # The fewest that a round gives a step, and a sixteenth of the most.
 _PRIOR_SAMPLES = 4
 _GROUPS = 4
+_MOST_POOLED, _STANDARD_ERRORS = 20_000, 4
 
 
 def survey(
@@ -27,9 +30,13 @@ def survey(
         return priors
     owners = np.repeat(np.arange(len(episodes)), list(map(len, steps)))
     prior = np.concatenate([scores[::stride] for scores in priors])
-    effects = Effects(runner, points, settings, "survey")
+    tally = Tally() if can_tally(runner.task, settings) else None
+    effects = Effects(runner, points, settings, "survey", watch=tally)
     mean, doubt = prior, np.abs(prior)
     for round_, (share, fewest) in enumerate(zip(_SHARES, _REPEATS, strict=True)):
+        if round_ == 1 and tally and tally.recurs:
+            mean = _pooled(runner, effects, tally, prior, settings)
+            break
         with runner.budget.stage(share):
             count = int(
                 min(len(points) / 4**round_ + len(episodes), affordable_samples(runner, settings.horizon) / fewest)
@@ -43,6 +50,23 @@ def survey(
     for owner, scores in enumerate(surveyed):
         scores[::stride] = mean[owners == owner]
     return surveyed
+
+
+def _pooled(runner: Runner, effects: Effects, tally: Tally, prior: np.ndarray, settings: EffectSettings) -> np.ndarray:
+    """Spends the rest on each position by its noise. The tally counts only where a step's own mean bears it out."""
+    _, positions = np.unique(tally.number(np.concatenate([p.observation for p in effects.points])), return_inverse=True)
+    spread = np.sqrt(effects.squared_deviations / np.maximum(effects.count, 1))
+    copies = np.bincount(positions)[positions]
+    weights = (np.bincount(positions, spread)[positions] / copies + (spread.mean() or 1)) / np.sqrt(copies)
+    samples = min(affordable_samples(runner, settings.horizon), _MOST_POOLED * len(weights))
+    effects.measure(np.ceil(samples * weights / weights.sum()).astype(int))
+    pooled, (own, _) = (
+        tally.effects(effects.points, settings),
+        posterior(prior, effects.mean, effects.squared_deviations, effects.count),
+    )
+    # An opponent that remembers, or a rule such as a threefold repetition, makes equal positions differ.
+    noise = np.sqrt(effects.variance + (effects.largest_difference / np.maximum(effects.count, 1)) ** 2)
+    return np.where(np.abs(pooled - effects.mean) <= _STANDARD_ERRORS * noise, pooled, own)
 
 
 def _spread(sizes: np.ndarray, count: int) -> np.ndarray:

@@ -1,0 +1,65 @@
+"""In a small game the same positions recur in all rollouts, so pooling them tells far more than each point's own."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.interventions import Tick
+from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.task import Task
+from whyrl._core.sim.simulator import Outcome
+
+_OVER = 0  # The number of the position that follows a game's last move.
+_VISITS_PER_POSITION = 3
+_MOST_POSITIONS = 100_000
+
+
+def can_tally(task: Task, settings: EffectSettings) -> bool:
+    """Whether the position alone should fix what follows."""
+    open_game = task.traits.turn_based and not task.traits.hidden and task.actions.layout.kind == "discrete"
+    return open_game and settings.span == 1 and not settings.exclude_own and not task.agent.memory_size
+
+
+class Tally:
+    """A watcher that counts what followed each move, and evaluates the agent on those counts."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[bytes, int] = defaultdict(itertools.count(_OVER + 1).__next__)
+        self._seen: Counter[tuple[int, int, bool, float, int]] = Counter()
+
+    def __call__(self, tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
+        if len(self._numbers) < _MOST_POSITIONS:
+            following = np.where(outcome.terminated | outcome.truncated, _OVER, self.number(after))
+            columns = self.number(tick.observations), tick.actions, tick.overridden, outcome.rewards, following
+            self._seen.update(zip(*(column.tolist() for column in columns), strict=True))
+
+    def number(self, observations: np.ndarray) -> np.ndarray:
+        return np.array([self._numbers[row.tobytes()] for row in observations])
+
+    @property
+    def recurs(self) -> bool:
+        return _VISITS_PER_POSITION * len(self._numbers) < min(self._seen.total(), _MOST_POSITIONS)
+
+    def effects(self, points: Sequence[Point], settings: EffectSettings) -> np.ndarray:
+        """NaN at a point where some legal move was never tried."""
+        asked = self.number(np.concatenate([point.observation for point in points]))
+        before, actions, at_random, rewards, after = map(np.array, zip(*self._seen, strict=True))
+        counts, size = np.array(list(self._seen.values()), float), 1 + len(self._numbers)
+        (positions, _), moves = np.unique([before, actions], axis=1, return_inverse=True)
+        odds = counts / np.bincount(moves, counts)[moves]
+        paid, leads = np.bincount(moves, odds * rewards), csr_array((odds, (moves, after)), (len(positions), size))
+        chosen = np.bincount(moves, counts * ~at_random)
+        policy = chosen / np.maximum(np.bincount(positions, chosen, size), 1)[positions]
+        values = np.zeros(size)
+        for _ in range(settings.horizon):
+            worth = paid + settings.gamma * (leads @ values)
+            values, earlier = np.bincount(positions, policy * worth, size), values
+            if np.array_equal(values, earlier):
+                break
+        tried = np.bincount(positions, minlength=size)[asked]
+        effects = values[asked] - np.bincount(positions, worth, size)[asked] / np.maximum(tried, 1)
+        return np.where(tried == [np.sum(point.legal) for point in points], effects, np.nan)
