@@ -5,6 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constr
 STARCRAFT := pysc2-evolved pys2clientprotocol deepdiff orderly-set dm-env dm-tree mpyq portpicker python-dotenv \
 	s2protocol websocket-client
 
+# Without compiled modules, every process that a test starts would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint
 
 demo: .venv/.installed
@@ -27,6 +30,6 @@ $(BIN)/python:
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(INSTALL) --editable ".[mujoco,box2d,atari,games,smax,edge,onnx,dev]"
+	$(INSTALL) --editable ".[mujoco,box2d,atari,games,smax,edge,onnx,ray,dev]"
 	$(INSTALL) --no-deps $(STARCRAFT)
 	touch $@

@@ -1,33 +1,36 @@
 """`repair` with its defaults on fragile and weak agents, and every strategy on three cheap ones.
 
 python benchmarks/repairs.py [AGENT...]
-python benchmarks/repairs.py strategies
+python benchmarks/repairs.py strategies [AGENT...] [SEED...]
+
+Each run trains one arm. The controls would be the same beside every strategy, so they run once, as strategies.
 """
 
 import itertools
 import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from common import measured, zoo
 
 import whyrl
+from whyrl._core.retrain.arms import CONTROLS, GUIDED
+from whyrl._core.workflows import repair, repair_setup
 
-OUT = Path(__file__).parents[1] / "out/repairs"
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
-CHEAP = ("a2c/LunarLanderContinuous-v2_1", "cliffworld-naive", "tic-tac-toe-weak")
-STRATEGIES = ("rice", "patch", "correct", "table")
+CHEAP = {"tic-tac-toe-weak": 60_000, "trpo/Pendulum-v1_1": 200_000, "a2c/LunarLanderContinuous-v2_1": 100_000}
+SEEDS = (0, 1000, 2000)
 
 
 def run(agent, strategy, seed):
     task, start = whyrl.load(zoo(agent) if "/" in agent else agent), time.perf_counter()
-    result = whyrl.repair(task, strategy=strategy, seed=seed, out=OUT / agent / f"{strategy}-{seed}", resume=True)
-    standings = {"before": result.before, "candidate": result.candidate} | result.controls
+    result = whyrl.repair(task, strategy=strategy, seed=seed, workers=1)
+    standings = {"before": result.before, "candidate": result.candidate}
     return {
         "strategy": result.settings.strategy,
         "accepted": result.accepted,
+        "validation": result.validation.mean,
         "gain": [result.gain.mean, result.gain.low, result.gain.high],
         "steps_each": result.settings.steps_each,
         "seconds": time.perf_counter() - start,
@@ -37,9 +40,12 @@ def run(agent, strategy, seed):
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["strategies"]:
-        for seed, agent, strategy in itertools.product((0, 1000, 2000), CHEAP, STRATEGIES):
+    repair.CONTROLS, words = (), sys.argv[1:]
+    if "strategies" in words:
+        agents, seeds = ([entry for entry in own if str(entry) in words] or own for own in (CHEAP, SEEDS))
+        for seed, agent, strategy in itertools.product(seeds, agents, (*GUIDED, *CONTROLS)):
+            repair_setup._MOST_STEPS = CHEAP[agent]
             measured("repair_strategies", f"{agent}|{strategy}|{seed}", partial(run, agent, strategy, seed))
     else:
-        for agent in sys.argv[1:] or FRAGILE:
+        for agent in words or FRAGILE:
             measured("repairs", agent, partial(run, agent, None, 0))

@@ -15,6 +15,7 @@ from whyrl._core.cli.main import main
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # The tests already run side by side.
 
 
 @pytest.fixture(scope="session")

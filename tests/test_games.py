@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,9 @@ from scipy.stats import spearmanr
 import whyrl
 from game_tree import exact_effects
 from restoring import assert_restores_exactly
+from whyrl._core.importance.tally import Tally
+from whyrl._core.records import EffectSettings
+from whyrl._core.sim.simulator import Outcome
 
 pyspiel = pytest.importorskip("pyspiel")
 pettingzoo = pytest.importorskip("pettingzoo")
@@ -54,10 +58,29 @@ def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
 
 def test_branch_agrees_with_the_game_tree():
     task = whyrl.load("tic-tac-toe-weak", opponent="random")
-    result = whyrl.explain(task, episodes=6, budget=40_000)
+    result = whyrl.explain(task, episodes=6, budget=80_000)
     exact = exact_effects(task, result.episodes)
     assert spearmanr(np.concatenate([episode.importance for episode in result.episodes]), exact).statistic >= 0.95
     assert (result.settings.gamma, result.settings.span, result.verdict.status) == (1, 1, "better")
+
+
+def test_a_tally_gives_the_effects_worked_by_hand():
+    """From position 0, move 0 leads to position 1 and move 1 to a coin toss. In position 1, only move 0 wins."""
+    tally, settings = Tally(), EffectSettings(1, 5, 1, False)
+    for before, move, at_random, reward, after in [
+        *[(0, 0, False, 0, 1), (0, 1, True, 1, None), (0, 1, True, 0, None)],
+        *[(1, 0, False, 1, None), (1, 1, True, -1, None), (2, 0, False, 1, None)],
+    ]:
+        tick = SimpleNamespace(
+            observations=np.array([[before]]), actions=np.array([move]), overridden=np.array([at_random])
+        )
+        tally(
+            tick,
+            Outcome(np.array([reward]), np.array([after is None]), np.array([False]), []),
+            np.array([[after or 0]]),
+        )
+    points = [SimpleNamespace(observation=np.array([[position]]), legal=np.ones(2, bool)) for position in range(3)]
+    np.testing.assert_allclose(tally.effects(points, settings), [1 - (1 + 0.5) / 2, 1, np.nan])
 
 
 def saving_moves(task, seed):

@@ -13,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from sb3_contrib.common.utils import quantile_huber_loss
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -21,6 +22,7 @@ import whyrl
 from kinds import KINDS
 from toys import Doors, Masked, Spaces, first_door
 from whyrl._core.retrain.arena import Arena, Lesson
+from whyrl._core.retrain.quantiles import quantile_huber_slopes
 from whyrl._core.retrain.standing import gain, standing
 from whyrl._core.retrain.tuning import TunedPolicy
 from whyrl._core.rollout.runner import running
@@ -127,10 +129,18 @@ def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
     task = whyrl.load(tmp_path / "model", make, max_steps=10)
     with running(task, 0) as runner:
         pupil = TunedPolicy(runner, task.agent, period_steps=100)
-        before = pupil.weights()
+        before, quick = pupil.weights(), pupil.agent.quick
         runner.budget.total = runner.budget.spent + (200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40)
-        pupil.learn(Lesson("test", [], 0, False, (0, 1), [], np.zeros(0)))
-    assert type(pupil.model) is type(model)
+        pupil.learn(Lesson("test", [], 0, False, (0, 1), [], np.zeros(0), None))
+    assert isinstance(pupil.model, type(model))
+    # The quick copy judges the checkpoints, so it must follow the learning.
+    asked = (
+        task.world.start.probes[1].observations,
+        quick.blank_memory(10),
+        task.world.start.probes[1].legal,
+        np.zeros(10, np.uint64),
+    )
+    np.testing.assert_allclose(quick.act(*asked)[0], pupil.agent.act(*asked)[0], atol=1e-5)
     assert any(not torch.equal(weights, before[name]) for name, weights in pupil.weights().items())
     assert all(torch.equal(weights, before[name]) for name, weights in task.agent.policy.state_dict().items())
 
@@ -166,11 +176,20 @@ def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, m
 def test_episodes_start_at_the_moments_with_the_share_asked_for():
     with running(whyrl.load(first_door, Doors), 0) as runner:
         arena, starts = Arena(runner, 8), []
-        arena.begin(Lesson("test", runner.revisit(runner.play_reported(0), [4]), 0.25, False, (0, 1), [], np.zeros(0)))
+        arena.begin(
+            Lesson("test", runner.revisit(runner.play_reported(0), [4]), 0.25, False, (0, 1), [], np.zeros(0), None)
+        )
         for _ in range(400):
             ended = arena.step(np.zeros(8, int)).ended
             starts += arena.observations[ended, 0].tolist()
     assert np.mean(np.array(starts) > 0) == pytest.approx(0.25, abs=0.05)
+
+
+def test_sorted_quantiles_give_the_stock_gradient():
+    quantiles, targets = 2 * torch.randn(2, 5, 17, generator=torch.Generator().manual_seed(0))
+    targets[0] = targets[0, 0]  # As after a last step.
+    quantile_huber_loss(quantiles.requires_grad_(), targets).backward()
+    torch.testing.assert_close(quantile_huber_slopes(quantiles.detach(), targets), quantiles.grad)
 
 
 def test_figures_worked_by_hand():

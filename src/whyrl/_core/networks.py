@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -132,20 +133,30 @@ class Adam:
         parameters = list(parameters)
         self.weights = nn.utils.parameters_to_vector(parameters).detach()
         self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in range(3))
-        self._decay, self._steps = weight_decay, torch.zeros((), dtype=torch.int64)
+        self._decay, self._steps = weight_decay, self.weights.new_zeros((), dtype=torch.int64)
         sizes = [parameter.numel() for parameter in parameters]
         for parameter, weights, gradient in zip(
             parameters, self.weights.split(sizes), self._gradient.split(sizes), strict=True
         ):
             parameter.data, parameter.grad = weights.view_as(parameter), gradient.view_as(parameter)
 
-    def step(self, rate: float) -> None:
-        """Applies the gradients, and clears them."""
-        steps = int(self._steps.add_(1))
+    def step(self, rate: float | torch.Tensor) -> None:
+        """Applies the gradients, and clears them. With a tensor for `rate` nothing leaves the device."""
+        steps: Any = self._steps.add_(1) if isinstance(rate, torch.Tensor) else int(self._steps.add_(1))
         self._mean.lerp_(self._gradient, 0.1)
-        self._square.lerp_(self._gradient.square(), 0.001)
-        spread = (self._square / (1 - 0.999**steps)).sqrt_().add_(1e-8)
-        self.weights.mul_(1 - rate * self._decay).addcdiv_(self._mean, spread, value=-rate / (1 - 0.9**steps))
+        self._square.lerp_(self._gradient.square_(), 0.001)
+        # The gradient's memory is reused, and the correction of the squares' bias goes into the scalars.
+        correction = (1 - 0.999**steps) ** 0.5
+        spread, size = (
+            torch.sqrt(self._square, out=self._gradient).add_(1e-8 * correction),
+            rate * correction / (1 - 0.9**steps),
+        )
+        if self._decay:
+            self.weights.mul_(1 - rate * self._decay)
+        if isinstance(size, torch.Tensor):
+            self.weights.addcdiv_(self._mean * size, spread, value=-1)
+        else:
+            self.weights.addcdiv_(self._mean, spread, value=-size)
         self._gradient.zero_()
 
     def state(self) -> dict[str, torch.Tensor]:

@@ -52,16 +52,14 @@ def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | Non
         space, spaces.Box | spaces.Discrete
     ):
         return None
-    # Views of the policy's own weights, so a live model that trains on stays in step.
-    weights = {layer: [tensor.detach().numpy() for tensor in layer.parameters()] for layer in layers}
     block = max(256, _CACHED_NUMBERS // max(layer.out_features for layer in layers if type(layer) is nn.Linear))
 
     def outputs(x: np.ndarray) -> np.ndarray:
         for layer in layers:
             if type(layer) is nn.Linear:
-                matrix, *bias = weights[layer]
-                x = x @ matrix.T
-                x += bias[0] if bias else 0
+                # Looked up anew each time: TRPO and ARS learn by replacing their weights.
+                x = x @ layer.weight.detach().numpy().T
+                x += 0 if layer.bias is None else layer.bias.detach().numpy()
             else:
                 x = _ACTIVATIONS[type(layer)](layer, x)
         return x

@@ -43,6 +43,8 @@ def check(
     opponent: o.Opponent = None,
     assets: o.Assets = None,
     max_steps: o.MaxSteps = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """Is this my agent? Can its simulator be restored exactly?"""
     loading, asked = split_flags(locals())
@@ -77,6 +79,8 @@ def explain(
     exclude_own: o.ExcludeOwn = False,
     w: o.W = None,
     tolerance: o.Tolerance = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """Which moments decided each episode?"""
     loading, asked = split_flags(locals())
@@ -107,6 +111,8 @@ def compare(
     horizon: o.Horizon = None,
     exclude_own: o.ExcludeOwn = False,
     w: o.W = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """Which explainer can I trust on this agent?"""
     loading, asked = split_flags(locals())
@@ -138,6 +144,8 @@ def attack(
     gamma: o.Gamma = None,
     horizon: o.Horizon = None,
     exclude_own: o.ExcludeOwn = False,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """What do a few well-timed mistakes cost?"""
     loading, asked = split_flags(locals())
@@ -167,6 +175,8 @@ def repair(
     span: o.Span = None,
     gamma: o.Gamma = None,
     horizon: o.Horizon = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """Retrain it from the moments that it gets wrong, and prove the repair."""
     loading, asked = split_flags(locals())

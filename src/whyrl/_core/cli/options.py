@@ -52,6 +52,11 @@ Assets = Annotated[
 ]
 MaxSteps = Annotated[int | None, _loading("End each episode after this many steps.")]
 
+_running = _panel("Where it runs")
+Workers = Annotated[int | None, _running("Processes to use. By default all cores, where that pays.", metavar="N")]
+Ray = Annotated[str | None, _running("Run the workers on Ray: HOST:PORT, auto or local.", metavar="ADDRESS")]
+Device = Annotated[str, _running("Where the networks learn: cpu, cuda or cuda:N.")]
+
 Span = Annotated[int | None, _effect("Random actions in a row. By default it is chosen from the data.")]
 Gamma = Annotated[float | None, _effect("The discount: 0.99, or 1 in a game that is won or lost.")]
 Horizon = Annotated[int | None, _effect("How many steps count: 100, or all of such a game.")]

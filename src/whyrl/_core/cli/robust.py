@@ -36,6 +36,8 @@ def why(
     max_steps: o.MaxSteps = None,
     parts: o.Parts = None,
     signals: o.Signals = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """Why this action and not that one?"""
     loading, asked = split_flags(locals())
@@ -64,6 +66,8 @@ def sweep(
     opponent: o.Opponent = None,
     assets: o.Assets = None,
     max_steps: o.MaxSteps = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """Under which mass, friction, noise or delay does it fail?"""
     loading, asked = split_flags(locals())
@@ -93,6 +97,9 @@ def train(
     gamma: o.TrainingGamma = None,
     width: o.Width = None,
     batch: o.Batch = None,
+    device: o.Device = "cpu",
+    workers: o.Workers = None,
+    ray: o.Ray = None,
 ) -> None:
     """Train a robust agent whose critics can explain it."""
     loading, asked = split_flags(locals())

@@ -77,11 +77,10 @@ def measure(
     keys, by_chance = derive(runner.seed, purpose, picks, turns), involves_chance(runner, question)
     jittered, ledgers = (turns > 0) & (not by_chance), []
     for instead, opening in enumerate(openings):
-        ledgers.append(Ledger(runner.world.parts, len(picks), question.gamma))
         arm = question.arm(bool(instead), opening, picks, jittered)
-        by_chance |= bool(
-            runner.branch(points, picks, keys, arm, question.horizon, question.gamma, watch=ledgers[-1]).drew.any()
-        )
+        branches = runner.branch(points, picks, keys, arm, question.horizon, question.gamma, by_part=True)
+        by_chance |= bool(branches.drew.any())
+        ledgers.append(branches.ledger)
     returns = np.stack([ledger.totals for ledger in ledgers], axis=1).reshape(len(points), repeats, 2, -1)
     return Samples(returns, _arrivals(ledgers), keys.reshape(-1, repeats), by_chance)
 
@@ -96,11 +95,12 @@ def play_for_real(
     sim, lane, ledgers, futures = runner.world.single, np.zeros(1, int), [], []
     key = samples.keys[0, [shown_repeat(runner, samples)]]
     for instead, opening in enumerate(openings):
-        point, recorder, ledger = reach(), Recorder(False), Ledger(runner.world.parts, 1, question.gamma)
+        point, recorder, ledger = reach(), Recorder(False), Ledger()
         if samples.by_chance:
             sim.redraw(key)
         arm = question.arm(bool(instead), opening, lane, np.zeros(1, bool))
-        runner.roll(sim, runner.task.agent, point.memory[None], key, lane, arm, question.horizon, recorder.add, ledger)
+        watchers = recorder.add, ledger.watcher(runner.world.parts, lane, question.gamma)
+        runner.roll(sim, runner.task.agent, point.memory[None], key, lane, arm, question.horizon, *watchers)
         ledgers.append(ledger)
         futures += recorder.trajectories([point.seed])
     if not samples.by_chance:

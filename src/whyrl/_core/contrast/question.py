@@ -10,7 +10,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.robust.model import Model
 from whyrl._core.rollout.interventions import Intervention, Tick
 from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import episode_key
+from whyrl._core.rollout.roller import episode_key
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, uniforms
 

@@ -46,7 +46,7 @@ class Branch(Explainer):
         settings, measured, threshold = shortened(runner.task, self._description.settings), [], np.inf
         # Where rollouts are scarce enough to be shortened, more states tell more than more repeats.
         fewest = 0 if isinstance(settings, Shortened) else _FEWEST_REPEATS
-        most_states = _MOST_ARRAY_STATES if runner.world.restore.method == "array" else _MOST_STATES
+        most_states = _MOST_ARRAY_STATES if runner.world.has_arrays else _MOST_STATES
         for round_ in range(_ROUNDS):
             with runner.budget.stage(1 / (_ROUNDS - round_)):
                 samples = affordable_samples(runner, settings.horizon)

@@ -60,10 +60,8 @@ def _pooled(runner: Runner, effects: Effects, tally: Tally, prior: np.ndarray, s
     weights = (np.bincount(positions, spread)[positions] / copies + (spread.mean() or 1)) / np.sqrt(copies)
     samples = min(affordable_samples(runner, settings.horizon), _MOST_POOLED * len(weights))
     effects.measure(np.ceil(samples * weights / weights.sum()).astype(int))
-    pooled, (own, _) = (
-        tally.effects(effects.points, settings),
-        posterior(prior, effects.mean, effects.squared_deviations, effects.count),
-    )
+    pooled = tally.effects(effects.points, settings)
+    own, _ = posterior(prior, effects.mean, effects.squared_deviations, effects.count)
     # An opponent that remembers, or a rule such as a threefold repetition, makes equal positions differ.
     noise = np.sqrt(effects.variance + (effects.largest_difference / np.maximum(effects.count, 1)) ** 2)
     return np.where(np.abs(pooled - effects.mean) <= _STANDARD_ERRORS * noise, pooled, own)

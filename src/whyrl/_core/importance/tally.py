@@ -54,7 +54,7 @@ class Tally:
         paid, leads = np.bincount(moves, odds * rewards), csr_array((odds, (moves, after)), (len(positions), size))
         chosen = np.bincount(moves, counts * ~at_random)
         policy = chosen / np.maximum(np.bincount(positions, chosen, size), 1)[positions]
-        values = np.zeros(size)
+        values: np.ndarray = np.zeros(size)
         for _ in range(settings.horizon):
             worth = paid + settings.gamma * (leads @ values)
             values, earlier = np.bincount(positions, policy * worth, size), values
@@ -62,4 +62,4 @@ class Tally:
                 break
         tried = np.bincount(positions, minlength=size)[asked]
         effects = values[asked] - np.bincount(positions, worth, size)[asked] / np.maximum(tried, 1)
-        return np.where(tried == [np.sum(point.legal) for point in points], effects, np.nan)
+        return np.where(tried == [np.count_nonzero(np.asarray(point.legal)) for point in points], effects, np.nan)

@@ -6,8 +6,9 @@ from contextlib import suppress
 import numpy as np
 
 from whyrl._core.records import EffectSettings, Episode, Interval
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import Effects, affordable_samples
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import generator
 from whyrl._core.stats import rank_correlation, resampled
 

@@ -9,7 +9,8 @@ from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Damage
 from whyrl._core.rollout.interventions import Intervention, Tick, blind_always
 from whyrl._core.rollout.recording import Trajectory
-from whyrl._core.rollout.runner import Runner, never_ended
+from whyrl._core.rollout.roller import never_ended
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import derive, private_episode_seeds
 from whyrl._core.stats import failing_loss, mean_interval
 
@@ -69,7 +70,9 @@ class Attacker:
         seen: list[np.ndarray] = []
         seeds = private_episode_seeds(runner.seed, "attack calibration", count)
         score = self._scoring(seeds)
-        episodes = runner.play(seeds, "attack calibration", lambda tick: seen.append(score(tick)), observations=False)
+        episodes = runner.play(
+            seeds, "attack calibration", observations=False, watch=lambda tick, *_: seen.append(score(tick))
+        )
         if not episodes:
             raise runner.budget.too_small("to calibrate the attack")
         self._scores = np.sort(np.concatenate(seen))

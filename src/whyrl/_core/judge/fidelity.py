@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from whyrl._core.records import Episode, Interval
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.budget import OutOfBudget
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.windows import Window, equal_window, longest_top_run, window_changes
 from whyrl._core.seeds import generator
 from whyrl._core.stats import resampled

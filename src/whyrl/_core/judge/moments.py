@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from whyrl._core.records import EffectSettings, Episode, Future, Moment
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import Effects, Example, affordable_samples
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import generator
 from whyrl._core.stats import mean_interval, telling
 

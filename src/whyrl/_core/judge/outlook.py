@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 
 from whyrl._core.records import Collapse, EffectSettings, Episode, Outlook
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import affordable_samples, arms_per_sample
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import derive
 from whyrl._core.stats import discounted
 

@@ -9,9 +9,10 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.retrain.amendments import Amended, Corrections, LookUp
 from whyrl._core.retrain.arena import Lesson
 from whyrl._core.retrain.pupil import Weights, copied
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import arms_per_sample
 from whyrl._core.rollout.interventions import Tick, blind_window
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.trials import try_each, usual_choices
 from whyrl._core.seeds import derive, generator
 from whyrl._core.sim.simulator import Outcome

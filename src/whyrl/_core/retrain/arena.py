@@ -10,6 +10,8 @@ from torch import nn
 
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Adam, Scorer
+from whyrl._core.records import Episode
+from whyrl._core.retrain.setbacks import Setback, Setbacks
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator
@@ -29,6 +31,7 @@ class Lesson:
     progress: tuple[float, float]  # The share of all training that is done before it, and after it.
     needed: Sequence[float]  # From each moment on, the reward that would have saved its episode.
     ordinary: np.ndarray  # Observations at steps that are not critical.
+    setbacks: Setbacks | None  # Where the moments come from instead, as training goes.
 
 
 class Novelty:
@@ -71,6 +74,8 @@ class Arena:
         self._runner, self._sims = runner, runner.world.apart(lanes)
         self._ages = np.zeros(len(self._sims), int)
         self._novelty: Novelty | None = None
+        self._origins: list[Setback | int] = [0] * len(self._sims)  # What each lane retries, or else its seed.
+        self._histories: list[list[tuple[Steps, np.ndarray | None]]] = [[] for _ in self._sims]
         self.lanes = len(self._sims)
         self.memory = runner.task.agent.blank_memory(self.lanes)  # As it was at each lane's start.
 
@@ -98,23 +103,41 @@ class Arena:
 
     def step(self, actions: np.ndarray) -> Stepped:
         actions, steps = self._runner.task.actions.checked(actions), []
-        for sim, action in zip(self._sims, actions[:, None], strict=True):
+        for sim, action, history in zip(self._sims, actions[:, None], self._histories, strict=True):
+            legal = sim.legal
             steps.append(Steps(sim.observations, action, sim.step(action), sim.observations))
+            if self._lesson.setbacks:
+                history.append((steps[-1], legal))
         rewards, terminated, truncated = (np.concatenate([step.outcome[i] for step in steps]) for i in range(3))
         self._ages += 1
         after, ended = self.observations, terminated | truncated | (self._ages >= self._runner.longest)
         for lane in np.flatnonzero(ended).tolist():
+            if self._lesson.setbacks:
+                self._review(lane, self._lesson.setbacks)
             self._start(lane)
         return Stepped(steps, rewards + (self._novelty(after) if self._novelty else 0), terminated, ended, after)
+
+    def _review(self, lane: int, setbacks: Setbacks) -> None:
+        (steps, masks), origin = zip(*self._histories[lane], strict=True), self._origins[lane]
+        rewards = np.concatenate([step.outcome.rewards for step in steps])
+        if isinstance(origin, Setback):
+            return setbacks.retried(origin, rewards.sum(), len(steps))
+        seen, actions = (np.concatenate([step[column] for step in steps]) for column in range(2))
+        legal, terminated = None if masks[0] is None else np.concatenate(masks), bool(steps[-1].outcome.terminated[0])
+        episode = Episode(origin, float(rewards.sum()), len(steps), terminated, seen, actions, rewards, legal)
+        return setbacks.note(episode, self._sims[lane], self._rng)
 
     def _start(self, lane: int) -> None:
         sim, lesson, rng, runner = self._sims[lane], self._lesson, self._rng, self._runner
         point = lesson.moments[int(rng.integers(len(lesson.moments)))] if lesson.moments else None
+        if setback := lesson.setbacks and lesson.setbacks.draw(rng):
+            point, self._origins[lane] = setback.moment, setback
         if point and rng.random() < lesson.share and runner.world.replays * point.step < runner.budget.allowance:
             sim.restore([point.state], np.zeros(1, int))
             sim.redraw(rng.integers(2**63, size=1).astype(np.uint64))
             self.memory[lane] = point.memory
         else:
-            sim.reset([FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))])
+            self._origins[lane] = seed = FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))
+            sim.reset([seed])
             self.memory[lane] = runner.task.agent.blank_memory(1)[0]
-        self._ages[lane] = 0
+        self._ages[lane], self._histories[lane] = 0, []

@@ -13,12 +13,12 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from whyrl._core.agents.schooling import Schooling
 from whyrl._core.layout import Layout
+from whyrl._core.retrain.quantiles import SortedQRDQN
 
 _ON_POLICY_LANES, _OFF_POLICY_LANES = 16, 8  # An off-policy agent has one update for a step of all its lanes.
-
-
 _BUFFER_BYTES = 2**30
 _DEPARTURES: dict[type, dict[str, Any]] = {
+    A2C: {"learning_rate": 2e-4},
     ARS: {"learning_rate": 5e-3},
     TRPO: {"learning_rate": 1e-3, "target_kl": 0.01},
 }
@@ -38,7 +38,7 @@ def make_model(schooling: Schooling, policy: Any, env: Any, period_steps: float)
             "learning_rate": 3e-4,
             "buffer_size": max(1000, min(int(12 * period_steps), _BUFFER_BYTES // row_bytes)),
             "learning_starts": 0,  # Before it, actions would be random.
-            "batch_size": 64 if algorithm is QRDQN else 256,  # Its loss grows with the square of its quantiles.
+            "batch_size": 256,
             "train_freq": max(1, _OFF_POLICY_LANES // lanes),
             "target_update_interval": 1000 if isinstance(env.action_space, spaces.Discrete) else 1,
             "exploration_initial_eps": 0.05,
@@ -47,10 +47,11 @@ def make_model(schooling: Schooling, policy: Any, env: Any, period_steps: float)
         if "policy_delay" in schooling.settings and "ent_coef" not in schooling.settings:
             settings["action_noise"] = NormalActionNoise(*np.multiply.outer([0, 0.1], np.ones(env.action_space.shape)))
     else:
-        steps = 8 if algorithm is A2C else 4 * int(np.clip(period_steps / lanes / 24, 2, 1024 // lanes))
+        steps = 32 if algorithm is A2C else 4 * int(np.clip(period_steps / lanes / 24, 2, 1024 // lanes))
         settings = {"learning_rate": 3e-4, "n_steps": steps, "batch_size": lanes * steps // 4, "target_kl": 0.03}
         settings |= _DEPARTURES.get(algorithm, {})
     accepted = inspect.signature(algorithm).parameters
     settings = {name: value for name, value in (settings | schooling.settings).items() if name in accepted}
     arguments = {name: value for name, value in schooling.policy_arguments.items() if name != "use_sde"}
+    algorithm = SortedQRDQN if algorithm is QRDQN else algorithm
     return algorithm(policy, env, policy_kwargs=copy.deepcopy(arguments), device="cpu", **settings)

@@ -9,8 +9,10 @@ import numpy as np
 
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Episode
+from whyrl._core.retrain.setbacks import critical
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.windows import equal_window, longest_top_run
 from whyrl._core.seeds import generator, private_episode_seeds
 
@@ -74,13 +76,11 @@ def find_moments(
                 break
             [seed] = private_episode_seeds(runner.seed, f"{purpose} {batch}", 1)
             episode = runner.play_privately(seed)
-            importance = np.zeros(episode.length) if explainer is None else explainer.score(episode)
-            # A mistake is as critical as a save.
-            importance = np.abs(importance) if explainer and explainer._in_reward_units else importance
+            importance = np.zeros(episode.length) if explainer is None else critical(explainer, episode)
             if len(ordinary) < runner.most_held:
                 ordinary.append(episode.observations[importance < np.quantile(importance, 1 - _CORRECTED_SHARE)])
             lost = episode.return_ < failing_below
-            if arm != "table" or lost:
+            if lost or arm != "table":
                 steps = PICKERS[arm](episode, importance, rng)[: int(most) + 1]
                 for point in runner.revisit(episode, steps):
                     found.append(Found(point, lost, failing_below - episode.rewards[: point.step].sum()))

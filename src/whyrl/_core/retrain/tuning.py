@@ -23,7 +23,8 @@ from whyrl._core.retrain.pupil import Weights, copied
 from whyrl._core.rollout.runner import Runner
 
 _WARM_UP = 0.06  # Of training: an off-policy actor waits for the buffer to fill and its critic to adapt.
-_FOR_GAMES = {"gamma": 1, "ent_coef": 0.005, "learning_rate": 1e-3, "n_epochs": 4, "batch_size": 256, "target_kl": 0.1}
+# With less entropy, a game's network settles on the first opening that works.
+_FOR_GAMES = {"gamma": 1, "ent_coef": 0.04, "learning_rate": 1.5e-3, "n_epochs": 4, "batch_size": 256, "target_kl": 0.1}
 
 
 class _Tuned:

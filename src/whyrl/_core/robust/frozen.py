@@ -11,9 +11,10 @@ from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model
 from whyrl._core.robust.replay import Replay
 from whyrl._core.robust.tuning import SHORT
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import OutOfBudget, Runner
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import derive, generator, private_episode_seeds
 from whyrl._core.sim.simulator import Outcome
 from whyrl._core.sim.stock_parts import Steps

@@ -1,9 +1,9 @@
 """The updates of DDPG and TD3 with reward parts and an adversary, for several seeds at once."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,17 +39,18 @@ class Learner:
         parts: int,
         seeds: Sequence[int],
         by_chance: bool = True,
+        device: torch.device | None = None,
     ) -> None:
         self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
         # Without chance a target's median is its mean, and fitting medians keeps the edge of a cliff sharp.
         self._most_pull = None if by_chance else _MOST_PULL
-        self.tuning = tuning
+        self.tuning, self._arguments = tuning, (design, tuning, features, code, parts, seeds, by_chance)
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
 
         def learning(name: str, inputs: int, outputs: int, each: int) -> Learning:
             sizes = (inputs, design.width, design.width, outputs)
-            return Learning(Stack.drawn(sizes, each, [generator(seed, name) for seed in seeds]))
+            return Learning(Stack.drawn(sizes, each, [generator(seed, name) for seed in seeds], device))
 
         self.actor, self.adversary = (learning(name, features, code.width, 1) for name in ("actor", "adversary"))
         outputs = parts if design.shared_critic else 1
@@ -63,9 +64,16 @@ class Learner:
     def players(self) -> list[Learning]:
         return [self.actor, self.adversary] if self.design.alpha else [self.actor]
 
+    def twin_on(self, device: torch.device) -> "Learner":
+        """Of the same shape, and untrained."""
+        return Learner(*self._arguments, device)
+
+    def state(self) -> list[Tensor]:
+        return [tensor for network in self.networks.values() for tensor in network.state().values()]
+
     @torch.inference_mode()
-    def learn(self, batches: Iterable[Batch], player: Learning | None, pace: float, evaluating: bool) -> np.ndarray:
-        """A critic update from each batch, and one of `player` with it or, in TD3, with every second.
+    def learn(self, batches: Batch, player: Learning | None, pace: float | Tensor, evaluating: bool) -> Tensor:
+        """A critic update from each stacked batch, and one of `player` with it or, in TD3, with every second.
 
         `pace` scales the learning rates. `evaluating` drops TD3's pessimism, which helps control but biases values.
         Returns each seed's last squared error.
@@ -73,7 +81,9 @@ class Learner:
         design, tuning = self.design, self.tuning
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into numbers that are slow to compute with.
         try:
-            for i, batch in enumerate(batches):
+            for i, batch in enumerate(
+                itertools.starmap(Batch, zip(*(own for own in batches if own is not None), strict=True))
+            ):
                 errors = self.critic_gradients(
                     batch, design.twins and not evaluating, self._most_pull if evaluating else None
                 )
@@ -86,7 +96,7 @@ class Learner:
                     )
         finally:
             torch.set_flush_denormal(False)
-        return errors.square().flatten(1).mean(1).numpy()
+        return errors.square().flatten(1).mean(1)
 
     def critic_gradients(self, batch: Batch, pessimistic: bool, most_pull: float | None = None) -> Tensor:
         """Of each critic's squared error, or Huber's loss. Returns the errors, as `[seeds, members, parts, batch]`."""

@@ -1,9 +1,11 @@
 """The replay buffer of several seeds, and the scales that it gives observations and rewards."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from whyrl._core.robust.learner import Batch
 
@@ -12,7 +14,10 @@ _CLIP = 10
 _SMOOTHING, _MOST_SMOOTHING = 0.2, 0.5
 
 
-def standardized(features: np.ndarray, center: np.ndarray, spread: np.ndarray) -> np.ndarray:
+Array = TypeVar("Array", np.ndarray, torch.Tensor)
+
+
+def standardized(features: Array, center: Array, spread: Array) -> Array:
     return ((features - center) / spread).clip(-_CLIP, _CLIP)
 
 
@@ -30,7 +35,7 @@ class Replay:
         self.added = np.zeros((), np.int64)
         self.center, self.spread = np.zeros((seeds, 1, features), np.float32), np.ones((seeds, 1, features), np.float32)
         self.unit = np.ones((seeds, 1, 1), np.float32)  # Of reward, so that values are of about unit size.
-        self._moments = np.zeros((2, seeds, 1, features))
+        self._moments = np.zeros((seeds, 2, 1, features))
 
     @property
     def filled(self) -> np.ndarray:
@@ -49,9 +54,9 @@ class Replay:
         self.rows[:, (self.added + np.arange(rows.shape[1])) % self.rows.shape[1]] = rows
         self.added += rows.shape[1]
         features = rows[..., : self._widths[0]].astype(np.float64)
-        self._moments += np.sum([features, features**2], axis=2, keepdims=True)
+        self._moments += np.stack([features, features**2], axis=1).sum(axis=2, keepdims=True)
         if rescale:
-            mean, square = self._moments / self.added
+            mean, square = self._moments.swapaxes(0, 1) / self.added
             spread = np.sqrt(np.maximum(square - mean**2, 0))
             self.center[:], self.spread[:] = mean, np.where(spread > 1e-6 * (1 + np.abs(mean)), spread, 1)
 
@@ -65,25 +70,40 @@ class Replay:
         self.unit[:, 0, 0] = np.where(squares > 0, np.sqrt(squares / rewards.shape[1]), 1)
 
     def batches(
-        self, count: int, size: int, gamma: float, parts: int, generators: Sequence[np.random.Generator], reach: int = 1
-    ) -> Iterator[Batch]:
-        """Only the first `parts` of the reward are given. A row takes in up to `reach` steps of its episode."""
+        self,
+        count: int,
+        size: int,
+        gamma: float,
+        parts: int,
+        generators: Sequence[np.random.Generator],
+        reach: int = 1,
+        rows: torch.Tensor | None = None,
+    ) -> Batch:
+        """`count` of them, along a first axis, from the buffer's own `rows` or from a copy of them on a device.
+
+        Only the first `parts` of the reward are given. A row takes in up to `reach` steps of its episode.
+        """
+        rows, (seeds, capacity, _) = torch.from_numpy(self.rows) if rows is None else rows, self.rows.shape
         picks = np.stack([rng.integers(self.filled.shape[1], size=(count, size)) for rng in generators], axis=1)
-        seeds = np.arange(len(generators))[:, None]
-        seen, actions, rewards, going, after, *own = self._columns(self.rows[seeds, picks])
+
+        def columns(ahead: int) -> tuple[torch.Tensor, ...]:
+            places = torch.from_numpy((picks + ahead) % capacity + capacity * np.arange(seeds)[:, None]).to(rows.device)
+            return functional.embedding(places, rows.flatten(0, 1)).split(self._widths, dim=3)
+
+        seen, actions, rewards, going, after, *own = columns(0)
         discounts, joined = gamma * going, going > 0
         for ahead in range(1, reach):
-            later, _, more, going, last = self._columns(self.rows[seeds, (picks + ahead) % self.rows.shape[1]])
-            joined &= (later == after).all(axis=3, keepdims=True)
-            rewards, after = rewards + joined * discounts * more, np.where(joined, last, after)
-            discounts, joined = np.where(joined, discounts * gamma * going, discounts), joined & (going > 0)
-        noise = np.stack(
-            [rng.standard_normal((count, size, actions.shape[3]), np.float32) for rng in generators], axis=1
+            later, _, more, going, last = columns(ahead)
+            joined &= (later == after).all(dim=3, keepdim=True)
+            rewards, after = rewards + joined * discounts * more, torch.where(joined, last, after)
+            discounts, joined = torch.where(joined, discounts * gamma * going, discounts), joined & (going > 0)
+        noise = np.stack([rng.standard_normal((count, size, actions.shape[3]), np.float32) for rng in generators], 1)
+        center, spread, unit, drawn = (
+            torch.from_numpy(a).to(rows.device) for a in (self.center, self.spread, self.unit, noise)
         )
-        seen, after = (standardized(features, self.center, self.spread) for features in (seen, after))
-        smoothing = (_SMOOTHING * noise).clip(-_MOST_SMOOTHING, _MOST_SMOOTHING)
-        columns = seen, actions, rewards[..., :parts] / self.unit, discounts, after, smoothing, *own
-        return map(Batch._make, zip(*map(torch.from_numpy, columns), *[[None] * count] * (2 - len(own)), strict=True))
+        seen, after = (standardized(features, center, spread) for features in (seen, after))
+        smoothing = (_SMOOTHING * drawn).clip(-_MOST_SMOOTHING, _MOST_SMOOTHING)
+        return Batch(seen, actions, rewards[..., :parts] / unit, discounts, after, smoothing, *own)
 
     def state(self) -> dict[str, np.ndarray]:
         """Views, so that copying into them restores it."""

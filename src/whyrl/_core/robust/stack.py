@@ -25,14 +25,20 @@ class Stack:
         self._layers = list(zip(self.tensors[::2], self.tensors[1::2], strict=True))
 
     @classmethod
-    def drawn(cls, sizes: Sequence[int], each: int, generators: Sequence[np.random.Generator]) -> Self:
+    def drawn(
+        cls,
+        sizes: Sequence[int],
+        each: int,
+        generators: Sequence[np.random.Generator],
+        device: torch.device | None = None,
+    ) -> Self:
         """`each` networks from every generator in turn."""
         tensors = []
         for i, (inputs, outputs) in enumerate(itertools.pairwise(sizes), 2):
             bound = inputs**-0.5 * (_LAST_LAYER_SCALE if i == len(sizes) else 1)
             for rows in (inputs, 1):
                 draws = [rng.uniform(-bound, bound, (each, rows, outputs)) for rng in generators]
-                tensors.append(torch.from_numpy(np.concatenate(draws)).float())
+                tensors.append(torch.from_numpy(np.concatenate(draws)).to(device, torch.float32))
         return cls(tensors)
 
     def slice(self, index: int, of: int) -> "Stack":
@@ -97,7 +103,7 @@ class Learning:
         pieces = self._trailing.split([tensor.numel() for tensor in stack.tensors])
         self.target = Stack([piece.view_as(tensor) for piece, tensor in zip(pieces, stack.tensors, strict=True)])
 
-    def step(self, rate: float, tau: float) -> None:
+    def step(self, rate: float | Tensor, tau: float) -> None:
         self._optimizer.step(rate)
         self._trailing.lerp_(self._optimizer.weights, tau)
 
@@ -107,3 +113,12 @@ class Learning:
     def state(self) -> dict[str, Tensor]:
         """Views, so that copying into them restores it."""
         return self._optimizer.state() | {"target": self._trailing}
+
+    def by_seed(self, seeds: int) -> dict[str, Tensor]:
+        """The same views, layer by layer, with the seeds along the first axis of all but the count of steps."""
+        state, sizes = self.state(), [tensor.numel() for tensor in self.stack.tensors]
+        return {"steps": state.pop("steps")} | {
+            f"{key}.{i}": piece.view(seeds, -1)
+            for key, flat in state.items()
+            for i, piece in enumerate(flat.split(sizes))
+        }

@@ -1,8 +1,9 @@
 """The training loop. It runs in periods, each with fresh episodes and random streams, so that it resumes exactly."""
 
+import copy
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,8 +14,10 @@ from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model, RobustAgent
 from whyrl._core.robust.replay import Replay, standardized
 from whyrl._core.robust.tuning import tuning_for
+from whyrl._core.robust.updates import updater
 from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.workers import Job
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator, private_episode_seeds
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.sim.stock_parts import Steps
@@ -59,7 +62,15 @@ class Progress:
 
 
 class Trainer:
-    def __init__(self, runner: Runner, design: Design, plan: Plan, seeds: Sequence[int]) -> None:
+    def __init__(
+        self,
+        runner: Runner,
+        design: Design,
+        plan: Plan,
+        seeds: Sequence[int],
+        device: str = "cpu",
+        capacity: int | None = None,
+    ) -> None:
         task, world = runner.task, runner.world
         self._runner, self._design, self.plan, self._seeds = runner, design, plan, list(seeds)
         self._code = ActionCode(task.actions.space)
@@ -68,7 +79,7 @@ class Trainer:
         ]
         self._options = getattr(world.source.first.unwrapped, "training_options", None)
         self._names = world.parts.names if design.by_part else [WHOLE]
-        capacity = min(_CAPACITY, plan.steps)
+        capacity, self._device = capacity or min(_CAPACITY, plan.steps), device
         self.replay = Replay(len(seeds), capacity, task.layout.feature_count, self._code.width, len(self._names))
         # The remainder gets a critic only once it has shown.
         self.progress = Progress([Curve() for _ in seeds], parts=max(1, len(self._names) - 1), kept=[0] * len(seeds))
@@ -104,13 +115,45 @@ class Trainer:
             before = self._runner.budget.spent
             if progress.period == plan.periods - plan.settling:
                 self._return_to_best()
-            self._period()
+            self._share_out_period()
             progress.period += 1
             progress.steps_used += self._runner.budget.spent - before
             yield
 
     def model(self, index: int) -> Model:
         return Model.of(self.learner, self.replay, index, self._runner.task.layout, self._code, self._names)
+
+    def _share_out_period(self) -> None:
+        """Each worker takes some of the seeds. A seed's numbers do not depend on which others train beside it."""
+        runner, progress, count = self._runner, self.progress, len(self._seeds)
+        if min(count, runner.workers.count) == 1 or not progress.period or self._device != "cpu":
+            return self._period()
+        groups = [slice(own[0], own[-1] + 1) for own in np.array_split(range(count), min(count, runner.workers.count))]
+        steps = self.plan.steps // self.plan.periods + ROUND + self.plan.validation_episodes * runner.step_limit
+        jobs, before = [], runner.budget.spent
+        for own in groups:
+            seeds, so_far = self._seeds[own], replace(progress, curves=progress.curves[own], kept=progress.kept[own])
+            make = partial(Trainer, runner, self._design, self.plan, seeds, capacity=self.replay.rows.shape[1])
+            jobs.append(Job(partial(_one_period, make, so_far, dict(self._by_seed(own))), len(seeds) * steps))
+        results = list(runner.workers.run(jobs))
+        if any(later.parts != progress.parts for later, _ in results):
+            # The remainder showed, which widens all seeds' critics at once. So these jobs count as lost.
+            runner.world.odometer.steps -= runner.budget.spent - before
+            return self._period()
+        for own, (later, arrays) in zip(groups, results, strict=True):
+            progress.curves[own], progress.kept[own] = later.curves, later.kept
+            for name, view in self._by_seed(own):
+                view[...] = arrays[name]
+        return None
+
+    def _by_seed(self, own: slice) -> Iterator[tuple[str, np.ndarray]]:
+        """Views of all that some seeds have learned. The buffer's rows come last, once their number is known."""
+        for name, network in self.learner.networks.items():
+            for key, tensor in network.by_seed(len(self._seeds)).items():
+                yield f"{name}.{key}", (tensor[own] if tensor.ndim else tensor).numpy()
+        yield from ((f"best.{name}", array[own]) for name, array in self._best.items())
+        yield from ((name, array[own] if array.ndim else array) for name, array in self.replay.state().items())
+        yield "rows", self.replay.filled[own]
 
     def _period(self) -> None:
         plan, period, design = self.plan, self.progress.period, self._design
@@ -120,18 +163,15 @@ class Trainer:
         for index, rng in enumerate(generators):
             self._start_episode(index, rng)
         errors, self._noise = np.zeros(len(self._seeds)), np.zeros((len(self._seeds), self._code.width))
-        reach = 1 if settling else self.learner.tuning.reach
+        updates = None
         for round_ in range(rounds):
             rows = np.stack([self._step(generators, period == 0, settling) for _ in range(ROUND)], axis=1)
             self.replay.add(rows, rescale=not settling)
             self._runner.budget.show((period + round_ / rounds) / plan.periods)
             if period:
-                pace = plan.pace(period + round_ / rounds)
-                for player in self.learner.players:
-                    batches = self.replay.batches(
-                        ROUND, design.batch, design.gamma, self.learner.parts, generators, reach
-                    )
-                    errors += self.learner.learn(batches, None if settling else player, pace, settling)
+                if not updates or updates.learner is not self.learner:  # A remainder brings a new one.
+                    updates = updater(self.learner, self.replay, self._device)
+                errors += updates.round(ROUND, generators, plan.pace(period + round_ / rounds), settling)
         if not np.isfinite(errors).all():
             raise InputError(
                 "Training diverged: the critics' values are not finite. Try a td3 --algo, or a lower --gamma."
@@ -225,3 +265,15 @@ class Trainer:
                 target[tuple(map(slice, source.shape))] = source
         for network in self.learner.networks.values():
             network.catch_up()
+
+
+def _one_period(
+    make: Callable[[], Trainer], progress: Progress, arrays: dict[str, np.ndarray]
+) -> tuple[Progress, dict[str, np.ndarray]]:
+    trainer = make()
+    trainer.progress = copy.deepcopy(progress)
+    trainer.rebuild()
+    for name, view in trainer._by_seed(slice(None)):
+        view[...] = arrays[name]
+    trainer._period()
+    return trainer.progress, dict(trainer._by_seed(slice(None)))

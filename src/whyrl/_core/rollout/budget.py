@@ -17,9 +17,7 @@ _OTHER_SECONDS, _OTHER_STEPS = 60, 1_300_000
 
 def default_budget(task: Task, effort: float = 1.0) -> int:
     """The steps that fit in a nominal time, to two digits."""
-    seconds, most = (
-        (_ARRAY_SECONDS, _ARRAY_STEPS) if task.world.restore.method == "array" else (_OTHER_SECONDS, _OTHER_STEPS)
-    )
+    seconds, most = (_ARRAY_SECONDS, _ARRAY_STEPS) if task.world.has_arrays else (_OTHER_SECONDS, _OTHER_STEPS)
     rollout_steps = min(task.horizon, task.world.start.probes[0].length / 2 + 1)
     # Short rollouts are many, and beyond some number more of them add nothing.
     most = min(most, int(200_000 * rollout_steps))
@@ -31,11 +29,15 @@ def rounded(steps: float) -> int:
     return max(1, math.ceil(steps / unit)) * unit
 
 
+class OutOfBudget(Exception):
+    pass
+
+
 class Budget:
     """`left` is a hard limit. Stages plan with `allowance`, and a later stage absorbs what an earlier one missed by."""
 
-    def __init__(self, task: Task, total: float, progress: Progress) -> None:
-        self.total = total
+    def __init__(self, task: Task, total: float, progress: Progress | None) -> None:
+        self.total, progress = total, progress or Progress(disable=True)
         self._task, self._odometer, self._progress = task, task.world.odometer, progress
         self._start = self._odometer.steps
         self._stage_ends: list[float] = []

@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.interventions import Intervention, blind_window
-from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.recording import Point, Trajectory
-from whyrl._core.rollout.runner import Branches, OutOfBudget, Runner
+from whyrl._core.rollout.roller import Branches, Watcher
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.shortcut import Shortened
 from whyrl._core.seeds import derive
+
+_JOBS_OF_A_BATCH = 32  # So many workers can share one.
 
 
 class Example(NamedTuple):
@@ -36,12 +39,13 @@ class Effects:
         purpose: str,
         examples: int = 0,
         by_part: bool = False,
+        watch: Watcher | None = None,
     ) -> None:
         """Each `purpose` gets rollouts of its own. The first `examples` rollouts of each point are kept."""
         self.points = points
         self.count = np.zeros(len(points), int)
         self.examples: list[list[Example]] = [[] for _ in points]
-        self._runner, self._settings, self._examples = runner, settings, examples
+        self._runner, self._settings, self._examples, self._watch = runner, settings, examples, watch
         self._steps = np.array([point.step for point in points], int)
         seeds = np.array([point.seed for point in points], int)
         met: dict[tuple[int, int], Iterator[int]] = defaultdict(itertools.count)
@@ -105,23 +109,24 @@ class Effects:
         turns = np.arange(len(picks)) - np.repeat(np.cumsum(wanted) - wanted, wanted)
         order = np.argsort(turns / wanted[picks], kind="stable")
         picks, turns = picks[order], (turns + self.count[picks])[order]
-        jobs = [(self._picks, self._gaps, self._returns)]
+        batches = [(self._picks, self._gaps, self._returns)]
         with suppress(OutOfBudget):
-            while len(picks) and (size := self._job_size(picks)):
-                jobs.append(self._job(picks[:size], turns[:size]))
+            while len(picks) and (size := self._batch_size(picks)):
+                batches.append(self._batch(picks[:size], turns[:size]))
                 picks, turns = picks[size:], turns[size:]
-        self._picks, self._gaps, self._returns = map(np.concatenate, zip(*jobs, strict=True))
+        self._picks, self._gaps, self._returns = map(np.concatenate, zip(*batches, strict=True))
         self.count = np.bincount(self._picks, minlength=len(self.points))
 
-    def _job_size(self, picks: np.ndarray) -> int:
-        runner, picks = self._runner, picks[: self._runner.world.lanes.max_lanes]
-        steps = arms_per_sample(runner) * runner.branch_steps(self._steps[picks], self._settings.horizon)
-        # A job that meets the hard limit is lost whole, so jobs shrink as they near it.
-        return int(
-            np.searchsorted(np.cumsum(steps), min(runner.budget.allowance, runner.budget.left / 3), side="right")
-        )
+    def _batch_size(self, picks: np.ndarray) -> int:
+        """A batch that meets the hard limit is lost whole, so batches shrink as they near it."""
+        runner, lanes = self._runner, self._runner.world.lanes.max_lanes
+        steps = runner.branch_steps(self._steps[picks[: _JOBS_OF_A_BATCH * lanes]], self._settings.horizon)
+        room = min(runner.budget.allowance, runner.budget.left / 3) / arms_per_sample(runner)
+        # Costs are estimates, so several jobs together take only half of the room.
+        fitting, safe = np.searchsorted(np.cumsum(steps), [room, room / 2], side="right")
+        return int(max(min(fitting, lanes), safe // lanes * lanes))
 
-    def _job(self, picks: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _batch(self, picks: np.ndarray, turns: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         settings, keys = self._settings, derive(self._keys[picks], turns)
         returns = self._agent_arm(picks, keys)
         blinding, kept = blind_window(0, settings.span, settings.exclude_own), turns < self._examples
@@ -135,12 +140,20 @@ class Effects:
         self, picks: np.ndarray, keys: np.ndarray, intervene: Intervention | None, record: bool
     ) -> tuple[Branches, np.ndarray]:
         horizon, gamma = self._settings.horizon, self._settings.gamma
-        ledger = Ledger(self._parts, len(picks), gamma) if self._parts else None
         value = self._settings.value if isinstance(self._settings, Shortened) else None
         arm = self._runner.branch(
-            self.points, picks, keys, intervene, horizon, gamma, record, value=value, watch=ledger
+            self.points,
+            picks,
+            keys,
+            intervene,
+            horizon,
+            gamma,
+            record,
+            value=value,
+            watch=self._watch,
+            by_part=bool(self._parts),
         )
-        return arm, np.column_stack([arm.returns, *([ledger.totals] if ledger else [])])
+        return arm, np.column_stack([arm.returns, *([arm.ledger.totals] if self._parts else [])])
 
     def _agent_arm(self, picks: np.ndarray, keys: np.ndarray) -> np.ndarray:
         returns = self._certain[picks]

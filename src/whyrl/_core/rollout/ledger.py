@@ -1,5 +1,8 @@
 """Adds up each part of the reward, and each side signal, over rollouts."""
 
+import itertools
+from collections.abc import Callable
+
 import numpy as np
 
 from whyrl._core.rollout.interventions import Tick
@@ -9,16 +12,28 @@ from whyrl._core.sim.stock_parts import Steps
 
 
 class Ledger:
-    """A watcher for `Runner.branch`. Columns are those of `Parts`, and everything in them is discounted."""
+    """Columns are those of `Parts`, and everything in them is discounted."""
 
-    def __init__(self, parts: Parts, lanes: int, gamma: float) -> None:
-        self.totals = np.zeros((lanes, parts.width))
+    def __init__(self) -> None:
+        self._totals: list[np.ndarray] = []
         self.by_step: list[np.ndarray] = []  # Summed over the lanes.
-        self._parts, self._gamma = parts, gamma
 
-    def __call__(self, tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-        rows = self._gamma**tick.step * self._parts(Steps(tick.observations, tick.actions, outcome, after))
-        self.totals[tick.lanes] += rows
-        if tick.step == len(self.by_step):
-            self.by_step.append(np.zeros(self._parts.width))
-        self.by_step[tick.step] += rows.sum(axis=0)
+    @property
+    def totals(self) -> np.ndarray:
+        return np.concatenate(self._totals)
+
+    def watcher(self, parts: Parts, lanes: np.ndarray, gamma: float) -> Callable[[Tick, Outcome, np.ndarray], None]:
+        """For one job, whose `lanes` are numbered in a row."""
+        self._totals.append(totals := np.zeros((len(lanes), parts.width)))
+
+        def watch(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
+            rows = gamma**tick.step * parts(Steps(tick.observations, tick.actions, outcome, after))
+            totals[tick.lanes - lanes[0]] += rows
+            self.by_step.append(rows.sum(axis=0))
+
+        return watch
+
+    def extend(self, later: "Ledger") -> None:
+        """With the lanes of another job."""
+        self._totals += later._totals
+        self.by_step = [a + b for a, b in itertools.zip_longest(self.by_step, later.by_step, fillvalue=np.zeros(1))]

@@ -1,7 +1,7 @@
 """Turns the ticks of lanes that ran side by side into one trajectory a lane."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 import numpy as np
@@ -54,7 +54,7 @@ class Recorder:
         for row in np.flatnonzero(ended):
             self._last[int(tick.lanes[row])] = after[[row]]
 
-    def trajectories(self, seeds: Sequence[int]) -> list[Trajectory]:
+    def trajectories(self, seeds: Sequence[int] | Mapping[int, int]) -> list[Trajectory]:
         """`seeds` is indexed by lane."""
         if self._latest is None:
             return []

@@ -1,48 +1,48 @@
 """Plays episodes and branches, in jobs whose shape depends on nothing but the request."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.errors import InputError
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode
-from whyrl._core.rollout.budget import Budget, progress_bar
+from whyrl._core.rollout.budget import Budget, OutOfBudget, progress_bar
 from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.recording import Point, Recorder, Trajectory
+from whyrl._core.rollout.roller import (
+    MAX_UNLIMITED_STEPS,
+    Branches,
+    Branching,
+    Playing,
+    Roller,
+    Watcher,
+    episode_key,
+    saved_point,
+)
 from whyrl._core.rollout.task import Task
+from whyrl._core.rollout.workers import Job, Workers, hiring
 from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
 from whyrl._core.sim.keepers import Diverged
 from whyrl._core.sim.placing import Place
-from whyrl._core.sim.simulator import Outcome, Simulator
 
-MAX_UNLIMITED_STEPS = 30_000  # Of an episode without a time limit. Atari's own limit is 27,000 agent steps.
-_STEPS_PER_PROGRESS_UPDATE = 64
+_JOBS_OF_A_PLAY, _FEWEST_LANES = 4, 8  # A few long episodes still make several jobs.
+_STEPS_OF_A_JOB = 1000  # Of reported episodes.
 _AUDITED_EPISODES = 5
 _MOST_OBSERVATION_BYTES = 2**28
 
-Watcher = Callable[[Tick, Outcome, np.ndarray], None]  # Also given the observations that followed.
 
-
-class Branches(NamedTuple):
-    returns: np.ndarray  # Discounted.
-    drew: np.ndarray
-    trajectories: list[Trajectory]  # Without observations, and only if asked for.
-
-
-class OutOfBudget(Exception):
-    pass
-
-
-class Runner:
-    def __init__(self, task: Task, seed: int, budget: Budget) -> None:
-        self.task, self.seed, self.budget = task, seed, budget
-        self.world = task.world
+class Runner(Roller):
+    def __init__(self, task: Task, seed: int, budget: Budget, workers: Workers) -> None:
+        super().__init__(task, seed, budget)
+        self.workers = workers
         self._episode_steps, self._episodes = self.world.start.probes[0].length, 1
         self._longest_seen = self._episode_steps
         self._branch_steps: dict[int, tuple[float, int]] = {}  # By horizon: their sum and their number.
@@ -80,26 +80,8 @@ class Runner:
         """What a branch from the middle of a typical episode is expected to cost."""
         return float(self.branch_steps(np.array(self.typical_length / 2), horizon))
 
-    def play_alone(self, seed: int, sim: Simulator, agent: Agent, intervene: Intervention | None = None) -> Trajectory:
-        """In a real environment, one observation at a time, so that users can replay it in their own script."""
-        recorder, limit = Recorder(), self.task.time_limit or MAX_UNLIMITED_STEPS
-        with seeded_globals(seed, "reported"):
-            sim.reset([seed])
-            memory, keys = agent.blank_memory(1), episode_key(seed)
-            try:
-                self.roll(sim, agent, memory, keys, np.arange(1), intervene, limit, recorder.add)
-            except OutOfBudget:
-                raise self.budget.too_small("to play the episodes") from None
-        [played] = recorder.trajectories([seed])
-        if not played.ended:
-            raise never_ended(played)
-        return played
-
     def play_reported(self, seed: int) -> Episode:
-        played = self.play_alone(seed, self.world.single, self.task.agent)
-        self._count([played])
-        self._longest_seen = max(self._longest_seen, played.length)
-        return played.episode()
+        return self._noted(*self._play_reported([seed]))
 
     def play_privately(self, seed: int) -> Episode:
         """In the real environment, so that it can be revisited, and cut as bulk episodes are. Raises OutOfBudget."""
@@ -109,9 +91,11 @@ class Runner:
         return recorder.trajectories([seed])[0].episode()
 
     def play_each_reported(self, seeds: Sequence[int]) -> Iterator[Episode]:
+        groups = _groups(seeds, self.episodes_within(_STEPS_OF_A_JOB, high=self.most_held))
+        jobs = [Job(partial(self._play_reported, own), len(own) * self.step_limit) for own in groups.values()]
         with self.budget.stage(title="Playing episodes"):
-            for done, seed in enumerate(seeds, 1):
-                yield self.play_reported(seed)
+            for done, episode in enumerate(itertools.chain.from_iterable(self.workers.run(jobs)), 1):
+                yield self._noted(episode)
                 self.budget.show(done / len(seeds))
 
     def play(
@@ -127,27 +111,19 @@ class Runner:
 
         Without `observations` they are not recorded, which for pictures saves gigabytes.
         Where the budget runs out, the episodes of that job and of later ones are left out.
+        Only with a `watch` do the jobs surely run in this process.
         """
-        sim, agent, played = self.world.lanes, self.task.agent.quick, []
-
-        def saving(tick: Tick) -> None:
-            if intervene:
-                intervene(tick)
-            for row in np.flatnonzero(save(tick)).tolist() if save else ():
-                lane = int(tick.lanes[row])
-                recorder.points[lane].append(_point(sim, row, seeds[lane], tick.step, tick.memory))
-
-        for first in range(0, len(seeds), sim.max_lanes):
-            chunk, recorder = seeds[first : first + sim.max_lanes], Recorder(observations)
-            keys, lanes = derive(self.seed, purpose, np.array(chunk)), first + np.arange(len(chunk))
-            sim.reset(chunk)
-            try:
-                self.roll(
-                    sim, agent, agent.blank_memory(len(chunk)), keys, lanes, saving, self.longest, recorder.add, watch
-                )
-            except OutOfBudget:
-                break
-            played += recorder.trajectories(seeds)
+        how, width = Playing(purpose, self.longest, intervene, save, observations, watch), self.world.lanes.max_lanes
+        if not self.world.has_arrays:
+            width = min(width, max(_FEWEST_LANES, math.ceil(len(seeds) / _JOBS_OF_A_PLAY)))
+        jobs = [
+            Job(partial(self._play_lanes, how, dict(enumerate(own, first))), len(own) * how.limit)
+            for first, own in _groups(seeds, width).items()
+        ]
+        played: list[Trajectory] = []
+        with suppress(OutOfBudget):
+            for episodes in self._run(jobs, watch):
+                played += episodes
         if not intervene:
             self._count(played)
         return played
@@ -172,7 +148,10 @@ class Runner:
         """Hold the restore against reported episodes too: as many as a fifth of the budget surely covers."""
         worst = np.cumsum([self.world.audit_steps(episode.length) for episode in episodes[:_AUDITED_EPISODES]])
         if count := int(np.searchsorted(worst, self.budget.left / 5)):
+            lanes = self.world.lanes
             self.world.audit(episodes[:count])
+            if self.world.lanes is not lanes:
+                self.workers.close()  # They restore in the way that has just failed.
 
     def revisit(self, episode: Episode, steps: Sequence[int]) -> list[Point]:
         """Points at the given steps of a reported episode. `single` is left at the latest. Raises OutOfBudget."""
@@ -187,14 +166,14 @@ class Runner:
             if not np.array_equal(sim.observations, episode.observations[step : step + 1]):
                 raise Diverged(episode.seed, step)
             if step in wanted:
-                points[step] = _point(sim, 0, episode.seed, step, memory)
+                points[step] = saved_point(sim, 0, episode.seed, step, memory)
         return [points[step] for step in steps]
 
     def place(self, seed: int, place: Place) -> Point:
         """A point in a given state, at the start of an episode. `single` is left there."""
         self.world.single.reset([seed])
         self.world.single.place(place)
-        return _point(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
+        return saved_point(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
 
     def branch(
         self,
@@ -208,6 +187,7 @@ class Runner:
         redraw: bool = True,
         value: Callable[[np.ndarray], np.ndarray] | None = None,
         watch: Watcher | None = None,
+        by_part: bool = False,
         partly: bool = False,
     ) -> Branches:
         """Lane i goes on from `points[picks[i]]` with the chance of `keys[i]`.
@@ -215,102 +195,37 @@ class Runner:
         Without `redraw` the simulator keeps the episode's own chance. `value` stands in for what follows the horizon.
         Where the budget runs out this raises OutOfBudget or, with `partly`, leaves the remaining returns NaN.
         """
-        sim, seeds = self.world.lanes, [points[pick].seed for pick in picks] if record else []
-        branches = Branches(np.zeros(len(picks)), np.zeros(len(picks), bool), [])
-
-        def add(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-            branches.returns[tick.lanes] += gamma**tick.step * outcome.rewards
-            if value and tick.step == horizon - 1:
-                branches.returns[tick.lanes] += gamma**horizon * value(after) * ~outcome.terminated
-
-        for first in range(0, len(picks), sim.max_lanes):
-            lanes, recorder = np.arange(first, min(len(picks), first + sim.max_lanes)), Recorder(False)
-            try:
-                memory = self._restore(points, picks[lanes], keys[lanes] if redraw else None)
-                restored = self.budget.spent
-                self.roll(
-                    sim,
-                    self.task.agent.quick,
-                    memory,
-                    keys[lanes],
-                    lanes,
-                    intervene,
-                    horizon,
-                    add,
-                    watch,
-                    recorder.add if record else None,
+        how, jobs = Branching(horizon, gamma, intervene, record, redraw, by_part, value, watch), []
+        for first, own in _groups(picks, self.world.lanes.max_lanes).items():
+            used, own = np.unique(own, return_inverse=True)
+            starts = [points[pick] for pick in used]
+            replayed = sum(starts[pick].step for pick in own) if self.world.replays else 0
+            work = partial(self._branch_lanes, how, first, starts, own, keys[first : first + len(own)])
+            jobs.append(Job(work, len(own) * horizon + replayed))
+        branches, done = Branches(np.full(len(picks), np.nan), np.zeros(len(picks), bool), [], Ledger()), 0
+        with suppress(OutOfBudget) if partly else nullcontext():
+            for part, steps in self._run(jobs, watch):
+                lanes, (total, count) = (
+                    slice(done, done := done + len(part.returns)),
+                    self._branch_steps.get(horizon, (0, 0)),
                 )
-            except OutOfBudget:
-                if not partly:
-                    raise
-                branches.returns[first:] = np.nan
-                break
-            total, count = self._branch_steps.get(horizon, (0, 0))
-            self._branch_steps[horizon] = total + self.budget.spent - restored, count + len(lanes)
-            branches.drew[lanes] = sim.drew()
-            branches.trajectories.extend(recorder.trajectories(seeds))
+                self._branch_steps[horizon] = total + steps, count + len(part.returns)
+                branches.returns[lanes], branches.drew[lanes] = part.returns, part.drew
+                branches.trajectories.extend(part.trajectories)
+                branches.ledger.extend(part.ledger)
         return branches
 
-    def _restore(self, points: Sequence[Point], picks: np.ndarray, keys: np.ndarray | None) -> np.ndarray:
-        """Returns the agent's memory."""
-        used, picks = np.unique(picks, return_inverse=True)
-        starts = [points[i] for i in used]
-        if self.world.replays and sum(starts[i].step for i in picks) > self.budget.left:
-            raise OutOfBudget
-        self.world.lanes.restore([point.state for point in starts], picks)
-        if keys is not None:
-            self.world.lanes.redraw(keys)
-        return np.stack([point.memory for point in starts])[picks]
+    def _run(self, jobs: Sequence[Job], watch: Watcher | None) -> Iterator[Any]:
+        return self.workers.run(jobs, here=watch is not None, quick=self.world.has_arrays)
+
+    def _noted(self, episode: Episode) -> Episode:
+        self._count([episode])
+        self._longest_seen = max(self._longest_seen, episode.length)
+        return episode
 
     def _count(self, episodes: Sequence[Episode]) -> None:
         self._episode_steps += sum(episode.length for episode in episodes)
         self._episodes += len(episodes)
-
-    def roll(
-        self,
-        sim: Simulator,
-        agent: Agent,
-        memory: np.ndarray,
-        keys: np.ndarray,
-        lanes: np.ndarray,
-        intervene: Intervention | None,
-        limit: int,
-        *watchers: Watcher | None,
-    ) -> None:
-        """The one loop in which an agent steps a simulator."""
-        task = self.task
-        for step in range(limit):
-            if len(lanes) > self.budget.left:
-                raise OutOfBudget
-            step_keys = derive(keys, step)
-            chosen, next_memory = agent.act(sim.observations, memory, sim.legal, step_keys)
-            actions, untouched = task.actions.checked(chosen), np.zeros(len(lanes), bool)
-            tick = Tick(step, lanes, sim.observations, sim.legal, memory, step_keys, actions, untouched, task.actions)
-            if intervene:
-                intervene(tick)
-            outcome = sim.step(tick.actions)
-            for watch in filter(None, watchers):
-                watch(tick, outcome, sim.observations)
-            if step % _STEPS_PER_PROGRESS_UPDATE == 0:
-                self.budget.show()
-            memory, going = next_memory, ~(outcome.terminated | outcome.truncated)
-            if not going.any():
-                return
-            if not going.all():
-                sim.keep(going)
-                lanes, keys, memory = lanes[going], keys[going], memory[going]
-
-
-def never_ended(episode: Episode) -> InputError:
-    return InputError(
-        f"The episode with seed {episode.seed} did not end within {episode.length:,} steps. "
-        "Give it a time limit with --max-steps N (in Python, max_steps=N)."
-    )
-
-
-def episode_key(seed: int | Sequence[int]) -> np.ndarray:
-    """An agent that is played alone draws from this and the step."""
-    return derive(seed, "reported")
 
 
 def remembered(agent: Agent, episode: Episode, until: int) -> Iterator[np.ndarray]:
@@ -323,13 +238,17 @@ def remembered(agent: Agent, episode: Episode, until: int) -> Iterator[np.ndarra
         yield memory
 
 
-def _point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Point:
-    legal = None if sim.legal is None else sim.legal[row].copy()
-    return Point(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal)
+def _groups(entries: Any, size: int) -> dict[int, Any]:
+    """By the position of each one's first entry."""
+    return {first: entries[first : first + size] for first in range(0, len(entries), size)}
 
 
 @contextmanager
-def running(task: Task, seed: int, budget: float = math.inf) -> Iterator[Runner]:
+def running(
+    task: Task, seed: int, budget: float = math.inf, workers: int | None = 1, ray: str | None = None
+) -> Iterator[Runner]:
     """Everything inside gives the same numbers for the same seed, and leaves the caller's random state alone."""
-    with progress_bar() as progress, one_thread(), seeded_globals(seed, "run"):
-        yield Runner(task, int(seed), Budget(task, budget, progress))
+    with progress_bar() as progress, one_thread():
+        steps = Budget(task, budget, progress)
+        with hiring(task, steps, workers, ray) as hired, seeded_globals(seed, "run"):
+            yield Runner(task, int(seed), steps, hired)

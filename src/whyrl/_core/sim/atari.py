@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -41,7 +42,7 @@ class Console:
     """
 
     def __init__(self, emulator: Any, rom: Any) -> None:
-        self.emulator, self.rom = emulator, rom
+        self.emulator = emulator
         self._stickiness = emulator.getFloat(_STICKINESS)
         emulator.setFloat(_STICKINESS, 0.0)
         emulator.loadROM(rom)
@@ -103,15 +104,21 @@ def _engine(env: gym.Env) -> list[Any]:
     return [core.ale.emulator, core.ale.power_on, core._action_set]
 
 
-def clone(env: gym.Env) -> gym.Env:
-    """A deep copy would rebuild the game from its constructor's arguments."""
+def cloner(env: gym.Env) -> Callable[[], gym.Env]:
+    """A deep copy or a pickle would rebuild the game from its constructor's arguments."""
     emulator, power_on, actions = engine = _engine(env)
-    other = import_emulator().ALEInterface()
-    other.setFloat(_STICKINESS, 0.0)
-    other.setInt("max_num_frames_per_episode", emulator.getInt("max_num_frames_per_episode"))
-    other.loadROM(env.unwrapped.ale.rom)  # type: ignore[attr-defined]
-    other.restoreState(emulator.cloneState())
-    return fields.twin(env, engine, [other, power_on, copy.copy(actions)])
+    blueprint, state = fields.blueprint(env, engine), emulator.cloneState()
+    game, most_frames = env.unwrapped._game, emulator.getInt("max_num_frames_per_episode")  # type: ignore[attr-defined]
+
+    def assemble() -> gym.Env:
+        other = (ale_py := import_emulator()).ALEInterface()
+        other.setFloat(_STICKINESS, 0.0)
+        other.setInt("max_num_frames_per_episode", most_frames)
+        other.loadROM(ale_py.roms.get_rom_path(game))
+        other.restoreState(state)
+        return fields.twin(*blueprint, [other, power_on, copy.copy(actions)])
+
+    return assemble
 
 
 class AtariState:

@@ -13,16 +13,22 @@ _NOT_STATE = {
     *("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata"),
     *("observation_space", "_observation_space", "observation_names"),
 }
+_PLAIN = {int, float, bool, str, type(None)}
+
+
+class _Anchor:
+    """Stands for a lane's own engine or one of its layers, so that saved fields can go to another process."""
 
 
 class Fields(NamedTuple):
     values: list[dict[str, Any]]  # By layer.
-    anchors: list[Any]  # The objects that were one lane's own, and that the values refer to.
+    anchors: list[Any]  # What the values refer to.
 
     @classmethod
     def of(cls, env: gym.Env, engine: list[Any]) -> "Fields":
-        anchors = [*engine, *layers(env)]
-        return cls(cls([vars(layer) for layer in layers(env)], anchors)._moved_to(anchors), anchors)
+        live = cls([vars(layer) for layer in layers(env)], [*engine, *layers(env)])
+        anchors = [_Anchor() for _ in live.anchors]
+        return cls(live._moved_to(anchors), anchors)
 
     def put(self, stack: list[Any], engine: list[Any]) -> None:
         """Into these layers, which run on that engine."""
@@ -32,14 +38,23 @@ class Fields(NamedTuple):
     def _moved_to(self, anchors: list[Any]) -> list[dict[str, Any]]:
         memo = {id(old): new for old, new in zip(self.anchors, anchors, strict=True)}
         memo |= {id(value): value for layer in self.values for name, value in layer.items() if name in _NOT_STATE}
-        return copy.deepcopy(self.values, memo)
+        # Most fields are plain numbers, and asking `deepcopy` about each would take most of a restore's time.
+        return [
+            {name: value if type(value) in _PLAIN else copy.deepcopy(value, memo) for name, value in layer.items()}
+            for layer in self.values
+        ]
 
 
-def twin(env: gym.Env, engine: list[Any], new_engine: list[Any]) -> gym.Env:
+def twin(kinds: list[type], own: Fields, engine: list[Any]) -> gym.Env:
     """A second instance, made without its constructor."""
-    stack = [object.__new__(type(layer)) for layer in layers(env)]
-    Fields.of(env, engine).put(stack, new_engine)
+    stack: list[Any] = [object.__new__(kind) for kind in kinds]
+    own.put(stack, engine)
     return stack[0]
+
+
+def blueprint(env: gym.Env, engine: list[Any]) -> tuple[list[type], Fields]:
+    """What `twin` needs beside a new engine."""
+    return list(map(type, layers(env))), Fields.of(env, engine)
 
 
 def array_bytes(env: gym.Env) -> int:

@@ -2,6 +2,8 @@
 
 import copy
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -28,15 +30,20 @@ def _engine(env: gym.Env) -> list[Any]:
     return [core.model, core.data, core.mujoco_renderer]
 
 
-def clone(env: gym.Env) -> gym.Env:
-    """A second instance with the same, possibly edited, model. A deep copy would rebuild it from its file."""
+def cloner(env: gym.Env) -> Callable[[], gym.Env]:
+    """Makes instances with the same, possibly edited, model. A deep copy or a pickle would rebuild it from its file."""
+    model, _, renderer = engine = _engine(env)
+    blueprint, renderer = fields.blueprint(env, engine), copy.copy(renderer)
+    vars(renderer).update(model=None, data=None, viewer=None, _viewers={})
+    return partial(_assemble, blueprint, model, renderer)
+
+
+def _assemble(blueprint: tuple[list[type], fields.Fields], model: Any, renderer: Any) -> gym.Env:
     import mujoco
 
-    engine = _engine(env)
-    model = copy.copy(engine[0])
-    data, renderer = mujoco.MjData(model), copy.copy(engine[2])
-    vars(renderer).update(model=model, data=data, viewer=None, _viewers={})
-    return fields.twin(env, engine, [model, data, renderer])
+    model, renderer = copy.copy(model), copy.copy(renderer)
+    vars(renderer).update(model=model, data=(data := mujoco.MjData(model)), _viewers={})
+    return fields.twin(*blueprint, [model, data, renderer])
 
 
 class MujocoState:

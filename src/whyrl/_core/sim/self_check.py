@@ -1,6 +1,6 @@
 """Holds a way of restoring against episodes that the real environment has played."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.layout import Layout
 from whyrl._core.records import Episode
 from whyrl._core.seeds import derive, generator, private_episode_seeds, uniforms
-from whyrl._core.sim.simulator import Simulator
+from whyrl._core.sim.simulator import Simulator, State
 
 _RANDOM_SHARES = (0.0, 1.0, 0.2)  # The agent reaches far states, and random actions reach endings.
 PROBE_STEPS = 1000
@@ -75,7 +75,14 @@ class Checker:
             sim.reset([episode.seed])
             self._follow(sim, [(episode, 0, episode.length)])
 
-    def restores(self, single: Simulator, lanes: Simulator, points: int, seed: int = 0) -> int:
+    def restores(
+        self,
+        single: Simulator,
+        lanes: Simulator,
+        points: int,
+        seed: int = 0,
+        sending: Callable[[list[State]], list[State]] = list,
+    ) -> int:
         """Save in `single` and carry on in `lanes`: side by side, and in lanes that have been used before."""
         rng, states, stretches = generator(seed, "check points"), [], []
         for episode in self._episodes:
@@ -89,7 +96,7 @@ class Checker:
                     states.append(single.save(0))
                     stretches.append((episode, step, episode.length if step == to_the_end else step + WINDOW))
                 self._follow(single, [(episode, step, step + 1)], keep_last=True)
-        width = min(_LANES, lanes.max_lanes)
+        states, width = sending(states), min(_LANES, lanes.max_lanes)
         order = rng.permutation(len(states))
         order = np.concatenate([order, order[:2]])  # A state must survive being restored.
         for start in range(0, len(order), width):

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import warnings
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -40,6 +41,7 @@ class Source:
         """Without `make`, other instances are cloned from `first`. `constructor` shows which arguments it takes."""
         self.first, self.constructor = first, constructor
         self.layout = Layout.of(first.observation_space)
+        self.copies = False  # Whether lanes are copies of `first`, rather than new instances.
         self._make = make
         self._wrappers: list[Callable[[gym.Env], gym.Env]] = []
 
@@ -55,6 +57,9 @@ class Source:
         for wrapper in self._wrappers:
             env = wrapper(env)
         return env
+
+    def clone(self) -> gym.Env:
+        return _clone(self.first)
 
     def changed(self, arguments: dict[str, Any], edit: Callable[[gym.Env], None]) -> "Source":
         """Another source, whose instances are made with these arguments and then edited."""
@@ -79,6 +84,18 @@ class Source:
             twin.wrap(wrapper)
         return twin
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker."""
+        spec = gym.registry.get(getattr(self.first.unwrapped.spec, "id", ""))  # It may be registered in a notebook.
+        return vars(self) | {"first": (None if self._make and not self.copies else _cloner(self.first), spec)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        clone, spec = state["first"]
+        if spec:
+            gym.registry.setdefault(spec.id, spec)
+        self.first = clone() if clone else self.another()
+
     @property
     def time_limit(self) -> int | None:
         limits = [layer._max_episode_steps for layer in layers(self.first) if isinstance(layer, gym.wrappers.TimeLimit)]
@@ -86,16 +103,24 @@ class Source:
 
 
 def _clone(env: gym.Env) -> gym.Env:
+    return _cloner(env)()
+
+
+def _cloner(env: gym.Env) -> Callable[[], gym.Env]:
+    """It can be pickled."""
     if mujoco_state.is_mujoco(env):
-        return mujoco_state.clone(env)
+        return mujoco_state.cloner(env)
     if atari.is_atari(env):
-        return atari.clone(env)
-    twin = deep_copy(env)
+        return atari.cloner(env)
     # Many environments copy by calling their constructor again, which would undo a parameter set since.
-    for layer, other in zip(layers(env), layers(twin), strict=True):
-        for name, value in vars(layer).items():
-            if isinstance(value, int | float | str | np.ndarray | np.generic):
-                vars(other)[name] = copy.copy(value)
+    plain = int | float | str | np.ndarray | np.generic
+    kept = [{name: value for name, value in vars(layer).items() if isinstance(value, plain)} for layer in layers(env)]
+    return partial(_copy_with, env, kept)
+
+
+def _copy_with(env: gym.Env, kept: list[dict[str, Any]]) -> gym.Env:
+    for layer, own in zip(layers(twin := deep_copy(env)), kept, strict=True):
+        vars(layer).update(copy.deepcopy(own))
     return twin
 
 

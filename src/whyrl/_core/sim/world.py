@@ -23,12 +23,12 @@ from whyrl._core.sim.parts import Parts, Split, sample_steps
 from whyrl._core.sim.placing import placing_fault
 from whyrl._core.sim.profile import profile
 from whyrl._core.sim.self_check import WINDOW, Checker, Mismatch
-from whyrl._core.sim.simulator import Odometer, Simulator
+from whyrl._core.sim.simulator import Odometer, Simulator, State
 from whyrl._core.sim.source import Source
 from whyrl._core.sim.starts import find_start
 
 _GYM_LANES = 64
-_CHECK_POINTS = 36
+_CHECK_POINTS, _COPY_POINTS = 36, 4
 _AUDIT_POINTS_PER_EPISODE = 2
 _ARRAY_TOLERANCE = 1e-5
 _ARRAY_STEP_SECONDS = 0.3e-6
@@ -74,6 +74,25 @@ class World:
         self._choose([])
         self._check_steps = self.odometer.steps
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker, which makes its own simulators."""
+        own = {name: value for name, value in vars(self).items() if name not in ("_ways", "parts")}
+        return own | {"_way": self._way.description}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._way = next(way for way in self._candidates() if way.description == state["_way"])
+
+    def shared_by_lanes(self) -> list[Any]:
+        """What all copies of the environment refer to, such as its spaces and its opponents."""
+        pairs = zip(layers(self.source.first), layers(self.source.clone()), strict=True) if self.source.copies else ()
+        shared = (value for own, other in pairs for name, value in vars(own).items() if vars(other).get(name) is value)
+        return [value for value in shared if not isinstance(value, int | float | str | None)]
+
+    def check_copy(self, sending: Callable[[list[State]], list[State]]) -> None:
+        """In a worker: it must retrace the original's episodes, from states that were sent. Raises Mismatch."""
+        self._checker(self.start.probes[:2]).restores(self.single, self.lanes, _COPY_POINTS, sending=sending)
+
     @cached_property
     def parts(self) -> Parts:
         return Parts(self.source.first, self._split, self._sample)
@@ -106,6 +125,10 @@ class World:
     @property
     def can_restore(self) -> bool:
         return self._way.method != "none"
+
+    @property
+    def has_arrays(self) -> bool:
+        return self._way.method == "array"
 
     @property
     def replays(self) -> bool:
@@ -164,7 +187,7 @@ class World:
 
     def _choose(self, further_episodes: Sequence[Episode]) -> None:
         for way in self._ways:
-            self._way = way
+            self._way, self.source.copies = way, way.method in ("mujoco", "atari", "copy")
             episodes = [*self.start.probes, *further_episodes]
             self._points = self._exact_points(episodes, _CHECK_POINTS) if self.can_restore else 0
             if self._points:
@@ -173,14 +196,16 @@ class World:
     def _exact_points(self, episodes: Sequence[Episode], points: int) -> int:
         """The number of points at which the current way proved exact; 0 if it failed at any."""
         way = self._way
-        checker = Checker(episodes, self.source.layout, _ARRAY_TOLERANCE if way.method == "array" else 0.0)
         try:
-            return checker.restores(way.single, way.lanes, points)
+            return self._checker(episodes).restores(way.single, way.lanes, points)
         except Mismatch as mismatch:
             self._rejected.append(f"{way.description}: after a restore, {mismatch}")
         except Exception as error:  # A broken copy fails in any way at all.
             self._rejected.append(f"{way.description}: {brief(error)}")
         return 0
+
+    def _checker(self, episodes: Sequence[Episode]) -> Checker:
+        return Checker(episodes, self.source.layout, _ARRAY_TOLERANCE if self.has_arrays else 0.0)
 
     def _candidates(self) -> Iterator[_Way]:
         """Fastest first. The last one needs no check."""
@@ -201,11 +226,11 @@ class World:
                 )
             if mujoco_state.is_mujoco(source.first):
                 native = mujoco_state.MujocoState()
-                clones = self._many(native, partial(mujoco_state.clone, source.first))
+                clones = self._many(native, source.clone)
                 yield _Way("mujoco", "MuJoCo's own state", self._one(native), clones, seconds)
             if atari.is_atari(source.first):
                 console = atari.AtariState()
-                clones = self._many(console, partial(atari.clone, source.first))
+                clones = self._many(console, source.clone)
                 yield _Way(
                     "atari", "the emulator's own state", self._one(console), clones, seconds, 3 * _RESTORE_SECONDS
                 )

@@ -51,6 +51,8 @@ def attack(
     gamma: float | None = None,
     horizon: int | None = None,
     exclude_own: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> AttackResult:
     """Replace the agent's action whenever importance passes a threshold, in at most `ratio` of the steps.
 
@@ -65,7 +67,7 @@ def attack(
         require_int("episodes", episodes, 2, MAX_EPISODES)
     asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
 
-    with running(task, seed, budget or math.inf) as runner:
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
         runner.play_reported(int(seed))  # Bulk play would cut an episode that never ends, where this refuses it.
         count = episodes or runner.episodes_within(
             (budget / 4 if budget else default_budget(task, 0.75)) / _ARMS, *_EPISODES

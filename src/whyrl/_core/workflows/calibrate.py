@@ -22,7 +22,14 @@ _EFFORT = 3
 
 
 def calibrate(
-    task: Task, explainer: Method, *, tolerance: float | None = None, seed: int = 0, budget: int | None = None
+    task: Task,
+    explainer: Method,
+    *,
+    tolerance: float | None = None,
+    seed: int = 0,
+    budget: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> Explainer:
     """A copy of a fitted explainer whose `margin` tells how many random actions the agent can afford.
 
@@ -36,7 +43,7 @@ def calibrate(
     if lack := lacks_restores(task):
         raise InputError(f"Calibration {lack}.")
     with (
-        running(task, seed, budget or default_budget(task, _EFFORT)) as runner,
+        running(task, seed, budget or default_budget(task, _EFFORT), workers=workers, ray=ray) as runner,
         runner.budget.stage(title="Calibrating"),
     ):
         margins = calibrate_margins(runner, fitted, tolerance)

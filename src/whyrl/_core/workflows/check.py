@@ -26,11 +26,13 @@ class CheckResult(Result):
         return report.page(self.findings, self.warnings, self.subject, self.episodes, self.recorded_return)
 
 
-def check(task: Task, *, episodes: int = 10, seed: int = 0) -> CheckResult:
+def check(
+    task: Task, *, episodes: int = 10, seed: int = 0, workers: int | None = None, ray: str | None = None
+) -> CheckResult:
     """Play the episodes with seeds from `seed` on, and say how whyrl has set the agent and its simulator up."""
     require_run(task, seed)
     seeds = episode_seeds(seed, episodes)
-    with running(task, seed) as runner:
+    with running(task, seed, workers=workers, ray=ray) as runner:
         played = list(runner.play_each_reported(seeds))
         runner.audit(played)
         returns = [episode.return_ for episode in played]

@@ -53,6 +53,8 @@ def compare(
     horizon: int | None = None,
     exclude_own: bool = False,
     w: float | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> CompareResult:
     """Fit each method on the same budget, and test them all on the same held-out episodes.
 
@@ -65,7 +67,7 @@ def compare(
     asked = _requests(task, methods, w)
     to_fit = [name for name, entry in asked.items() if not isinstance(entry.method, Explainer) and name != "random"]
 
-    with running(task, seed, budget or math.inf) as runner:
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
         played = list(runner.play_each_reported(episode_seeds(seed, episodes)))
         # Equal-length fidelity, which ranks the methods, gets the steps to cover every episode.
         arms = 1 if task.agent.repeatable else 2

@@ -85,6 +85,8 @@ def explain(
     exclude_own: bool = False,
     w: float | None = None,
     tolerance: float | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> ExplainResult:
     """Score every step of some episodes, then check the top moments against the simulator.
 
@@ -100,7 +102,7 @@ def explain(
         task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
     )
 
-    with running(task, seed, budget or math.inf) as runner:
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
         kept, returns = _play(runner, to_play, worst)
         # Half of the usual budget fits the explainer. The other half is for five episodes, and grows with them.
         effort, noisy = (1 + len(kept) / EPISODES) / 2, _GAME_EFFORT if task.traits.decided_within else 1

@@ -23,6 +23,8 @@ def fit(
     exclude_own: bool = False,
     w: float | None = None,
     tolerance: float | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> Explainer:
     """Fit an explainer on episodes that no report uses. The arguments are those of `explain`."""
     require_run(task, seed, budget)
@@ -31,6 +33,6 @@ def fit(
     )
     if isinstance(asked.method, Explainer):
         raise InputError("fit takes a method's name. To open a saved explainer, call whyrl.load_explainer.")
-    with running(task, seed, budget or default_budget(task, FIT_EFFORT)) as runner:
+    with running(task, seed, budget or default_budget(task, FIT_EFFORT), workers=workers, ray=ray) as runner:
         asked.settle_span(runner)
         return asked.explainer(runner)

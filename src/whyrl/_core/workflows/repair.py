@@ -86,6 +86,8 @@ def repair(
     span: int | None = None,
     gamma: float | None = None,
     horizon: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> RepairResult:
     """Retrain a copy of the agent from its critical moments, beside two controls that get as many simulator steps.
 
@@ -111,7 +113,7 @@ def repair(
         require_same_run(run.settings, run.subject, task, given)
 
     spent = run.steps_used if run else 0
-    with running(task, seed, (budget or math.inf) - spent) as runner:
+    with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as runner:
         explainer = load_explainer(folder, task) if run and folder and guided else None
         if not run:
             run, explainer = begin(runner, asked, strategy, episodes, budget)

@@ -13,7 +13,7 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.repair_records import RepairSettings
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
-from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, returns_of
+from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, learns_off_policy, returns_of
 from whyrl._core.retrain.standing import failure_bar
 from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.runner import Runner
@@ -27,7 +27,10 @@ from whyrl._core.workflows.request import Method, Request
 DEFAULT_STRATEGY = "rice"
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
+_MOST_OFF_POLICY_STEPS = 150_000  # Its updates take far longer than its steps, and need fewer.
 _EXPLAINING_SHARE, _SELECTING_SHARE = 0.15, 0.03  # Of an arm's steps. The second is spent on each checkpoint.
+_ARRAY_SELECTING_SHARE = 0.3  # Such steps are cheap, and it takes many episodes to see a rare failure.
+_BRIEF_SHARE = 0.05  # `retry` needs only a rough explanation.
 _SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
 _GROWTH = 3  # A repaired agent's episodes may be this much longer.
 
@@ -75,7 +78,7 @@ def begin(
         runner, task.agent, private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
     )
     before, explainer = runner.budget.spent, None
-    with runner.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
+    with runner.budget.steps((_BRIEF_SHARE if strategy == "retry" else _EXPLAINING_SHARE) * settings.steps_each):
         if guided:
             asked.settle_span(runner)
             explainer = asked.explainer(runner)
@@ -88,11 +91,13 @@ def _plan(
 ) -> RepairSettings:
     """A budget leaves room for judging agents whose episodes have grown longer."""
     length, arms = runner.typical_length, len({strategy, *CONTROLS})
-    each = min(_MOST_STEPS, default_budget(runner.task, _EFFORT))
+    most = _MOST_OFF_POLICY_STEPS if learns_off_policy(runner.task.agent) else _MOST_STEPS
+    each = min(most, default_budget(runner.task, _EFFORT))
     if budget:
         length = min(_GROWTH * length, runner.longest, runner.task.traits.decided_within or math.inf)
         each = int(runner.budget.left / 2 / arms)
-    selecting = int(np.clip(_SELECTING_SHARE * each / length, *_SELECTING))
+    share = _ARRAY_SELECTING_SHARE if runner.world.has_arrays and not budget else _SELECTING_SHARE
+    selecting = int(np.clip(share * each / length, *_SELECTING))
     episodes = episodes or (
         int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
     )

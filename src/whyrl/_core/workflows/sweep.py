@@ -2,18 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.report import sweep as report
 from whyrl._core.rollout import noise
 from whyrl._core.rollout.interventions import blind_always
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
+from whyrl._core.rollout.workers import Job
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import failing_loss, mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
@@ -58,6 +61,8 @@ def sweep(
     episodes: int | None = None,
     seed: int = 0,
     budget: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> SweepResult:
     """Play each task's agent, on the same seeds, over a grid of physics and along curves of noise and delay.
 
@@ -77,20 +82,19 @@ def sweep(
     if episodes is None and budget:
         longest = sum(task.time_limit or task.world.start.probes[0].length for task in tasks)
         episodes = int(np.clip(budget / ((settings_each + 1) * longest), 1, _EPISODES))
-    seeds, played, spent = episode_seeds(seed, _EPISODES if episodes is None else episodes), [], 0
+    seeds, played, spent = episode_seeds(seed, _EPISODES if episodes is None else episodes), list[list[Played]](), 0
     warnings: list[str] = []
     random_returns: list[float] = []
 
     for task in tasks:
-        with running(task, seed, (budget or math.inf) - spent) as runner:
+        with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as runner:
             nominal = list(runner.play_each_reported(seeds))
             random_returns = random_returns or _random_returns(runner, len(seeds))
             usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
             with runner.budget.stage(title=f"Sweeping {task.names[0]}"):
                 cells = []
-                for cell in itertools.chain(
-                    _grid(runner, seeds, factors, values), _along_curves(runner, seeds, curves, usual)
-                ):
+                work = _grid(runner, seeds, factors, values) + _along_curves(runner, seeds, curves, usual)
+                for cell in runner.workers.run([Job(own, len(seeds) * runner.step_limit) for own in work]):
                     cells.append(cell)
                     runner.budget.show(len(cells) / settings_each)
         played.append([({}, [episode.return_ for episode in nominal]), *cells])
@@ -122,27 +126,34 @@ def sweep(
 
 def _grid(
     runner: Runner, seeds: list[int], factors: dict[str, list[Any]], values: dict[str, list[Any]]
-) -> Iterator[Played]:
-    axes = factors | values
-    for combination in itertools.product(*axes.values()) if axes else ():
-        setting = dict(zip(axes, combination, strict=True))
+) -> list[Callable[[], Played]]:
+    def play(setting: dict[str, Any]) -> Played:
         source = runner.task.varied_source(*({name: setting[name] for name in kind} for kind in (factors, values)))
         if source.layout != runner.task.layout:
             raise InputError(f"With {setting} the observations become {source.layout}, which the agent cannot take.")
         sim = runner.world.alone(source)
-        yield setting, [runner.play_alone(seed, sim, runner.task.agent).return_ for seed in seeds]
+        returns = [runner.play_alone(seed, sim, runner.task.agent).return_ for seed in seeds]
         source.first.close()
+        return setting, returns
+
+    axes = factors | values
+    return [partial(play, dict(zip(axes, own, strict=True))) for own in itertools.product(*axes.values()) if axes]
 
 
 def _along_curves(
     runner: Runner, seeds: list[int], curves: dict[str, list[Any]], usual: np.ndarray
-) -> Iterator[Played]:
-    task = runner.task
-    for name, level in ((name, level) for name, levels in curves.items() for level in levels):
-        agent = noise.Blurred(task.agent, task.layout, usual, level) if name == "observation_noise" else task.agent
+) -> list[Callable[[], Played]]:
+    def play(name: str, level: Any, agent: Agent) -> Played:
         disturb = {"action_noise": noise.action_noise, "delay": noise.delay}.get(name)
         played = [runner.play_alone(seed, runner.world.single, agent, disturb and disturb(level)) for seed in seeds]
-        yield {name: level}, [episode.return_ for episode in played]
+        return {name: level}, [episode.return_ for episode in played]
+
+    agent, blurred = runner.task.agent, partial(noise.Blurred, runner.task.agent, runner.task.layout, usual)
+    return [
+        partial(play, name, level, blurred(level) if name == "observation_noise" else agent)
+        for name, levels in curves.items()
+        for level in levels
+    ]
 
 
 def _random_returns(runner: Runner, episodes: int) -> list[float]:

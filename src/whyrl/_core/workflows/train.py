@@ -16,6 +16,7 @@ from whyrl._core.robust import files
 from whyrl._core.robust.logs import tensorboard
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.trainer import Trainer
+from whyrl._core.robust.updates import require_device
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.storage import CHECKPOINT_FILE, PathLike, check_writable, spare_training, write_files
 from whyrl._core.why_records import Run, TrainSettings
@@ -82,6 +83,9 @@ def train(
     env_kwargs: dict[str, Any] | None = None,
     max_steps: int | None = None,
     parts: Any = None,
+    device: str = "cpu",
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> TrainResult:
     """Train one of ddpg, dr-ddpg, ar-ddpg and drnr-ddpg (the default), or the same with td3.
 
@@ -89,8 +93,12 @@ def train(
     action, and `drnr` does both. `seeds` train side by side, for `steps` each; `budget` limits all simulator steps.
     `out` receives checkpoints, TensorBoard logs and at last the result. With `resume`, the run in it goes on, with
     its own settings. `episodes` is the size of the final evaluation. The environment is given as in `load`.
+    With a CUDA `device`, the networks learn there.
     """
-    asked = {name: value for name, value in locals().items() if name not in ("out", "resume")}
+    asked = {
+        name: value for name, value in locals().items() if name not in ("out", "resume", "device", "workers", "ray")
+    }
+    require_device(device)
     folder = None if out is None else Path(out).expanduser()
     earlier = _earlier_run(folder, resume)
     task, settings, plan = set_up(asked, earlier.settings if earlier else None)
@@ -100,8 +108,8 @@ def train(
         return earlier
 
     spent = earlier.progress.steps_used if earlier else 0
-    with running(task, settings.seed, (settings.budget or math.inf) - spent) as runner:
-        trainer = Trainer(runner, settings, earlier.plan if earlier else plan, settings.seeds)
+    with running(task, settings.seed, (settings.budget or math.inf) - spent, workers=workers, ray=ray) as runner:
+        trainer = Trainer(runner, settings, earlier.plan if earlier else plan, settings.seeds, str(device))
         if earlier and folder:
             files.restore_checkpoint(folder, trainer, earlier)
         logging = tensorboard(folder, settings.seeds, trainer.progress.curves) if folder else nullcontext(None)

@@ -16,8 +16,8 @@ from whyrl._core.errors import InputError, require_int
 from whyrl._core.records import Listed
 from whyrl._core.report import why as report
 from whyrl._core.report import why_findings
-from whyrl._core.rollout.budget import rounded
-from whyrl._core.rollout.runner import OutOfBudget, Runner, running
+from whyrl._core.rollout.budget import OutOfBudget, rounded
+from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.why_records import Continuation, Contrast, Prospect, WhySettings
 from whyrl._core.workflows import typed
@@ -73,6 +73,8 @@ def why(
     simulate: bool = True,
     seed: int = 0,
     budget: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> WhyResult:
     """Play the agent's action and an alternative from one state, and compare what follows, part by part.
 
@@ -92,7 +94,11 @@ def why(
     posed.check_simulator(placed)
     task = posed.task
 
-    with running(task, seed, budget or math.inf) if task.has_simulator or placed is None else nullcontext() as runner:
+    with (
+        running(task, seed, budget or math.inf, workers=workers, ray=ray)
+        if task.has_simulator or placed is None
+        else nullcontext() as runner
+    ):
         spot = Spot(placed) if placed is not None else _spot(posed, runner, step)  # type: ignore[arg-type]
         if runner:
             runner.budget.total = budget = budget or rounded(runner.budget.spent + _usual_budget(posed, runner, spot))

@@ -14,9 +14,9 @@ from whyrl._core.contrast.measure import affordable_repeats, measure
 from whyrl._core.contrast.question import Opening
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
 from whyrl._core.report import why_map as report
-from whyrl._core.rollout.budget import rounded
+from whyrl._core.rollout.budget import OutOfBudget, rounded
 from whyrl._core.rollout.noise import action_noise
-from whyrl._core.rollout.runner import OutOfBudget, Runner, running
+from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.parts import WHOLE
@@ -64,6 +64,8 @@ def why_map(
     simulate: bool = True,
     seed: int = 0,
     budget: int | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
 ) -> MapResult:
     """Ask `why` along `episodes`, played by the agent or `along` another, under action `noise`; or over a `grid`.
 
@@ -81,7 +83,7 @@ def why_map(
     placed = None if axes is None else _grid_states(task, seed, axes, state)
     posed.check_simulator(placed)
 
-    with running(task, seed, budget or math.inf) as runner:
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
         spots = (
             _along(posed, runner, seeds, noise, budget) if placed is None else [Spot(row) for row in placed[:, None]]
         )

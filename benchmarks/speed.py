@@ -1,0 +1,27 @@
+"""Each kind of work beside its baseline, in one run. Nothing else should be running.
+
+python benchmarks/speed.py [rollouts] [engines] [mask] [search] [updates] [gpu]
+"""
+
+import sys
+from functools import partial
+
+import torch
+from common import measured
+from speed_rollouts import array_rollouts, engine_rollouts, mask_training, search
+from speed_updates import gpu_updates, large_updates, small_updates
+
+ROWS = {
+    "rollouts": {name: partial(array_rollouts, name) for name in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1")},
+    "engines": {name: partial(engine_rollouts, name) for name in ("ppo/Hopper-v3_1", "pong")},
+    "mask": {"CartPole": mask_training},
+    "search": {"Hopper": search},
+    "updates": {"64": small_updates, "256": large_updates},
+    "gpu": {"updates": gpu_updates} if torch.cuda.is_available() else {},
+}
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for kind in sys.argv[1:] or ROWS:
+        for case, measure in ROWS[kind].items():
+            measured("speed", f"{kind}/{case}", measure)

@@ -1,0 +1,167 @@
+"""The rows of speed.py that step a simulator."""
+
+import itertools
+import time
+from statistics import median
+
+import gymnasium as gym
+import loky
+import numpy as np
+from common import zoo
+from stable_baselines3 import PPO
+
+import whyrl
+from whyrl._core.games.pong import make_pong
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.effects import Effects
+from whyrl._core.rollout.interventions import blind_window
+from whyrl._core.rollout.runner import running
+from whyrl._core.seeds import derive
+
+ROUNDS = 3  # Ours and the baseline take turns, and each figure is the median.
+HORIZON = 100
+
+
+def medians(**measures):
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(ROUNDS)]
+    return {name: median(own[name] for own in rounds) for name in measures}
+
+
+def branching(runner, rollouts):
+    """A function that gives the steps a second of branches with one random action, restores included."""
+    points = [point for episode in runner.play_saving("speed", 8, 500) for point in episode.points]
+    picks = np.arange(rollouts) % len(points)
+
+    def rate():
+        before, start = runner.budget.spent, time.perf_counter()
+        runner.branch(points, picks, derive(np.arange(rollouts)), blind_window(0, 1), HORIZON, 0.99)
+        return (runner.budget.spent - before) / (time.perf_counter() - start)
+
+    rate()  # Starts the lanes and the workers.
+    return rate
+
+
+def array_rollouts(name):
+    task = whyrl.load(zoo(name))
+    env, policy = gym.make(task.names[1]), task.agent.policy
+
+    def users_loop(steps=10_000):
+        (observation, _), start = env.reset(seed=0), time.perf_counter()
+        for _ in range(steps):
+            observation, _, terminated, truncated, _ = env.step(policy.predict(observation, deterministic=True)[0])
+            if terminated or truncated:
+                observation, _ = env.reset()
+        return steps / (time.perf_counter() - start)
+
+    with running(task, 0) as runner:
+        return medians(ours=branching(runner, 2**15), baseline=users_loop)
+
+
+def stepping(env_id, episodes, bare, seconds=4):
+    """Steps a second of the agent's recorded actions, without a policy. Resets are not timed."""
+    env, steps, spent = make_pong() if env_id == "pong" else gym.make(env_id, disable_env_checker=True), 0, 0.0
+    core = env.unwrapped
+
+    def engine_step(action):
+        if env_id == "pong":
+            return [core.ale.act(core._action_set[action]) for _ in range(4)]
+        core.data.ctrl[:] = action
+        return mujoco.mj_step(core.model, core.data, core.frame_skip)
+
+    if env_id != "pong":
+        import mujoco
+    for seed, actions in itertools.cycle(episodes):
+        env.reset(seed=seed)
+        step, start = engine_step if bare else env.step, time.perf_counter()
+        for action in actions:
+            step(action)
+        steps, spent = steps + len(actions), spent + time.perf_counter() - start
+        if spent > seconds:
+            return steps / spent
+    return None
+
+
+def engine_rollouts(name):
+    task, cores = whyrl.load(zoo(name) if "/" in name else name), loky.cpu_count()
+    episodes = [(episode.seed, list(episode.actions)) for episode in whyrl.check(task, episodes=3).episodes]
+    env_id = task.names[1] if "/" in name else name
+
+    def on_all_cores(bare):
+        return lambda: sum(pool.map(stepping, *zip(*[(env_id, episodes, bare)] * cores, strict=True)))
+
+    with running(task, 0, workers=cores) as runner, loky.ProcessPoolExecutor(cores) as pool:
+        ours = branching(runner, 8 * cores * task.world.lanes.max_lanes)
+        return medians(ours=ours, baseline=on_all_cores(False), ceiling=on_all_cores(True)) | {"cores": cores}
+
+
+class Masking(gym.Wrapper):
+    """Action 1 blinds the agent, and earns a little."""
+
+    def __init__(self, policy, bonus):
+        super().__init__(gym.make("CartPole-v1"))
+        self._policy, self._bonus, self.action_space = policy, bonus, gym.spaces.Discrete(2)
+
+    def reset(self, **arguments):
+        self._seen, info = self.env.reset(**arguments)
+        return self._seen, info
+
+    def step(self, blind):
+        action = self.np_random.integers(2) if blind else self._policy.predict(self._seen, deterministic=True)[0]
+        self._seen, reward, *rest = self.env.step(action)
+        return self._seen, reward + self._bonus * blind, *rest
+
+
+def mask_training(baseline_steps=100_000):
+    task = whyrl.load(zoo("ppo/CartPole-v1_1"))
+    policy, odometer = task.agent.policy, task.world.odometer
+
+    def quality(blinding_chance):
+        env, rng, blinded = Masking(policy, 0), np.random.default_rng(0), []
+        for seed in range(100):
+            seen, ended = env.reset(seed=seed)[0], False
+            while not ended:
+                blinded.append(rng.random() < blinding_chance(seen[None]))
+                seen, _, terminated, truncated, _ = env.step(blinded[-1])
+                ended = terminated or truncated
+        return {"blinded": np.mean(blinded), "return": len(blinded) / 100}
+
+    before, start = odometer.steps, time.perf_counter()
+    mask = whyrl.fit(task, "statemask", workers=1)
+    ours, start = (odometer.steps - before) / (seconds := time.perf_counter() - start), time.perf_counter()
+    model = PPO("MlpPolicy", Masking(policy, 0.01), seed=0, device="cpu").learn(baseline_steps)
+    baseline_seconds = time.perf_counter() - start
+
+    def baseline_chance(seen):
+        return model.policy.get_distribution(model.policy.obs_to_tensor(seen)[0]).distribution.probs[0, 1].item()
+
+    return {
+        "ours": ours,
+        "baseline": model.num_timesteps / baseline_seconds,
+        "our_mask": quality(lambda seen: 1 / (1 + np.exp(mask.importance(seen)[0]))) | {"seconds": seconds},
+        "baseline_mask": quality(baseline_chance) | {"seconds": baseline_seconds},
+    }
+
+
+def search(seed=0, episodes=2, repeats=16):
+    """Each side's ten top steps of each episode are measured afresh, so that neither profits from its own noise."""
+    task, settings = whyrl.load(zoo("ppo/Hopper-v3_1")), EffectSettings(0.99, HORIZON, 1, False)
+    with running(task, seed, workers=None) as runner:
+        played = list(runner.play_each_reported(range(seed, seed + episodes)))
+        points = [runner.revisit(episode, range(episode.length)) for episode in played]
+        before, every = runner.budget.spent, [Effects(runner, own, settings, "every step") for own in points]
+        for effects in every:
+            effects.measure(repeats)
+        steps = runner.budget.spent - before
+        result = whyrl.explain(task, episodes=episodes, seed=seed, span=1, budget=steps // 5)
+
+        def total(scores):
+            top = [own[step] for own, order in zip(points, scores, strict=True) for step in np.argsort(-order)[:10]]
+            (effects := Effects(runner, top, settings, "afresh")).measure(128)
+            return effects.mean.sum()
+
+        return {
+            "ours": total([episode.importance for episode in result.episodes]),
+            "baseline": total([effects.mean for effects in every]),
+            "our_steps": result.steps_used,
+            "baseline_steps": steps,
+        }

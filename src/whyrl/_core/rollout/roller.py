@@ -1,0 +1,176 @@
+"""The work of one job: lanes that an agent steps side by side, in this process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.agents.agent import Agent
+from whyrl._core.errors import InputError
+from whyrl._core.records import Episode
+from whyrl._core.rollout.budget import Budget, OutOfBudget
+from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.ledger import Ledger
+from whyrl._core.rollout.recording import Point, Recorder, Trajectory
+from whyrl._core.rollout.task import Task
+from whyrl._core.seeds import derive, seeded_globals
+from whyrl._core.sim.simulator import Outcome, Simulator
+
+MAX_UNLIMITED_STEPS = 30_000  # Of an episode without a time limit. Atari's own limit is 27,000 agent steps.
+_STEPS_PER_PROGRESS_UPDATE = 64
+
+Watcher = Callable[[Tick, Outcome, np.ndarray], None]  # Also given the observations that followed.
+
+
+class Playing(NamedTuple):
+    """How the episodes of `Runner.play` go."""
+
+    purpose: str
+    limit: int
+    intervene: Intervention | None
+    save: Callable[[Tick], np.ndarray] | None
+    observations: bool
+    watch: Watcher | None
+
+
+class Branching(NamedTuple):
+    """How the rollouts of `Runner.branch` go."""
+
+    horizon: int
+    gamma: float
+    intervene: Intervention | None
+    record: bool
+    redraw: bool
+    by_part: bool
+    value: Callable[[np.ndarray], np.ndarray] | None
+    watch: Watcher | None
+
+
+class Branches(NamedTuple):
+    returns: np.ndarray  # Discounted.
+    drew: np.ndarray
+    trajectories: list[Trajectory]  # Without observations, and only if asked for.
+    ledger: Ledger
+
+
+class Roller:
+    def __init__(self, task: Task, seed: int, budget: Budget) -> None:
+        self.task, self.seed, self.budget = task, seed, budget
+        self.world = task.world
+
+    @property
+    def step_limit(self) -> int:
+        """Of an episode that is played alone."""
+        return self.task.time_limit or MAX_UNLIMITED_STEPS
+
+    def play_alone(self, seed: int, sim: Simulator, agent: Agent, intervene: Intervention | None = None) -> Trajectory:
+        """In a real environment, one observation at a time, so that users can replay it in their own script."""
+        recorder = Recorder()
+        with seeded_globals(seed, "reported"):
+            sim.reset([seed])
+            memory, keys = agent.blank_memory(1), episode_key(seed)
+            try:
+                self.roll(sim, agent, memory, keys, np.arange(1), intervene, self.step_limit, recorder.add)
+            except OutOfBudget:
+                raise self.budget.too_small("to play the episodes") from None
+        [played] = recorder.trajectories([seed])
+        if not played.ended:
+            raise never_ended(played)
+        return played
+
+    def _play_reported(self, seeds: Sequence[int]) -> list[Episode]:
+        return [self.play_alone(seed, self.world.single, self.task.agent).episode() for seed in seeds]
+
+    def _play_lanes(self, how: Playing, seeds: Mapping[int, int]) -> list[Trajectory]:
+        """`seeds` are by lane."""
+        sim, agent, recorder = self.world.lanes, self.task.agent.quick, Recorder(how.observations)
+
+        def saving(tick: Tick) -> None:
+            if how.intervene:
+                how.intervene(tick)
+            for row in np.flatnonzero(how.save(tick)).tolist() if how.save else ():
+                lane = int(tick.lanes[row])
+                recorder.points[lane].append(saved_point(sim, row, seeds[lane], tick.step, tick.memory))
+
+        keys, memory = derive(self.seed, how.purpose, np.array(list(seeds.values()))), agent.blank_memory(len(seeds))
+        with seeded_globals(int(keys[0])):
+            sim.reset(list(seeds.values()))
+            self.roll(sim, agent, memory, keys, np.array(list(seeds)), saving, how.limit, recorder.add, how.watch)
+        return recorder.trajectories(seeds)
+
+    def _branch_lanes(
+        self, how: Branching, first: int, starts: Sequence[Point], picks: np.ndarray, keys: np.ndarray
+    ) -> tuple[Branches, int]:
+        """The lanes are numbered from `first`. Also gives the steps that followed the restore."""
+        sim, agent, lanes = self.world.lanes, self.task.agent.quick, first + np.arange(len(picks))
+        returns, recorder, ledger = np.zeros(len(picks)), Recorder(False), Ledger()
+
+        def add(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
+            rows = slice(None) if len(tick.lanes) == len(returns) else tick.lanes - first
+            returns[rows] += how.gamma**tick.step * outcome.rewards
+            if how.value and tick.step == how.horizon - 1:
+                returns[rows] += how.gamma**how.horizon * how.value(after) * ~outcome.terminated
+
+        counting = ledger.watcher(self.world.parts, lanes, how.gamma) if how.by_part else None
+        watchers = add, how.watch, counting, recorder.add if how.record else None
+        if self.world.replays and sum(starts[pick].step for pick in picks) > self.budget.left:
+            raise OutOfBudget
+        with seeded_globals(int(keys[0])):
+            sim.restore([point.state for point in starts], picks)
+            if how.redraw:
+                sim.redraw(keys)
+            memory, restored = np.stack([point.memory for point in starts])[picks], self.budget.spent
+            self.roll(sim, agent, memory, keys, lanes, how.intervene, how.horizon, *watchers)
+        seeds = {first + row: starts[pick].seed for row, pick in enumerate(picks)} if how.record else {}
+        return Branches(returns, sim.drew(), recorder.trajectories(seeds), ledger), self.budget.spent - restored
+
+    def roll(
+        self,
+        sim: Simulator,
+        agent: Agent,
+        memory: np.ndarray,
+        keys: np.ndarray,
+        lanes: np.ndarray,
+        intervene: Intervention | None,
+        limit: int,
+        *watchers: Watcher | None,
+    ) -> None:
+        """The one loop in which an agent steps a simulator."""
+        task = self.task
+        for step in range(limit):
+            if len(lanes) > self.budget.left:
+                raise OutOfBudget
+            step_keys = derive(keys, step)
+            chosen, next_memory = agent.act(sim.observations, memory, sim.legal, step_keys)
+            actions, untouched = task.actions.checked(chosen), np.zeros(len(lanes), bool)
+            tick = Tick(step, lanes, sim.observations, sim.legal, memory, step_keys, actions, untouched, task.actions)
+            if intervene:
+                intervene(tick)
+            outcome = sim.step(tick.actions)
+            for watch in filter(None, watchers):
+                watch(tick, outcome, sim.observations)
+            if step % _STEPS_PER_PROGRESS_UPDATE == 0:
+                self.budget.show()
+            memory, going = next_memory, ~(outcome.terminated | outcome.truncated)
+            if not going.any():
+                return
+            if not going.all():
+                sim.keep(going)
+                lanes, keys, memory = lanes[going], keys[going], memory[going]
+
+
+def never_ended(episode: Episode) -> InputError:
+    return InputError(
+        f"The episode with seed {episode.seed} did not end within {episode.length:,} steps. "
+        "Give it a time limit with --max-steps N (in Python, max_steps=N)."
+    )
+
+
+def episode_key(seed: int | Sequence[int]) -> np.ndarray:
+    """An agent that is played alone draws from this and the step."""
+    return derive(seed, "reported")
+
+
+def saved_point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Point:
+    legal = None if sim.legal is None else sim.legal[row].copy()
+    return Point(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal)
