@@ -3,11 +3,12 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 RESULTS = Path(__file__).parent / "results"
+Rows = Iterator[list[Any]]  # Of a table in the docs, its header first.
 
 
 def zoo(name: str) -> Path:
@@ -30,3 +31,14 @@ def measured(benchmark: str, case: str, measure: Callable[[], Any]) -> Any:
         path.with_suffix(".tmp").replace(path)
     print(case, stored()[case], flush=True)
     return stored()[case]
+
+
+def results(benchmark: str) -> dict[str, Any]:
+    return {
+        case: row for case, row in json.loads((RESULTS / f"{benchmark}.json").read_text()).items() if case != "format"
+    }
+
+
+def agent(case: str) -> str:
+    algorithm, _, run = case.partition("/")
+    return f"{algorithm.upper()} {run.partition('-')[0]}" if run else f"`{case}`"

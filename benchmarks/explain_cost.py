@@ -1,28 +1,32 @@
 """The time and peak memory of `whyrl explain` with its defaults, start-up and report included."""
 
 import json
-import os
-import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import psutil
 from common import measured, zoo
 
 AGENTS = ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1", "ppo/Hopper-v3_1", "ppo/LunarLander-v2_1")
 
 
-def run(arguments: list[str], out: Path) -> dict[str, object]:
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "whyrl", "explain", *arguments, "--out", str(out)]
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    if status:
+def run(arguments: list[str], out: Path, workers: int = 1) -> dict[str, object]:
+    start, peak = time.perf_counter(), 0
+    command = [sys.executable, "-m", "whyrl", "explain", *arguments, "--workers", str(workers), "--out", str(out)]
+    process = psutil.Popen(command)
+    while process.poll() is None:
+        with suppress(psutil.Error):  # One of them has just ended.
+            peak = max(peak, sum(own.memory_info().rss for own in (process, *process.children(recursive=True))))
+        time.sleep(0.1)
+    if process.returncode:
         sys.exit(f"{' '.join(command)} failed.")
     seconds, result = time.perf_counter() - start, json.loads((out / "result.json").read_text())
     return {
         "seconds": seconds,
-        "peak_mb": usage.ru_maxrss / 1024,
+        "peak_mb": peak / 2**20,
         "report_mb": (out / "report.html").stat().st_size / 2**20,
         "steps": result["steps_used"],
         "span": result["settings"]["span"],

@@ -91,5 +91,5 @@ if __name__ == "__main__":
         if name == "pong":
             measured("games", "ball", ball)
     for name in ("tic-tac-toe", "tic-tac-toe-weak") if "tree" in wanted else ():
-        for seed in (0, 1000, 2000):
+        for seed in (0,) if name.endswith("weak") else (0, 1000, 2000):
             measured("games", f"tree/{name}/{seed}", partial(tree, name, seed))

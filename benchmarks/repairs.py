@@ -19,13 +19,13 @@ from whyrl._core.retrain.arms import CONTROLS, GUIDED
 from whyrl._core.workflows import repair, repair_setup
 
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
-CHEAP = {"tic-tac-toe-weak": 60_000, "trpo/Pendulum-v1_1": 200_000, "a2c/LunarLanderContinuous-v2_1": 100_000}
+CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 100_000, "a2c/LunarLanderContinuous-v2_1": 50_000}
 SEEDS = (0, 1000, 2000)
 
 
-def run(agent, strategy, seed):
+def run(agent, strategy, seed, episodes=100):
     task, start = whyrl.load(zoo(agent) if "/" in agent else agent), time.perf_counter()
-    result = whyrl.repair(task, strategy=strategy, seed=seed, workers=1)
+    result = whyrl.repair(task, strategy=strategy, seed=seed, episodes=episodes, workers=1)
     standings = {"before": result.before, "candidate": result.candidate}
     return {
         "strategy": result.settings.strategy,
@@ -45,7 +45,8 @@ if __name__ == "__main__":
         agents, seeds = ([entry for entry in own if str(entry) in words] or own for own in (CHEAP, SEEDS))
         for seed, agent, strategy in itertools.product(seeds, agents, (*GUIDED, *CONTROLS)):
             repair_setup._MOST_STEPS = CHEAP[agent]
-            measured("repair_strategies", f"{agent}|{strategy}|{seed}", partial(run, agent, strategy, seed))
+            episodes = 50 if "Lunar" in agent else 200
+            measured("repair_strategies", f"{agent}|{strategy}|{seed}", partial(run, agent, strategy, seed, episodes))
     else:
         for agent in words or FRAGILE:
             measured("repairs", agent, partial(run, agent, None, 0))

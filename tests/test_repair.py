@@ -23,6 +23,7 @@ from kinds import KINDS
 from toys import Doors, Masked, Spaces, first_door
 from whyrl._core.retrain.arena import Arena, Lesson
 from whyrl._core.retrain.quantiles import quantile_huber_slopes
+from whyrl._core.retrain.setbacks import Setbacks
 from whyrl._core.retrain.standing import gain, standing
 from whyrl._core.retrain.tuning import TunedPolicy
 from whyrl._core.rollout.runner import running
@@ -183,6 +184,29 @@ def test_episodes_start_at_the_moments_with_the_share_asked_for():
             ended = arena.step(np.zeros(8, int)).ended
             starts += arena.observations[ended, 0].tolist()
     assert np.mean(np.array(starts) > 0) == pytest.approx(0.25, abs=0.05)
+
+
+def test_a_setback_is_retried_from_its_critical_step_until_its_outcome_settles():
+    class AtTheSign:
+        _in_reward_units = True
+
+        def score(self, episode):
+            return -np.abs(episode.observations[:, 1])  # A mistake counts as much as a save.
+
+    with running(whyrl.load(first_door, Doors), 0) as runner:
+        setbacks, rng, [sim] = Setbacks(runner, AtTheSign()), np.random.default_rng(0), runner.world.apart(1)
+        episodes = {episode.return_: episode for episode in map(runner.play_reported, range(8))}
+        setbacks.note(episodes[1], sim, rng)
+        assert setbacks.draw(rng) is None
+        setbacks.note(episodes[0], sim, rng)
+        setback = setbacks.draw(rng)
+        assert (setback.moment.step, setback.moment.observation.tolist()) == (3, [[0.5, 1]])
+        for outcome in (1, 0, 1, 1, 1):
+            setbacks.retried(setback, outcome, steps=3)
+            assert setbacks.draw(rng) is setback
+        for _ in range(2):
+            setbacks.retried(setback, 1, steps=3)
+        assert setbacks.draw(rng) is None
 
 
 def test_sorted_quantiles_give_the_stock_gradient():

@@ -6,9 +6,8 @@ result.save("out")
 """
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
-
-import gymnasium as _gymnasium
 
 from whyrl._core.errors import InputError
 
@@ -50,10 +49,9 @@ __all__ = [
     "why_map",
 ]
 
-_gymnasium.register("whyrl/CliffWorld-v0", "whyrl._core.sim.cliffworld:CliffWorld", max_episode_steps=100)
-_gymnasium.register(
-    "whyrl/Game-v0", "whyrl._core.workflows.games:make_game", order_enforce=False, disable_env_checker=True
-)
+# The command registers the environments only once it has work: Gymnasium would double the time of `--help`.
+if not _sys.argv[0].endswith(("/bin/whyrl", "\\Scripts\\whyrl")):
+    _importlib.import_module("whyrl._core.sim.registration")
 
 # Imported on first use, since PyTorch takes seconds. Any other function lives in the workflow of its own name.
 _MODULES = {

@@ -1,6 +1,7 @@
 """What counts as a valid action, and as a random one."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 from gymnasium import spaces
@@ -80,9 +81,11 @@ class ActionSet:
         columns = actions.reshape(len(actions), -1) - self.low + first_columns
         return np.take_along_axis(legal, columns.astype(int), axis=1).min(axis=1)
 
-    def allowed_among(self, candidates: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-        """Which of the candidates are legal in one state."""
-        return self.allows(candidates, None if legal is None else np.broadcast_to(legal, (len(candidates), legal.size)))
+    def allowed_among(self, candidates: np.ndarray, masks: Iterable[np.ndarray | None]) -> np.ndarray:
+        """A row for each state's mask: which of the candidates are legal there."""
+        count = len(candidates)
+        repeated = (None if legal is None else np.broadcast_to(legal, (count, legal.size)) for legal in masks)
+        return np.array([self.allows(candidates, legal) for legal in repeated], bool).reshape(-1, count)
 
     def checked(self, actions: np.ndarray) -> np.ndarray:
         """An agent's actions in the space's shape and dtype. Continuous ones are the environment's to clip."""

@@ -1,13 +1,15 @@
-"""Runs a stock MLP policy in NumPy: the same actions up to rounding, several times quicker than `predict`."""
+"""Runs a stock policy's dense layers in NumPy: the same actions up to rounding, and quicker than `predict`."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import spaces
 from sb3_contrib.ars.policies import ARSLinearPolicy, ARSPolicy
 from sb3_contrib.tqc.policies import TQCPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space, maybe_transpose
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.dqn.policies import DQNPolicy
 from stable_baselines3.sac.policies import SACPolicy
@@ -42,10 +44,25 @@ def _actor_parts(policy: Any) -> list[nn.Module] | None:
     return None
 
 
+def _features(policy: BasePolicy, extractor: nn.Module) -> Callable[[np.ndarray], np.ndarray] | None:
+    space, layout = policy.observation_space, Layout.of(policy.observation_space)
+    if type(extractor) is FlattenExtractor:
+        return layout.features if len(layout.shape) <= 2 else None
+
+    @torch.inference_mode()
+    def of_pictures(pictures: np.ndarray) -> np.ndarray:
+        if extractor.training:
+            extractor.eval()
+        # In place, since a batch of floats is too large for the allocator to keep at hand.
+        return extractor(torch.from_numpy(maybe_transpose(pictures, space).astype(np.float32)).div_(255)).numpy()
+
+    return of_pictures if is_image_space(space) and policy.normalize_images else None
+
+
 def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | None:
-    """A function from a batch of the policy's inputs to its deterministic actions, or None if it is no such MLP."""
-    parts, layout, space = _actor_parts(policy), Layout.of(policy.observation_space), policy.action_space
-    if not parts or type(parts[0]) is not FlattenExtractor or len(layout.shape) > 2 or policy.device.type != "cpu":
+    """A function from a batch of the policy's inputs to its deterministic actions, or None for any other policy."""
+    parts, space = _actor_parts(policy), policy.action_space
+    if not parts or not (features := _features(policy, parts[0])) or policy.device.type != "cpu":
         return None
     layers: list[Any] = [layer for part in parts[1:] for layer in (part if type(part) is nn.Sequential else [part])]
     if any(type(layer) not in (nn.Linear, *_ACTIVATIONS) for layer in layers) or not isinstance(
@@ -65,7 +82,7 @@ def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | Non
         return x
 
     def act(inputs: np.ndarray) -> np.ndarray:
-        raw = np.concatenate([outputs(layout.features(inputs[i : i + block])) for i in range(0, len(inputs), block)])
+        raw = np.concatenate([outputs(features(inputs[i : i + block])) for i in range(0, len(inputs), block)])
         if not isinstance(space, spaces.Box):
             return raw.argmax(axis=1)
         raw = raw.reshape(-1, *space.shape)

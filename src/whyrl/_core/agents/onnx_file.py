@@ -8,7 +8,7 @@ import numpy as np
 from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.foreign import Memory, Network
 from whyrl._core.costs import network_seconds
-from whyrl._core.errors import InputError, install_line
+from whyrl._core.errors import InputError, import_extra
 from whyrl._core.layout import Layout
 from whyrl._core.storage import reading, refuse_oversized
 
@@ -19,10 +19,7 @@ _DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}  # The other
 
 class OnnxFile:
     def __init__(self, path: Path) -> None:
-        try:
-            import onnxruntime
-        except ImportError as error:
-            raise InputError(f"An ONNX agent needs the onnx extra; {install_line('onnx')}") from error
+        onnxruntime = import_extra("onnxruntime", "onnx")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 4  # Its errors are raised as well.

@@ -24,7 +24,7 @@ from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 
-_SECONDS_PER_PIXEL = 20e-9
+_SECONDS_PER_PIXEL, _PREDICT_SECONDS = 20e-9, 130e-6
 
 
 class Sb3Agent(Agent):
@@ -73,7 +73,7 @@ class Sb3Agent(Agent):
     def quick(self) -> Agent:
         twin = copy.copy(self)
         if self.repeatable and (dense := dense_policy(self.policy)):
-            twin._dense, twin.call_seconds = dense, 20e-6
+            twin._dense, twin.call_seconds = dense, self.call_seconds - _PREDICT_SECONDS
         return twin
 
     def with_policy(self, policy: BasePolicy) -> "Sb3Agent":

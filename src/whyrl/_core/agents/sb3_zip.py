@@ -1,7 +1,6 @@
 """Reads a Stable-Baselines3 zip without `gym` and without running anything from it."""
 
 import base64
-import io
 import json
 import math
 import zipfile
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 
@@ -18,6 +16,7 @@ from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.inert_pickle import path_of, to_array
 from whyrl._core.agents.sb3_policy import current_arguments, rebuild
 from whyrl._core.agents.schooling import Schooling, schooling_of
+from whyrl._core.agents.torch_file import read_weights
 from whyrl._core.errors import InputError
 from whyrl._core.storage import reading, refuse_oversized
 
@@ -33,10 +32,10 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
             for member, limit in (("data", MAX_DATA_BYTES), ("policy.pth", MAX_ZIP_BYTES)):
                 refuse_oversized(f"{member} in {path}", archive.getinfo(member).file_size, limit)
             data = json.loads(archive.read("data"))
-            weights, variables = _weights(path, archive.read("policy.pth")), {}
+            weights, variables = read_weights(f"policy.pth in {path}", archive.read("policy.pth"), MAX_ZIP_BYTES), {}
             for member in _VARIABLES.intersection(archive.namelist()) if "target_entropy" in data else ():
                 refuse_oversized(f"{member} in {path}", archive.getinfo(member).file_size, MAX_DATA_BYTES)
-                variables = _weights(path, archive.read(member))
+                variables = read_weights(f"{member} in {path}", archive.read(member), MAX_DATA_BYTES)
         observation_space = _space(_field(data, "observation_space"))
         action_space = _space(_field(data, "action_space"))
         # On-policy algorithms keep this one beside the policy's other arguments.
@@ -53,16 +52,6 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
             trained_normalized=_saw_normalized_observations(data),
         )
         return policy, origin, schooling_of(policy, current_arguments(arguments), data, variables.get("log_ent_coef"))
-
-
-def _weights(path: Path, content: bytes) -> dict[str, torch.Tensor]:
-    if zipfile.is_zipfile(io.BytesIO(content)):
-        with zipfile.ZipFile(io.BytesIO(content)) as inner:
-            refuse_oversized(f"policy.pth in {path}", sum(entry.file_size for entry in inner.infolist()), MAX_ZIP_BYTES)
-    try:
-        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except Exception as error:  # PyTorch's own message advises loading it unsafely.
-        raise ValueError("policy.pth holds something other than weights") from error
 
 
 def _field(data: dict[str, Any], name: str) -> Any:

@@ -19,7 +19,7 @@ class SlimCnn(BaseFeaturesExtractor):
 
     def forward(self, frames: Tensor) -> Tensor:
         # Without the background, the ball and the paddles are all that is left.
-        return self.layers(4 * (frames - 87 / 255))
+        return self.layers((frames - 87 / 255).mul_(4))
 
 
 POLICY_ARGUMENTS = {"features_extractor_class": SlimCnn, "net_arch": []}

@@ -52,10 +52,8 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
     def strike(tick: Tick, where: np.ndarray) -> None:
         if where.any():
             predicted = model.predict(tick.observations[where]).reshape(-1, len(actions))
-            masks = [] if tick.legal is None else tick.legal[where]
-            allowed = np.array(
-                [task.actions.allowed_among(actions, legal) for legal in masks] or np.ones(predicted.shape), bool
-            )
+            masks = [None] * len(predicted) if tick.legal is None else tick.legal[where]
+            allowed = task.actions.allowed_among(actions, masks)
             chosen, none_legal = actions[np.where(allowed, predicted, np.inf).argmin(axis=1)], ~allowed.any(axis=1)
             chosen[none_legal] = tick.actions[where][none_legal]
             tick.replace(where, chosen)

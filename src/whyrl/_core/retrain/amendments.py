@@ -34,7 +34,7 @@ class Corrections(nn.Module):
         gains = np.min([member.predict(observations) for member in self.members], axis=0)  # type: ignore[operator]
         gains = gains.reshape(len(observations), -1)
         if legal is not None:
-            gains[~np.array([self._actions.allowed_among(self.candidates, own) for own in legal])] = -np.inf
+            gains[~self._actions.allowed_among(self.candidates, legal)] = -np.inf
         return self.candidates[gains.argmax(axis=1)], gains.max(axis=1) > float(self.least_gain)
 
 

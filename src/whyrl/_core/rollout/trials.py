@@ -18,8 +18,8 @@ def try_each(
 
     A point's actions share their chance. If the budget runs out among them, its whole row is NaN.
     """
-    allowed = np.array([runner.task.actions.allowed_among(actions, point.legal) for point in points], bool)
-    picks, turns, tried = np.repeat(allowed.reshape(-1, 1, len(actions)), repeats, axis=1).nonzero()
+    allowed = runner.task.actions.allowed_among(actions, (point.legal for point in points))
+    picks, turns, tried = np.repeat(allowed[:, None], repeats, axis=1).nonzero()
     keys, values = derive(runner.seed, purpose, picks, turns), np.zeros((len(points), len(actions)))
     returns = runner.branch(points, picks, keys, hold(actions[tried], span), partly=True, **rollout).returns
     np.add.at(values, (picks, tried), returns / repeats)
@@ -29,5 +29,5 @@ def try_each(
 def usual_choices(runner: Runner, actions: np.ndarray) -> float:
     """How many of these actions are legal in a typical state."""
     masks = runner.world.start.probes[0].legal
-    counts = [runner.task.actions.allowed_among(actions, legal).sum() for legal in ([None] if masks is None else masks)]
-    return max(1.0, float(np.mean(counts)))
+    allowed = runner.task.actions.allowed_among(actions, [None] if masks is None else masks)
+    return max(1.0, float(allowed.sum(axis=1).mean()))

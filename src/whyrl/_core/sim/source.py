@@ -13,7 +13,7 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 
 from whyrl._core.errors import InputError, brief, did_you_mean, install_line
 from whyrl._core.layout import Layout
-from whyrl._core.sim import atari, mujoco_state
+from whyrl._core.sim import atari, mujoco_state, registration  # noqa: F401
 from whyrl._core.sim.chance import layers
 from whyrl._core.sim.keepers import deep_copy
 

@@ -29,7 +29,10 @@ class CheckResult(Result):
 def check(
     task: Task, *, episodes: int = 10, seed: int = 0, workers: int | None = None, ray: str | None = None
 ) -> CheckResult:
-    """Play the episodes with seeds from `seed` on, and say how whyrl has set the agent and its simulator up."""
+    """Play the episodes with seeds from `seed` on, and say how whyrl has set the agent and its simulator up.
+
+    `workers` and `ray` are as in `explain`.
+    """
     require_run(task, seed)
     seeds = episode_seeds(seed, episodes)
     with running(task, seed, workers=workers, ray=ray) as runner:

@@ -94,7 +94,8 @@ def explain(
     cannot be restored. `seeds` names the episodes, and `worst` keeps only that many of the lowest returns.
     A moment's effect is the return, discounted by `gamma` over `horizon` steps, that `span` random actions lose;
     `exclude_own` keeps the agent's own action out of those. `budget` limits simulator steps.
-    `w` and `tolerance` are StateMask's.
+    `w` and `tolerance` are StateMask's. Rollouts run on `workers` processes, by default all cores where that pays, or
+    on the Ray cluster at the address `ray`. Neither changes the numbers.
     """
     require_run(task, seed, budget)
     to_play = _seeds_to_play(seed, episodes, seeds, worst)

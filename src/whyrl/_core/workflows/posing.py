@@ -123,6 +123,10 @@ class Posed:
     def question(
         self, runner: Runner | None, spots: Sequence[Spot], points: list[Point]
     ) -> tuple[Question, Critic | None]:
+        if self._move is not None and len(points) > 1:
+            raise InputError(
+                f"A move's name, such as {self._move!r}, is read in one position. Give the action's number."
+            )
         if len(points) == 1 and not self.unmeasured:  # `points` has left the simulator there.
             self.move_names = self.task.world.move_names()
         model = self._trained if self._trained and self._trained.design.alpha == self._alpha else None

@@ -93,7 +93,7 @@ def train(
     action, and `drnr` does both. `seeds` train side by side, for `steps` each; `budget` limits all simulator steps.
     `out` receives checkpoints, TensorBoard logs and at last the result. With `resume`, the run in it goes on, with
     its own settings. `episodes` is the size of the final evaluation. The environment is given as in `load`.
-    With a CUDA `device`, the networks learn there.
+    With a CUDA `device`, the networks learn there. The seeds are shared out among `workers`, as in `explain`.
     """
     asked = {
         name: value for name, value in locals().items() if name not in ("out", "resume", "device", "workers", "ray")

@@ -9,10 +9,11 @@ import torch
 from torch import nn
 
 from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.torch_file import read_weights
 from whyrl._core.costs import network_seconds
 from whyrl._core.errors import InputError
 from whyrl._core.games.doudizhu.rules import HISTORY_SHAPE, MOST_MOVES, SEATS, STATE_SIZES, as_cards, moves_seen
-from whyrl._core.storage import reading, refuse_oversized
+from whyrl._core.storage import read_limited, reading
 
 _WIDTH = 192
 _USUAL_MOVES = 8
@@ -62,11 +63,7 @@ def read_checkpoint(path: Path, seat: int) -> DouZeroNet:
     """From one of DouZero's `.ckpt` files, or from a folder with one for each seat."""
     path, network = path / f"{SEATS[seat]}.ckpt" if path.is_dir() else path, DouZeroNet(seat)
     with reading(path, "a DouZero checkpoint"):
-        refuse_oversized(path, path.stat().st_size, _MAX_CHECKPOINT_BYTES)
-        try:
-            weights = torch.load(path, map_location="cpu", weights_only=True)
-        except Exception as error:  # PyTorch's own message advises loading it unsafely.
-            raise ValueError("it holds something other than weights") from error
+        weights = read_weights(path.name, read_limited(path, _MAX_CHECKPOINT_BYTES), _MAX_CHECKPOINT_BYTES)
         other_farmer = seat > 0 and path.name.startswith(SEATS[3 - seat])  # The two farmers' shapes are the same.
         if other_farmer or weights["dense1.weight"].shape != network.get_parameter("dense1.weight").shape:
             raise InputError(

@@ -1,0 +1,140 @@
+"""The rows of docs/measurements.md."""
+
+from statistics import mean, median
+from typing import Any
+
+from common import Rows, agent, results
+
+
+def exact_answers() -> Rows:
+    cases = results("exact_answers")
+    runs = [row for case, row in cases.items() if case.startswith("coverage")]
+    covered, moments = (sum(run[key] for run in runs) for key in ("covered", "moments"))
+    yield ["Figure", "Result"]
+    for method in ("branch", "statemask"):
+        yield [
+            f"Rank correlation of `{method}` over {cases[method]['states']} visited states, within 20 million steps",
+            f"{cases[method]['spearman']:.2f}",
+        ]
+    yield [
+        f"Moments whose 95% interval covers the exact effect, over {len(runs)} runs of `explain`",
+        f"{covered} of {moments} ({covered / moments:.1%})",
+    ]
+    yield [
+        "Their half-width, as the median of the runs' medians",
+        f"{median(run['median_half_width'] for run in runs):.3f}",
+    ]
+
+
+def masks() -> Rows:
+    yield ["Agent", "Steps blinded", "Return error", "Undiscounted", "Training"]
+    for case, row in results("masks").items():
+        errors = (
+            f"{row[e]:.2%} ({row[f'{e}_low']:.2%} to {row[f'{e}_high']:.2%})"
+            for e in ("return_error", "undiscounted_error")
+        )
+        yield [agent(case), f"{row['blinded']:.0%}", *errors, f"{row['seconds']:.0f} s"]
+
+
+def comparison() -> Rows:
+    cases = results("comparison")
+    yield ["Method", *map(agent, cases)]
+    for method in next(iter(cases.values()))["methods"]:
+        cells = []
+        for row in (case["methods"] for case in cases.values()):
+            mark = " ▲" * (method in row["branch"]["behind"]) + " ▽" * ("branch" in row[method]["behind"])
+            cells.append(f"{row[method]['mean']:.2f} ({row[method]['change']:,.0f}){mark}")
+        yield [f"`{method}`", *cells]
+    yield ["Span of `branch`", *(case["span"] for case in cases.values())]
+    yield ["Episodes", *(case["episodes"] for case in cases.values())]
+
+
+def attacks() -> Rows:
+    yield [
+        "Agent",
+        "Random actions",
+        "Realised ratio",
+        "As many at random times",
+        "Worst actions found, and their ratio",
+    ]
+    for case, row in results("attacks").items():
+        drop, worst = (
+            f"{row['drop']:.0f} ({row['low']:.0f} to {row['high']:.0f})",
+            f"{row['worst']:.0f} at {row['worst_ratio']:.1%}",
+        )
+        yield [agent(case), drop, f"{row['ratio']:.1%}", f"{row['untimed']:.0f}", worst]
+
+
+def explain_cost() -> Rows:
+    yield ["Agent", "Time", "Peak memory", "Simulator steps", "Report", "Verdict"]
+    games = {f"`{name}`": row for name, row in sorted(_games("explain").items())}
+    for name, row in ({agent(case): row for case, row in results("explain_cost").items()} | games).items():
+        sizes = f"{row['peak_mb']:.0f} MB", f"{row['steps']:,}", f"{row['report_mb']:.1f} MB"
+        yield [name, f"{row['seconds']:.0f} s", *sizes, f"`{row['verdict']}`"]
+
+
+def _games(kind: str) -> dict[str, Any]:
+    return {case.partition("/")[2]: row for case, row in results("games").items() if case.startswith(f"{kind}/")}
+
+
+def game_strength() -> Rows:
+    yield ["Agent", "Won", "Drawn", "Won against random play"]
+    for name, row in sorted(_games("strength").items()):
+        against_random = f"{row['against_random']['won']:.1%}" if row["against_random"] else ""
+        if name == "doudizhu":
+            against_random += f"; a random landlord wins {results('games')['random landlord']:.1%}"
+        yield [f"`{name}`", f"{row['won']:.1%}", f"{row['drawn']:.1%}" if row["drawn"] else "", against_random]
+
+
+def game_checks() -> Rows:
+    ball = results("games")["ball"]
+    yield ["Check", "Result"]
+    yield [
+        "`pong`: mean importance while the ball approaches, and while it leaves",
+        f"{ball['approaching']:.3f} and {ball['leaving']:.3f}; higher in {ball['episodes_higher']} of "
+        f"{ball['episodes']} episodes",
+    ]
+    for case, row in _games("tree").items():
+        name, seed = case.split("/")
+        yield [
+            f"`{name}`, seed {seed}: rank correlation with the game tree's effects",
+            f"{row['by_position']:.3f} by position and {row['by_step']:.3f} by step; "
+            f"the largest error is {row['largest_miss']:.3f}",
+        ]
+
+
+def _over_seeds(case: str, **formats: str) -> list[str]:
+    rows = [row for name, row in results("cliffworld").items() if name.startswith(f"{case}/")]
+    columns = [([row[key] for row in rows], style) for key, style in formats.items()]
+    return [
+        str(len(rows)),
+        *(f"{mean(own):{style}} ({min(own):{style}} to {max(own):{style}})" for own, style in columns),
+    ]
+
+
+def cliffworld() -> Rows:
+    yield ["Algorithm", "Seeds", "Goal reached", "Clearance", "Mean over the sweep", "Training, in seconds"]
+    for case in ("drnr-ddpg", "ddpg"):
+        yield [f"`{case}`", *_over_seeds(case, goal=".0%", clearance=".3f", sweep=".1f", seconds=".0f")]
+
+
+def critics() -> Rows:
+    yield ["Critics", "Seeds", "Agreement", "Coverage", "Training, in seconds"]
+    for label, case in (
+        ("Separate", "drnr-ddpg"),
+        ("Shared backbone", "shared critic"),
+        ("Ensemble of 3", "ensemble of 3"),
+    ):
+        yield [label, *_over_seeds(case, agreement=".0%", coverage=".0%", seconds=".0f")]
+
+
+def hopper() -> Rows:
+    why, train = (results("hopper")[case] for case in ("why", "train"))
+    yield ["Command", "Time", "Result"]
+    yield [
+        "`why` on PPO Hopper, `--step 300 --instead-of=0,0,0`",
+        f"{why['seconds']:.0f} s",
+        f"{why['steps']:,} simulator steps",
+    ]
+    returns = f"{train['mean']:,.0f} on average and {train['worst']:,.0f} at worst, after {train['steps']:,} steps"
+    yield ["`train --env Hopper-v5 --algo drnr-td3`", f"{train['seconds'] / 60:.0f} min", returns]
