@@ -142,7 +142,7 @@ def mask_training(baseline_steps=100_000):
     }
 
 
-def search(seed=0, episodes=2, repeats=16):
+def search(seed=0, episodes=1, repeats=16):
     """Each side's ten top steps of each episode are measured afresh, so that neither profits from its own noise."""
     task, settings = whyrl.load(zoo("ppo/Hopper-v3_1")), EffectSettings(0.99, HORIZON, 1, False)
     with running(task, seed, workers=None) as runner:
