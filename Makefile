@@ -8,7 +8,7 @@ STARCRAFT := pysc2-evolved pys2clientprotocol deepdiff orderly-set dm-env dm-tre
 # Without compiled modules, every process that a test starts would compile PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint site
 
 demo: .venv/.installed
 	$(BIN)/whyrl demo --out out/demo
@@ -21,6 +21,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+site: .venv/.installed-dev
+	$(BIN)/mkdocs build
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

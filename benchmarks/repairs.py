@@ -16,15 +16,18 @@ from common import measured, zoo
 
 import whyrl
 from whyrl._core.retrain.arms import CONTROLS, GUIDED
+from whyrl._core.rollout.runner import Runner
 from whyrl._core.workflows import repair, repair_setup
 
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
-CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 100_000, "a2c/LunarLanderContinuous-v2_1": 50_000}
+CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 60_000, "cliffworld-naive": 20_000}
+CHANGED = {"cliffworld-naive": {"friction": 0.5}}  # There it always falls.
 SEEDS = (0, 1000, 2000)
 
 
 def run(agent, strategy, seed, episodes=100):
-    task, start = whyrl.load(zoo(agent) if "/" in agent else agent), time.perf_counter()
+    task = whyrl.load(zoo(agent) if "/" in agent else agent, env_kwargs=CHANGED.get(agent))
+    start = time.perf_counter()
     result = whyrl.repair(task, strategy=strategy, seed=seed, episodes=episodes, workers=1)
     standings = {"before": result.before, "candidate": result.candidate}
     return {
@@ -42,11 +45,14 @@ def run(agent, strategy, seed, episodes=100):
 if __name__ == "__main__":
     repair.CONTROLS, words = (), sys.argv[1:]
     if "strategies" in words:
+        # One at a time, the test episodes would take longer than the training.
+        Runner.play_each_reported = lambda runner, seeds: runner.play(seeds, "test", observations=False)
         agents, seeds = ([entry for entry in own if str(entry) in words] or own for own in (CHEAP, SEEDS))
         for seed, agent, strategy in itertools.product(seeds, agents, (*GUIDED, *CONTROLS)):
             repair_setup._MOST_STEPS = CHEAP[agent]
-            episodes = 50 if "Lunar" in agent else 200
-            measured("repair_strategies", f"{agent}|{strategy}|{seed}", partial(run, agent, strategy, seed, episodes))
+            measured(
+                "repair_strategies", f"{agent}|{strategy}|{seed}", partial(run, agent, strategy, seed, episodes=200)
+            )
     else:
         for agent in words or FRAGILE:
             measured("repairs", agent, partial(run, agent, None, 0))

@@ -21,7 +21,7 @@ def strategies() -> Rows:
     names = list(runs["plain"])
 
     def cell(name, scores):
-        style = ".0f" if "/" in name else ".2f"
+        style = ".0f" if "/" in name else ".2f" if "tic" in name else ".1f"
         return f"{mean(scores):{style}} ({min(scores):{style}} to {max(scores):{style}})"
 
     yield ["Strategy", *map(agent, names)]

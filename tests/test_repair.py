@@ -186,6 +186,22 @@ def test_episodes_start_at_the_moments_with_the_share_asked_for():
     assert np.mean(np.array(starts) > 0) == pytest.approx(0.25, abs=0.05)
 
 
+@pytest.mark.parametrize("env", ["FrozenLake-v1", "Pendulum-v1"])
+def test_array_lanes_apart_step_together_as_each_would_alone(env):
+    task = whyrl.load(lambda _: 1 if "Lake" in env else [1.0], env, max_steps=4)
+    together, alone, action = task.world.apart(3), task.world.apart(3), task.world.start.probes[0].actions[:1]
+    for seed, pair in enumerate(zip(together, alone, strict=True)):
+        for sim in pair:
+            sim.reset([seed])
+            for _ in range(seed):
+                sim.step(action)
+    outcome, expected = task.world.step_apart(together, action.repeat(3, axis=0)), [sim.step(action) for sim in alone]
+    assert task.world.has_arrays and outcome.truncated.tolist() == [False] * 3
+    np.testing.assert_allclose(outcome.rewards, [own.rewards[0] for own in expected])
+    np.testing.assert_allclose(*([sim.observations for sim in sims] for sims in (together, alone)))
+    assert task.world.step_apart(together, action.repeat(3, axis=0)).truncated.tolist() == [False, False, True]
+
+
 def test_a_setback_is_retried_from_its_critical_step_until_its_outcome_settles():
     class AtTheSign:
         _in_reward_units = True

@@ -72,7 +72,7 @@ def _comparison(contrast: Contrast, settings: WhySettings, own: str, other: str)
     if contrast.disturbance is not None:
         strength = "with probability" if settings.probabilistic else "at a share of"
         where += f", under the disturbance {vector(contrast.disturbance)} {strength} {words.percent(settings.alpha)}"
-    other += f", kept up for {settings.span} steps" if settings.span > 1 else ""
+    other += f" (kept up for {settings.span} steps)" if settings.span > 1 else ""
     difference = contrast.difference or contrast.critic or {}
     if contrast.status == "unsupported":
         return (

@@ -60,7 +60,7 @@ class Novelty:
 
 
 class Stepped(NamedTuple):
-    steps: list[Steps]  # By lane.
+    steps: Steps
     rewards: np.ndarray  # With any bonus.
     terminated: np.ndarray
     ended: np.ndarray
@@ -102,28 +102,28 @@ class Arena:
         return self._runner.budget.allowance >= self.lanes
 
     def step(self, actions: np.ndarray) -> Stepped:
-        actions, steps = self._runner.task.actions.checked(actions), []
-        for sim, action, history in zip(self._sims, actions[:, None], self._histories, strict=True):
-            legal = sim.legal
-            steps.append(Steps(sim.observations, action, sim.step(action), sim.observations))
-            if self._lesson.setbacks:
-                history.append((steps[-1], legal))
-        rewards, terminated, truncated = (np.concatenate([step.outcome[i] for step in steps]) for i in range(3))
+        actions, seen, legal = self._runner.task.actions.checked(actions).copy(), self.observations, self.legal
+        outcome = self._runner.world.step_apart(self._sims, actions)
+        steps = Steps(seen, actions, outcome, after := self.observations)
+        for history in self._histories if self._lesson.setbacks else ():
+            history.append((steps, legal))
         self._ages += 1
-        after, ended = self.observations, terminated | truncated | (self._ages >= self._runner.longest)
+        ended = outcome.terminated | outcome.truncated | (self._ages >= self._runner.longest)
         for lane in np.flatnonzero(ended).tolist():
             if self._lesson.setbacks:
                 self._review(lane, self._lesson.setbacks)
             self._start(lane)
-        return Stepped(steps, rewards + (self._novelty(after) if self._novelty else 0), terminated, ended, after)
+        rewards = outcome.rewards + (self._novelty(after) if self._novelty else 0)
+        return Stepped(steps, rewards, outcome.terminated, ended, after)
 
     def _review(self, lane: int, setbacks: Setbacks) -> None:
         (steps, masks), origin = zip(*self._histories[lane], strict=True), self._origins[lane]
-        rewards = np.concatenate([step.outcome.rewards for step in steps])
+        rewards = np.array([step.outcome.rewards[lane] for step in steps])
         if isinstance(origin, Setback):
             return setbacks.retried(origin, rewards.sum(), len(steps))
-        seen, actions = (np.concatenate([step[column] for step in steps]) for column in range(2))
-        legal, terminated = None if masks[0] is None else np.concatenate(masks), bool(steps[-1].outcome.terminated[0])
+        seen, actions = (np.concatenate([step[column][[lane]] for step in steps]) for column in range(2))
+        legal = None if masks[0] is None else np.array([mask[lane] for mask in masks])
+        terminated = bool(steps[-1].outcome.terminated[lane])
         episode = Episode(origin, float(rewards.sum()), len(steps), terminated, seen, actions, rewards, legal)
         return setbacks.note(episode, self._sims[lane], self._rng)
 

@@ -46,7 +46,7 @@ class TunedRobust:
         codes = model.code.encode(model.act(seen)) + _NOISE * rng.standard_normal((len(seen), model.code.width))
         codes = model.disturbance.executed(codes, model.code.encode(model.hostile(seen)), rng.random(len(seen)))
         stepped = self._arena.step(model.code.decode(codes := codes.clip(-1, 1)))
-        rewards = np.concatenate([parts(step) for step in stepped.steps])[:, : len(model.parts)]
+        rewards = parts(stepped.steps)[:, : len(model.parts)]
         rewards[:, -1] += stepped.rewards - rewards.sum(axis=1)  # The last part takes any bonus, and all else.
         features = model.observations.features
         return np.column_stack([features(seen), codes, rewards, ~stepped.terminated, features(stepped.after)])

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any, Literal
 
 import gymnasium as gym
+import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
@@ -23,7 +24,7 @@ from whyrl._core.sim.parts import Parts, Split, sample_steps
 from whyrl._core.sim.placing import placing_fault
 from whyrl._core.sim.profile import profile
 from whyrl._core.sim.self_check import WINDOW, Checker, Mismatch
-from whyrl._core.sim.simulator import Odometer, Simulator, State
+from whyrl._core.sim.simulator import Odometer, Outcome, Simulator, State
 from whyrl._core.sim.source import Source
 from whyrl._core.sim.starts import find_start
 
@@ -141,6 +142,16 @@ class World:
             return [copy.copy(lanes) for _ in range(most)]
         assert isinstance(lanes, GymLanes)
         return [lanes.another() for _ in range(most)] if lanes.max_lanes > 1 else [lanes]
+
+    def step_apart(self, sims: Sequence[Any], actions: np.ndarray) -> Outcome:
+        """One step of each of those."""
+        if self.has_arrays:
+            return ArrayLanes.step_together(sims, actions)
+        *columns, infos = zip(
+            *(sim.step(action) for sim, action in zip(sims, actions[:, None], strict=True)), strict=True
+        )
+        rewards, terminated, truncated = map(np.concatenate, columns)
+        return Outcome(rewards, terminated, truncated, [info for [info] in infos])
 
     @property
     def names_moves(self) -> bool:

@@ -8,6 +8,7 @@ from whyrl._core.records import Episode
 from whyrl._core.report.words import number
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
+from whyrl._core.sim.self_check import PROBE_STEPS
 
 _SHORTFALL = 0.4  # Of the way from the recorded return down to random play's.
 _TRIED_OBSERVATIONS = 200
@@ -20,7 +21,8 @@ def recorded_return(task: Task) -> float | None:
 def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     warnings = list(task.warnings)
     recorded, random = recorded_return(task), task.world.start.random_return
-    best = np.quantile(returns, 0.75) if len(returns) else np.inf
+    probe = task.world.start.probes[0]  # One unlucky episode alone shows nothing.
+    best = np.quantile([*returns, *[probe.return_] * (probe.length < PROBE_STEPS)], 0.75) if len(returns) else np.inf
     if recorded is not None and recorded > random and best < recorded - _SHORTFALL * (recorded - random):
         causes = ["its normalisation statistics may be missing"] if task.origin.normalization is None else []
         causes.append("the environment's version, arguments or wrappers may differ")
@@ -33,7 +35,7 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
             f"This environment cannot be restored exactly ({task.world.restore.rejected[-1]}). Only methods that "
             "step forward work on it, their answers cannot be checked, and the same seed may give other numbers."
         )
-    own, actions = task.world.start.probes[0].actions, task.actions
+    own, actions = probe.actions, task.actions
     if (
         actions.continuous
         and (

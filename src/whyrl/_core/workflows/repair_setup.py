@@ -19,18 +19,16 @@ from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
-from whyrl._core.storage import (
-    spare_training,
-)
+from whyrl._core.storage import spare_training
 from whyrl._core.workflows.request import Method, Request
 
 DEFAULT_STRATEGY = "rice"
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
-_MOST_OFF_POLICY_STEPS = 150_000  # Its updates take far longer than its steps, and need fewer.
+_MOST_OFF_POLICY_STEPS = 100_000  # Its updates take far longer than its steps, and need fewer.
 _EXPLAINING_SHARE, _SELECTING_SHARE = 0.15, 0.03  # Of an arm's steps. The second is spent on each checkpoint.
 _ARRAY_SELECTING_SHARE = 0.3  # Such steps are cheap, and it takes many episodes to see a rare failure.
-_BRIEF_SHARE = 0.05  # `retry` needs only a rough explanation.
+_BRIEF_SHARE, _FEWEST_ROLLOUTS = 0.05, 100  # `retry` needs only a rough explanation.
 _SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
 _GROWTH = 3  # A repaired agent's episodes may be this much longer.
 
@@ -77,8 +75,11 @@ def begin(
     returns = returns_of(
         runner, task.agent, private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
     )
-    before, explainer = runner.budget.spent, None
-    with runner.budget.steps((_BRIEF_SHARE if strategy == "retry" else _EXPLAINING_SHARE) * settings.steps_each):
+    before, explainer, steps = runner.budget.spent, None, _EXPLAINING_SHARE * settings.steps_each
+    if strategy == "retry":
+        fewest = _FEWEST_ROLLOUTS * runner.typical_branch_steps(settings.horizon)
+        steps = min(steps, max(_BRIEF_SHARE * settings.steps_each, fewest))
+    with runner.budget.steps(steps):
         if guided:
             asked.settle_span(runner)
             explainer = asked.explainer(runner)

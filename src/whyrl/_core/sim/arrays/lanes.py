@@ -91,6 +91,20 @@ class ArrayLanes:
         self._odometer.steps += len(actions)
         return Outcome(rewards, terminated, self._steps_left <= self._clock, [{}] * len(actions))
 
+    @staticmethod
+    def step_together(sims: Sequence["ArrayLanes"], actions: np.ndarray) -> Outcome:
+        """Of one lane each, and with one call of the dynamics, whose cost hardly grows with the lanes."""
+        first = sims[0]
+        draws = np.concatenate([sim._next_draws() for sim in sims]) if first.draws else None
+        states, rewards, terminated = first._dynamics.step(np.hstack([sim._states for sim in sims]), actions, draws)
+        observations = first._dynamics.observe(states)
+        for lane, sim in enumerate(sims):
+            sim._states, sim.observations = states[:, lane : lane + 1], observations[lane : lane + 1]
+            sim._clock += 1
+        first._odometer.steps += len(sims)
+        truncated = np.array([sim._steps_left[0] <= sim._clock for sim in sims])
+        return Outcome(rewards, terminated, truncated, [{}] * len(sims))
+
     def keep(self, lanes: np.ndarray) -> None:
         self._states, self._steps_left = self._states[:, lanes], self._steps_left[lanes]
         self._ids, self.observations = self._ids[lanes], self.observations[lanes]
