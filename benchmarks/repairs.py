@@ -10,6 +10,7 @@ import itertools
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from common import measured, zoo
@@ -22,13 +23,14 @@ from whyrl._core.workflows import repair, repair_setup
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
 CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 60_000, "cliffworld-naive": 20_000}
 CHANGED = {"cliffworld-naive": {"friction": 0.5}}  # There it always falls.
+OUT = Path(__file__).parents[1] / "out/repairs"
 SEEDS = (0, 1000, 2000)
 
 
-def run(agent, strategy, seed, episodes=100):
+def run(agent, strategy, seed, episodes=100, out=None):
     task = whyrl.load(zoo(agent) if "/" in agent else agent, env_kwargs=CHANGED.get(agent))
     start = time.perf_counter()
-    result = whyrl.repair(task, strategy=strategy, seed=seed, episodes=episodes, workers=1)
+    result = whyrl.repair(task, strategy=strategy, seed=seed, episodes=episodes, out=out, workers=1)
     standings = {"before": result.before, "candidate": result.candidate}
     return {
         "strategy": result.settings.strategy,
@@ -55,4 +57,5 @@ if __name__ == "__main__":
             )
     else:
         for agent in words or FRAGILE:
-            measured("repairs", agent, partial(run, agent, None, 0))
+            repair_setup._MOST_STEPS = 400_000 if "/" in agent else 60_000  # The games need fewer than the default.
+            measured("repairs", agent, partial(run, agent, None, 0, out=OUT / agent))

@@ -17,6 +17,7 @@ from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.runner import running
 from whyrl._core.seeds import derive
+from whyrl._core.workflows.request import request
 
 ROUNDS = 3  # Ours and the baseline take turns, and each figure is the median.
 HORIZON = 100
@@ -152,7 +153,10 @@ def search(seed=0, episodes=1, repeats=16):
         for effects in every:
             effects.measure(repeats)
         steps = runner.budget.spent - before
-        result = whyrl.explain(task, episodes=episodes, seed=seed, span=1, budget=steps // 5)
+        with running(task, seed, steps // 5, workers=None) as frugal:
+            with frugal.budget.stage(2 / 3):  # As `explain` shares out the steps of five episodes.
+                explainer = request(task, "branch", span=1).explainer(frugal)
+            importance, our_steps = explainer._survey(frugal, played, settings), frugal.budget.spent
 
         def total(scores):
             top = [own[step] for own, order in zip(points, scores, strict=True) for step in np.argsort(-order)[:10]]
@@ -160,8 +164,8 @@ def search(seed=0, episodes=1, repeats=16):
             return effects.mean.sum()
 
         return {
-            "ours": total([episode.importance for episode in result.episodes]),
+            "ours": total(importance),
             "baseline": total([effects.mean for effects in every]),
-            "our_steps": result.steps_used,
+            "our_steps": our_steps,
             "baseline_steps": steps,
         }

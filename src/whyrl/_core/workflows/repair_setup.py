@@ -22,7 +22,7 @@ from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import spare_training
 from whyrl._core.workflows.request import Method, Request
 
-DEFAULT_STRATEGY = "rice"
+DEFAULT_STRATEGY = "patch"
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
 _MOST_OFF_POLICY_STEPS = 100_000  # Its updates take far longer than its steps, and need fewer.
