@@ -23,7 +23,6 @@ from kinds import KINDS
 from toys import Doors, Masked, Spaces, first_door
 from whyrl._core.retrain.arena import Arena, Lesson
 from whyrl._core.retrain.quantiles import quantile_huber_slopes
-from whyrl._core.retrain.setbacks import Setbacks
 from whyrl._core.retrain.standing import gain, standing
 from whyrl._core.retrain.tuning import TunedPolicy
 from whyrl._core.rollout.runner import running
@@ -132,7 +131,7 @@ def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
         pupil = TunedPolicy(runner, task.agent, period_steps=100)
         before, quick = pupil.weights(), pupil.agent.quick
         runner.budget.total = runner.budget.spent + (200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40)
-        pupil.learn(Lesson("test", [], 0, False, (0, 1), [], np.zeros(0), None))
+        pupil.learn(Lesson("test", [], 0, False, (0, 1), [], np.zeros(0)))
     assert isinstance(pupil.model, type(model))
     # The quick copy judges the checkpoints, so it must follow the learning.
     asked = (
@@ -177,9 +176,7 @@ def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, m
 def test_episodes_start_at_the_moments_with_the_share_asked_for():
     with running(whyrl.load(first_door, Doors), 0) as runner:
         arena, starts = Arena(runner, 8), []
-        arena.begin(
-            Lesson("test", runner.revisit(runner.play_reported(0), [4]), 0.25, False, (0, 1), [], np.zeros(0), None)
-        )
+        arena.begin(Lesson("test", runner.revisit(runner.play_reported(0), [4]), 0.25, False, (0, 1), [], np.zeros(0)))
         for _ in range(400):
             ended = arena.step(np.zeros(8, int)).ended
             starts += arena.observations[ended, 0].tolist()
@@ -202,27 +199,15 @@ def test_array_lanes_apart_step_together_as_each_would_alone(env):
     assert task.world.step_apart(together, action.repeat(3, axis=0)).truncated.tolist() == [False, False, True]
 
 
-def test_a_setback_is_retried_from_its_critical_step_until_its_outcome_settles():
-    class AtTheSign:
-        _in_reward_units = True
-
-        def score(self, episode):
-            return -np.abs(episode.observations[:, 1])  # A mistake counts as much as a save.
-
+def test_replays_to_the_moments_take_a_tenth_of_the_steps(monkeypatch):
+    monkeypatch.setattr("whyrl._core.sim.world.World._price_copy", lambda _: None)
     with running(whyrl.load(first_door, Doors), 0) as runner:
-        setbacks, rng, [sim] = Setbacks(runner, AtTheSign()), np.random.default_rng(0), runner.world.apart(1)
-        episodes = {episode.return_: episode for episode in map(runner.play_reported, range(8))}
-        setbacks.note(episodes[1], sim, rng)
-        assert setbacks.draw(rng) is None
-        setbacks.note(episodes[0], sim, rng)
-        setback = setbacks.draw(rng)
-        assert (setback.moment.step, setback.moment.observation.tolist()) == (3, [[0.5, 1]])
-        for outcome in (1, 0, 1, 1, 1):
-            setbacks.retried(setback, outcome, steps=3)
-            assert setbacks.draw(rng) is setback
-        for _ in range(2):
-            setbacks.retried(setback, 1, steps=3)
-        assert setbacks.draw(rng) is None
+        arena, moments = Arena(runner, 8), runner.revisit(runner.play_reported(0), [4])
+        arena.begin(Lesson("test", moments, 1, False, (0, 1), [], np.zeros(0)))
+        before = runner.budget.spent
+        for _ in range(100):
+            arena.step(np.zeros(8, int))
+        assert runner.world.replays and runner.budget.spent - before == pytest.approx(880, abs=8)
 
 
 def test_sorted_quantiles_give_the_stock_gradient():

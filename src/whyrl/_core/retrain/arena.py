@@ -10,14 +10,13 @@ from torch import nn
 
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Adam, Scorer
-from whyrl._core.records import Episode
-from whyrl._core.retrain.setbacks import Setback, Setbacks
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator
 from whyrl._core.sim.parts import Steps
 
 _BONUS, _NOVELTY_RATE, _NOVELTY_BATCH = 0.005, 1e-3, 256
+_REPLAYING_SHARE = 0.1  # Of the steps. Where a restore is a replay, it would otherwise take half of them.
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,6 @@ class Lesson:
     progress: tuple[float, float]  # The share of all training that is done before it, and after it.
     needed: Sequence[float]  # From each moment on, the reward that would have saved its episode.
     ordinary: np.ndarray  # Observations at steps that are not critical.
-    setbacks: Setbacks | None  # Where the moments come from instead, as training goes.
 
 
 class Novelty:
@@ -60,11 +58,9 @@ class Novelty:
 
 
 class Stepped(NamedTuple):
-    steps: Steps
+    steps: Steps  # Before any new start.
     rewards: np.ndarray  # With any bonus.
-    terminated: np.ndarray
     ended: np.ndarray
-    after: np.ndarray  # What followed each action, before any new start.
 
 
 class Arena:
@@ -74,8 +70,7 @@ class Arena:
         self._runner, self._sims = runner, runner.world.apart(lanes)
         self._ages = np.zeros(len(self._sims), int)
         self._novelty: Novelty | None = None
-        self._origins: list[Setback | int] = [0] * len(self._sims)  # What each lane retries, or else its seed.
-        self._histories: list[list[tuple[Steps, np.ndarray | None]]] = [[] for _ in self._sims]
+        self._spare_steps = 0.0
         self.lanes = len(self._sims)
         self.memory = runner.task.agent.blank_memory(self.lanes)  # As it was at each lane's start.
 
@@ -102,42 +97,26 @@ class Arena:
         return self._runner.budget.allowance >= self.lanes
 
     def step(self, actions: np.ndarray) -> Stepped:
-        actions, seen, legal = self._runner.task.actions.checked(actions).copy(), self.observations, self.legal
+        actions, seen = self._runner.task.actions.checked(actions), self.observations
         outcome = self._runner.world.step_apart(self._sims, actions)
-        steps = Steps(seen, actions, outcome, after := self.observations)
-        for history in self._histories if self._lesson.setbacks else ():
-            history.append((steps, legal))
+        steps = Steps(seen, actions, outcome, self.observations)
         self._ages += 1
+        self._spare_steps += _REPLAYING_SHARE * self.lanes
         ended = outcome.terminated | outcome.truncated | (self._ages >= self._runner.longest)
         for lane in np.flatnonzero(ended).tolist():
-            if self._lesson.setbacks:
-                self._review(lane, self._lesson.setbacks)
             self._start(lane)
-        rewards = outcome.rewards + (self._novelty(after) if self._novelty else 0)
-        return Stepped(steps, rewards, outcome.terminated, ended, after)
-
-    def _review(self, lane: int, setbacks: Setbacks) -> None:
-        (steps, masks), origin = zip(*self._histories[lane], strict=True), self._origins[lane]
-        rewards = np.array([step.outcome.rewards[lane] for step in steps])
-        if isinstance(origin, Setback):
-            return setbacks.retried(origin, rewards.sum(), len(steps))
-        seen, actions = (np.concatenate([step[column][[lane]] for step in steps]) for column in range(2))
-        legal = None if masks[0] is None else np.array([mask[lane] for mask in masks])
-        terminated = bool(steps[-1].outcome.terminated[lane])
-        episode = Episode(origin, float(rewards.sum()), len(steps), terminated, seen, actions, rewards, legal)
-        return setbacks.note(episode, self._sims[lane], self._rng)
+        return Stepped(steps, outcome.rewards + (self._novelty(steps.after) if self._novelty else 0), ended)
 
     def _start(self, lane: int) -> None:
         sim, lesson, rng, runner = self._sims[lane], self._lesson, self._rng, self._runner
         point = lesson.moments[int(rng.integers(len(lesson.moments)))] if lesson.moments else None
-        if setback := lesson.setbacks and lesson.setbacks.draw(rng):
-            point, self._origins[lane] = setback.moment, setback
-        if point and rng.random() < lesson.share and runner.world.replays * point.step < runner.budget.allowance:
+        replayed = runner.world.replays * point.step if point else 0
+        if point and rng.random() < lesson.share and replayed <= min(self._spare_steps, runner.budget.allowance):
             sim.restore([point.state], np.zeros(1, int))
             sim.redraw(rng.integers(2**63, size=1).astype(np.uint64))
             self.memory[lane] = point.memory
+            self._spare_steps -= replayed
         else:
-            self._origins[lane] = seed = FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))
-            sim.reset([seed])
+            sim.reset([FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))])
             self.memory[lane] = runner.task.agent.blank_memory(1)[0]
-        self._ages[lane], self._histories[lane] = 0, []
+        self._ages[lane] = 0

@@ -33,11 +33,11 @@ class ArenaEnv(VecEnv):
     def step_wait(self) -> Any:
         stepped, infos = self.arena.step(self._actions), [dict[str, Any]() for _ in range(self.num_envs)]
         for lane in np.flatnonzero(stepped.ended):
-            last = self._seen(stepped.after[[lane]], self._memory[[lane]])[0]
+            last = self._seen(stepped.steps.after[[lane]], self._memory[[lane]])[0]
             infos[lane]["terminal_observation"] = (
                 {k: v[0] for k, v in last.items()} if isinstance(last, dict) else last[0]
             )
-            infos[lane]["TimeLimit.truncated"] = not stepped.terminated[lane]
+            infos[lane]["TimeLimit.truncated"] = not stepped.steps.outcome.terminated[lane]
             self._memory[lane] = self.arena.memory[lane]
         return self._show(), (stepped.rewards / self._unit).astype(np.float32), stepped.ended, infos
 

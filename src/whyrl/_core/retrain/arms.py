@@ -15,17 +15,16 @@ from whyrl._core.retrain.arena import Lesson
 from whyrl._core.retrain.moments import Found, find_moments, half_lost
 from whyrl._core.retrain.pupil import Pupil, Weights
 from whyrl._core.retrain.robust_tuning import TunedRobust
-from whyrl._core.retrain.setbacks import Setbacks
 from whyrl._core.retrain.tuning import TunedNetwork, TunedPolicy
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import private_episode_seeds, seeded_globals
 
 PERIODS = 10
-GUIDED = ("retry", "patch", "rice", "correct", "table")
+GUIDED = ("patch", "rice", "correct", "table")
 CONTROLS = ("plain", "random-starts")
 AMENDING = ("correct", "table")
-_RESTARTED = {"retry": 0.5, "patch": 1.0, "rice": 0.5, "random-starts": 0.5, "plain": 0.0}  # Shares of the episodes.
+_RESTARTED = {"patch": 1.0, "rice": 0.5, "random-starts": 0.5, "plain": 0.0}  # Shares of the episodes.
 _FINDING_SHARE, _MOMENTS_A_PERIOD = 0.1, 200
 _PERIODS_KEPT = 3  # Older moments belong to an agent that has since changed.
 
@@ -71,7 +70,6 @@ class Arm:
         """`spent` went on the explanation. Pauses after each period."""
         runner, settings, course, recent = self._runner, self._settings, self._state.course, list[list[Found]]()
         seeds = private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
-        setbacks = Setbacks(runner, explainer) if self._name == "retry" and explainer else None
         for period in range(len(course.steps), PERIODS):
             spent, before = course.steps[-1] if course.steps else spent, runner.budget.spent
             steps, purpose = (settings.steps_each - spent) / (PERIODS - period), f"repair {period}"
@@ -82,9 +80,7 @@ class Arm:
                 found = half_lost(found) if self._name == "patch" else found
                 moments, needed = [entry.moment for entry in found], [entry.needed for entry in found]
                 share, progress = _RESTARTED.get(self._name, 1.0), (period / PERIODS, (period + 1) / PERIODS)
-                self._pupil.learn(
-                    Lesson(purpose, moments, share, self._name == "rice", progress, needed, ordinary, setbacks)
-                )
+                self._pupil.learn(Lesson(purpose, moments, share, self._name == "rice", progress, needed, ordinary))
             course.steps.append(spent + runner.budget.spent - before)
             course.returns.append(float(returns_of(runner, self._pupil.agent, seeds).mean()))
             self._state.latest = self._pupil.weights()
@@ -104,7 +100,7 @@ class Arm:
         runner, pupil, most, share = self._runner, self._pupil, float(_MOMENTS_A_PERIOD), _FINDING_SHARE
         if isinstance(pupil, Correcting | Tabulating):
             most, share = runner.budget.allowance / pupil.steps_a_moment(), 0.5
-        elif self._name in ("plain", "retry"):
+        elif self._name == "plain":
             most = 0
         with runner.budget.stage(share):
             return find_moments(runner.with_agent(pupil.agent), self._name, explainer, purpose, most, failing_below)

@@ -9,7 +9,6 @@ import numpy as np
 
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Episode
-from whyrl._core.retrain.setbacks import critical
 from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.recording import Point
 from whyrl._core.rollout.runner import Runner
@@ -76,7 +75,7 @@ def find_moments(
                 break
             [seed] = private_episode_seeds(runner.seed, f"{purpose} {batch}", 1)
             episode = runner.play_privately(seed)
-            importance = np.zeros(episode.length) if explainer is None else critical(explainer, episode)
+            importance = np.zeros(episode.length) if explainer is None else _critical(explainer, episode)
             if len(ordinary) < runner.most_held:
                 ordinary.append(episode.observations[importance < np.quantile(importance, 1 - _CORRECTED_SHARE)])
             lost = episode.return_ < failing_below
@@ -85,6 +84,12 @@ def find_moments(
                 for point in runner.revisit(episode, steps):
                     found.append(Found(point, lost, failing_below - episode.rewards[: point.step].sum()))
     return found, np.concatenate(ordinary)
+
+
+def _critical(explainer: Explainer, episode: Episode) -> np.ndarray:
+    """A mistake is as critical as a save."""
+    importance = explainer.score(episode)
+    return np.abs(importance) if explainer._in_reward_units else importance
 
 
 def half_lost(found: list[Found]) -> list[Found]:

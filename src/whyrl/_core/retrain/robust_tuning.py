@@ -48,8 +48,8 @@ class TunedRobust:
         stepped = self._arena.step(model.code.decode(codes := codes.clip(-1, 1)))
         rewards = parts(stepped.steps)[:, : len(model.parts)]
         rewards[:, -1] += stepped.rewards - rewards.sum(axis=1)  # The last part takes any bonus, and all else.
-        features = model.observations.features
-        return np.column_stack([features(seen), codes, rewards, ~stepped.terminated, features(stepped.after)])
+        features, going = model.observations.features, ~stepped.steps.outcome.terminated
+        return np.column_stack([features(seen), codes, rewards, going, features(stepped.steps.after)])
 
     def _tensors(self) -> Weights:
         networks = self._learner.networks

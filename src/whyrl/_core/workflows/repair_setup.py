@@ -25,10 +25,9 @@ from whyrl._core.workflows.request import Method, Request
 DEFAULT_STRATEGY = "patch"
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
-_MOST_OFF_POLICY_STEPS = 100_000  # Its updates take far longer than its steps, and need fewer.
+_MOST_OFF_POLICY_STEPS = 150_000  # Its updates take far longer than its steps, and need fewer.
 _EXPLAINING_SHARE, _SELECTING_SHARE = 0.15, 0.03  # Of an arm's steps. The second is spent on each checkpoint.
 _ARRAY_SELECTING_SHARE = 0.3  # Such steps are cheap, and it takes many episodes to see a rare failure.
-_BRIEF_SHARE, _FEWEST_ROLLOUTS = 0.05, 100  # `retry` needs only a rough explanation.
 _SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
 _GROWTH = 3  # A repaired agent's episodes may be this much longer.
 
@@ -75,11 +74,8 @@ def begin(
     returns = returns_of(
         runner, task.agent, private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
     )
-    before, explainer, steps = runner.budget.spent, None, _EXPLAINING_SHARE * settings.steps_each
-    if strategy == "retry":
-        fewest = _FEWEST_ROLLOUTS * runner.typical_branch_steps(settings.horizon)
-        steps = min(steps, max(_BRIEF_SHARE * settings.steps_each, fewest))
-    with runner.budget.steps(steps):
+    before, explainer = runner.budget.spent, None
+    with runner.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
         if guided:
             asked.settle_span(runner)
             explainer = asked.explainer(runner)
@@ -102,7 +98,8 @@ def _plan(
     episodes = episodes or (
         int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
     )
-    accepting = _ACCEPTING_PER_SELECTING * selecting
+    # Among few episodes, one outlier can hide a large gain.
+    accepting = max(_ACCEPTING_PER_SELECTING * selecting, min(episodes, _TEST_EPISODES))
     judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
     if budget and (each := int(0.97 * (runner.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
         raise InputError(
