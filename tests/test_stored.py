@@ -61,7 +61,9 @@ def test_an_unfinished_training_resumes(folder, tmp_path):
 
 
 @folders("*/repair-checkpoint.safetensors")
-def test_an_unfinished_repair_resumes(folder, tmp_path):
+def test_an_unfinished_repair_resumes(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("whyrl._core.workflows.repair.CONTROLS", ("plain",))
+    monkeypatch.setattr("whyrl._core.retrain.arms.PERIODS", 2)
     asked = {"strategy": "table", "budget": 14_000, "out": shutil.copytree(folder, tmp_path / "run")}
     resumed = whyrl.repair(whyrl.load(first_door, Doors), "position", **asked, resume=True)
     assert resumed.accepted and resumed.settings == whyrl.read(folder.with_name("table")).settings

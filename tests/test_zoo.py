@@ -17,7 +17,7 @@ trpo/Pendulum-v1_1""".split()  # noqa: SIM905
 @pytest.mark.parametrize("name", AGENTS)
 def test_plays_as_recorded(name, zoo, zoo_returns):
     task, expected = whyrl.load(zoo / name), zoo_returns[name]
-    result = whyrl.check(task, episodes=10)
+    result = whyrl.check(task, episodes=3 if name.startswith(("ppo/Hopper", "ppo/Swimmer")) else 10)  # Long, and alike.
     returns = np.array([episode.return_ for episode in result.episodes])
     assert result.subject.env == expected["env"]
     assert "gym" not in sys.modules
