@@ -1,6 +1,8 @@
 site_name: whyrl
 site_dir: out/site
-theme: readthedocs
+theme:
+  name: mkdocs
+  highlightjs: false
 use_directory_urls: false
 strict: true
 validation:

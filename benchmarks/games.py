@@ -90,6 +90,5 @@ if __name__ == "__main__":
             measured("games", f"explain/{name}", partial(run, arguments, OUT / name))
         if name == "pong":
             measured("games", "ball", ball)
-    for name in ("tic-tac-toe", "tic-tac-toe-weak") if "tree" in wanted else ():
-        for seed in (0,) if name.endswith("weak") else (0, 1000, 2000):
-            measured("games", f"tree/{name}/{seed}", partial(tree, name, seed))
+    for seed in (0, 1000, 2000) if "tree" in wanted else ():
+        measured("games", f"tree/tic-tac-toe/{seed}", partial(tree, "tic-tac-toe", seed))

@@ -57,5 +57,5 @@ if __name__ == "__main__":
             )
     else:
         for agent in words or FRAGILE:
-            repair_setup._MOST_STEPS = 400_000 if "/" in agent else 60_000  # The games need fewer than the default.
+            repair_setup._MOST_STEPS = 30_000 if agent.startswith("tic") else 400_000  # It needs no more.
             measured("repairs", agent, partial(run, agent, None, 0, out=OUT / agent))

@@ -110,7 +110,10 @@ Steps = Annotated[
     int | None, _general("Training steps for each seed. By default 20,000 to 300,000, by episode length.")
 ]
 FinalEpisodes = Annotated[int | None, _general("Episodes in the final evaluation, 20 by default.")]
-Strategy = Annotated[str | None, _general("patch (the default), rice, correct, table, plain or random-starts.")]
+Strategy = Annotated[
+    str | None,
+    _general("patch, rice, correct, table, plain or random-starts. By default patch, or rice in a turn-based game."),
+]
 TestEpisodes = Annotated[int | None, _general("How many test episodes to report on: 100, or fewer on a small budget.")]
 RepairOut = Annotated[
     Path, _general("The folder for the repaired agent, its checkpoints and its report.", metavar="DIR")

@@ -91,10 +91,11 @@ def repair(
 ) -> RepairResult:
     """Retrain a copy of the agent from its critical moments, beside two controls that get as many simulator steps.
 
-    `strategy` is patch (the default), rice, correct or table, guided by the explainer `method`; or one of the controls,
-    plain and random-starts. The result is accepted only for a significant gain on validation episodes, and then
-    reported on `episodes` test episodes. `out` receives checkpoints and at last the result; with `resume`, the run in
-    it goes on. The other arguments are those of `explain`.
+    `strategy` is patch, rice, correct or table, guided by the explainer `method`; or one of the controls, plain and
+    random-starts. By default it is patch, or rice in a turn-based game.
+    The result is accepted only for a significant gain on validation episodes, and then reported on `episodes` test
+    episodes. `out` receives checkpoints and at last the result; with `resume`, the run in it goes on.
+    The other arguments are those of `explain`.
     """
     require_run(task, seed, budget)
     if episodes is not None:

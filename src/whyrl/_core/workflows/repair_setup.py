@@ -22,7 +22,6 @@ from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import spare_training
 from whyrl._core.workflows.request import Method, Request
 
-DEFAULT_STRATEGY = "patch"
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
 _MOST_OFF_POLICY_STEPS = 150_000  # Its updates take far longer than its steps, and need fewer.
@@ -36,7 +35,8 @@ def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> 
     known, tunable, lack = (*GUIDED, *CONTROLS), can_be_tuned(task.agent), lacks_restores(task)
     if isinstance(task.agent, Amended):
         raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
-    strategy = strategy or ("correct" if not tunable else "plain" if lack else DEFAULT_STRATEGY)
+    usual = "rice" if task.traits.turn_based else "patch"  # Under patch, a game's opening would never be practised.
+    strategy = strategy or ("correct" if not tunable else "plain" if lack else usual)
     if strategy not in known:
         raise InputError(
             f"Unknown strategy {strategy!r}.{did_you_mean(str(strategy), known)} Give one of {', '.join(known)}."
