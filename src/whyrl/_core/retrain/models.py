@@ -47,7 +47,7 @@ def make_model(schooling: Schooling, policy: Any, env: Any, period_steps: float)
         if "policy_delay" in schooling.settings and "ent_coef" not in schooling.settings:
             settings["action_noise"] = NormalActionNoise(*np.multiply.outer([0, 0.1], np.ones(env.action_space.shape)))
     else:
-        steps = 32 if algorithm is A2C else 4 * int(np.clip(period_steps / lanes / 24, 2, 1024 // lanes))
+        steps = 4 * int(np.clip(period_steps / lanes / 24, 2, 8 if algorithm is A2C else 1024 // lanes))
         settings = {"learning_rate": 3e-4, "n_steps": steps, "batch_size": lanes * steps // 4, "target_kl": 0.03}
         settings |= _DEPARTURES.get(algorithm, {})
     accepted = inspect.signature(algorithm).parameters
