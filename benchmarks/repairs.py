@@ -21,7 +21,7 @@ from whyrl._core.rollout.runner import Runner
 from whyrl._core.workflows import repair, repair_setup
 
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
-CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 60_000, "cliffworld-naive": 20_000}
+CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 60_000, "cliffworld-naive": 100_000}
 CHANGED = {"cliffworld-naive": {"friction": 0.5}}  # There it always falls.
 OUT = Path(__file__).parents[1] / "out/repairs"
 SEEDS = (0, 1000, 2000)
@@ -51,7 +51,7 @@ if __name__ == "__main__":
         Runner.play_each_reported = lambda runner, seeds: runner.play(seeds, "test", observations=False)
         agents, seeds = ([entry for entry in own if str(entry) in words] or own for own in (CHEAP, SEEDS))
         for seed, agent, strategy in itertools.product(seeds, agents, (*GUIDED, *CONTROLS)):
-            repair_setup._MOST_STEPS = CHEAP[agent]
+            repair_setup._MOST_STEPS = repair_setup._MOST_OFF_POLICY_STEPS = CHEAP[agent]
             measured(
                 "repair_strategies", f"{agent}|{strategy}|{seed}", partial(run, agent, strategy, seed, episodes=200)
             )
