@@ -75,21 +75,17 @@ def find_moments(
                 break
             [seed] = private_episode_seeds(runner.seed, f"{purpose} {batch}", 1)
             episode = runner.play_privately(seed)
-            importance = np.zeros(episode.length) if explainer is None else _critical(explainer, episode)
+            importance = np.zeros(episode.length) if explainer is None else explainer.score(episode)
+            # A mistake is as critical as a save.
+            importance = np.abs(importance) if explainer and explainer._in_reward_units else importance
             if len(ordinary) < runner.most_held:
                 ordinary.append(episode.observations[importance < np.quantile(importance, 1 - _CORRECTED_SHARE)])
             lost = episode.return_ < failing_below
-            if lost or arm != "table":
+            if arm != "table" or lost:
                 steps = PICKERS[arm](episode, importance, rng)[: int(most) + 1]
                 for point in runner.revisit(episode, steps):
                     found.append(Found(point, lost, failing_below - episode.rewards[: point.step].sum()))
     return found, np.concatenate(ordinary)
-
-
-def _critical(explainer: Explainer, episode: Episode) -> np.ndarray:
-    """A mistake is as critical as a save."""
-    importance = explainer.score(episode)
-    return np.abs(importance) if explainer._in_reward_units else importance
 
 
 def half_lost(found: list[Found]) -> list[Found]:

@@ -18,11 +18,16 @@ def recorded_return(task: Task) -> float | None:
     return float(np.mean(task.origin.recorded_returns)) if task.origin.recorded_returns else None
 
 
+def known_returns(task: Task, returns: Sequence[float]) -> list[float]:
+    """With that of the self-check's episode, unless it was cut short: one unlucky episode alone shows nothing."""
+    probe = task.world.start.probes[0]
+    return [*returns, probe.return_] if probe.length < PROBE_STEPS else list(returns)
+
+
 def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     warnings = list(task.warnings)
     recorded, random = recorded_return(task), task.world.start.random_return
-    probe = task.world.start.probes[0]  # One unlucky episode alone shows nothing.
-    best = np.quantile([*returns, *[probe.return_] * (probe.length < PROBE_STEPS)], 0.75) if len(returns) else np.inf
+    best = np.quantile(known_returns(task, returns), 0.75) if len(returns) else np.inf
     if recorded is not None and recorded > random and best < recorded - _SHORTFALL * (recorded - random):
         causes = ["its normalisation statistics may be missing"] if task.origin.normalization is None else []
         causes.append("the environment's version, arguments or wrappers may differ")
@@ -35,7 +40,7 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
             f"This environment cannot be restored exactly ({task.world.restore.rejected[-1]}). Only methods that "
             "step forward work on it, their answers cannot be checked, and the same seed may give other numbers."
         )
-    own, actions = probe.actions, task.actions
+    own, actions = task.world.start.probes[0].actions, task.actions
     if (
         actions.continuous
         and (

@@ -26,10 +26,9 @@ from whyrl._core.report.explain_findings import findings
 from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.sim.self_check import PROBE_STEPS
 from whyrl._core.stats import failing_loss
 from whyrl._core.workflows.arguments import episode_seeds, require_run
-from whyrl._core.workflows.cautions import horizon_warnings, task_warnings
+from whyrl._core.workflows.cautions import horizon_warnings, known_returns, task_warnings
 from whyrl._core.workflows.filming import film, filming_steps
 from whyrl._core.workflows.load import load
 from whyrl._core.workflows.request import Method, Request, request
@@ -196,8 +195,7 @@ def _fit(runner: Runner, asked: Request, effort: float) -> Explainer:
 
 def _failed(runner: Runner, episodes: list[Episode], returns: list[float], worst: int | None) -> list[bool]:
     """Those picked as the worst, and those far below a good one."""
-    probe = runner.world.start.probes[0]
-    good = max([*returns, probe.return_] if probe.length < PROBE_STEPS else returns)  # A longer probe was cut short.
+    good = max(known_returns(runner.task, returns))
     bar = good if worst else good - failing_loss(good, runner.world.start.random_returns)
     return [episode.return_ < bar for episode in episodes]
 
