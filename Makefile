@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # What PySC2's mock environment imports. The whole extra would put pygame over pygame-ce.
 STARCRAFT := pysc2-evolved pys2clientprotocol deepdiff orderly-set dm-env dm-tree mpyq portpicker python-dotenv \
@@ -8,13 +9,16 @@ STARCRAFT := pysc2-evolved pys2clientprotocol deepdiff orderly-set dm-env dm-tre
 # Without compiled modules, every process that a test starts would compile PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint site
+.PHONY: demo test test-all lint site
 
 demo: .venv/.installed
 	$(BIN)/whyrl demo --out out/demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/.installed-dev
+	$(PYTEST)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

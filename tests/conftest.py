@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import whyrl
 from lake import Lake
@@ -44,6 +45,12 @@ def small_lake():
 @pytest.fixture(scope="session")
 def pendulum_result():
     return whyrl.explain(whyrl.load("pendulum"), episodes=2, budget=300_000, span=4)
+
+
+@pytest.fixture(autouse=True)
+def blank_plots(monkeypatch):
+    """Plots are built but not drawn, which would take a tenth of the tests' time."""
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
 @pytest.fixture

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import whyrl
+from marks import slow
 from restoring import assert_restores_exactly
 
 
-@pytest.mark.parametrize(("name", "memory"), [("you-shall-not-pass", 0), ("kick-and-defend", 256)])
+@pytest.mark.parametrize(("name", "memory"), [("you-shall-not-pass", 0), slow("kick-and-defend", 256)])
 def test_a_humanoid_game_restores_exactly_and_its_players_stay_up(name, memory, shared):
     task = whyrl.load(name, assets=shared / "competition")
     assert (task.subject.restore.method, task.subject.stochastic, task.agent.memory_size) == ("mujoco", True, memory)
@@ -18,6 +19,7 @@ def test_a_humanoid_game_restores_exactly_and_its_players_stay_up(name, memory, 
     assert min(episode.length for episode in result.episodes) > 100
 
 
+@pytest.mark.slow
 def test_smax_restores_exactly_and_says_what_it_is(capsys):
     pytest.importorskip("jax")
     task = whyrl.load("smax", seat=2)

@@ -10,6 +10,7 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import whyrl
+from marks import slow
 from pong_ball import ball_speeds
 from restoring import assert_restores_exactly
 from whyrl._core.importance.survey import survey
@@ -33,7 +34,7 @@ def restless(pixels):
     return int(pixels.sum()) % 4
 
 
-@pytest.mark.parametrize("make", [gymnasiums, stable_baselines])
+@pytest.mark.parametrize("make", [gymnasiums, slow(stable_baselines)])
 def test_restores_are_exact_with_sticky_actions(make):
     task = whyrl.load(restless, make)
     assert (task.subject.restore.method, task.subject.restore.chance) == ("atari", "redrawn")
@@ -62,6 +63,7 @@ def test_an_agent_trained_on_make_atari_env_needs_only_the_games_id(tmp_path):
         stacked = env.step([action])[0]
 
 
+@pytest.mark.slow
 def test_pong_is_decided_while_the_ball_approaches():
     """The survey alone, without a fitted network. benchmarks/games.py tests a whole report, and the win rate."""
     task = whyrl.load("pong")

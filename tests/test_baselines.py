@@ -13,6 +13,7 @@ from stable_baselines3 import A2C, DQN, SAC
 
 import toys
 import whyrl
+from marks import slow
 from whyrl._core.importance.critic import lambda_returns
 from whyrl._core.importance.methods import METHODS
 
@@ -38,6 +39,7 @@ def test_value_is_the_agents_own_critic_and_survives_saving(tmp_path):
         whyrl.load_explainer(tmp_path).importance(seen)
 
 
+@pytest.mark.slow
 def test_value_is_fitted_where_the_agent_has_no_critic(small_lake, lake_task):
     states = np.flatnonzero(small_lake.effects() > 0)
     exact = small_lake.unlimited_q.max(axis=1)[states]
@@ -70,6 +72,7 @@ def test_lambda_returns_equal_the_recursion(rows):
     )
 
 
+@pytest.mark.slow
 def test_lazy_matches_the_exact_gap_of_a_table(small_lake, lake_task):
     q, states = small_lake.unlimited_q, np.flatnonzero(small_lake.effects() > 0)
     found = whyrl.fit(lake_task, "lazy", span=1, budget=2_500_000).importance(states)
@@ -136,7 +139,7 @@ class PaidCue(Cue):
         return super().reward(ended) + self.np_random.normal(0, 0.02)
 
 
-@pytest.mark.parametrize(("env", "gate"), [(Cue, 4), (Cue, 15), (PaidCue, 9)])
+@pytest.mark.parametrize(("env", "gate"), [(Cue, 4), slow(Cue, 15), slow(PaidCue, 9)])
 def test_edge_recovers_the_deciding_step(env, gate):
     task = whyrl.load(lambda observation: int(observation[0] > 0), lambda: env(gate))
     explainer = whyrl.fit(task, "edge", span=1, budget=25_000)
@@ -149,6 +152,7 @@ def test_edge_without_its_extra_gives_the_install_line(monkeypatch):
         whyrl.fit(whyrl.load("cartpole"), "edge")
 
 
+@pytest.mark.slow
 def test_ppomask_improves_the_poor_agent_whose_return_statemask_keeps():
     task = whyrl.load(toys.always_zero, toys.Gate)
     ppomask, statemask = (whyrl.fit(task, name, span=1, w=0.01, budget=30_000) for name in ("ppomask", "statemask"))
@@ -178,6 +182,7 @@ def test_every_method_explains_streams_and_is_saved(method, tmp_path):
         np.testing.assert_array_equal(explainer.score(episode), episode.importance)
 
 
+@pytest.mark.slow
 def test_random_is_rarely_judged_better():
     env = gym.make("Pendulum-v1", max_episode_steps=40)
     env.unwrapped.metadata = {}  # Frames would take most of the time.

@@ -23,6 +23,11 @@ CELLS = json.loads((ROOT / "examples/pendulum.ipynb").read_text(encoding="utf-8"
 EXAMPLES["notebook"] = "\n".join("".join(cell["source"]) for cell in CELLS if cell["cell_type"] == "code")
 
 
+@pytest.fixture
+def blank_plots():
+    """Here they are drawn."""
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_prints_its_answer(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

@@ -10,7 +10,7 @@ from scipy import stats
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.importance.regression import EffectModel
-from whyrl._core.importance.survey import posterior
+from whyrl._core.importance.survey import from_neighbours, posterior
 from whyrl._core.judge.moments import pick_moments
 from whyrl._core.judge.outlook import lasting_fall
 from whyrl._core.judge.verdict import Contest, judge
@@ -106,6 +106,13 @@ def test_the_posterior_beats_both_of_its_sources_and_keeps_a_spike():
     errors = [np.mean((guess - truth)[1:] ** 2) for guess in (estimate, prior, samples.mean(axis=0))]
     assert errors[0] < 0.7 * min(errors[1:])
     assert estimate[0] == pytest.approx(samples[:, 0].mean(), abs=0.5)
+
+
+def test_neighbours_fill_in_a_smooth_miss_and_leave_a_spike_alone():
+    steps, owners = np.arange(100), np.zeros(100, int)
+    wave = np.sin(steps / 8)
+    np.testing.assert_allclose(from_neighbours(wave * (steps % 2), steps % 2 == 1, owners)[3:-3], wave[3:-3], atol=0.05)
+    assert not from_neighbours(1.0 * (steps == 7), steps >= 0, owners).any()
 
 
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=60), st.integers(1, 5), st.booleans())

@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 
 import toys
 import whyrl
+from marks import slow
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,7 @@ def test_branch_finds_the_exact_effects_of_a_table(small_lake, lake_task):
     np.testing.assert_allclose(explainer.importance(states), small_lake.effects()[states], atol=0.04)
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_exact_effects(small_lake, lake_task):
     explainer, covered = whyrl.fit(lake_task, budget=200_000, span=1), []
     for seed in range(0, 120, 20):
@@ -44,6 +46,20 @@ def test_a_mistake_has_a_negative_effect():
     assert mistake.low < -(0.99**12) / 2 < mistake.high
     assert result.verdict.status == "better"
     assert "clearest mistake is at step 7" in repr(result)
+
+
+def test_mirrored_actions_measure_a_linear_effect_exactly():
+    class Paid(toys.Gate):
+        """Step t pays t times the action, whose random mean is 1."""
+
+        action_space = gym.spaces.Box(0, 2, (1,))
+
+        def step(self, action):
+            observation, _, *rest = super().step(0)
+            return observation, (self.clock - 1) * float(action[0]), *rest
+
+    result = whyrl.explain(whyrl.load(lambda observation: [1.5], Paid), episodes=1, span=1, budget=12_000)
+    np.testing.assert_allclose(result.episodes[0].importance, 0.5 * np.arange(20), atol=1e-4)
 
 
 def test_excluding_the_agents_own_action_doubles_the_gates_effect():
@@ -71,14 +87,14 @@ def test_reported_episodes_replay_in_plain_gymnasium(pendulum_result):
         assert [env.step(action)[1] for action in episode.actions] == episode.rewards.tolist()
 
 
-@pytest.mark.parametrize("method", ["branch", "statemask"])
+@pytest.mark.parametrize("method", ["branch", slow("statemask")])
 def test_the_same_seed_gives_the_same_numbers(method, tmp_path):
     def sloppy(observation):
         return int(np.random.random() < 0.9)
 
     documents = []
     for i, seed in enumerate((1, 1, 2)):
-        whyrl.explain(whyrl.load(sloppy, toys.NoisyGate), method, seeds=[5, 9], seed=seed, budget=8000).save(
+        whyrl.explain(whyrl.load(sloppy, toys.NoisyGate), method, seeds=[5, 9], seed=seed, budget=3000).save(
             tmp_path / str(i)
         )
         documents.append(json.loads((tmp_path / str(i) / "result.json").read_text())["episodes"])
@@ -88,7 +104,7 @@ def test_the_same_seed_gives_the_same_numbers(method, tmp_path):
 
 @pytest.mark.parametrize("method", ["branch", "statemask"])
 @pytest.mark.parametrize("env", [toys.NoisyGate, toys.ForgetfulGate])
-@pytest.mark.parametrize("budget", [1500, 9000])
+@pytest.mark.parametrize("budget", [1500, slow(9000)])
 def test_every_step_is_counted_and_the_budget_holds(method, env, budget):
     task = whyrl.load(toys.always_one, lambda: toys.Counting(env()))
     assert task.world.can_restore  # Runs the self-check, which belongs to loading.

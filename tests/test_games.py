@@ -56,6 +56,7 @@ def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
     assert "given the true deal" in str(whyrl.explain(task, "random", episodes=3, budget=2000))
 
 
+@pytest.mark.slow
 def test_branch_agrees_with_the_game_tree():
     task = whyrl.load("tic-tac-toe-weak", opponent="random")
     result = whyrl.explain(task, episodes=6, budget=80_000)

@@ -76,6 +76,7 @@ def test_compare_picks_the_method_that_finds_the_gate(gate_task, tmp_path):
     assert whyrl.read(tmp_path).methods["branch"].fidelity == branch.fidelity
 
 
+@pytest.mark.slow
 def test_agreement_is_high_for_the_truth_and_nil_for_noise(small_lake):
     result = whyrl.compare(
         whyrl.load(small_lake.act, "FrozenLake-v1"), ["branch"], episodes=60, span=1, budget=4_000_000
@@ -85,7 +86,7 @@ def test_agreement_is_high_for_the_truth_and_nil_for_noise(small_lake):
 
 
 def test_without_restores_only_attacks_are_compared():
-    result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=24_000)
+    result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=14_000)
     assert list(result.methods) == ["statemask", "value", "random"]
     assert all(scores.fidelity is scores.agreement is None for scores in result.methods.values())
     assert result.methods["random"].attack["30"].ratio > 0
@@ -124,6 +125,7 @@ def test_the_bound_is_clopper_and_pearsons():
     assert violation_bound(3, 150) == pytest.approx(stats.binomtest(3, 150, alternative="less").proportion_ci().high)
 
 
+@pytest.mark.slow
 def test_margins_hold_on_held_out_states(small_lake, tmp_path):
     task = whyrl.load(small_lake.act, "FrozenLake-v1")
     fitted = whyrl.fit(task, span=1, budget=800_000)

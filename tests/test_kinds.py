@@ -16,11 +16,14 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 import whyrl
 from kinds import CHOICE, KINDS, PICTURE, VECTOR
+from marks import slow
 from toys import Masked, Spaces
 from whyrl._core.encoders import Grid
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer
 from whyrl._core.seeds import derive
+
+BRANCHED = ("a2c multi", "ppo dict", "sac", "recurrent", "maskable")  # The others have the same spaces, or are slow.
 
 
 def trained(kind, folder):
@@ -48,12 +51,14 @@ def test_a_saved_model_acts_as_its_library_does(kind, tmp_path):
             episode.observations, task.agent.blank_memory(10), episode.legal, derive(range(10))
         )
         np.testing.assert_allclose(quick, episode.actions, atol=1e-5)
-    result = whyrl.explain(task, "random" if kind == "ppo cnn" else None, episodes=1, budget=1500, span=1)
+    result = whyrl.explain(task, None if kind in BRANCHED else "random", episodes=1, budget=1500, span=1)
     result.save(tmp_path / "out")
     assert result.explainer.score(whyrl.read(tmp_path / "out").episodes[0]).shape == (10,)
 
 
-@pytest.mark.parametrize("kind", ["a2c multi", "ppo binary", "ppo dict", "ppo cnn", "recurrent", "maskable"])
+@pytest.mark.parametrize(
+    "kind", ["ppo dict", "maskable", *map(slow, ["a2c multi", "ppo binary", "ppo cnn", "recurrent"])]
+)
 def test_the_other_commands_take_it_too(kind, tmp_path):
     _, task = trained(kind, tmp_path)
     own = played(task).actions[4]
@@ -155,7 +160,7 @@ def remembering(tmp_path_factory):
     return whyrl.load(path, Cue)
 
 
-@pytest.mark.parametrize("method", ["branch", "statemask"])
+@pytest.mark.parametrize("method", ["branch", slow("statemask")])
 def test_a_recurrent_agents_top_moment_is_the_step_that_needs_its_memory(method, remembering, tmp_path):
     result = whyrl.explain(remembering, method, episodes=4, budget=25_000)
     assert result.returns == [1, 1, 1, 1]
@@ -186,7 +191,7 @@ class Flash(gym.Env):
         return picture
 
 
-@pytest.mark.parametrize("method", ["branch", "statemask", "edge"])
+@pytest.mark.parametrize("method", ["branch", slow("statemask"), slow("edge")])
 def test_a_convolutional_explainer_reads_pictures(method):
     task = whyrl.load(lambda picture: 1, Flash)
     explainer = whyrl.fit(task, method, budget={"edge": 200, "branch": 6000, "statemask": 25_000}[method], span=1)

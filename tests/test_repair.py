@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import whyrl
 from kinds import KINDS
+from marks import slow
 from toys import Doors, Masked, Spaces, first_door
 from whyrl._core.retrain.arena import Arena, Lesson
 from whyrl._core.retrain.quantiles import quantile_huber_slopes
@@ -76,7 +77,7 @@ def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, 
         whyrl.repair(whyrl.load(doors_model, Doors), out=doors_model.parent)
 
 
-@pytest.mark.parametrize("strategy", ["correct", "table"])
+@pytest.mark.parametrize("strategy", ["correct", slow("table")])
 def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strategy, tmp_path, monkeypatch):
     shorten(monkeypatch)
     result = whyrl.repair(whyrl.load(first_door, Doors), strategy=strategy, episodes=20, budget=14_000)

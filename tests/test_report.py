@@ -10,6 +10,11 @@ import toys
 import whyrl
 
 
+@pytest.fixture
+def blank_plots():
+    """Here they are drawn."""
+
+
 @pytest.fixture(scope="module")
 def browser():
     chromium = os.environ.get("WHYRL_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -94,7 +99,7 @@ def test_without_a_renderer_the_page_works_and_users_text_stays_text(opened):
 
     agent.__name__, env = name, toys.Gate()
     env.observation_names = [name]
-    result = whyrl.explain(whyrl.load(agent, env), "statemask", episodes=13, budget=20_000)
+    result = whyrl.explain(whyrl.load(agent, env), "statemask", episodes=13, budget=5000)
     page = opened(result)
     assert name in page.locator(".subject").inner_text()
     assert page.locator(".episode:visible dt").last.inner_text() == name
@@ -114,7 +119,7 @@ def test_the_attack_and_compare_pages(opened):
     task = whyrl.load("pendulum", max_steps=40)
     attacked = whyrl.attack(task, "value", span=3, episodes=20, budget=100_000)
     assert opened(attacked).locator("summary").count() == 3
-    page = opened(whyrl.compare(task, ["value", "lazy"], span=3, episodes=10, budget=200_000))
+    page = opened(whyrl.compare(task, ["value", "lazy"], span=3, episodes=10, budget=60_000))
     assert page.locator("table").first.locator("td:first-child").all_inner_texts() == ["value", "lazy", "random"]
 
 

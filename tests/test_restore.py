@@ -9,6 +9,7 @@ from sb3_contrib.common.wrappers import ActionMasker
 
 import toys
 import whyrl
+from marks import slow
 from restoring import assert_restores_exactly
 from whyrl._core.rollout.runner import running
 from whyrl._core.seeds import derive
@@ -64,9 +65,9 @@ def test_a_parameter_set_on_a_box2d_instance_reaches_every_lane():
     [
         (toys.Gate, "a copy of the environment", None),
         (toys.ForgetfulGate, "a replay from the seed", "a copy"),
-        (toys.SlotGate, "a replay from the seed", "a reward differed"),
+        slow(toys.SlotGate, "a replay from the seed", "a reward differed"),
         (toys.SharedGate, "a replay from the seed, one lane at a time", "a copy"),
-        (toys.GlobalNoiseGate, None, None),
+        slow(toys.GlobalNoiseGate, None, None),
         (toys.UnseededGate, None, None),
         (toys.WornGate, None, None),
     ],
@@ -146,7 +147,7 @@ def test_an_unrestorable_simulator_is_explained_by_stepping_forward():
     task = whyrl.load(toys.always_one, toys.RemoteGate)
     with pytest.raises(whyrl.InputError, match=r"cannot be restored exactly.*statemask"):
         whyrl.explain(task, "branch")
-    result = whyrl.explain(task, budget=30_000)
+    result = whyrl.explain(task, budget=15_000)
     assert (result.settings.method, result.verdict.status, result.verdict.gain) == ("statemask", "unchecked", None)
     assert any("cannot be restored" in warning for warning in result.warnings)
     top = result.episodes[0].moments[0]

@@ -46,6 +46,7 @@ def test_a_poor_agent_turns_the_sign_and_the_gap_closes():
     assert training.figures["return_error"] < 0.02
 
 
+@pytest.mark.slow
 def test_an_adaptive_w_blinds_much_and_a_fixed_zero_next_to_nothing():
     task = whyrl.load("pendulum")
     adaptive, fixed = (whyrl.fit(task, "statemask", span=1, budget=1_200_000, w=w).training for w in (None, 0.0))
@@ -55,6 +56,7 @@ def test_an_adaptive_w_blinds_much_and_a_fixed_zero_next_to_nothing():
     assert fixed.figures["blinded"] < 0.05
 
 
+@pytest.mark.slow
 def test_the_logit_ranks_a_tables_states(small_lake):
     explainer = whyrl.fit(whyrl.load(small_lake.act, "FrozenLake-v1"), "statemask", span=1, budget=1_200_000)
     states = np.flatnonzero(small_lake.effects() > 0)

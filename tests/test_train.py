@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import parted
 import whyrl
+from marks import slow
 from whyrl._core.robust import files
 from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Batch, Learner, lower_twin
@@ -145,7 +146,7 @@ def test_a_seed_trains_the_same_alone_as_beside_others(tmp_path):
     assert len(list(tmp_path.glob("tensorboard/seed-[05]/*"))) == 2
 
 
-@pytest.mark.parametrize("checkpoints", [1, 3, 4])
+@pytest.mark.parametrize("checkpoints", [slow(1), 3, slow(4)])
 def test_an_interrupted_run_resumes_to_the_same_weights(checkpoints, tmp_path, monkeypatch):
     whole, write = (
         whyrl.train(CLIFFWORLD, "drnr-td3", steps=400, episodes=1, out=tmp_path / "whole"),
@@ -274,8 +275,13 @@ def test_twins_on_a_device_learn_as_the_originals_do(device, twins):
     assert there == pytest.approx(rounds_on(Updates, twins), abs=1e-4)
 
 
-def test_an_update_never_reads_a_number_back_from_its_device():
+def test_an_update_never_reads_a_number_back_from_its_device(monkeypatch):
     """Or it could not be recorded as a graph. Tensors on `meta` hold no numbers, and mix with no others."""
+
+    def fused_adam(*lists, lr, **_):  # PyTorch has no `meta` kernel for it.
+        assert all(tensor.is_meta for tensor in sum(lists, [lr]))
+
+    monkeypatch.setattr(torch, "_fused_adamw_", fused_adam)
     design, meta = Design(True, True, 0.1, False, False, 1, 0.9, 16, 8), torch.device("meta")
     learner = Learner(design, LONG, 3, ActionCode(gym.spaces.Box(-1, 1, (2,))), 2, [0, 1], device=meta)
     (replay := Replay(2, 70, 3, 2, 2)).add(np.zeros((2, 30, 11), np.float32), rescale=True)

@@ -161,6 +161,7 @@ def test_a_q_network_stands_beside_the_measurement():
     )
 
 
+@pytest.mark.slow
 def test_hopper_matches_a_replay_in_plain_gymnasium(zoo):
     task = whyrl.load(zoo / "ppo/Hopper-v3_1")
     result = whyrl.why(task, step=300, instead_of="0,0,0")

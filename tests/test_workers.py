@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import whyrl
+from marks import slow
 from whyrl._core.rollout import workers as module
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.runner import running
@@ -56,7 +57,7 @@ def all_kinds_of_job(folder, **where):
     folder.mkdir()
     task = walk(lambda: (folder / "worked").touch())
     results = [
-        whyrl.explain(task, episodes=2, budget=40_000, span=1, **where),
+        whyrl.explain(task, episodes=2, budget=12_000, span=1, **where),
         whyrl.sweep(task, axes={"speed": [0.5, 1, 2]}, episodes=2, **where),
         whyrl.train("whyrl/CliffWorld-v0", seeds=[0, 1, 2], steps=400, episodes=1, **where),
     ]
@@ -68,6 +69,7 @@ def test_one_worker_and_two_give_the_same_numbers(tmp_path):
     assert worked and shared == alone
 
 
+@pytest.mark.slow
 def test_a_ray_cluster_gives_the_same_numbers(tmp_path):
     """Ray probes an outside address, so it runs in a network namespace that has only the loopback."""
     pytest.importorskip("ray")
@@ -88,7 +90,7 @@ def test_a_ray_cluster_gives_the_same_numbers(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("name", ["cartpole", "hopper", "pong", "connect-four"])
+@pytest.mark.parametrize("name", [slow("cartpole"), "hopper", slow("pong"), slow("connect-four")])
 def test_states_travel_to_workers_and_back(name, monkeypatch):
     def load():
         if name != "hopper":
@@ -138,6 +140,7 @@ def test_an_environments_exception_arrives_with_its_own_traceback():
     assert "my_own_check" in "".join(traceback.format_tb(raised.tb))
 
 
+@pytest.mark.slow
 def test_a_fault_in_workers_alone_stops_only_a_run_that_asked_for_them(monkeypatch):
     def my_licence_check():
         raise OSError("no licence")

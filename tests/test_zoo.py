@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 import whyrl
+from marks import slow
 
 AGENTS = """a2c/LunarLanderContinuous-v2_1 a2c/Pendulum-v1_1 ars/Acrobot-v1_1 ddpg/Pendulum-v1_1 dqn/CartPole-v1_1
 dqn/MountainCar-v0_1 ppo/Acrobot-v1_1 ppo/CartPole-v1_1 ppo/Hopper-v3_1 ppo/LunarLander-v2_1 ppo/Pendulum-v1_1
 ppo/Swimmer-v3_1 ppo/Walker2d-v3_1 qrdqn/LunarLander-v2_1 sac/Hopper-v3_1 sac/Pendulum-v1_1 tqc/Pendulum-v1_1
 trpo/Pendulum-v1_1""".split()  # noqa: SIM905
+SLOW = ("ppo/Hopper", "ppo/Swimmer", "ppo/Walker", "ppo/Lunar", "ppo/CartPole", "a2c/Lunar")
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [slow(name) if name.startswith(SLOW) else name for name in AGENTS])
 def test_plays_as_recorded(name, zoo, zoo_returns):
     task, expected = whyrl.load(zoo / name), zoo_returns[name]
     result = whyrl.check(task, episodes=3 if name.startswith(("ppo/Hopper", "ppo/Swimmer")) else 10)  # Long, and alike.

@@ -56,6 +56,10 @@ class ActionSet:
             offsets = np.floor(draws * (self.high - self.low + 1))
         return self._shaped(self.low + offsets)
 
+    def mirrored(self, actions: np.ndarray) -> np.ndarray:
+        """Reflected in the middle of a Box, which leaves uniform actions uniform."""
+        return self._shaped(self.low + self.high - actions.reshape(len(actions), -1))
+
     def candidates(self, most: int) -> np.ndarray:
         """Every Discrete action; otherwise an even spread of at most `most`."""
         if self.layout.kind == "discrete":

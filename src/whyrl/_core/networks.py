@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from whyrl._core.layout import Layout
 WIDTH = 64
 _FREQUENCIES = [2 / 2**i for i in range(10)]  # Radians a step.
 _FEATURES_PER_CHUNK = 2**22
+_VECTOR = 64
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -131,33 +131,39 @@ class Adam:
 
     def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float = 0.0) -> None:
         parameters = list(parameters)
-        self.weights = nn.utils.parameters_to_vector(parameters).detach()
-        self._gradient, self._mean, self._square = (torch.zeros_like(self.weights) for _ in range(3))
-        self._decay, self._steps = weight_decay, self.weights.new_zeros((), dtype=torch.int64)
-        sizes = [parameter.numel() for parameter in parameters]
+        sizes, flat = (
+            [parameter.numel() for parameter in parameters],
+            nn.utils.parameters_to_vector(parameters).detach(),
+        )
+        # The kernel rounds an incomplete last vector differently, and a weight's place must not matter.
+        self._padded = flat.new_zeros(4, len(flat) + -len(flat) % _VECTOR)
+        self.weights, self._gradient, self._mean, self._square = self._padded[:, : len(flat)]
+        self.weights.copy_(flat)
+        self._decay, self._steps = weight_decay, flat.new_zeros((), dtype=torch.int64)
         for parameter, weights, gradient in zip(
             parameters, self.weights.split(sizes), self._gradient.split(sizes), strict=True
         ):
             parameter.data, parameter.grad = weights.view_as(parameter), gradient.view_as(parameter)
 
     def step(self, rate: float | torch.Tensor) -> None:
-        """Applies the gradients, and clears them. With a tensor for `rate` nothing leaves the device."""
-        steps: Any = self._steps.add_(1) if isinstance(rate, torch.Tensor) else int(self._steps.add_(1))
-        self._mean.lerp_(self._gradient, 0.1)
-        self._square.lerp_(self._gradient.square_(), 0.001)
-        # The gradient's memory is reused, and the correction of the squares' bias goes into the scalars.
-        correction = (1 - 0.999**steps) ** 0.5
-        spread, size = (
-            torch.sqrt(self._square, out=self._gradient).add_(1e-8 * correction),
-            rate * correction / (1 - 0.9**steps),
-        )
-        if self._decay:
-            self.weights.mul_(1 - rate * self._decay)
-        if isinstance(size, torch.Tensor):
-            self.weights.addcdiv_(self._mean * size, spread, value=-1)
-        else:
-            self.weights.addcdiv_(self._mean, spread, value=-size)
+        """Applies the gradients, and clears them for autograd's next sum."""
+        self.apply(rate)
         self._gradient.zero_()
+
+    def apply(self, rate: float | torch.Tensor) -> None:
+        """By the kernel of `torch.optim.AdamW(fused=True)`. With a tensor for `rate` nothing leaves the device."""
+        torch._fused_adamw_(
+            *([tensor] for tensor in self._padded),
+            [],
+            [self._steps.add_(1).float()],
+            lr=rate,
+            beta1=0.9,
+            beta2=0.999,
+            weight_decay=self._decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
 
     def state(self) -> dict[str, torch.Tensor]:
         """Views, so that copying into them restores it."""

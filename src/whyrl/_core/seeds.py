@@ -4,27 +4,36 @@ import random
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN, _MASK = 0x9E3779B97F4A7C15, 2**64 - 1
+_FIRST, _SECOND = 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 
 
-def _mix(x: np.ndarray) -> np.ndarray:
-    """The SplitMix64 finaliser."""
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
+def _mix(x: Any) -> Any:
+    """The SplitMix64 finaliser, of an unsigned array that it may overwrite or of a Python integer."""
+    for shift, factor in ((30, _FIRST), (27, _SECOND)):
+        x ^= x >> shift
+        x *= factor
+        if isinstance(x, int):
+            x &= _MASK
+    return x ^ (x >> 31)
 
 
 def derive(*labels: str | ArrayLike) -> np.ndarray:
     """64-bit keys, at least one-dimensional, from words, whole numbers and arrays that broadcast together."""
-    keys = np.zeros(1, np.uint64)
+    keys: Any = 0  # A Python integer while there is one key: NumPy takes several times as long over it.
     for label in labels:
-        number = zlib.crc32(label.encode()) if isinstance(label, str) else label
-        keys = _mix((keys + _GOLDEN) ^ np.asarray(number).astype(np.uint64))
-    return keys
+        number: Any = zlib.crc32(label.encode()) if isinstance(label, str) else label
+        if not isinstance(number, int):
+            number = np.asarray(number).astype(np.uint64)
+            number = number.item() if number.ndim <= 1 and number.size == 1 else number
+        keys = keys + _GOLDEN & _MASK if isinstance(keys, int) else keys + _GOLDEN
+        keys = _mix(keys ^ (number & _MASK if isinstance(number, int) else number))
+    return np.array([keys], np.uint64) if isinstance(keys, int) else keys
 
 
 def uniforms(keys: np.ndarray, width: int) -> np.ndarray:

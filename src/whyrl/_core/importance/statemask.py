@@ -17,7 +17,8 @@ from whyrl._core.rollout.runner import Runner
 TOLERANCE = 0.005
 _ITERATIONS = 80
 _CRITIC_ONLY = 2  # Iterations: a mask that followed an untrained critic would lock in its noise.
-_FIRST_PRICE, _PRICE_RANGE = 3e-4, (1e-6, 0.1)
+_FIRST_PRICE, _PRICE_RANGE = 3e-4, (1e-6, 0.3)
+_FIRST_EPISODE_PRICE = 0.06  # Of blinding every step. A short game's moves each carry much of its return.
 _PRICE_RATE = 0.15
 _MOST_W = 1.0
 _FIRST_LOGIT = (
@@ -37,8 +38,9 @@ def next_price(price: float, gap: Gap, sign: float, tolerance: float) -> float:
 
     It falls when the return strays in the direction that the mask is resisting, and otherwise rises.
     """
-    strayed = max(-sign * gap.discounted, -sign * gap.undiscounted)
-    return float(np.clip(price * np.exp(_PRICE_RATE * np.clip(1 - strayed / tolerance, -1.5, 1)), *_PRICE_RANGE))
+    room = tolerance - max(-sign * gap.discounted, -sign * gap.undiscounted)
+    change = np.clip(room / max(tolerance, gap.standard_error), -1.5, 1)
+    return float(np.clip(price * np.exp(_PRICE_RATE * change), *_PRICE_RANGE))
 
 
 class StateMask(Explainer):
@@ -73,18 +75,20 @@ class StateMask(Explainer):
         if options.w is None:
             with budget.stage(0.6):
                 self._calibrate(runner, reference, options.tolerance or TOLERANCE)
+        return Training(figures=self._held_out_figures(runner, 2000), curves=curves)
+
+    def _held_out_figures(self, runner: Runner, most_episodes: int) -> dict[str, float]:
+        settings, count = self._description.settings, runner.episodes_within(runner.budget.allowance / 2.2, 0)
         intervene = masking(self._network, settings.exclude_own)
-        figures = held_out_figures(
-            runner, intervene, settings.gamma, runner.episodes_within(budget.allowance / 2.2, 0, 2000)
-        )
-        return Training(figures=figures, curves=curves)
+        return held_out_figures(runner, intervene, settings.gamma, min(count, most_episodes))
 
     def _train(self, runner: Runner, reference: Reference, options: Options) -> dict[str, list[float]]:
         settings, allowance = self._description.settings, runner.budget.allowance
         count = runner.episodes_within(allowance / _ITERATIONS, high=min(2048, len(reference.seeds), runner.most_held))
         iterations = runner.episodes_within(allowance / count, high=_ITERATIONS + 20)
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0])
-        intervene, price, lam = masking(self._network, settings.exclude_own), _FIRST_PRICE, 0.0
+        first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / runner.typical_length)
+        intervene, price, lam = masking(self._network, settings.exclude_own), first_price, 0.0
         curves: dict[str, list[float]] = defaultdict(list)
         for iteration in range(iterations):
             episodes = runner.budget.allowance and runner.play(
@@ -103,12 +107,13 @@ class StateMask(Explainer):
             }
             for name, value in (row | {"blinded": blinded_share(episodes), "w": w, "lambda": lam}).items():
                 curves[name].append(float(value))
-            sign = 0.0 if iteration < _CRITIC_ONLY else float(np.copysign(1, 1 - lam))
+            # λ lags behind the gap. Turned by λ alone, the sign would swing the return far past the agent's own.
+            sign = 0.0 if iteration < _CRITIC_ONLY else -1.0 if lam > 1 and gap.discounted > 0 else 1.0
             expected_gain = trainer.update(batch, sign, 0.0 if self._w_is_reward else w, iteration / iterations)
             lam = next_lambda(lam, gap.discounted, expected_gain, self._lambda_rate / iterations)
             wanted = next_price(price, gap, sign, options.tolerance or TOLERANCE)
             if iteration < EXPLORING * iterations and sign >= 0:  # So far the barrier, not the price, makes the gap.
-                wanted = max(wanted, _FIRST_PRICE)
+                wanted = max(wanted, first_price)
             price = wanted if w < _MOST_W else min(price, wanted)
         if not curves:
             raise runner.budget.too_small("to train a mask")

@@ -7,12 +7,15 @@ import numpy as np
 from whyrl._core.importance.tally import Tally, can_tally
 from whyrl._core.records import EffectSettings, Episode
 from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.effects import Effects, affordable_samples, arms_per_sample
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.shortcut import Shortened
+from whyrl._core.stats import discounted
 
 _MOST_POINTS = 10_000
 _SHARES = (0.45, 0.4, 0.5, 1.0)  # Of what each round finds left.
-_REPEATS = (4, 8, 16, 32)  # The fewest that a round gives a step, and a sixteenth of the most.
+_ROLLOUTS = ((4, 64), (4, 128), (8, 256), (8, 512))  # The fewest and the most that a round gives a step.
+_TOP_PER_BOTTOM = 3  # As among the moments.
 _PRIOR_SAMPLES = 4
 _GROUPS = 4
 _MOST_POOLED, _STANDARD_ERRORS = 20_000, 4
@@ -31,9 +34,14 @@ def survey(
     owners = np.repeat(np.arange(len(episodes)), list(map(len, steps)))
     prior = np.concatenate([scores[::stride] for scores in priors])
     tally = Tally() if can_tally(runner.task, settings) else None
-    effects = Effects(runner, points, settings, "survey", watch=tally)
+    certain = arms_per_sample(runner) == 1 and not tally and not isinstance(settings, Shortened)
+    mirrored = certain and runner.task.actions.continuous
+    effects, each = Effects(runner, points, settings, "survey", watch=tally, mirrored=mirrored), 1 + mirrored
+    if certain:
+        ahead = (episodes[owner].rewards[point.step :] for owner, point in zip(owners, points, strict=True))
+        effects.recall([discounted(rewards[: settings.horizon], settings.gamma) for rewards in ahead])
     mean, doubt = prior, np.abs(prior)
-    for round_, (share, fewest) in enumerate(zip(_SHARES, _REPEATS, strict=True)):
+    for round_, (share, (fewest, most)) in enumerate(zip(_SHARES, _ROLLOUTS, strict=True)):
         if round_ == 1 and tally and tally.recurs:
             mean = _pooled(runner, effects, tally, prior, settings)
             break
@@ -43,9 +51,10 @@ def survey(
             )
             chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(np.abs(prior), count)
             repeats = np.zeros(len(points), int)
-            repeats[chosen] = max(2, effects.affordable_repeats(16 * fewest, chosen))
+            repeats[chosen] = max(2, effects.affordable_repeats(most // each, chosen))
             effects.measure(repeats)
-        mean, doubt = posterior(prior, effects.mean, effects.squared_deviations, effects.count)
+        expected = prior + from_neighbours(effects.mean - prior, effects.count > 0, owners)
+        mean, doubt = posterior(expected, effects.mean, effects.squared_deviations, effects.count)
     surveyed = [scores.copy() for scores in priors]
     for owner, scores in enumerate(surveyed):
         scores[::stride] = mean[owners == owner]
@@ -76,10 +85,23 @@ def _spread(sizes: np.ndarray, count: int) -> np.ndarray:
 
 
 def _contenders(mean: np.ndarray, doubt: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
-    """The steps of each episode that may yet turn out to have the largest effect, of either sign."""
-    order = np.lexsort((-(np.abs(mean) + 2 * doubt), owners))
-    rank_in_episode = np.arange(len(order)) - np.searchsorted(owners, owners)
-    return order[np.argsort(rank_in_episode, kind="stable")[:count]]
+    """The steps of each episode that may yet turn out to have the highest effect, or the lowest."""
+    top, bottom = (
+        np.argsort(np.lexsort((sign * mean - 2 * doubt, owners))) - np.searchsorted(owners, owners) for sign in (-1, 1)
+    )
+    return np.argsort(np.minimum(top, _TOP_PER_BOTTOM * bottom), kind="stable")[:count]
+
+
+def from_neighbours(misses: np.ndarray, measured: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Each step's miss, guessed from the nearest other measured steps, as far as such guesses prove right."""
+    guesses = np.zeros(len(misses))
+    for steps in np.split(np.arange(len(misses)), np.flatnonzero(np.diff(owners)) + 1):
+        if len(known := steps[measured[steps]]) > 2:
+            guesses[steps] = np.interp(steps, known, misses[known])
+            for half in (0, 1):
+                guesses[known[half::2]] = np.interp(known[half::2], known[1 - half :: 2], misses[known[1 - half :: 2]])
+    spread = guesses[measured] @ guesses[measured]
+    return guesses * np.clip(guesses[measured] @ misses[measured] / (spread or 1), 0, 1)
 
 
 def posterior(

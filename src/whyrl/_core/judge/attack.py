@@ -88,7 +88,7 @@ class Attacker:
             rounds, reach = [trials], grid[1] / grid[0]
             with budget.stage(1 / (len(ratios) - done)):
                 for share, narrowing in ((0.35, 1.0), (1, 0.22)):
-                    rough = _best(rounds[0], ratio) or _best(trials, ratio) or grid[0]
+                    rough = _best(rounds[0], ratio) or _best(trials, ratio) or (grid[0] if trials else ratio)
                     closer = np.geomspace(
                         rough / reach ** (0.6 * narrowing), min(1, rough * reach ** (0.8 * narrowing)), _FINE
                     )

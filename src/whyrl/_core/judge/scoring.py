@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from whyrl._core.importance.explainer import Explainer
+from whyrl._core.importance.statemask import StateMask
 from whyrl._core.judge import fidelity
 from whyrl._core.judge.agreement import MeasuredSteps
 from whyrl._core.judge.attack import Attacker, Baseline
@@ -34,6 +35,7 @@ def score_methods(
             paper = fidelity.as_in_the_paper(runner, episodes, list(importance), settings.exclude_own)
         with budget.stage(0.25, "Measuring effects"):
             measured = MeasuredSteps(runner, episodes, settings)
+    masks = _mask_figures(runner, explainers, len(episodes))
     attacks = _attacks(runner, explainers, [episode.seed for episode in episodes], settings.exclude_own)
     widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [(0, 0)])) or 1.0
     changes = equal.changes if equal else np.zeros((len(names), 0))
@@ -55,7 +57,7 @@ def score_methods(
             agreement=measured.agreement(importance[i]) if measured else None,
             attack=attacks[name],
             beats_random_at=[test for test, won in wins.items() if won and name != "random"],
-            mask=explainer.training.figures if "blinded" in explainer.training.figures else None,
+            mask=masks.get(name) or None,
             steps=explainer.training.steps,
             seconds_per_episode=seconds[i],
         )
@@ -70,6 +72,18 @@ def score_methods(
 def _timed_scores(explainer: Explainer, episodes: list[Episode]) -> tuple[list[np.ndarray], float]:
     start = time.perf_counter()
     return [explainer.score(episode) for episode in episodes], (time.perf_counter() - start) / len(episodes)
+
+
+def _mask_figures(runner: Runner, explainers: dict[str, Explainer], episodes: int) -> dict[str, dict[str, float]]:
+    """Those of the fit, unless it tested fewer episodes than can be played now."""
+    masks = {name: explainer for name, explainer in explainers.items() if isinstance(explainer, StateMask)}
+    figures, each = {}, 0.15 * runner.budget.allowance / max(len(masks), 1)
+    for name, mask in masks.items():
+        figures[name] = mask.training.figures
+        if figures[name].get("test_episodes", 0) < min(episodes, runner.episodes_within(each / 2.2, 0)):
+            with runner.budget.steps(each, f"Testing {name}'s return"):
+                figures[name] = mask._held_out_figures(runner, episodes)
+    return figures
 
 
 def _attacks(

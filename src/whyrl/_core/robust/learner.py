@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from whyrl._core.robust.disturbance import ActionCode, Disturbance
-from whyrl._core.robust.stack import Learning, Stack
+from whyrl._core.robust.stack import Learning, Scratch, Stack
 from whyrl._core.robust.tuning import Tuning
 from whyrl._core.seeds import generator
 from whyrl._core.why_records import Design
@@ -55,6 +55,7 @@ class Learner:
         self.actor, self.adversary = (learning(name, features, code.width, 1) for name in ("actor", "adversary"))
         outputs = parts if design.shared_critic else 1
         self.critics = learning("critics", features + code.width, outputs, self._critics_each)
+        self._for_players, self._for_critics = Scratch(), Scratch()
 
     @property
     def networks(self) -> dict[str, Learning]:
@@ -100,43 +101,46 @@ class Learner:
 
     def critic_gradients(self, batch: Batch, pessimistic: bool, most_pull: float | None = None) -> Tensor:
         """Of each critic's squared error, or Huber's loss. Returns the errors, as `[seeds, members, parts, batch]`."""
-        own = self.actor.target.forward(batch.next_seen)[-1].tanh_() if batch.next_own is None else batch.next_own
+        own = self._act(self.actor.target, batch.next_seen) if batch.next_own is None else batch.next_own
         outcomes = [(1.0, own)]
         if self.design.alpha:
             outcomes = self._disturbance.outcomes(own, self._next_hostile(batch.next_seen))
-        trace, values = self._values(self.critics.stack, batch.seen, batch.actions)
-        errors = values - batch.rewards.mT[:, None]
+        targets = batch.rewards.mT[:, None]
         for probability, executed in outcomes:
             executed = (executed + batch.smoothing).clamp_(-1, 1) if pessimistic else executed
             onwards = self._values(self.critics.target, batch.next_seen, executed)[1]
-            errors.addcmul_(
-                lower_twin(onwards) if pessimistic else onwards, batch.discounts.mT[:, None], value=-probability
+            targets = targets.addcmul(
+                lower_twin(onwards) if pessimistic else onwards, batch.discounts.mT[:, None], value=probability
             )
+        trace, values = self._values(self.critics.stack, batch.seen, batch.actions)
+        errors = values - targets
         pull = errors.clamp(-most_pull, most_pull) if most_pull else errors
         gradient = pull.flatten(0, 1).mT if self.design.shared_critic else pull.flatten(0, 2)[..., None]
-        self.critics.stack.backward(trace, gradient * (2 / errors.shape[-1]))
+        self.critics.stack.backward(trace, gradient * (2 / errors.shape[-1]), self._for_critics)
         return errors
 
     def player_gradients(self, batch: Batch, player: Learning) -> None:
         """The actor ascends the critics' mean total, and the adversary descends it."""
-        trace, is_actor = player.stack.forward(batch.seen), player is self.actor
-        executed = action = trace[-1].tanh()
-        if self.design.alpha and not self.design.probabilistic:
+        is_actor, mixed = player is self.actor, self.design.alpha and not self.design.probabilistic
+        if mixed:
             other = self.adversary if is_actor else self.actor
-            against = other.stack.forward(batch.seen)[-1].tanh_() if batch.own is None else batch.own
+            against = self._act(other.stack, batch.seen) if batch.own is None else batch.own
+        trace = player.stack.forward(batch.seen, self._for_players)
+        executed = action = trace[-1].tanh()
+        if mixed:
             [(_, executed)] = self._disturbance.outcomes(*((action, against) if is_actor else (against, action)))
         # The player's share in the action is a constant factor, which Adam ignores, so it is left out.
         critic_trace, rows = self._values(self.critics.stack, batch.seen, executed)[0], action.shape[1]
         slope = torch.full_like(critic_trace[-1], (-1 if is_actor else 1) / (rows * self.design.members))
-        gradient = self.critics.stack.input_gradient(critic_trace, slope, action.shape[2])
+        gradient = self.critics.stack.input_gradient(critic_trace, slope, action.shape[2], self._for_critics)
         gradient = gradient.unflatten(0, (self._seeds, -1)).sum(1).mul_(1 - action.square())
         penalty = self.tuning.actor_penalty if is_actor else self.tuning.adversary_penalty
-        player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * penalty / rows))
+        player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * penalty / rows), self._for_players)
 
     def _next_hostile(self, seen: Tensor) -> Tensor:
         """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""
         if not self._code.discrete:
-            return self.adversary.target.forward(seen)[-1].tanh_()
+            return self._act(self.adversary.target, seen)
         every = torch.eye(self._code.width)
         totals = [self._values(self.critics.target, seen, a.expand(*seen.shape[:2], -1))[1].sum((1, 2)) for a in every]
         return every[torch.stack(totals).argmin(0)]
@@ -144,8 +148,11 @@ class Learner:
     def _values(self, critics: Stack, seen: Tensor, actions: Tensor) -> tuple[list[Tensor], Tensor]:
         """The trace, and the values as `[seeds, members, parts, batch]`."""
         inputs = torch.cat([seen, actions], 2)[:, None].expand(-1, self._critics_each, -1, -1).flatten(0, 1)
-        trace = critics.forward(inputs)
+        trace = critics.forward(inputs, self._for_critics)
         return trace, trace[-1].mT.reshape(self._seeds, self.design.members, self.parts, -1)
+
+    def _act(self, player: Stack, seen: Tensor) -> Tensor:
+        return player.forward(seen, self._for_players)[-1].tanh_()
 
 
 def lower_twin(values: Tensor) -> Tensor:

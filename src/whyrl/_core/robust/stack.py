@@ -14,7 +14,16 @@ from torch import Tensor
 from whyrl._core.networks import Adam
 
 _LAST_LAYER_SCALE = 0.1
-_relu_backward = torch.ops.aten.threshold_backward.default
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
+
+
+class Scratch(dict[tuple[int, int, int], Tensor]):
+    """Memory for hidden layers that every update reuses: new memory is not in the cache, and slow to write to."""
+
+    def __call__(self, slot: int, inputs: Tensor, width: int) -> Tensor:
+        if (key := (slot, inputs.shape[1], width)) not in self:
+            self[key] = inputs.new_empty(*inputs.shape[:2], width)
+        return self[key]
 
 
 class Stack:
@@ -45,11 +54,14 @@ class Stack:
         """A copy of one of so many equal groups of networks."""
         return Stack([tensor.chunk(of)[index].clone() for tensor in self.tensors])
 
-    def forward(self, x: Tensor) -> list[Tensor]:
-        """From `[networks, batch, inputs]`: the input of each layer, and last the output."""
+    def forward(self, x: Tensor, scratch: Scratch) -> list[Tensor]:
+        """From `[networks, batch, inputs]`: the input of each layer, and last the output.
+
+        The hidden layers last until `scratch` is next used.
+        """
         trace = [x]
-        for weights, bias in self._layers[:-1]:
-            trace.append(torch.baddbmm(bias, trace[-1], weights).relu_())
+        for i, (weights, bias) in enumerate(self._layers[:-1], 1):
+            trace.append(torch.baddbmm(bias, trace[-1], weights, out=scratch(i, x, weights.shape[2])).relu_())
         weights, bias = self._layers[-1]
         if weights.shape[2] == 1:  # PyTorch is several times quicker at a product that is one row than one column.
             return [*trace, _column(torch.baddbmm(bias, _row(weights), trace[-1].mT))]
@@ -62,7 +74,7 @@ class Stack:
         weights, bias = self._layers[-1]
         return x @ weights.numpy() + bias.numpy()
 
-    def backward(self, trace: list[Tensor], gradient: Tensor) -> None:
+    def backward(self, trace: list[Tensor], gradient: Tensor, scratch: Scratch) -> None:
         """From the gradient at the output, write those of the tensors into their `grad`."""
         for i in reversed(range(len(self._layers))):
             weights, bias = self._layers[i]
@@ -72,12 +84,12 @@ class Stack:
                 torch.bmm(trace[i].mT, gradient, out=weights.grad)
             torch.sum(gradient, 1, keepdim=True, out=bias.grad)
             if i:
-                gradient = _through(weights, trace[i], gradient)
+                gradient = _through(weights, trace[i], gradient, scratch)
 
-    def input_gradient(self, trace: list[Tensor], gradient: Tensor, last: int) -> Tensor:
+    def input_gradient(self, trace: list[Tensor], gradient: Tensor, last: int, scratch: Scratch) -> Tensor:
         """The gradient at the `last` few inputs."""
         for i in range(len(self._layers) - 1, 0, -1):
-            gradient = _through(self._layers[i][0], trace[i], gradient)
+            gradient = _through(self._layers[i][0], trace[i], gradient, scratch)
         return torch.bmm(gradient, self.tensors[0][:, -last:].mT)
 
 
@@ -89,9 +101,12 @@ def _column(row: Tensor) -> Tensor:
     return row.view(row.shape[0], -1, 1)
 
 
-def _through(weights: Tensor, hidden: Tensor, gradient: Tensor) -> Tensor:
-    before = gradient * weights.mT if weights.shape[2] == 1 else torch.bmm(gradient, weights.mT)
-    return _relu_backward(before, hidden, 0)
+def _through(weights: Tensor, hidden: Tensor, gradient: Tensor, scratch: Scratch) -> Tensor:
+    """The gradient before a hidden layer's ReLU, written over that layer."""
+    if weights.shape[2] == 1:
+        return _relu_backward(weights.mT.expand_as(hidden), hidden, 0, grad_input=hidden).mul_(gradient)
+    before = torch.bmm(gradient, weights.mT, out=scratch(0, hidden, hidden.shape[2]))
+    return _relu_backward(before, hidden, 0, grad_input=hidden)
 
 
 class Learning:
@@ -104,7 +119,7 @@ class Learning:
         self.target = Stack([piece.view_as(tensor) for piece, tensor in zip(pieces, stack.tensors, strict=True)])
 
     def step(self, rate: float | Tensor, tau: float) -> None:
-        self._optimizer.step(rate)
+        self._optimizer.apply(rate)
         self._trailing.lerp_(self._optimizer.weights, tau)
 
     def catch_up(self) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.interventions import Intervention, blind_window
+from whyrl._core.rollout.interventions import Intervention, blind_window, mirror
 from whyrl._core.rollout.recording import Point, Trajectory
 from whyrl._core.rollout.roller import Branches, Watcher
 from whyrl._core.rollout.runner import Runner
@@ -40,9 +40,13 @@ class Effects:
         examples: int = 0,
         by_part: bool = False,
         watch: Watcher | None = None,
+        mirrored: bool = False,
     ) -> None:
-        """Each `purpose` gets rollouts of its own. The first `examples` rollouts of each point are kept."""
-        self.points = points
+        """Each `purpose` gets rollouts of its own. The first `examples` rollouts of each point are kept.
+
+        A `mirrored` sample is the mean of two rollouts with opposite random actions, whose linear effects cancel.
+        """
+        self.points, self._mirrored = points, mirrored
         self.count = np.zeros(len(points), int)
         self.examples: list[list[Example]] = [[] for _ in points]
         self._runner, self._settings, self._examples, self._watch = runner, settings, examples, watch
@@ -93,14 +97,17 @@ class Effects:
         means = np.column_stack([self._average(column) for column in self._gaps.T[1:]])
         return [dict(zip(("parts", "signals"), self._parts.by_name(row, row), strict=True)) for row in means]
 
+    def recall(self, returns: Sequence[float]) -> None:
+        """The agent's own return from each point, known from an episode without chance."""
+        self._certain[:, 0] = returns
+
     def affordable_repeats(self, most: int, among: np.ndarray | slice = slice(None)) -> int:
         """How often the allowance lets each of these points be measured."""
-        steps, arms = (
-            self._runner.branch_steps(self._steps[among], self._settings.horizon),
-            arms_per_sample(self._runner),
-        )
-        first_time = steps[self.count[among] == 0].sum() if arms == 1 else 0
-        return int(np.clip((self._runner.budget.allowance - first_time) / max(arms * steps.sum(), 1), 0, most))
+        runner, arms = self._runner, arms_per_sample(self._runner)
+        steps, new = runner.branch_steps(self._steps[among], self._settings.horizon), self.count[among] == 0
+        first_time = steps[new & np.isnan(self._certain[among, 0])].sum() if arms == 1 else 0
+        each_time = max((arms + self._mirrored) * steps.sum(), 1)
+        return int(np.clip((runner.budget.allowance - first_time) / each_time, 0, most))
 
     def measure(self, repeats: np.ndarray | int) -> None:
         """Add samples at each point. If the allowance runs out first, all points lose alike."""
@@ -121,7 +128,7 @@ class Effects:
         """A batch that meets the hard limit is lost whole, so batches shrink as they near it."""
         runner, lanes = self._runner, self._runner.world.lanes.max_lanes
         steps = runner.branch_steps(self._steps[picks[: _JOBS_OF_A_BATCH * lanes]], self._settings.horizon)
-        room = min(runner.budget.allowance, runner.budget.left / 3) / arms_per_sample(runner)
+        room = min(runner.budget.allowance, runner.budget.left / 3) / (arms_per_sample(runner) + self._mirrored)
         # Costs are estimates, so several jobs together take only half of the room.
         fitting, safe = np.searchsorted(np.cumsum(steps), [room, room / 2], side="right")
         return int(max(min(fitting, lanes), safe // lanes * lanes))
@@ -131,6 +138,8 @@ class Effects:
         returns = self._agent_arm(picks, keys)
         blinding, kept = blind_window(0, settings.span, settings.exclude_own), turns < self._examples
         blinded, after = self._arm(picks, keys, blinding, bool(kept.any()))
+        if self._mirrored:
+            after = (after + self._arm(picks, keys, mirror(blinding), False)[1]) / 2
         gaps = returns - after
         for lane in np.flatnonzero(kept):
             self.examples[picks[lane]].append(Example(gaps[lane, 0], int(keys[lane]), blinded.trajectories[lane]))

@@ -58,6 +58,17 @@ def blind_window(starts: np.ndarray | int, lengths: np.ndarray | int, exclude_ow
     return intervene
 
 
+def mirror(intervene: Intervention) -> Intervention:
+    """The same intervention, with each of its actions reflected."""
+
+    def mirrored(tick: Tick) -> None:
+        intervene(tick)
+        if tick.overridden.any():
+            tick.replace(tick.overridden, tick.action_set.mirrored(tick.actions[tick.overridden]))
+
+    return mirrored
+
+
 def hold(actions: np.ndarray, steps: int) -> Intervention:
     """Each lane plays its own one of `actions` for its first steps, wherever that is legal."""
 
