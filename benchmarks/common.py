@@ -7,7 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-RESULTS = Path(__file__).parent / "results"
+FULL = "--full" in sys.argv  # The papers' own scale. Its results and runs are kept apart.
+WORDS = [word for word in sys.argv[1:] if word != "--full"]
+RESULTS = Path(__file__).parent / "results" / ("full" if FULL else "")
+OUT = Path(__file__).parents[1] / "out" / ("full" if FULL else "")
 Rows = Iterator[list[Any]]  # Of a table in the docs, its header first.
 
 
@@ -20,23 +23,22 @@ def zoo(name: str) -> Path:
 def measured(benchmark: str, case: str, measure: Callable[[], Any]) -> Any:
     """The stored figures of a case, measured first if there are none. Delete the results file to start again."""
     path = RESULTS / f"{benchmark}.json"
-
-    def stored() -> dict[str, Any]:
-        return json.loads(path.read_text()) if path.exists() else {"format": 1}
-
-    if case not in stored():
+    if case not in results(benchmark):
         figures = json.loads(json.dumps(measure()), parse_float=lambda text: float(f"{float(text):.4g}"))
-        lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in (stored() | {case: figures}).items())
+        cases = {"format": 1} | results(benchmark) | {case: figures}
+        lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in cases.items())
+        RESULTS.mkdir(exist_ok=True)
         path.with_suffix(".tmp").write_text("{\n" + ",\n".join(lines) + "\n}\n")
         path.with_suffix(".tmp").replace(path)
-    print(case, stored()[case], flush=True)
-    return stored()[case]
+    print(case, str(results(benchmark)[case])[:400], flush=True)
+    return results(benchmark)[case]
 
 
 def results(benchmark: str) -> dict[str, Any]:
-    return {
-        case: row for case, row in json.loads((RESULTS / f"{benchmark}.json").read_text()).items() if case != "format"
-    }
+    path = RESULTS / f"{benchmark}.json"
+    return (
+        {case: row for case, row in json.loads(path.read_text()).items() if case != "format"} if path.exists() else {}
+    )
 
 
 def agent(case: str) -> str:

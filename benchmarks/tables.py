@@ -4,21 +4,31 @@ import re
 from functools import partial
 from pathlib import Path
 
+import figures
 import tables_measurements
 import tables_performance
+import tables_raise
 import tables_repair
+import tables_statemask
 
-PAGES = {"measurements": tables_measurements, "performance": tables_performance, "repair": tables_repair}
+DOCS = Path(__file__).parents[1] / "docs"
+PAGES = {
+    "measurements": vars(tables_measurements),
+    "performance": vars(tables_performance),
+    "repair": vars(tables_repair),
+    "results": vars(tables_statemask) | vars(tables_raise),
+}
 
 
-def table(rows_of, marker: re.Match[str]) -> str:
-    header, *rows = getattr(rows_of, marker[1])()
+def table(rows_of: dict, marker: re.Match[str]) -> str:
+    header, *rows = rows_of[marker[1]]()
     lines = (f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
     return f"<!-- {marker[1]} -->\n{re.sub(r'(?<=[ (])-(?=[0-9])', '−', ''.join(lines))}"
 
 
 if __name__ == "__main__":
     for name, rows_of in PAGES.items():
-        page = Path(__file__).parents[1] / f"docs/{name}.md"
+        page = DOCS / f"{name}.md"
         text = re.sub(r"<!-- (\w+) -->\n(?:\|.*\n)*", partial(table, rows_of), page.read_text(encoding="utf-8"))
         page.write_text(text, encoding="utf-8")
+    figures.draw(DOCS / "figures")

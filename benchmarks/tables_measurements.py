@@ -26,16 +26,6 @@ def exact_answers() -> Rows:
     ]
 
 
-def masks() -> Rows:
-    yield ["Agent", "Steps blinded", "Return error", "Undiscounted", "Training"]
-    for case, row in results("masks").items():
-        errors = (
-            f"{row[e]:.2%} ({row[f'{e}_low']:.2%} to {row[f'{e}_high']:.2%})"
-            for e in ("return_error", "undiscounted_error")
-        )
-        yield [agent(case), f"{row['blinded']:.0%}", *errors, f"{row['seconds']:.0f} s"]
-
-
 def comparison() -> Rows:
     cases = results("comparison")
     yield ["Method", *map(agent, cases)]

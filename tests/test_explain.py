@@ -5,6 +5,7 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from scipy.stats import spearmanr
 
 import toys
@@ -58,7 +59,9 @@ def test_mirrored_actions_measure_a_linear_effect_exactly():
             observation, _, *rest = super().step(0)
             return observation, (self.clock - 1) * float(action[0]), *rest
 
-    result = whyrl.explain(whyrl.load(lambda observation: [1.5], Paid), episodes=1, span=1, budget=12_000)
+    steady = torch.nn.Linear(1, 1)  # Unlike a function, a network is known to use no chance.
+    steady.load_state_dict({"weight": torch.zeros(1, 1), "bias": torch.tensor([1.5])})
+    result = whyrl.explain(whyrl.load(steady, Paid), episodes=1, span=1, budget=12_000)
     np.testing.assert_allclose(result.episodes[0].importance, 0.5 * np.arange(20), atol=1e-4)
 
 

@@ -119,7 +119,7 @@ def test_every_command_plays_legal_moves_only(whyrl_command):
     """An illegal one would end the run with an error."""
     game = "tic-tac-toe --seat 1 --opponent tic-tac-toe-weak"
     for line in (
-        "attack {} --method statemask --ratio 0.3 --episodes 10 --budget 1200",
+        "attack {} --method statemask --ratio 0.3 --episodes 10 --budget 2500",
         "compare {} --methods lazy,value,entropy --episodes 6 --budget 2000",
         "sweep {} --episodes 2",
         "explain {} --stochastic --method position --episodes 2 --budget 600",

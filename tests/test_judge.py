@@ -86,7 +86,7 @@ def test_agreement_is_high_for_the_truth_and_nil_for_noise(small_lake):
 
 
 def test_without_restores_only_attacks_are_compared():
-    result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=14_000)
+    result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=24_000)
     assert list(result.methods) == ["statemask", "value", "random"]
     assert all(scores.fidelity is scores.agreement is None for scores in result.methods.values())
     assert result.methods["random"].attack["30"].ratio > 0

@@ -13,8 +13,8 @@ from whyrl._core.rollout.shortcut import Shortened
 from whyrl._core.stats import discounted
 
 _MOST_POINTS = 10_000
-_SHARES = (0.45, 0.4, 0.5, 1.0)  # Of what each round finds left.
-_ROLLOUTS = ((4, 64), (4, 128), (8, 256), (8, 512))  # The fewest and the most that a round gives a step.
+_SHARES = (0.4, 0.5, 0.6, 1.0)  # Of what each round finds left.
+_FEWEST_ROLLOUTS, _MOST_ROLLOUTS = 4, 64  # That a round gives a step. The most doubles with each round.
 _TOP_PER_BOTTOM = 3  # As among the moments.
 _PRIOR_SAMPLES = 4
 _GROUPS = 4
@@ -41,17 +41,16 @@ def survey(
         ahead = (episodes[owner].rewards[point.step :] for owner, point in zip(owners, points, strict=True))
         effects.recall([discounted(rewards[: settings.horizon], settings.gamma) for rewards in ahead])
     mean, doubt = prior, np.abs(prior)
-    for round_, (share, (fewest, most)) in enumerate(zip(_SHARES, _ROLLOUTS, strict=True)):
+    for round_, share in enumerate(_SHARES):
         if round_ == 1 and tally and tally.recurs:
             mean = _pooled(runner, effects, tally, prior, settings)
             break
         with runner.budget.stage(share):
-            count = int(
-                min(len(points) / 4**round_ + len(episodes), affordable_samples(runner, settings.horizon) / fewest)
-            )
-            chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(np.abs(prior), count)
+            affordable = affordable_samples(runner, settings.horizon) / _FEWEST_ROLLOUTS
+            count = int(min(len(points) / 2**round_ + len(episodes), len(points), affordable))
+            chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(len(points), count)
             repeats = np.zeros(len(points), int)
-            repeats[chosen] = max(2, effects.affordable_repeats(most // each, chosen))
+            repeats[chosen] = max(2, effects.affordable_repeats(_MOST_ROLLOUTS * 2**round_ // each, chosen))
             effects.measure(repeats)
         expected = prior + from_neighbours(effects.mean - prior, effects.count > 0, owners)
         mean, doubt = posterior(expected, effects.mean, effects.squared_deviations, effects.count)
@@ -76,12 +75,9 @@ def _pooled(runner: Runner, effects: Effects, tally: Tally, prior: np.ndarray, s
     return np.where(np.abs(pooled - effects.mean) <= _STANDARD_ERRORS * noise, pooled, own)
 
 
-def _spread(sizes: np.ndarray, count: int) -> np.ndarray:
-    """Steps from all over the episodes, closer together where the network expects more."""
-    if count >= len(sizes):
-        return np.arange(len(sizes))
-    weights = np.cumsum(sizes + (sizes.mean() or 1))
-    return np.unique(np.searchsorted(weights, (np.arange(count) + 0.5) / max(count, 1) * weights[-1]))
+def _spread(steps: int, count: int) -> np.ndarray:
+    """Evenly, since the steps that the network overlooks are the ones to find."""
+    return ((np.arange(count) + 0.5) * steps / max(count, 1)).astype(int)
 
 
 def _contenders(mean: np.ndarray, doubt: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:

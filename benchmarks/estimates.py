@@ -1,0 +1,52 @@
+"""Means with 95% intervals, pooled over seeds, and the verdicts that follow from comparing them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from common import results
+from scipy import stats
+
+HOLDS, FAILS, UNCLEAR, UNMEASURED = "holds", "does not hold", "inconclusive", "not measured"
+
+
+class Estimate(NamedTuple):
+    mean: float
+    half: float  # Of the interval.
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.mean:{spec}} ± {self.half:{spec.lstrip('+')}}"
+
+    def above(self, other: "Estimate") -> bool:
+        return bool(self.mean - other.mean > np.hypot(self.half, other.half))
+
+
+def over_seeds(values: Sequence[float]) -> Estimate:
+    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values) if len(values) > 1 else 0
+    return Estimate(float(np.mean(values)), float(half))
+
+
+def pooled(intervals: Iterable[Sequence[float]]) -> Estimate:
+    """Of each seed's mean, low and high: the wider of the interval over episodes and that over seeds."""
+    means, lows, highs = np.array([interval[:3] for interval in intervals]).T
+    within, between = np.linalg.norm(np.maximum(highs - means, means - lows)) / len(means), over_seeds(means)
+    return Estimate(between.mean, max(within, between.half))
+
+
+def beats(ours: Estimate, rivals: Sequence[Estimate]) -> str:
+    if any(rival.above(ours) for rival in rivals):
+        return FAILS
+    return HOLDS if all(ours.above(rival) for rival in rivals) else UNCLEAR
+
+
+def overall(verdicts: dict[str, str]) -> list[str]:
+    """A claim about every case, and the cases under each verdict."""
+    found = [kind for kind in (FAILS, UNCLEAR, UNMEASURED, HOLDS) if kind in verdicts.values()]
+    verdict = UNCLEAR if found[0] == UNMEASURED and HOLDS in found else found[0]
+    groups = (f"{kind.capitalize()}: {', '.join(c for c, own in verdicts.items() if own == kind)}." for kind in found)
+    return [f"**{verdict}**", " ".join(groups)]
+
+
+def by_seed(benchmark: str, *prefix: object) -> list:
+    """The stored cases named by `prefix` and then a seed."""
+    return [row for case, row in results(benchmark).items() if case.rpartition("/")[0] == "/".join(map(str, prefix))]

@@ -1,0 +1,50 @@
+"""StateMask against the other explainers: fidelity, attacks, return error and time, on the same episodes.
+
+python benchmarks/statemask_judge.py [--full] [games] [weak] [w] [GAME...]
+"""
+
+from dataclasses import astuple
+from functools import partial
+
+import numpy as np
+from common import WORDS, measured
+from statemask_games import CHEAP, METHODS, SLOW, WEAK, Case, cases
+
+import whyrl
+
+WS = (0, 1e-5, 1e-4, 1e-3, 1e-2)
+USUAL = [(method, None) for method in METHODS]
+# The games, the explainers with their w, and the steps for each explainer, in episodes played for each one tested.
+EXPERIMENTS = {
+    "games": (CHEAP + SLOW, USUAL, 19),
+    "weak": (WEAK, [*USUAL, ("statemask", 0.01), ("ppomask", 0.01)], 10),
+    "w": (("Pendulum", "pong", "you-shall-not-pass"), [("statemask", w) for w in WS], 10),
+}
+
+
+def judge(case: Case, entrants: list[tuple[str, float | None]], effort: int) -> dict:
+    task = case.load()
+    explainers = [case.fitted(task, method, w) for method, w in entrants]
+    length = np.mean([episode.length for episode in whyrl.check(task, seed=case.seed, episodes=20).episodes])
+    budget = int(effort * (len(explainers) + 1) * case.episodes * length)
+    result = whyrl.compare(task, explainers, episodes=case.episodes, seed=case.seed, span=1, budget=budget)
+    names = [method if w is None else f"{method} w={w:g}" for method, w in entrants]
+    methods = dict(zip([*names, "random"], map(figures, result.methods.values()), strict=True))
+    return {"episodes": result.episodes_tested, "steps": result.steps_used, "methods": methods}
+
+
+def figures(scores) -> dict:
+    return {
+        "equal": scores.fidelity and astuple(scores.fidelity),
+        "paper": [own and astuple(own) for own in scores.paper_fidelity.values()],
+        "attack": [own and [own.drop, own.low, own.high, own.ratio] for own in scores.attack.values()],
+        "mask": scores.mask,
+        "seconds": scores.seconds_per_episode,
+    }
+
+
+if __name__ == "__main__":
+    for name in [word for word in WORDS if word in EXPERIMENTS] or EXPERIMENTS:
+        games, entrants, effort = EXPERIMENTS[name]
+        for case in cases(games, [word for word in WORDS if word not in EXPERIMENTS]):
+            measured(f"statemask_{name}", str(case), partial(judge, case, entrants, effort))

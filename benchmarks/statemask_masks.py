@@ -1,0 +1,20 @@
+"""StateMask's training on each game: how the gap in return moves, and how much the mask blinds in the end.
+
+python benchmarks/statemask_masks.py [--full] [GAME...]
+"""
+
+from functools import partial
+
+from common import WORDS, measured
+from statemask_games import CHEAP, SLOW, WEAK, Case, cases
+
+
+def train(case: Case) -> dict:
+    training = case.fitted(case.load(), "statemask").training
+    curves = {name: [round(value, 3) for value in training.curves[name]] for name in ("gap", "blinded")}
+    return training.figures | {"steps": training.steps, "curves": curves}
+
+
+if __name__ == "__main__":
+    for case in cases(CHEAP + SLOW + WEAK, WORDS):
+        measured("statemask_masks", str(case), partial(train, case))

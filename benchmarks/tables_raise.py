@@ -1,0 +1,175 @@
+"""The tables of docs/results.md on the RAISE paper."""
+
+import itertools
+
+import numpy as np
+from common import Rows
+from estimates import FAILS, HOLDS, UNCLEAR, UNMEASURED, Estimate, beats, by_seed, over_seeds, overall
+from raise_maps import GRID, LETTERS, NOISES
+from raise_robustness import ALGORITHMS, ENVS
+
+JUDGES = ("critic", "simulator")
+REGIONS = {"Before the cliff": (0, 2), "Above the cliff": (2, 5), "Above the goal": (5, 6), "Beyond it": (6, 8)}
+PAPER_CLIFF_SHARE = {("Before the cliff", -1): "67%", ("Before the cliff", 1): "45%"}
+# Table 8, at one part and at three.
+PAPER_SECONDS = {
+    ("CliffWorld-v0", "dr-ddpg"): (0.033, 0.055),
+    ("CliffWorld-v0", "drnr-ddpg"): (0.071, 0.112),
+    ("Hopper-v5", "dr-ddpg"): (20.19, 30.25),
+    ("Hopper-v5", "drnr-ddpg"): (37.89, 58.44),
+}
+_ALIKE = 0.2  # Of the mean: a smaller difference counts as none.
+NOTHING = Estimate(0, 0)
+
+
+def swept(env: str) -> bool:
+    return all(by_seed("raise_robustness", env, algo) for algo in ALGORITHMS)
+
+
+def robustness(env: str, algo: str) -> Estimate:
+    return over_seeds([np.mean(cells) for cells in by_seed("raise_robustness", env, algo)])
+
+
+def alike(difference: Estimate, size: float) -> str:
+    if abs(difference.mean) - difference.half > _ALIKE * size:
+        return FAILS
+    return HOLDS if abs(difference.mean) + difference.half <= _ALIKE * size else UNCLEAR
+
+
+def as_robust(env: str) -> str:
+    ours, theirs = robustness(env, "drnr-ddpg"), robustness(env, "ar-ddpg")
+    return alike(Estimate(ours.mean - theirs.mean, np.hypot(ours.half, theirs.half)), theirs.mean)
+
+
+def more_robust(env: str) -> str:
+    verdicts = {beats(robustness(env, algo), [robustness(env, "ddpg")]) for algo in ALGORITHMS[1:]}
+    return next(kind for kind in (FAILS, UNCLEAR, HOLDS) if kind in verdicts)
+
+
+def shares(region: str, push: int, judge: str, part: str | None) -> np.ndarray:
+    """By seed."""
+    low, high = REGIONS[region]
+    maps = np.array([list(run[judge]) for run in by_seed("raise_maps", "pushed", push)])
+    return (maps[:, ((GRID["x"] >= low) & (GRID["x"] < high)).repeat(len(GRID["y"]))] == LETTERS[part]).mean(axis=1)
+
+
+def matches_design(judge: str, region: str, push: int, part: str) -> str:
+    others = [over_seeds(shares(region, push, judge, other)) for other in LETTERS if other and other != part]
+    return beats(over_seeds(shares(region, push, judge, part)), others)
+
+
+def changed(judge: str) -> list[bool]:
+    states = [state for run in by_seed("raise_cases", "cliffworld") for state in run.values()]
+    return [state["with"][judge] != state["without"][judge] for state in states]
+
+
+def ties_among_none(judge: str, noises: tuple = NOISES) -> Estimate:
+    by_noise = [[run[judge] for run in by_seed("raise_maps", "noisy", noise)] for noise in noises]
+    seeds = [np.sum([(own["ties"], own["none"]) for own in runs], axis=0) for runs in zip(*by_noise, strict=True)]
+    return over_seeds([100 * ties / none for ties, none in seeds if none])
+
+
+def linear(env: str, algo: str) -> str:
+    """Whether two parts take halfway between one and three."""
+    one, two, three = np.array(by_seed("raise_time", env, algo)).T
+    rises = over_seeds(three - one).above(NOTHING)
+    verdict = alike(over_seeds(two - (one + three) / 2), two.mean())
+    return UNCLEAR if verdict == HOLDS and not rises else verdict
+
+
+def raise_claims() -> Rows:
+    def by_env(verdict) -> list[str]:
+        return overall({env: verdict(env) if swept(env) else UNMEASURED for env in ENVS})
+
+    designs = {
+        "pushed down over the cliff": ("Above the cliff", -1, "cliff"),
+        "pushed up over the goal": ("Above the goal", 1, "goal"),
+    }
+    matching = {f"{name} ({judge})": matches_design(judge, *own) for name, own in designs.items() for judge in JUDGES}
+    changes = {judge: over_seeds(np.array(changed(judge), float)) for judge in JUDGES}
+    yield ["Claim", "Verdict", "By case"]
+    yield ["DRNR-DDPG is as robust as AR-DDPG", *by_env(as_robust)]
+    yield ["Both beat DDPG", *by_env(more_robust)]
+    yield ["Explanations match the task's design", *overall(matching)]
+    yield [
+        "Dropping the adversary changes or voids them",
+        *overall({j: beats(c, [NOTHING]) for j, c in changes.items()}),
+    ]
+    yield ['Most "none" answers are ties', *overall({j: beats(ties_among_none(j), [Estimate(50, 0)]) for j in JUDGES})]
+    yield ["Training time is linear in the parts", *overall({" ".join(own): linear(*own) for own in PAPER_SECONDS})]
+
+
+def mean_returns() -> Rows:
+    yield ["Environment", *(f"`{algo}`" for algo in ALGORITHMS)]
+    for env in filter(swept, ENVS):
+        seeds = (", ".join(f"{np.mean(own):,.0f}" for own in by_seed("raise_robustness", env, a)) for a in ALGORITHMS)
+        yield [env, *(f"{robustness(env, algo):,.0f} ({own})" for algo, own in zip(ALGORITHMS, seeds, strict=True))]
+
+
+def cliffworld_case() -> Rows:
+    runs, arms = by_seed("raise_cases", "cliffworld"), list(itertools.product(JUDGES, ("with", "without")))
+    paper = ("cliff", "goal", "goal", "goal", "cliff")
+    yield ["State", "The paper's", *(f"The {judge}, {arm}" for judge, arm in arms)]
+    for state, theirs in zip(runs[0], paper, strict=True):
+        yield [
+            state.capitalize(),
+            theirs,
+            *(", ".join(run[state][arm][judge] or "none" for run in runs) for judge, arm in arms),
+        ]
+    counts = [cell for judge in JUDGES for cell in ("", f"{sum(changed(judge))} of {len(changed(judge))}")]
+    yield ["Answers changed", "3 of 5", *counts]
+
+
+def hopper_case() -> Rows:
+    parts = ("survive", "forward", "ctrl")
+    yield [
+        "Seed",
+        "Steps survived, naive and robust",
+        "Steps before the fall",
+        "Judge",
+        *(f"`{part}`" for part in parts),
+    ]
+    for seed, run in enumerate(by_seed("raise_cases", "hopper")):
+        lead = [seed, f"{np.mean(run['naive']):.0f} and {np.mean(run['robust']):.0f}"]
+        for before, judge, key in (
+            ("1", "critic", "estimate"),
+            ("30", "critic", "estimate"),
+            ("30", "simulator", "difference"),
+        ):
+            if run[before]:
+                yield [
+                    *lead,
+                    before,
+                    judge,
+                    *(f"{over_seeds([own[key][part] for own in run[before]]):+.2f}" for part in parts),
+                ]
+                lead = ["", ""]
+
+
+def none_rates() -> Rows:
+    yield [
+        "Noise",
+        *(f"The {judge}: {what}, %" for judge in JUDGES for what in ("none", "ties among them", "the rest")),
+    ]
+    for noise in NOISES:
+        runs, cells = by_seed("raise_maps", "noisy", noise), []
+        for judge in JUDGES:
+            none, ties = (np.array([100 * run[judge][key] / run["states"] for run in runs]) for key in ("none", "ties"))
+            cells += [over_seeds(none), ties_among_none(judge, (noise,)), over_seeds(none - ties)]
+        yield [noise, *(f"{cell:.0f}" for cell in cells)]
+
+
+def regions() -> Rows:
+    yield ["Region", "Push", "The paper's cliff", "Judge", *(f"{part or 'none'}, %" for part in LETTERS)]
+    for region, push, judge in itertools.product(REGIONS, (-1, 1), JUDGES):
+        lead = [region * (push == -1), "up" if push > 0 else "down", PAPER_CLIFF_SHARE.get((region, push), "")]
+        cells = (f"{over_seeds(100 * shares(region, push, judge, part)):.0f}" for part in LETTERS)
+        yield [*(lead if judge == JUDGES[0] else [""] * 3), judge, *cells]
+
+
+def training_time() -> Rows:
+    yield ["Environment", "Algorithm", "One part", "Two", "Three", "Three over one", "The paper's"]
+    for (env, algo), (first, last) in PAPER_SECONDS.items():
+        times = np.array(by_seed("raise_time", env, algo)).T
+        ratio = over_seeds(times[2] / times[0])
+        yield [env, f"`{algo}`", *(f"{over_seeds(own):.1f}" for own in times), f"{ratio:.2f}", f"{last / first:.2f}"]

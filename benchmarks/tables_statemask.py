@@ -1,0 +1,194 @@
+"""The tables of docs/results.md on the StateMask paper. The paper's figures are from its supplement."""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from common import Rows, results
+from estimates import FAILS, HOLDS, UNCLEAR, UNMEASURED, Estimate, beats, by_seed, over_seeds, overall, pooled
+from statemask_games import CHEAP, METHODS, SLOW, WEAK
+from statemask_judge import EXPERIMENTS, WS
+from statemask_patch import GAMES as PATCHED
+
+GAMES, RIVALS, SHOWN = CHEAP + SLOW, ("edge", "value", "lazy"), (*METHODS, "random")
+MEAN_ERROR = 5.17
+# Table 3, in percent. For SMAX, StarCraft II's.
+ERRORS = dict(zip(GAMES, (0.0, 5.56, 6.43, 2.09, 11.02, 14.98, 0.89, 0.40, 2.58, 7.78), strict=True))
+# Table 4: StateMask's drops at 10, 20 and 30%.
+DROPS = {
+    "CartPole": (128, 198, 332),
+    "Pendulum": (571, 708, 796),
+    "tic-tac-toe": (17, 30, 43),
+    "connect-four": (35, 72, 86),
+    "breakthrough": (89, 96, 98),
+    "doudizhu": (30, 33, 35),
+    "pong": (85, 86, 87),
+    "smax": (83, 94, 97),
+    "you-shall-not-pass": (36, 62, 62),
+    "kick-and-defend": (28, 69, 74),
+}
+# Tables 5 to 7: the gain when StateMask guides the repair.
+GAINS = dict(zip(PATCHED, (4.30, 2.47, 37.6, 69.0, 13.6, 0.25, 0.0, None), strict=True))
+# Table 8: StateMask and PPOMask.
+WEAK_ERRORS = dict(zip(WEAK, ((3.05, 5.77), (12.89, 28.57), (2.57, 3.86), (5.34, 7.53)), strict=True))
+_SAME_SPEED, _SAME_FIDELITY = 2, 0.5  # A factor, and a difference of logarithms.
+
+
+def scores(game: str, method: str, experiment: str | None = None) -> list[dict]:
+    runs = by_seed(f"statemask_{experiment or ('weak' if game in WEAK else 'games')}", game)
+    return [run["methods"][method] for run in runs]
+
+
+def measured(games: Iterable[str]) -> list[str]:
+    return [game for game in games if scores(game, "statemask")]
+
+
+def error(masks: list[dict]) -> Estimate:
+    return pooled([100 * mask[f"return_error{end}"] for end in ("", "_low", "_high")] for mask in masks)
+
+
+def paper_fidelity(game: str, method: str, experiment: str | None = None) -> Estimate:
+    return pooled(np.mean(own["paper"], axis=0) for own in scores(game, method, experiment))
+
+
+def equal_fidelity(game: str, method: str) -> Estimate:
+    return pooled(own["equal"] for own in scores(game, method))
+
+
+def drop(game: str, method: str, ratios: slice = slice(None)) -> Estimate:
+    """In a game, a win that becomes a loss is 2 in return and 100 points here."""
+    unit = 1 if game in ("CartPole", "Pendulum") else 100 if game == "smax" else 50
+    return pooled(unit * np.mean(own["attack"][ratios], axis=0) for own in scores(game, method))
+
+
+def gain(game: str, method: str, arm: str = "gain") -> Estimate:
+    return pooled(run[arm] for run in patches(game, method))
+
+
+def patches(game: str, method: str) -> list[dict]:
+    return [row for case, row in results("statemask_patch").items() if case.split("/")[::2] == [game, method]]
+
+
+def gap_falls(game: str) -> str:
+    curves = [np.abs(run["curves"]["gap"]) for run in by_seed("statemask_masks", game)]
+    quarters = [over_seeds(np.concatenate(own)) for own in zip(*(np.array_split(c, 4) for c in curves), strict=True)]
+    if any(later.above(earlier) for i, earlier in enumerate(quarters) for later in quarters[i + 1 :]):
+        return FAILS
+    return HOLDS if quarters[0].above(quarters[-1]) else UNCLEAR
+
+
+def return_kept(game: str) -> str:
+    own, bar = error([run["mask"] for run in scores(game, "statemask")]), max(ERRORS[game], MEAN_ERROR)
+    return FAILS if own.mean - own.half > bar else HOLDS if own.mean + own.half <= bar else UNCLEAR
+
+
+def best_at(figure: Callable[[str, str], Estimate]) -> Callable[[str], str]:
+    return lambda game: beats(figure(game, "statemask"), [figure(game, rival) for rival in RIVALS])
+
+
+def milliseconds(game: str, method: str) -> float:
+    return 1000 * np.median([own["seconds"] for own in scores(game, method)])
+
+
+def as_fast(game: str) -> str:
+    return HOLDS if milliseconds(game, "statemask") <= _SAME_SPEED * milliseconds(game, "value") else FAILS
+
+
+def insensitive(game: str) -> str:
+    own = sorted(paper_fidelity(game, f"statemask w={w:g}", "w") for w in WS)
+    spread, doubt = own[-1].mean - own[0].mean, np.hypot(own[-1].half, own[0].half)
+    return FAILS if spread - doubt > _SAME_FIDELITY else HOLDS if spread + doubt <= _SAME_FIDELITY else UNCLEAR
+
+
+def beats_ppomask(game: str) -> str:
+    return beats(paper_fidelity(game, "statemask w=0.01"), [paper_fidelity(game, "ppomask w=0.01")])
+
+
+def statemask_claims() -> Rows:
+    trained, swept = ([g for g in GAMES if by_seed(f"statemask_{name}", g)] for name in ("masks", "w"))
+    patched = [game for game in PATCHED if all(patches(game, method) for method in METHODS)]
+    yield ["Claim", "Verdict", "By game"]
+    for claim, verdict, games, done in (
+        ("The gap in return falls monotonically in training", gap_falls, GAMES, trained),
+        ("The return is kept", return_kept, GAMES, measured(GAMES)),
+        ("It has the best fidelity", best_at(paper_fidelity), GAMES + WEAK, measured(GAMES + WEAK)),
+        ("Its attacks are the strongest", best_at(drop), GAMES, measured(GAMES)),
+        ("Its repairs are the largest", best_at(gain), PATCHED, patched),
+        ("It is insensitive to w", insensitive, EXPERIMENTS["w"][0], swept),
+        ("It scores an episode as fast as Value-max", as_fast, GAMES, measured(GAMES)),
+        ("On weak agents it beats PPOMask", beats_ppomask, WEAK, measured(WEAK)),
+    ):
+        yield [claim, *overall({game: verdict(game) if game in done else UNMEASURED for game in games})]
+    yield ["Any of these on StarCraft II", "**not testable**", "SMAX stands in for it."]
+
+
+def return_errors() -> Rows:
+    yield ["Game", "Seeds × episodes", "Training steps", "Steps blinded", "The paper's error, %", "Ours, %"]
+    for game in measured(GAMES):
+        masks, fits = [run["mask"] for run in scores(game, "statemask")], by_seed("statemask_masks", game)
+        scale = f"{len(masks)} × {min(mask['test_episodes'] for mask in masks):,.0f}"
+        steps, blinded = np.mean([fit["steps"] for fit in fits]), np.mean([mask["blinded"] for mask in masks])
+        yield [game, scale, f"{round(steps, -3):,.0f}", f"{blinded:.0%}", f"{ERRORS[game]:.2f}", f"{error(masks):.2f}"]
+
+
+def fidelities(figure: Callable[[str, str], Estimate], test: str) -> Rows:
+    yield ["Game", "Seeds × episodes", *(f"`{method}`" for method in SHOWN)]
+    for game in measured(GAMES + WEAK):
+        yield [game, scale(game, test), *(f"{figure(game, method):.2f}" for method in SHOWN)]
+
+
+def scale(game: str, test: str) -> str:
+    runs = by_seed("statemask_weak" if game in WEAK else "statemask_games", game)
+    return f"{len(runs)} × {min(run['episodes'][test] for run in runs)}"
+
+
+def fidelity_as_in_the_paper() -> Rows:
+    return fidelities(paper_fidelity, "paper_fidelity")
+
+
+def fidelity_of_equal_length() -> Rows:
+    return fidelities(equal_fidelity, "fidelity")
+
+
+def attacks() -> Rows:
+    yield ["Game", "Ratio", "The paper's", *(f"`{method}`" for method in SHOWN)]
+    for game in measured(GAMES):
+        for i, theirs in enumerate(DROPS[game]):
+            cells = (f"{drop(game, method, slice(i, i + 1)):.0f}" for method in SHOWN)
+            yield [f"{game}, {scale(game, 'attack')}" * (i == 0), f"{10 * (i + 1)}%", theirs, *cells]
+
+
+def scoring_time() -> Rows:
+    yield ["Game", *(f"`{method}`" for method in METHODS)]
+    for game in measured(GAMES):
+        yield [game, *(f"{milliseconds(game, method):.2f}" for method in METHODS)]
+
+
+def sensitivity() -> Rows:
+    yield ["Game", *(f"w = {w:g}" for w in WS)]
+    for game in EXPERIMENTS["w"][0]:
+        if by_seed("statemask_w", game):
+            names = [f"statemask w={w:g}" for w in WS]
+            shares = (np.mean([own["mask"]["blinded"] for own in scores(game, name, "w")]) for name in names)
+            yield [game, *(f"{paper_fidelity(game, n, 'w'):.2f} ({s:.0%})" for n, s in zip(names, shares, strict=True))]
+
+
+def patching() -> Rows:
+    yield ["Game", "Seeds × steps", "The paper's", *(f"`{method}`" for method in METHODS), "Plain", "Random starts"]
+    for game, theirs in GAINS.items():
+        if all(patches(game, method) for method in METHODS):
+            runs = patches(game, "statemask")
+            controls = [gain(game, "statemask", arm) for arm in ("plain", "random-starts") if arm in runs[0]]
+            cells = [f"{own:+.1f}" for own in (*(gain(game, method) for method in METHODS), *controls)]
+            yield [game, f"{len(runs)} × {runs[0]['steps_each']:,}", "" if theirs is None else f"{theirs:+.1f}", *cells]
+
+
+def weak_masks() -> Rows:
+    yield ["Agent", "Mask", "The paper's error, %", "Ours, %", "Steps blinded", "Fidelity"]
+    for game in measured(WEAK):
+        for name, theirs in zip(("statemask", "ppomask"), WEAK_ERRORS[game], strict=True):
+            masks, fidelity = (
+                [run["mask"] for run in scores(game, f"{name} w=0.01")],
+                paper_fidelity(game, f"{name} w=0.01"),
+            )
+            blinded = np.mean([mask["blinded"] for mask in masks])
+            yield [game, f"`{name}`", theirs, f"{error(masks):.1f}", f"{blinded:.0%}", f"{fidelity:.2f}"]
