@@ -25,10 +25,14 @@ EXPERIMENTS = {
 def judge(case: Case, entrants: list[tuple[str, float | None]], effort: int) -> dict:
     task = case.load()
     explainers = [case.fitted(task, method, w) for method, w in entrants]
+    names = [method if w is None else f"{method} w={w:g}" for method, w in entrants]
+    if case.game == "Pendulum" and "value" in names:  # Its values are all negative, so |V| reverses their order.
+        other = case.fitted(task, "value")
+        other.training.figures["absolute"] = not other.training.figures["absolute"]
+        explainers, names = [*explainers, other], [*names, "value reversed"]
     length = np.mean([episode.length for episode in whyrl.check(task, seed=case.seed, episodes=20).episodes])
     budget = int(effort * (len(explainers) + 1) * case.episodes * length)
     result = whyrl.compare(task, explainers, episodes=case.episodes, seed=case.seed, span=1, budget=budget)
-    names = [method if w is None else f"{method} w={w:g}" for method, w in entrants]
     methods = dict(zip([*names, "random"], map(figures, result.methods.values()), strict=True))
     return {"episodes": result.episodes_tested, "steps": result.steps_used, "methods": methods}
 

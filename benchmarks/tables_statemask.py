@@ -1,6 +1,7 @@
 """The tables of docs/results.md on the StateMask paper. The paper's figures are from its supplement."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 from common import Rows, results
@@ -35,7 +36,7 @@ _SAME_SPEED, _SAME_FIDELITY = 2, 0.5  # A factor, and a difference of logarithms
 
 def scores(game: str, method: str, experiment: str | None = None) -> list[dict]:
     runs = by_seed(f"statemask_{experiment or ('weak' if game in WEAK else 'games')}", game)
-    return [run["methods"][method] for run in runs]
+    return [run["methods"][method] for run in runs if method in run["methods"]]
 
 
 def measured(games: Iterable[str]) -> list[str]:
@@ -46,18 +47,24 @@ def error(masks: list[dict]) -> Estimate:
     return pooled([100 * mask[f"return_error{end}"] for end in ("", "_low", "_high")] for mask in masks)
 
 
+def best_form(game: str, method: str, interval: Callable[[dict], Any], experiment: str | None = None) -> Estimate:
+    """Where both V and |V| were tested, `value` counts as the better one."""
+    forms = (scores(game, name, experiment) for name in (method, f"{method} reversed"))
+    return max(pooled(map(interval, runs)) for runs in forms if runs)
+
+
 def paper_fidelity(game: str, method: str, experiment: str | None = None) -> Estimate:
-    return pooled(np.mean(own["paper"], axis=0) for own in scores(game, method, experiment))
+    return best_form(game, method, lambda own: np.mean(own["paper"], axis=0), experiment)
 
 
 def equal_fidelity(game: str, method: str) -> Estimate:
-    return pooled(own["equal"] for own in scores(game, method))
+    return best_form(game, method, lambda own: own["equal"])
 
 
 def drop(game: str, method: str, ratios: slice = slice(None)) -> Estimate:
     """In a game, a win that becomes a loss is 2 in return and 100 points here."""
     unit = 1 if game in ("CartPole", "Pendulum") else 100 if game == "smax" else 50
-    return pooled(unit * np.mean(own["attack"][ratios], axis=0) for own in scores(game, method))
+    return best_form(game, method, lambda own: unit * np.mean(own["attack"][ratios], axis=0))
 
 
 def gain(game: str, method: str, arm: str = "gain") -> Estimate:

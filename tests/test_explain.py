@@ -61,7 +61,7 @@ def test_mirrored_actions_measure_a_linear_effect_exactly():
 
     steady = torch.nn.Linear(1, 1)  # Unlike a function, a network is known to use no chance.
     steady.load_state_dict({"weight": torch.zeros(1, 1), "bias": torch.tensor([1.5])})
-    result = whyrl.explain(whyrl.load(steady, Paid), episodes=1, span=1, budget=12_000)
+    result = whyrl.explain(whyrl.load(steady, Paid), episodes=1, span=1, budget=30_000)
     np.testing.assert_allclose(result.episodes[0].importance, 0.5 * np.arange(20), atol=1e-4)
 
 

@@ -184,3 +184,9 @@ def test_the_entry_that_makes_a_moment_critical_is_named():
     assert first.share > 0.9
     assert (kind.state["alarm"], kind.effect) == (1, pytest.approx(0.5, abs=0.1))
     assert state_map.importance[state_map.states[:, 0] == 1].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_mask_that_was_tested_on_few_episodes_is_tested_again(gate_task):
+    mask = whyrl.fit(gate_task, "statemask", budget=1500)
+    result = whyrl.compare(gate_task, [mask], episodes=30, span=1, budget=22_000)
+    assert mask.training.figures["test_episodes"] < 30 == result.methods["statemask"].mask["test_episodes"]
