@@ -1,4 +1,4 @@
-"""One episode of each game as StateMask explains it: the first one won, or for a weak agent the first one lost.
+"""One episode a game, as StateMask explains it: the first among the best third, or for a weak agent the worst.
 
 python benchmarks/statemask_gallery.py [--full] [GAME...]
 """
@@ -19,7 +19,8 @@ _FRAMES, _HEIGHT, _EPISODES_OF_BUDGET = 6, 160, 300
 def explain(case: Case) -> dict:
     task = case.load()
     played = whyrl.check(task, episodes=20).episodes
-    suits = [e for e in played if (e.return_ < 0 if case.game in WEAK else e.return_ > 0 or case.game == "Pendulum")]
+    returns = sorted(episode.return_ for episode in played)
+    suits = [e for e in played if (e.return_ == returns[0] if case.game in WEAK else e.return_ >= returns[-7])]
     budget = max(20_000, _EPISODES_OF_BUDGET * suits[0].length)
     result = whyrl.explain(task, case.fitted(task, "statemask"), seeds=[suits[0].seed], budget=budget)
     [episode] = result.episodes

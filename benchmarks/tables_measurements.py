@@ -48,10 +48,8 @@ def attacks() -> Rows:
         "Worst actions found, and their ratio",
     ]
     for case, row in results("attacks").items():
-        drop, worst = (
-            f"{row['drop']:.0f} ({row['low']:.0f} to {row['high']:.0f})",
-            f"{row['worst']:.0f} at {row['worst_ratio']:.1%}",
-        )
+        drop = f"{row['drop']:.0f} ({row['low']:.0f} to {row['high']:.0f})"
+        worst = f"{row['worst']:.0f} at {row['worst_ratio']:.1%}"
         yield [agent(case), drop, f"{row['ratio']:.1%}", f"{row['untimed']:.0f}", worst]
 
 

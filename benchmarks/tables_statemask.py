@@ -62,8 +62,8 @@ def equal_fidelity(game: str, method: str) -> Estimate:
 
 
 def drop(game: str, method: str, ratios: slice = slice(None)) -> Estimate:
-    """In a game, a win that becomes a loss is 2 in return and 100 points here."""
-    unit = 1 if game in ("CartPole", "Pendulum") else 100 if game == "smax" else 50
+    """In a game, a win that becomes a loss is 100 points. A loss pays 0 in three of them, and −1 in the others."""
+    unit = 1 if game in ("CartPole", "Pendulum") else 100 if game in ("doudizhu", "pong", "smax") else 50
     return best_form(game, method, lambda own: unit * np.mean(own["attack"][ratios], axis=0))
 
 
@@ -193,9 +193,7 @@ def weak_masks() -> Rows:
     yield ["Agent", "Mask", "The paper's error, %", "Ours, %", "Steps blinded", "Fidelity"]
     for game in measured(WEAK):
         for name, theirs in zip(("statemask", "ppomask"), WEAK_ERRORS[game], strict=True):
-            masks, fidelity = (
-                [run["mask"] for run in scores(game, f"{name} w=0.01")],
-                paper_fidelity(game, f"{name} w=0.01"),
-            )
+            masks = [run["mask"] for run in scores(game, f"{name} w=0.01")]
+            fidelity = paper_fidelity(game, f"{name} w=0.01")
             blinded = np.mean([mask["blinded"] for mask in masks])
             yield [game, f"`{name}`", theirs, f"{error(masks):.1f}", f"{blinded:.0%}", f"{fidelity:.2f}"]

@@ -66,10 +66,8 @@ def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, 
     assert returns(whyrl.load(tmp_path, Doors), 30) == whyrl.read(tmp_path).after.returns
 
     env = VecNormalize.load(tmp_path / "vecnormalize.pkl", make_vec_env(Doors, 1))
-    model, original = (
-        PPO.load(tmp_path / "model.zip", env),
-        VecNormalize.load(doors_model.with_name("vecnormalize.pkl"), env.venv),
-    )
+    model = PPO.load(tmp_path / "model.zip", env)
+    original = VecNormalize.load(doors_model.with_name("vecnormalize.pkl"), env.venv)
     signs = np.array([[0.5, -1], [0.5, 1]], np.float32)
     np.testing.assert_allclose(env.normalize_obs(signs), original.normalize_obs(signs), atol=1e-6)
     assert model.predict(env.normalize_obs(signs), deterministic=True)[0].tolist() == [0, 1]

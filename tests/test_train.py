@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 import parted
 import whyrl
 from marks import slow
+from robust_table import RobustTable
 from whyrl._core.robust import files
 from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Batch, Learner, lower_twin
 from whyrl._core.robust.replay import Replay
-from whyrl._core.robust.tabular import RobustTable
 from whyrl._core.robust.tuning import LONG, SHORT
 from whyrl._core.robust.updates import DeviceUpdates, Updates
 from whyrl._core.why_records import Design
@@ -148,10 +148,8 @@ def test_a_seed_trains_the_same_alone_as_beside_others(tmp_path):
 
 @pytest.mark.parametrize("checkpoints", [slow(1), 3, slow(4)])
 def test_an_interrupted_run_resumes_to_the_same_weights(checkpoints, tmp_path, monkeypatch):
-    whole, write = (
-        whyrl.train(CLIFFWORLD, "drnr-td3", steps=400, episodes=1, out=tmp_path / "whole"),
-        files.write_checkpoint,
-    )
+    whole = whyrl.train(CLIFFWORLD, "drnr-td3", steps=400, episodes=1, out=tmp_path / "whole")
+    write = files.write_checkpoint
 
     def dying(folder, trainer, settings):
         write(folder, trainer, settings)

@@ -37,9 +37,8 @@ class Scorer(nn.Module):
             nn.init.normal_(self.first.weight, std=0.6)
         self.second = nn.Linear(WIDTH, WIDTH)
         self.lstm = nn.LSTM(WIDTH, WIDTH) if recurrent else None
-        self.clock = (
-            nn.Linear(2 * len(_FREQUENCIES), WIDTH) if recurrent else None
-        )  # An LSTM is slow to learn counting.
+        # An LSTM is slow to learn counting.
+        self.clock = nn.Linear(2 * len(_FREQUENCIES), WIDTH) if recurrent else None
         self.memory_size = (1 + 2 * WIDTH) * recurrent
         self.batch_size = 64 if self.encoder.convolves else 256
 
@@ -131,10 +130,8 @@ class Adam:
 
     def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float = 0.0) -> None:
         parameters = list(parameters)
-        sizes, flat = (
-            [parameter.numel() for parameter in parameters],
-            nn.utils.parameters_to_vector(parameters).detach(),
-        )
+        sizes = [parameter.numel() for parameter in parameters]
+        flat = nn.utils.parameters_to_vector(parameters).detach()
         # The kernel rounds an incomplete last vector differently, and a weight's place must not matter.
         self._padded = flat.new_zeros(4, len(flat) + -len(flat) % _VECTOR)
         self.weights, self._gradient, self._mean, self._square = self._padded[:, : len(flat)]

@@ -65,9 +65,8 @@ def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | Non
     if not parts or not (features := _features(policy, parts[0])) or policy.device.type != "cpu":
         return None
     layers: list[Any] = [layer for part in parts[1:] for layer in (part if type(part) is nn.Sequential else [part])]
-    if any(type(layer) not in (nn.Linear, *_ACTIVATIONS) for layer in layers) or not isinstance(
-        space, spaces.Box | spaces.Discrete
-    ):
+    known = all(type(layer) in (nn.Linear, *_ACTIVATIONS) for layer in layers)
+    if not (known and isinstance(space, spaces.Box | spaces.Discrete)):
         return None
     block = max(256, _CACHED_NUMBERS // max(layer.out_features for layer in layers if type(layer) is nn.Linear))
 

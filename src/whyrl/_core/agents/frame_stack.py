@@ -48,9 +48,8 @@ def fits(expected: spaces.Space, given: Layout) -> bool:
 def find_stack(expected: spaces.Space, given: spaces.Space, frames: int | None) -> FrameStack | None:
     """The stack that turns the given observations into the expected ones. A zip does not record its `frames`."""
     wanted, own = leaves(expected), leaves(given)
-    if wanted.keys() != own.keys() or not all(
-        isinstance(leaf, spaces.Box) for leaf in (*wanted.values(), *own.values())
-    ):
+    boxes = all(isinstance(leaf, spaces.Box) for leaf in (*wanted.values(), *own.values()))
+    if wanted.keys() != own.keys() or not boxes:
         return None
     shapes = {key: leaf.shape or () for key, leaf in own.items()}
     count = frames or sum(map(spaces.flatdim, wanted.values())) // sum(map(spaces.flatdim, own.values()))

@@ -30,9 +30,8 @@ class Critic(nn.Module):
     def fit(self, runner: Runner, gamma: float) -> None:
         """λ-returns. Disturbed episodes cover the nearby states, and a return stops short of a random action."""
         count = runner.episodes_within(min(_MOST_STEPS, 0.8 * runner.budget.allowance), high=runner.most_held)
-        if not (
-            episodes := runner.play(private_episode_seeds(runner.seed, "critic", count), "critic", light_disturbance)
-        ):
+        seeds = private_episode_seeds(runner.seed, "critic", count)
+        if not (episodes := runner.play(seeds, "critic", light_disturbance)):
             raise runner.budget.too_small("to fit a value function")
         seen = np.concatenate([e.observations for e in episodes])
         after = np.concatenate([part for e in episodes for part in (e.observations[1:], e.last_observation)])

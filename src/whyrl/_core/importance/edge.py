@@ -61,10 +61,8 @@ class Edge(ByTime):
         if 1 < len(outcomes) <= _MOST_OUTCOMES:
             weights, losses = train(encoder, rows, labels, len(outcomes))
         else:
-            outcomes, (weights, losses) = (
-                outcomes[:1],
-                train(encoder, rows, (returns - returns.mean()) / (returns.std() or 1), 1),
-            )
+            outcomes = outcomes[:1]
+            weights, losses = train(encoder, rows, (returns - returns.mean()) / (returns.std() or 1), 1)
         self._network.set(np.column_stack([outcomes, np.abs(weights)]))
         usual = {
             "usual_length": np.median([episode.length for episode in episodes]),

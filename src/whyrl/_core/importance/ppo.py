@@ -91,9 +91,8 @@ class MaskTrainer:
             if sign:
                 logits, old, blinded = self._mask(features, lengths), batch.old_log_chance[rows], batch.blinded[rows]
                 # The clip does not restrain the w term, which would run on to "always blind" in one round.
-                if (log_chance(logits.detach(), blinded).exp() - old.exp()).abs().mean() > _MOST_CHANGE * (
-                    1.2 - progress
-                ):
+                change = (log_chance(logits.detach(), blinded).exp() - old.exp()).abs().mean()
+                if change > _MOST_CHANGE * (1.2 - progress):
                     sign = 0.0
                     continue
                 (-objective(logits, old, blinded, normalized[rows], sign, w, barrier_weight(w, progress))).backward()

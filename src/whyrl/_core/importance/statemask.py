@@ -21,9 +21,8 @@ _FIRST_PRICE, _PRICE_RANGE = 3e-4, (1e-6, 0.3)
 _FIRST_EPISODE_PRICE = 0.06  # Of blinding every step. A short game's moves each carry much of its return.
 _PRICE_RATE = 0.15
 _MOST_W = 1.0
-_FIRST_LOGIT = (
-    -2.0
-)  # Blinding half of the steps from the start would teach only about states that the agent never sees.
+# Blinding half of the steps from the start would teach only about states that the agent never sees.
+_FIRST_LOGIT = -2.0
 _LAMBDA_RATE = 40.0  # β times the number of iterations: a lasting gap of 5% takes λ to 1 in a quarter of the run.
 _SHIFTS = (0.0, -0.25, -0.5, -1.0, -2.0, -4.0, -8.0)
 
@@ -125,14 +124,8 @@ class StateMask(Explainer):
         exclude_own, gaps = self._description.settings.exclude_own, {}
         for shift in _SHIFTS:
             seeds = reference.next_seeds(min(count, runner.episodes_within(runner.budget.allowance, 0)))
-            if (
-                len(
-                    episodes := runner.play(
-                        seeds, "mask calibration", masking(self._network, exclude_own, shift), observations=False
-                    )
-                )
-                < 2
-            ):
+            intervene = masking(self._network, exclude_own, shift)
+            if len(episodes := runner.play(seeds, "mask calibration", intervene, observations=False)) < 2:
                 break
             gaps[shift] = reference.gap(episodes)
             if gaps[shift].within(tolerance):

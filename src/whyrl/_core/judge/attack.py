@@ -32,12 +32,8 @@ class Baseline:
                 raise never_ended(episode)
         self.seeds = [episode.seed for episode in episodes]
         self.returns = np.array([episode.return_ for episode in episodes])
-        floor = [
-            episode.return_
-            for episode in runner.play(
-                seeds[: max(2, min(32, len(seeds) // 4))], "floor", blind_always, observations=False
-            )
-        ]
+        few = seeds[: max(2, min(32, len(seeds) // 4))]
+        floor = [episode.return_ for episode in runner.play(few, "floor", blind_always, observations=False)]
         self.span = abs(self.returns.mean() - np.mean(floor)) if len(floor) and len(episodes) else 0.0
         self._failing_loss = failing_loss(self.returns.mean(), floor) if len(floor) and len(episodes) else 0.0
 
@@ -147,15 +143,12 @@ def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None
 
     Given the size of the test, it leaves room for the ratio's noise, both here and there.
     """
-    bounds = [
-        trial.ratio
-        + (
-            min(_STANDARD_ERRORS * trial.spread * np.sqrt(1 / len(trial.returns) + 1 / test_episodes), ratio / 4)
-            if test_episodes
-            else 0
-        )
-        for trial in trials
-    ]
+
+    def room(trial: _Trial) -> float:
+        noise = trial.spread * np.sqrt(1 / len(trial.returns) + 1 / test_episodes) if test_episodes else 0
+        return min(_STANDARD_ERRORS * noise, ratio / 4)
+
+    bounds = [trial.ratio + room(trial) for trial in trials]
     within = [i for i, bound in enumerate(bounds) if bound <= ratio]
     if not within:
         return None

@@ -96,9 +96,8 @@ def confirm(
         result.controls = at_random.mean[rows][at_random.count[rows] > 0]
         for j, (pick, (samples, examples, stakes)) in enumerate(zip(own, measured, strict=False)):
             if len(samples) >= FEWEST_ROLLOUTS:
-                example = result.examples[j] = examples[
-                    telling(np.array([e.difference for e in examples]), samples.mean())
-                ]
+                differences = np.array([example.difference for example in examples])
+                example = result.examples[j] = examples[telling(differences, samples.mean())]
                 result.moments[j] = replace(_moment(pick, settings.span, samples, surprise, example), **stakes)
         results.append(result)
     return results

@@ -27,11 +27,9 @@ def drivers(found: list[Driver]) -> Figure:
 @plot
 def state_map(found: StateMap, in_reward_units: bool) -> Figure:
     figure = Figure((5.4, 3.2), layout="constrained")
-    axes, values, label = (
-        figure.subplots(),
-        found.importance,
-        "cost of random actions" if in_reward_units else "importance",
-    )
+    axes = figure.subplots()
+    values = found.importance
+    label = "cost of random actions" if in_reward_units else "importance"
     axes.set(title="Importance at the states visited", xlabel=found.names[0][:_LONGEST_NAME])
     if len(found.names) == 1 and not found.grid:
         axes.plot(found.states[:, 0], values, "o", color=BLUE, markersize=3, rasterized=True)

@@ -91,11 +91,9 @@ def page(
 def _heat_maps(settings: SweepSettings, agents: list[str], grid: list[Cell], worst: bool) -> Figure:
     (up, ups), (across, acrosses) = settings.axes.items()
     columns, rows = min(len(agents), _MAPS_A_ROW), -(-len(agents) // _MAPS_A_ROW)
-    figure, low, high = (
-        Figure((10, 3.4 * rows), layout="compressed"),
-        min(c.worst for c in grid),
-        max(c.mean for c in grid),
-    )
+    figure = Figure((10, 3.4 * rows), layout="compressed")
+    low = min(c.worst for c in grid)
+    high = max(c.mean for c in grid)
     panels = figure.subplots(rows, columns, squeeze=False).ravel()
     for axes in panels[len(agents) :]:
         axes.set_visible(False)

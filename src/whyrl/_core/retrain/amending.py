@@ -58,10 +58,8 @@ class Correcting(_Amending):
             count = min(size, int(runner.budget.allowance / self.steps_a_moment()))
             if not (points := lesson.moments[first : first + count]):
                 break
-            purpose, (picks, turns) = (
-                f"{lesson.purpose} {first}",
-                np.divmod(np.arange(len(points) * self._repeats), self._repeats),
-            )
+            purpose = f"{lesson.purpose} {first}"
+            picks, turns = np.divmod(np.arange(len(points) * self._repeats), self._repeats)
             own = runner.branch(points, picks, derive(runner.seed, purpose, picks, turns), None, partly=True, **rollout)  # type: ignore[arg-type]
             values = try_each(runner, points, model.candidates, purpose, self._repeats, settings.span, **rollout)
             self._gains.append(values - own.returns.reshape(len(points), -1).mean(axis=1, keepdims=True))
@@ -104,10 +102,8 @@ class Tabulating(_Amending):
                 if runner.budget.allowance < self.steps_a_moment() / 2 or len(self._table.moves.values) > _MOST_ENTRIES:
                     break
                 opening.clear()
-                keys, blinding = (
-                    derive(runner.seed, lesson.purpose, point.seed, np.arange(_TRIES)),
-                    blind_window(0, span),
-                )
+                keys = derive(runner.seed, lesson.purpose, point.seed, np.arange(_TRIES))
+                blinding = blind_window(0, span)
                 tries = runner.branch(
                     [point], np.zeros(_TRIES, int), keys, blinding, runner.longest, 1, redraw=False, watch=watch
                 )

@@ -82,19 +82,16 @@ class Learner:
         design, tuning = self.design, self.tuning
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into numbers that are slow to compute with.
         try:
-            for i, batch in enumerate(
-                itertools.starmap(Batch, zip(*(own for own in batches if own is not None), strict=True))
-            ):
+            columns = (own for own in batches if own is not None)
+            for i, batch in enumerate(itertools.starmap(Batch, zip(*columns, strict=True))):
                 errors = self.critic_gradients(
                     batch, design.twins and not evaluating, self._most_pull if evaluating else None
                 )
                 self.critics.step(pace * tuning.critic_rate, tuning.tau)
                 if player and (i % 2 or not design.twins):
                     self.player_gradients(batch, player)
-                    player.step(
-                        pace * (tuning.actor_rate if player is self.actor else tuning.adversary_rate),
-                        tuning.tau * (1 + design.twins),
-                    )
+                    rate = tuning.actor_rate if player is self.actor else tuning.adversary_rate
+                    player.step(pace * rate, tuning.tau * (1 + design.twins))
         finally:
             torch.set_flush_denormal(False)
         return errors.square().flatten(1).mean(1)

@@ -54,11 +54,9 @@ class DeviceUpdates(Updates):
 
     def __init__(self, learner: Learner, replay: Replay, device: torch.device) -> None:
         super().__init__(learner, replay)
-        self._working, self._rows, self._sent = (
-            learner.twin_on(device),
-            self._rows.to(device, copy=True),
-            int(replay.added),
-        )
+        self._working = learner.twin_on(device)
+        self._rows = self._rows.to(device, copy=True)
+        self._sent = int(replay.added)
         self._graphs: dict[int | None, _Graph] = {}
         _copy(learner.state(), self._working.state())
 

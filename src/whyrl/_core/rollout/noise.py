@@ -54,7 +54,6 @@ class Blurred(Agent):
         blurred = observations.copy()
         for name, _, leaf in self._layout.leaves(blurred):
             if name in self._sizes:
-                leaf += self._sizes[name] * ndtri(uniforms(derive(keys, "blur", name), leaf[0].size)).reshape(
-                    leaf.shape
-                )
+                draws = ndtri(uniforms(derive(keys, "blur", name), leaf[0].size))
+                leaf += self._sizes[name] * draws.reshape(leaf.shape)
         return self._agent.act(blurred, memory, legal, keys)

@@ -137,10 +137,8 @@ class Runner(Roller):
         observations: bool = False,
     ) -> list[Trajectory]:
         """Private episodes, with about so many of their states saved by lot."""
-        episodes, states = (
-            min(episodes, self.most_held) if observations else episodes,
-            min(states, self.world.most_states),
-        )
+        episodes = min(episodes, self.most_held) if observations else episodes
+        states = min(states, self.world.most_states)
         share, seeds = states / (episodes * self.typical_length), private_episode_seeds(self.seed, purpose, episodes)
         return self.play(seeds, purpose, intervene, lambda tick: tick.coin("save") < share, observations)
 
@@ -205,10 +203,8 @@ class Runner(Roller):
         branches, done = Branches(np.full(len(picks), np.nan), np.zeros(len(picks), bool), [], Ledger()), 0
         with suppress(OutOfBudget) if partly else nullcontext():
             for part, steps in self._run(jobs, watch):
-                lanes, (total, count) = (
-                    slice(done, done := done + len(part.returns)),
-                    self._branch_steps.get(horizon, (0, 0)),
-                )
+                lanes = slice(done, done := done + len(part.returns))
+                total, count = self._branch_steps.get(horizon, (0, 0))
                 self._branch_steps[horizon] = total + steps, count + len(part.returns)
                 branches.returns[lanes], branches.drew[lanes] = part.returns, part.drew
                 branches.trajectories.extend(part.trajectories)

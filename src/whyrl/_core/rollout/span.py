@@ -60,9 +60,8 @@ def choose_span(runner: Runner, settings: EffectSettings) -> int:
         if abs((screened := screen(run)).mean.mean()) > _NOTICEABLE * at_stake:
             break
     estimates, floor = screened.mean, _NEGLIGIBLE * np.abs(screened.agent_returns).mean()
-    if not (
-        order := [i for i in np.argsort(-np.abs(estimates), kind="stable")[:_WINDOWS] if abs(estimates[i]) > floor]
-    ):
+    order = [i for i in np.argsort(-np.abs(estimates), kind="stable")[:_WINDOWS] if abs(estimates[i]) > floor]
+    if not order:
         return 1
     if run == runs[0] and (singles := screen(1)).largest_difference:
         return run if _compounds(estimates, run * singles.mean) else 1

@@ -57,9 +57,8 @@ def observation_grid(env: gym.Env) -> tuple[int, int] | None:
 
 def _stock_names(env: gym.Env) -> list[str]:
     *wrappers, core = layers(env)
-    if not type(core).__module__.startswith("gymnasium.") or any(
-        isinstance(w, gym.ObservationWrapper) for w in wrappers
-    ):
+    changed = any(isinstance(wrapper, gym.ObservationWrapper) for wrapper in wrappers)
+    if changed or not type(core).__module__.startswith("gymnasium."):
         return []
     names = _joint_names(core) if mujoco_state.is_mujoco(env) else _STOCK.get(type(core).__name__, [])
     return names + ["time left" for wrapper in wrappers if type(wrapper).__name__ == "TimeFeatureWrapper"]

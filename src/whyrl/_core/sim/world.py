@@ -106,14 +106,8 @@ class World:
     def alone(self, source: Source) -> GymLanes:
         """One lane that only steps forward, of this environment or of a changed one."""
         single_use = self.start.single_use
-        return GymLanes(
-            source.another if single_use else lambda: source.first,
-            source.layout,
-            self.odometer,
-            1,
-            None,
-            single_use,
-        )
+        make = source.another if single_use else lambda: source.first
+        return GymLanes(make, source.layout, self.odometer, 1, None, single_use)
 
     @property
     def single(self) -> GymLanes:

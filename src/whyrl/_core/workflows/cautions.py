@@ -41,12 +41,8 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
             "step forward work on it, their answers cannot be checked, and the same seed may give other numbers."
         )
     own, actions = task.world.start.probes[0].actions, task.actions
-    if (
-        actions.continuous
-        and (
-            np.abs(2 * own.reshape(len(own), -1) - actions.low - actions.high) > 1.001 * (actions.high - actions.low)
-        ).any()
-    ):
+    off_centre = np.abs(2 * own.reshape(len(own), -1) - actions.low - actions.high)
+    if actions.continuous and (off_centre > 1.001 * (actions.high - actions.low)).any():
         warnings.append(
             "The agent's actions go beyond the bounds, and are played as they are. Clip them if you usually do."
         )

@@ -72,10 +72,8 @@ def compare(
         # Equal-length fidelity, which ranks the methods, gets the steps to cover every episode.
         arms = 1 if task.agent.repeatable else 2
         ranking = (1 + arms * len(asked)) * sum(episode.length for episode in played) * task.world.can_restore
-        fitting, testing = (
-            default_budget(task, FIT_EFFORT) * len(to_fit),
-            default_budget(task, _TEST_EFFORT * len(asked)),
-        )
+        fitting = default_budget(task, FIT_EFFORT) * len(to_fit)
+        testing = default_budget(task, _TEST_EFFORT * len(asked))
         runner.budget.total = budget = budget or rounded(runner.budget.spent + fitting + ranking + testing)
         runner.audit(played)
         each = runner.budget.allowance * default_budget(task, FIT_EFFORT) / (fitting + ranking + testing)
@@ -87,9 +85,8 @@ def compare(
                 explainers[name] = replace(entry, settings=common.settings).explainer(runner)
         scores, retest, tested = score_methods(runner, explainers, played, common.settings, ranking)
         warnings = task_warnings(task, [episode.return_ for episode in played])
-        warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon) + [
-            w for e in asked.values() for w in e.warnings(task)
-        ]
+        warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon)
+        warnings += [warning for entry in asked.values() for warning in entry.warnings(task)]
 
     settings = CompareSettings(
         **asdict(common.settings),
@@ -99,10 +96,8 @@ def compare(
         budget=int(budget),
         w=None if w is None else float(w),
     )
-    best, useless = (
-        recommended(scores),
-        [name for name, own in scores.items() if not own.beats_random_at and name != "random"],
-    )
+    best = recommended(scores)
+    useless = [name for name, own in scores.items() if not own.beats_random_at and name != "random"]
     return CompareResult(
         findings=report.findings(scores, best, useless),
         warnings=warnings,

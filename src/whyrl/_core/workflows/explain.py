@@ -118,9 +118,8 @@ def explain(
             verdict = judge([contest(entry, explainer._in_reward_units) for entry in confirmed], seed, budget)
         explained, no_frames = film(runner, explained, confirmed)
         dissected = anatomy(runner, explainer, explained)
-        warnings = task_warnings(task, returns) + horizon_warnings(
-            task, kept, asked.settings.gamma, asked.settings.horizon
-        )
+        warnings = task_warnings(task, returns)
+        warnings += horizon_warnings(task, kept, asked.settings.gamma, asked.settings.horizon)
         warnings += asked.warnings(task) + ([no_frames] if no_frames else [])
 
     settings = ExplainSettings(

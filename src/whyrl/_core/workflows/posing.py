@@ -145,9 +145,8 @@ class Posed:
             self.warnings.append(f"At {(~legal).sum():,} states the alternative is illegal, which counts as a tie.")
         if not self.unmeasured:
             self._caution(list(_by_episode(spots)))
-        return Question(
-            alternative, (own, other), self._span, float(self._gamma), self.horizon, self._adversary
-        ), critic
+        question = Question(alternative, (own, other), self._span, float(self._gamma), self.horizon, self._adversary)
+        return question, critic
 
     def settings(self, by_chance: bool, seed: int, budget: int) -> dict[str, Any]:
         probabilistic = bool(self._adversary and self._adversary.design.probabilistic)

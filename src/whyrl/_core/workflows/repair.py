@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.errors import InputError, require_int
+from whyrl._core.errors import require_int
 from whyrl._core.importance.methods import load_explainer
 from whyrl._core.records import Interval
 from whyrl._core.repair_records import Course, RepairSettings, Standing
@@ -20,13 +20,8 @@ from whyrl._core.retrain.standing import failure_bar, gain, standing
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
-from whyrl._core.storage import (
-    REPAIR_CHECKPOINT_FILE,
-    REPAIRED_FILE,
-    PathLike,
-    check_writable,
-)
-from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.storage import REPAIR_CHECKPOINT_FILE, REPAIRED_FILE, PathLike, holds_repair
+from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run, resumes_run
 from whyrl._core.workflows.cautions import task_warnings
 from whyrl._core.workflows.repair_setup import begin, choose_strategy, require_free, require_same_run
 from whyrl._core.workflows.request import Method, request
@@ -135,18 +130,12 @@ def repair(
 
 
 def _earlier_run(folder: Path | None, resume: bool) -> tuple[files.Run, dict[str, ArmState]] | RepairResult | None:
-    if folder is None:
-        if resume:
-            raise InputError("resume needs the folder of the run, as out.")
-        return None
-    check_writable(folder)
-    unfinished, finished = ((folder / name).exists() for name in (REPAIR_CHECKPOINT_FILE, REPAIRED_FILE))
-    if not (unfinished or finished):
+    if resumes_run(folder, resume, holds_repair, "a repair"):
+        unfinished = (folder / REPAIR_CHECKPOINT_FILE).exists()
+        return files.read_checkpoint(folder) if unfinished else read_result(folder, [RepairResult])
+    if folder:
         require_free(folder)
-        return None
-    if not resume:
-        raise InputError(f"{folder} already holds a repair. Go on with it by --resume, or choose another --out.")
-    return files.read_checkpoint(folder) if unfinished else read_result(folder, [RepairResult])
+    return None
 
 
 def _conclude(

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.errors import InputError
 from whyrl._core.records import Episode
 from whyrl._core.report import train as report
 from whyrl._core.robust import files
@@ -18,9 +17,9 @@ from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.updates import require_device
 from whyrl._core.rollout.runner import Runner, running
-from whyrl._core.storage import CHECKPOINT_FILE, PathLike, check_writable, spare_training, write_files
+from whyrl._core.storage import CHECKPOINT_FILE, PathLike, spare_training, write_files
 from whyrl._core.why_records import Run, TrainSettings
-from whyrl._core.workflows.arguments import episode_seeds
+from whyrl._core.workflows.arguments import episode_seeds, resumes_run
 from whyrl._core.workflows.result import Result, read_result
 from whyrl._core.workflows.training_setup import require_same_run, set_up
 
@@ -126,17 +125,12 @@ def train(
 
 
 def _earlier_run(folder: Path | None, resume: bool) -> files.Checkpoint | TrainResult | None:
-    if folder is None:
-        if resume:
-            raise InputError("resume needs the folder of the run, as out.")
-        return None
-    check_writable(folder)
-    if not files.holds_agent(folder):
+    if resumes_run(folder, resume, files.holds_agent, "a training run"):
+        unfinished = (folder / CHECKPOINT_FILE).exists()
+        return files.read_checkpoint(folder) if unfinished else read_result(folder, [TrainResult])
+    if folder:
         spare_training(folder)
-        return None
-    if not resume:
-        raise InputError(f"{folder} already holds a training run. Go on with it by --resume, or choose another --out.")
-    return files.read_checkpoint(folder) if (folder / CHECKPOINT_FILE).exists() else read_result(folder, [TrainResult])
+    return None
 
 
 def _conclude(runner: Runner, trainer: Trainer, settings: TrainSettings, spent_before: int) -> TrainResult:
