@@ -15,5 +15,5 @@ nav:
   - Using it: [tutorial.md, report.md, your-agent.md, games.md]
   - When: [effects.md, explainers.md, branch.md, statemask.md, edge.md, judging.md]
   - Why, where and repair: [why.md, robustness.md, repair.md]
-  - Figures: [measurements.md, performance.md]
+  - Figures: [results.md, measurements.md, performance.md]
   - Look-up: [reference.md, commands.md, functions.md, architecture.md]

@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import whyrl
 from kinds import KINDS
 from marks import slow
-from toys import Doors, Masked, Spaces, first_door
+from toys import Doors, Gate, Masked, Spaces, first_door
 from whyrl._core.retrain.arena import Arena, Lesson
 from whyrl._core.retrain.quantiles import quantile_huber_slopes
 from whyrl._core.retrain.standing import gain, standing
@@ -85,6 +85,17 @@ def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strateg
         assert episode.actions.tolist() == [0, 0, 0, episode.observations[3, 1] > 0, 0, 0]
     with pytest.raises(whyrl.InputError, match="--base module:attribute"):
         whyrl.load(tmp_path, Doors)
+
+
+def test_episodes_that_outgrow_the_budget_shorten_the_training():
+    class Fatal(Gate):
+        def step(self, action):
+            observation, reward, ended, *rest = super().step(action)
+            return observation, reward, ended or (self.clock > self.gate and not self.passed), *rest
+
+    result = whyrl.repair(whyrl.load(first_door, partial(Fatal, gate=0)), "position", episodes=10, budget=7000)
+    assert (result.before.mean, result.after.mean) == (0, 1) and result.steps_used <= 7000
+    assert len(result.courses["correct"].steps) < 10 and "ended training early" in result.warnings[-1]
 
 
 def test_a_perfect_agent_comes_back_unchanged(whyrl_command, monkeypatch):

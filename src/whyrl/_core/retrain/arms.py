@@ -49,6 +49,13 @@ def returns_of(runner: Runner, agent: Agent, seeds: Sequence[int]) -> np.ndarray
     return np.array([episode.return_ for episode in played])
 
 
+def shortfall(courses: dict[str, Course]) -> str | None:
+    if all(len(course.steps) == PERIODS for course in courses.values()):
+        return None
+    reached = ", ".join(f"{course.steps[-1]:,} for {name}" for name, course in courses.items())
+    return f"Episodes grew so long that the budget ended training early. The steps taken were {reached}."
+
+
 @dataclass
 class ArmState:
     """All that a checkpoint holds of an arm."""
@@ -66,27 +73,41 @@ class Arm:
         if state.latest:
             self._pupil.load(state.latest)
 
-    def periods(self, explainer: Explainer | None, spent: int, failing_below: float) -> Iterator[None]:
+    def periods(
+        self, explainer: Explainer | None, spent: int, failing_below: float, most: int | None, later_arms: int
+    ) -> Iterator[None]:
         """`spent` went on the explanation. Pauses after each period."""
         runner, settings, course, recent = self._runner, self._settings, self._state.course, list[list[Found]]()
         seeds = private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
-        for period in range(len(course.steps), PERIODS):
+        for period in range(len(course.steps), count := most or PERIODS):
             spent, before = course.steps[-1] if course.steps else spent, runner.budget.spent
-            steps, purpose = (settings.steps_each - spent) / (PERIODS - period), f"repair {period}"
+            steps, purpose = (settings.steps_each - spent) / (count - period), f"repair {period}"
             with runner.budget.steps(steps, f"Training: {self._name}"), seeded_globals(runner.seed, purpose):
                 found, ordinary = self._find(explainer, purpose, failing_below)
                 recent = [*recent[1 - _PERIODS_KEPT :], found]
                 found = found if self._amends else [entry for own in recent for entry in own]
                 found = half_lost(found) if self._name == "patch" else found
                 moments, needed = [entry.moment for entry in found], [entry.needed for entry in found]
-                share, progress = _RESTARTED.get(self._name, 1.0), (period / PERIODS, (period + 1) / PERIODS)
+                share, progress = _RESTARTED.get(self._name, 1.0), (period / count, (period + 1) / count)
                 self._pupil.learn(Lesson(purpose, moments, share, self._name == "rice", progress, needed, ordinary))
             course.steps.append(spent + runner.budget.spent - before)
+            trained = runner.budget.spent
             course.returns.append(float(returns_of(runner, self._pupil.agent, seeds).mean()))
             self._state.latest = self._pupil.weights()
             if course.best == period:
                 self._state.best = self._state.latest
             yield
+            if not self._affords_another(count, later_arms, (runner.budget.spent - trained) / len(seeds)):
+                return
+
+    def _affords_another(self, count: int, later_arms: int, length: float) -> bool:
+        """With as much for each later arm, and the judging. Episodes of this `length` may outgrow the plan."""
+        settings, steps, original = self._settings, self._state.course.steps, self._runner.typical_length
+        arms, selecting = len({settings.strategy, *CONTROLS}), settings.selecting_episodes * length
+        period = (settings.steps_each - steps[-1]) / max(1, count - len(steps)) + selecting
+        later = later_arms * (steps[-1] + len(steps) * selecting + period)
+        judging = (original + length) * settings.accepting_episodes + (original + arms * length) * settings.episodes
+        return period + later + judging <= self._runner.budget.left
 
     def best_agent(self) -> Agent:
         self._pupil.load(self._state.best)

@@ -99,6 +99,8 @@ def _set_up_mujoco(model: Any, renderer: Any) -> None:
 
 
 def _encoded(pixels: Any) -> bytes:
+    if pixels is None:
+        raise NoPicture('the environment drew nothing, so make it with render_mode="rgb_array"')
     image, file = Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB"), io.BytesIO()
     if (zoom := min(_SIZE[0] // image.width, _SIZE[1] // image.height)) > 1:
         image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)

@@ -1,7 +1,7 @@
 """`whyrl.repair`: retrains an agent from the moments that it gets wrong, and proves the repair."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from whyrl._core.repair_records import Course, RepairSettings, Standing
 from whyrl._core.report import repair as report
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
-from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of
+from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of, shortfall
 from whyrl._core.retrain.standing import failure_bar, gain, standing
 from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
@@ -113,15 +113,20 @@ def repair(
         explainer = load_explainer(folder, task) if run and folder and guided else None
         if not run:
             run, explainer = begin(runner, asked, strategy, episodes, budget)
-        agents = {}
-        for name in dict.fromkeys([strategy, *CONTROLS[: 1 + task.world.can_restore]]):
+        agents, names = {}, list(dict.fromkeys([strategy, *CONTROLS[: 1 + task.world.can_restore]]))
+        for place, name in enumerate(names, 1):
             state, own = arms.setdefault(name, ArmState()), explainer if name == strategy else None
             arm, run.courses[name] = Arm(runner, name, run.settings, state), state.course
-            for _ in arm.periods(own, run.explaining_steps if name == strategy else 0, run.failing_below):
+            explaining = run.explaining_steps if name == strategy else 0
+            # Once a control has begun, the strategy's training is the measure for all.
+            most = len(arms[strategy].course.steps) if len(arms) > 1 else None
+            for _ in arm.periods(own, explaining, run.failing_below, most, len(names) - place):
                 run.steps_used = spent + runner.budget.spent
                 if folder:
                     files.write_checkpoint(folder, run, arms, explainer._files() if explainer else {})
             agents[name] = arm.best_agent()
+            if name == strategy and shortfall({name: state.course}):
+                run.settings = replace(run.settings, steps_each=state.course.steps[-1])
         result = _conclude(runner, run, agents, spent, asked.warnings(task))
     if folder:
         result._write(folder)
@@ -142,6 +147,7 @@ def _conclude(
     runner: Runner, run: files.Run, agents: dict[str, Agent], spent: int, warnings: list[str]
 ) -> RepairResult:
     task, settings, candidate = runner.task, run.settings, agents[run.settings.strategy]
+    warnings = [*warnings, cut] if (cut := shortfall(run.courses)) else warnings
     with runner.budget.stage(title="Validating"):
         seeds = private_episode_seeds(runner.seed, "accepting", settings.accepting_episodes)
         validated = [returns_of(runner, agent, seeds) for agent in (task.agent, candidate)]
