@@ -4,6 +4,7 @@ import torch
 from scipy.stats import spearmanr
 
 import whyrl
+from toys import Gate, always_one
 from whyrl._core.importance import ppo
 from whyrl._core.importance.return_gap import Gap
 from whyrl._core.importance.statemask import next_lambda, next_price
@@ -61,3 +62,14 @@ def test_the_logit_ranks_a_tables_states(small_lake):
     explainer = whyrl.fit(whyrl.load(small_lake.act, "FrozenLake-v1"), "statemask", span=1, budget=1_200_000)
     states = np.flatnonzero(small_lake.effects() > 0)
     assert spearmanr(explainer.importance(states), small_lake.effects()[states]).statistic > 0.7
+
+
+def test_a_step_with_one_legal_action_is_blinded_for_free():
+    class Corridor(Gate):
+        def action_masks(self):
+            return np.array([self.clock == self.gate, True])
+
+    task = whyrl.load(always_one, Corridor)
+    mask = whyrl.fit(task, "statemask", span=1, budget=2000)
+    assert mask.training.figures["blinded"] >= 19 / 20
+    assert mask.score(whyrl.check(task, episodes=1).episodes[0]).argmax() == 7

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from whyrl._core.importance.return_gap import is_forced
 from whyrl._core.networks import Adam, Scorer
 from whyrl._core.rollout.recording import Trajectory
 
@@ -138,12 +139,13 @@ class MaskTrainer:
             ]
         )
         blinded = torch.from_numpy(np.concatenate([episode.overridden for episode in episodes]))
+        forced = np.concatenate([is_forced(episode.legal, episode.length) for episode in episodes])
         return Batch(
             observations,
             lengths,
             blinded,
             self._log_chance(observations, lengths, blinded),
-            torch.from_numpy(advantage).float(),
+            torch.from_numpy(advantage * ~forced).float(),
             torch.from_numpy(advantage + values).float(),
             self._gamma ** np.concatenate(list(map(np.arange, lengths))) / len(episodes),
         )

@@ -14,6 +14,11 @@ from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import discounted, mean_interval, return_scale
 
 
+def is_forced(legal: np.ndarray | None, steps: int) -> np.ndarray:
+    """Where only one action is legal, blinding changes nothing. A mask need not learn that from noisy returns."""
+    return np.zeros(steps, bool) if legal is None else legal.sum(axis=1) == 1
+
+
 def masking(mask: Scorer, exclude_own: bool, shift: float = 0.0) -> Intervention:
     memory = np.zeros(0)
 
@@ -23,7 +28,7 @@ def masking(mask: Scorer, exclude_own: bool, shift: float = 0.0) -> Intervention
             memory = np.zeros((len(tick.lanes), mask.memory_size), np.float32)
         rows = tick.lanes % len(memory)
         logits, memory[rows] = mask.step(tick.observations, memory[rows])
-        tick.blind(tick.coin("mask") < expit(logits + shift), exclude_own)
+        tick.blind((tick.coin("mask") < expit(logits + shift)) | is_forced(tick.legal, len(rows)), exclude_own)
 
     return intervene
 

@@ -9,7 +9,7 @@ import torch
 
 from whyrl._core.importance.explainer import Explainer, Options, Scored
 from whyrl._core.importance.ppo import EXPLORING, MaskTrainer
-from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, held_out_figures, masking
+from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, held_out_figures, is_forced, masking
 from whyrl._core.networks import Scorer
 from whyrl._core.records import Training
 from whyrl._core.rollout.runner import Runner
@@ -23,6 +23,7 @@ _PRICE_RATE = 0.15
 _MOST_W = 1.0
 # Blinding half of the steps from the start would teach only about states that the agent never sees.
 _FIRST_LOGIT = -2.0
+_FORCED_LOGIT = 8.0
 _LAMBDA_RATE = 40.0  # β times the number of iterations: a lasting gap of 5% takes λ to 1 in a quarter of the run.
 _SHIFTS = (0.0, -0.25, -0.5, -1.0, -2.0, -4.0, -8.0)
 
@@ -61,7 +62,7 @@ class StateMask(Explainer):
 
     def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         logits, memory = self._network.step(observations, memory)
-        return -logits, memory
+        return -np.where(is_forced(legal, len(logits)), _FORCED_LOGIT, logits), memory
 
     def _fit(self, runner: Runner, options: Options) -> Training:
         settings, budget = self._description.settings, runner.budget
