@@ -13,7 +13,7 @@ from raise_agents import CLIFFWORLD
 import whyrl
 
 ENVS, ALGORITHMS, PARTS = (CLIFFWORLD, "Hopper-v5"), ("dr-ddpg", "drnr-ddpg"), (1, 2, 3)
-_ROUNDS, _STEPS = (10, 50_000) if FULL else (3, 5000)
+_ROUNDS, _STEPS = (10, 50_000) if FULL else (6, 5000)
 
 
 def seconds(env: str, algo: str, count: int, seed: int) -> float:

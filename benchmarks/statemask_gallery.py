@@ -1,4 +1,4 @@
-"""One episode a game, as StateMask explains it: the first among the best third, or for a weak agent the worst.
+"""One episode a game, as StateMask explains it: the first among the best quarter, or for a weak agent the worst.
 
 python benchmarks/statemask_gallery.py [--full] [GAME...]
 """
@@ -20,7 +20,7 @@ def explain(case: Case) -> dict:
     task = case.load()
     played = whyrl.check(task, episodes=20).episodes
     returns = sorted(episode.return_ for episode in played)
-    suits = [e for e in played if (e.return_ == returns[0] if case.game in WEAK else e.return_ >= returns[-7])]
+    suits = [e for e in played if (e.return_ == returns[0] if case.game in WEAK else e.return_ >= returns[-5])]
     budget = max(20_000, _EPISODES_OF_BUDGET * suits[0].length)
     result = whyrl.explain(task, case.fitted(task, "statemask"), seeds=[suits[0].seed], budget=budget)
     [episode] = result.episodes
