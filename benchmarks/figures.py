@@ -73,10 +73,12 @@ def explanation_maps() -> Figure:
             [run] = by_seed("raise_maps", "paths", along)
             for left, right, part in ((2, 5, "c"), (5, 6, "g"), (6, 8, "c")):
                 plot.add_patch(Rectangle((left, 0), right - left, 1, color=COLOURS[part], alpha=0.2))
-            plot.scatter(*np.transpose(run["at"]), 12, [COLOURS[letter] for letter in run[judge]])
-            plot.set(title=f"The {judge}: along the {along} agent", ylim=(0.5, 2.5))
+            colours = [COLOURS[letter.lower()] for letter in run[judge]]
+            faces = ["none" if letter.isupper() else colour for letter, colour in zip(run[judge], colours, strict=True)]
+            plot.scatter(*np.transpose(run["at"]), 12, faces, edgecolors=colours, linewidths=0.6)
+            plot.set(title=f"The {judge}: along the {along} agent", ylim=(0.5, 1.75))
         for push, plot in zip((-1, 1), column[2:], strict=True):
-            letters = by_seed("raise_maps", "pushed", push)[0][judge]
+            letters = by_seed("raise_maps", "pushed", push)[0][judge].lower()
             cells = np.reshape([list(COLOURS).index(letter) for letter in letters], (len(GRID["x"]), -1)).T
             plot.pcolormesh(*GRID.values(), cells, cmap=ListedColormap(list(COLOURS.values())), vmin=0, vmax=3)
             plot.set(title=f"The {judge}: against a push {'up' if push > 0 else 'down'}", xlim=(0, 8))

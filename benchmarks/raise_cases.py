@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from common import WORDS, measured
 from raise_agents import CLIFFWORLD, SEEDS, pair
+from raise_maps import letters
 
 import whyrl
 
@@ -15,14 +16,8 @@ _MIDDLE, _GOAL = 3.0, 5.0  # Of x.
 _HOPPER_EPISODES, _BEFORE_THE_FALL = 5, (1, 30)
 
 
-def answer(contrast) -> dict:
-    """By the simulator, and by the critic as in the paper."""
-    return {
-        "simulator": contrast.dominant,
-        "critic": contrast.critic_alone.dominant,
-        "difference": contrast.difference,
-        "estimate": contrast.critic,
-    }
+def by_part(contrast) -> dict:
+    return {"simulator": contrast.difference, "critic": contrast.critic}
 
 
 def cliffworld(seed: int) -> dict:
@@ -35,7 +30,7 @@ def cliffworld(seed: int) -> dict:
     results = {
         name: whyrl.why(robust, instead_of=naive, along=task, step=step) for name, (task, step) in states.items()
     }
-    return {name: {"with": answer(own), "without": answer(own.undisturbed)} for name, own in results.items()}
+    return {name: {"with": letters([own]), "without": letters([own.undisturbed])} for name, own in results.items()}
 
 
 def hopper(seed: int) -> dict:
@@ -48,7 +43,7 @@ def hopper(seed: int) -> dict:
     figures = {"naive": lengths(naive), "robust": lengths(robust)}
     for before in _BEFORE_THE_FALL:
         figures[str(before)] = [
-            answer(whyrl.why(robust, instead_of=naive, along=naive, mass=2, seed=episode, step=length - before))
+            by_part(whyrl.why(robust, instead_of=naive, along=naive, mass=2, seed=episode, step=length - before))
             for episode, length in enumerate(figures["naive"])
             if before <= length < naive.time_limit
         ]

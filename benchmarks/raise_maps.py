@@ -21,9 +21,17 @@ def readings(states) -> dict[str, list]:
     return {"critic": [state.critic_alone for state in states], "simulator": states}
 
 
+def letter(reading, difference: dict[str, float]) -> str:
+    """The dominant part by the paper's rule, which names one for any positive total. A capital marks a tie."""
+    named = LETTERS[max(difference, key=difference.get) if reading.total > 0 else None]
+    return named.upper() if reading.tie else named
+
+
 def letters(states) -> dict[str, str]:
-    """Each state's dominant part."""
-    return {judge: "".join(LETTERS[one.dominant] for one in own) for judge, own in readings(states).items()}
+    return {
+        "critic": "".join(letter(state.critic_alone, state.critic) for state in states),
+        "simulator": "".join(letter(state, state.difference) for state in states),
+    }
 
 
 def noisy(seed: int, noise: float) -> dict:

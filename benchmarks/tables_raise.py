@@ -49,7 +49,7 @@ def more_robust(env: str) -> str:
 def shares(region: str, push: int, judge: str, part: str | None) -> np.ndarray:
     """By seed."""
     low, high = REGIONS[region]
-    maps = np.array([list(run[judge]) for run in by_seed("raise_maps", "pushed", push)])
+    maps = np.array([list(run[judge].lower()) for run in by_seed("raise_maps", "pushed", push)])
     return (maps[:, ((GRID["x"] >= low) & (GRID["x"] < high)).repeat(len(GRID["y"]))] == LETTERS[part]).mean(axis=1)
 
 
@@ -60,7 +60,12 @@ def matches_design(judge: str, region: str, push: int, part: str) -> str:
 
 def changed(judge: str) -> list[bool]:
     states = [state for run in by_seed("raise_cases", "cliffworld") for state in run.values()]
-    return [state["with"][judge] != state["without"][judge] for state in states]
+    return [state["with"][judge].lower() != state["without"][judge].lower() for state in states]
+
+
+def part_of(letter: str) -> str:
+    [part] = (part or "none" for part, own in LETTERS.items() if own == letter.lower())
+    return f"({part})" if letter.isupper() else part
 
 
 def ties_among_none(judge: str, noises: tuple = NOISES) -> Estimate:
@@ -114,7 +119,7 @@ def cliffworld_case() -> Rows:
         yield [
             state.capitalize(),
             theirs,
-            *(", ".join(run[state][arm][judge] or "none" for run in runs) for judge, arm in arms),
+            *(", ".join(part_of(run[state][arm][judge]) for run in runs) for judge, arm in arms),
         ]
     counts = [cell for judge in JUDGES for cell in ("", f"{sum(changed(judge))} of {len(changed(judge))}")]
     yield ["Answers changed", "3 of 5", *counts]
@@ -131,17 +136,13 @@ def hopper_case() -> Rows:
     ]
     for seed, run in enumerate(by_seed("raise_cases", "hopper")):
         lead = [seed, f"{np.mean(run['naive']):.0f} and {np.mean(run['robust']):.0f}"]
-        for before, judge, key in (
-            ("1", "critic", "estimate"),
-            ("30", "critic", "estimate"),
-            ("30", "simulator", "difference"),
-        ):
+        for before, judge in itertools.product(("30", "1"), JUDGES):
             if run[before]:
                 yield [
                     *lead,
                     before,
                     judge,
-                    *(f"{over_seeds([own[key][part] for own in run[before]]):+.2f}" for part in parts),
+                    *(f"{over_seeds([own[judge][part] for own in run[before]]):+.2f}" for part in parts),
                 ]
                 lead = ["", ""]
 

@@ -17,6 +17,7 @@ from whyrl._core.robust import files
 from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Batch, Learner, lower_twin
 from whyrl._core.robust.replay import Replay
+from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.tuning import LONG, SHORT
 from whyrl._core.robust.updates import DeviceUpdates, Updates
 from whyrl._core.why_records import Design
@@ -185,6 +186,14 @@ def test_a_remainder_gets_a_critic_of_its_own(shared, tmp_path):
     assert (result.dominant, result.difference) == ("remainder", None)
     with pytest.raises(whyrl.InputError, match="Name it with --env"):
         whyrl.check(whyrl.load(tmp_path))
+
+
+def test_critics_that_diverge_while_settling_are_reported(monkeypatch):
+    options = {"steps": 400, "max_steps": 10, "width": 8, "episodes": 1}
+    assert not whyrl.train(CLIFFWORLD, "ddpg", **options).warnings
+    monkeypatch.setattr(Trainer, "_return_to_best", lambda own: own.learner.critics.target.tensors[-1].add_(1000))
+    [warning] = whyrl.train(CLIFFWORLD, "ddpg", **options).warnings
+    assert "critics of seed 0 diverged" in warning
 
 
 @pytest.mark.parametrize(

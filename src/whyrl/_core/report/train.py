@@ -11,6 +11,8 @@ from whyrl._core.report.pages import render
 from whyrl._core.report.words import number
 from whyrl._core.why_records import Run, TrainSettings
 
+_STRAYED = 10  # Times the largest error in the first three quarters of training.
+
 
 def findings(settings: TrainSettings, parts: list[str], runs: list[Run], best: Run) -> list[str]:
     sentences = [
@@ -33,6 +35,17 @@ def findings(settings: TrainSettings, parts: list[str], runs: list[Run], best: R
             "No parts of the reward were found, so it has one critic for the whole. Name them with --parts."
         )
     return sentences
+
+
+def divergences(runs: list[Run]) -> list[str]:
+    """A critic that strays while settling leaves the returns as they were, so nothing else would show it."""
+    curves = {run.seed: run.curve.critic_error for run in runs}
+    return [
+        f"The critics of seed {seed} diverged: their error ended at {number(errors[-1])}. "
+        "The agent plays as reported, but do not rely on its values. Try a lower --gamma."
+        for seed, errors in curves.items()
+        if errors[-1] > _STRAYED * max(errors[: len(errors) * 3 // 4])
+    ]
 
 
 def page(

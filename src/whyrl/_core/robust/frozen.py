@@ -10,7 +10,7 @@ from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model
 from whyrl._core.robust.replay import Replay
-from whyrl._core.robust.tuning import SHORT
+from whyrl._core.robust.tuning import SHORT, tuning_for
 from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.interventions import Tick
 from whyrl._core.rollout.recording import Point
@@ -35,7 +35,7 @@ def fit_to_frozen(runner: Runner, design: Design, points: Sequence[Point]) -> Mo
     code, features = ActionCode(task.actions.space), task.layout.feature_count
     learner = Learner(
         design,
-        replace(SHORT, tau=_TAU),
+        replace(SHORT, tau=_TAU, most_pull=tuning_for(design.gamma).most_pull),
         features,
         code,
         len(parts.names),

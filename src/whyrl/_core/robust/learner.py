@@ -13,8 +13,6 @@ from whyrl._core.robust.tuning import Tuning
 from whyrl._core.seeds import generator
 from whyrl._core.why_records import Design
 
-_MOST_PULL = 0.02
-
 
 class Batch(NamedTuple):
     """Each is `[seeds, batch, entries]`."""
@@ -42,8 +40,7 @@ class Learner:
         device: torch.device | None = None,
     ) -> None:
         self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
-        # Without chance a target's median is its mean, and fitting medians keeps the edge of a cliff sharp.
-        self._most_pull = None if by_chance else _MOST_PULL
+        self._most_pull = None if by_chance else tuning.most_pull
         self.tuning, self._arguments = tuning, (design, tuning, features, code, parts, seeds, by_chance)
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)

@@ -150,7 +150,7 @@ def _conclude(runner: Runner, trainer: Trainer, settings: TrainSettings, spent_b
     best = max(runs, key=lambda run: run.validation or 0)
     result = TrainResult(
         findings=report.findings(settings, model.parts, runs, best),
-        warnings=list(runner.task.warnings),
+        warnings=[*runner.task.warnings, *report.divergences(runs)],
         subject=runner.task.subject,
         steps_used=spent_before + runner.budget.spent,
         settings=settings,
