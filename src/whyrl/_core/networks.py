@@ -149,8 +149,12 @@ class Adam:
 
     def apply(self, rate: float | torch.Tensor) -> None:
         """By the kernel of `torch.optim.AdamW(fused=True)`. With a tensor for `rate` nothing leaves the device."""
+        weights, gradient, mean, square = self._padded
         torch._fused_adamw_(
-            *([tensor] for tensor in self._padded),
+            [weights],
+            [gradient],
+            [mean],
+            [square],
             [],
             [self._steps.add_(1).float()],
             lr=rate,

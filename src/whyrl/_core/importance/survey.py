@@ -38,7 +38,7 @@ def survey(
     mirrored = certain and runner.task.actions.continuous
     effects, each = Effects(runner, points, settings, "survey", watch=tally, mirrored=mirrored), 1 + mirrored
     if certain:
-        ahead = (episodes[owner].rewards[point.step :] for owner, point in zip(owners, points, strict=True))
+        ahead = (episode.rewards[step:] for episode, at in zip(episodes, steps, strict=True) for step in at)
         effects.recall([discounted(rewards[: settings.horizon], settings.gamma) for rewards in ahead])
     mean, doubt = prior, np.abs(prior)
     for round_, share in enumerate(_SHARES):
