@@ -5,8 +5,13 @@ python benchmarks/statemask_masks.py [--full] [GAME...]
 
 from functools import partial
 
-from common import WORDS, measured
+from common import FULL, WORDS, measured
 from statemask_games import CHEAP, SLOW, WEAK, Case, cases
+
+import whyrl
+
+ENOUGH = 0.1  # Of the steps. A mask that blinds less is trained again, for longer and with a wider tolerance.
+_LONGER, _WIDER_TOLERANCE = 5, 0.025
 
 
 def train(case: Case) -> dict:
@@ -15,6 +20,14 @@ def train(case: Case) -> dict:
     return training.figures | {"steps": training.steps, "curves": curves}
 
 
+def train_longer(case: Case, steps: int) -> dict:
+    asked = {"seed": case.seed, "span": 1, "budget": _LONGER * steps, "tolerance": _WIDER_TOLERANCE}
+    training = whyrl.fit(case.load(), "statemask", **asked).training
+    return training.figures | {"steps": training.steps}
+
+
 if __name__ == "__main__":
     for case in cases(CHEAP + SLOW + WEAK, WORDS):
-        measured("statemask_masks", str(case), partial(train, case))
+        usual = measured("statemask_masks", str(case), partial(train, case))
+        if usual["blinded"] < ENOUGH and case.game not in WEAK and not FULL:
+            measured("statemask_longer", str(case), partial(train_longer, case, usual["steps"]))

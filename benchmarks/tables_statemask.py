@@ -1,5 +1,6 @@
 """The tables of docs/results.md on the StateMask paper. The paper's figures are from its supplement."""
 
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -84,7 +85,7 @@ def gap_falls(game: str) -> str:
 
 
 def return_kept(game: str) -> str:
-    own, bar = error([run["mask"] for run in scores(game, "statemask")]), max(ERRORS[game], MEAN_ERROR)
+    own, bar = error(by_seed("statemask_masks", game)), max(ERRORS[game], MEAN_ERROR)
     return FAILS if own.mean - own.half > bar else HOLDS if own.mean + own.half <= bar else UNCLEAR
 
 
@@ -116,7 +117,7 @@ def statemask_claims() -> Rows:
     yield ["Claim", "Verdict", "By game"]
     for claim, verdict, games, done in (
         ("The gap in return falls monotonically in training", gap_falls, GAMES, trained),
-        ("The return is kept", return_kept, GAMES, measured(GAMES)),
+        ("The return is kept", return_kept, GAMES, trained),
         ("It has the best fidelity", best_at(paper_fidelity), GAMES + WEAK, measured(GAMES + WEAK)),
         ("Its attacks are the strongest", best_at(drop), GAMES, measured(GAMES)),
         ("Its repairs are the largest", best_at(gain), PATCHED, patched),
@@ -130,11 +131,12 @@ def statemask_claims() -> Rows:
 
 def return_errors() -> Rows:
     yield ["Game", "Seeds × episodes", "Training steps", "Steps blinded", "The paper's error, %", "Ours, %"]
-    for game in measured(GAMES):
-        masks, fits = [run["mask"] for run in scores(game, "statemask")], by_seed("statemask_masks", game)
-        scale = f"{len(masks)} × {min(mask['test_episodes'] for mask in masks):,.0f}"
-        steps, blinded = np.mean([fit["steps"] for fit in fits]), np.mean([mask["blinded"] for mask in masks])
-        yield [game, scale, f"{round(steps, -3):,.0f}", f"{blinded:.0%}", f"{ERRORS[game]:.2f}", f"{error(masks):.2f}"]
+    for game, (label, name) in itertools.product(GAMES, (("", "masks"), (", longer", "longer"))):
+        if masks := by_seed(f"statemask_{name}", game):
+            scale = f"{len(masks)} × {min(mask['test_episodes'] for mask in masks):,.0f}"
+            steps, blinded = np.mean([(mask["steps"], mask["blinded"]) for mask in masks], axis=0)
+            errors = f"{ERRORS[game]:.2f}", f"{error(masks):.2f}"
+            yield [game + label, scale, f"{round(steps, -3):,.0f}", f"{blinded:.0%}", *errors]
 
 
 def fidelities(figure: Callable[[str, str], Estimate], test: str) -> Rows:
