@@ -89,7 +89,7 @@ def test_without_restores_only_attacks_are_compared():
     result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=24_000)
     assert list(result.methods) == ["statemask", "value", "random"]
     assert all(scores.fidelity is scores.agreement is None for scores in result.methods.values())
-    assert result.methods["random"].attack["30"].ratio > 0
+    assert result.methods["random"].attack["30"].ratio > 0.2  # The jitter must not pick a weaker attack.
 
 
 def test_an_attack_on_the_gate(gate_task, tmp_path):

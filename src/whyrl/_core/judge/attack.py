@@ -20,6 +20,7 @@ _COARSE, _FINE = 12, 6
 _MOST_EPISODES = 2000  # For a threshold.
 _MOST_SCORES = 200_000
 _STANDARD_ERRORS = 2
+_NEGLIGIBLE = 1e-4  # Of the return. Else, where no trial does harm, a simulator's jitter would pick the share.
 
 
 class Baseline:
@@ -164,7 +165,7 @@ def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None
 def _as_damaging(trial: _Trial, other: _Trial) -> bool:
     count = min(len(trial.returns), len(other.returns))
     shortfall = trial.returns[:count] - other.returns[:count]
-    return bool(shortfall.mean() <= shortfall.std() / np.sqrt(count))
+    return bool(shortfall.mean() <= shortfall.std() / np.sqrt(count) + _NEGLIGIBLE * np.abs(other.returns).mean())
 
 
 def _pooled_ratio(episodes: Sequence[Trajectory]) -> tuple[float, float]:
