@@ -15,7 +15,7 @@ ROWS = {
     "rollouts": {name: partial(array_rollouts, name) for name in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1")},
     "engines": {name: partial(engine_rollouts, name) for name in ("ppo/Hopper-v3_1", "pong")},
     "mask": {"CartPole": mask_training},
-    "search": {"Hopper": search},
+    "search": {"Hopper": search, "Hopper/101": partial(search, seed=101)},
     "updates": {"64": small_updates, "256": large_updates},
     "gpu": {"updates": gpu_updates} if torch.cuda.is_available() else {},
 }

@@ -27,15 +27,17 @@ def masks() -> Rows:
 
 
 def search() -> Rows:
-    row = results("speed")["search/Hopper"]
-    yield ["Search", "Simulator steps", "Total effect of the top steps"]
-    yield ["Every step alike", f"{row['baseline_steps']:,.0f}", f"{row['baseline']:,.0f}"]
-    steps, effect = row["our_steps"] / row["baseline_steps"], row["ours"] / row["baseline"]
-    yield [
-        "`branch`",
-        f"{row['our_steps']:,.0f} ({steps:.0%})",
-        f"{row['ours']:,.0f} ({effect:.0%}; the target is 95%)",
-    ]
+    yield ["Seed", "Search", "Simulator steps", "Total effect of the top steps"]
+    for seed, case in ((0, "search/Hopper"), (101, "search/Hopper/101")):
+        row = results("speed")[case]
+        yield [seed, "Every step alike", f"{row['baseline_steps']:,.0f}", f"{row['baseline']:,.0f}"]
+        steps, effect = row["our_steps"] / row["baseline_steps"], row["ours"] / row["baseline"]
+        yield [
+            seed,
+            "`branch`",
+            f"{row['our_steps']:,.0f} ({steps:.0%})",
+            f"{row['ours']:,.0f} ({effect:.0%}; the target is 95%)",
+        ]
 
 
 def updates() -> Rows:
