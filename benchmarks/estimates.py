@@ -15,7 +15,10 @@ class Estimate(NamedTuple):
     half: float  # Of the interval.
 
     def __format__(self, spec: str) -> str:
-        return f"{self.mean:{spec}} ± {self.half:{spec.lstrip('+')}}"
+        if np.isnan(self.mean):
+            return "undefined"
+        sign, digits = "+" * spec.startswith("+"), spec.lstrip("+")
+        return f"{self.mean:{sign}z{digits}} ± {self.half:{digits}}"
 
     def above(self, other: "Estimate") -> bool:
         return bool(self.mean - other.mean > np.hypot(self.half, other.half))

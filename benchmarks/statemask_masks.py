@@ -1,6 +1,8 @@
 """StateMask's training on each game: how the gap in return moves, and how much the mask blinds in the end.
 
-python benchmarks/statemask_masks.py [--full] [GAME...]
+python benchmarks/statemask_masks.py [--full] [usual] [GAME...]
+
+`usual` leaves out the longer training.
 """
 
 from functools import partial
@@ -27,7 +29,7 @@ def train_longer(case: Case, steps: int) -> dict:
 
 
 if __name__ == "__main__":
-    for case in cases(CHEAP + SLOW + WEAK, WORDS):
+    for case in cases(CHEAP + SLOW + WEAK, [word for word in WORDS if word != "usual"]):
         usual = measured("statemask_masks", str(case), partial(train, case))
-        if usual["blinded"] < ENOUGH and case.game not in WEAK and not FULL:
+        if usual["blinded"] < ENOUGH and case.game not in WEAK and not FULL and "usual" not in WORDS:
             measured("statemask_longer", str(case), partial(train_longer, case, usual["steps"]))

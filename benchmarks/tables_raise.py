@@ -126,13 +126,13 @@ def cliffworld_case() -> Rows:
 
 
 def hopper_case() -> Rows:
-    parts = ("survive", "forward", "ctrl")
+    parts = {"survive": 1, "forward": 1, "ctrl": 1000}
     yield [
         "Seed",
         "Steps survived, naive and robust",
         "Steps before the fall",
         "Judge",
-        *(f"`{part}`" for part in parts),
+        *(f"`{part}`" + f" × {factor:,}" * (factor > 1) for part, factor in parts.items()),
     ]
     for seed, run in enumerate(by_seed("raise_cases", "hopper")):
         lead = [seed, f"{np.mean(run['naive']):.0f} and {np.mean(run['robust']):.0f}"]
@@ -142,7 +142,7 @@ def hopper_case() -> Rows:
                     *lead,
                     before,
                     judge,
-                    *(f"{over_seeds([own[judge][part] for own in run[before]]):+.2f}" for part in parts),
+                    *(f"{over_seeds([k * own[judge][part] for own in run[before]]):+.2f}" for part, k in parts.items()),
                 ]
                 lead = ["", ""]
 

@@ -45,7 +45,8 @@ def measured(games: Iterable[str]) -> list[str]:
 
 
 def error(masks: list[dict]) -> Estimate:
-    return pooled([100 * mask[f"return_error{end}"] for end in ("", "_low", "_high")] for mask in masks)
+    """Undefined where the agent's own mean return is 0."""
+    return pooled([100 * mask.get(f"return_error{end}", np.nan) for end in ("", "_low", "_high")] for mask in masks)
 
 
 def best_form(game: str, method: str, interval: Callable[[dict], Any], experiment: str | None = None) -> Estimate:

@@ -167,7 +167,9 @@ def test_a_recurrent_agents_top_moment_is_the_step_that_needs_its_memory(method,
     assert [(e.moments[0].step, e.moments[0].kind) for e in result.episodes] == [(2, "helpful")] * 4
     result.save(tmp_path)
     opened = whyrl.load_explainer(tmp_path)
-    np.testing.assert_allclose(opened.score(result.episodes[0]), result.explainer.score(result.episodes[0]), atol=1e-5)
+    episode, stream = result.episodes[0], opened.stream()
+    for scores in (opened.score(episode), [stream.step(seen) for seen in episode.observations]):
+        np.testing.assert_allclose(scores, result.explainer.score(episode), atol=1e-5)
 
 
 class Flash(gym.Env):

@@ -11,7 +11,7 @@ from whyrl._core.importance.explainer import Explainer, Options, Scored
 from whyrl._core.importance.ppo import EXPLORING, MaskTrainer
 from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, held_out_figures, is_forced, masking
 from whyrl._core.networks import Scorer
-from whyrl._core.records import Training
+from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.runner import Runner
 
 TOLERANCE = 0.005
@@ -43,6 +43,10 @@ def next_price(price: float, gap: Gap, sign: float, tolerance: float) -> float:
     return float(np.clip(price * np.exp(_PRICE_RATE * change), *_PRICE_RANGE))
 
 
+def _importance(logits: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    return -np.where(is_forced(legal, len(logits)), _FORCED_LOGIT, logits)
+
+
 class StateMask(Explainer):
     _options: ClassVar[tuple[str, ...]] = ("w", "tolerance")
     _network: Scorer  # The logit of P(blind).
@@ -62,7 +66,11 @@ class StateMask(Explainer):
 
     def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         logits, memory = self._network.step(observations, memory)
-        return -np.where(is_forced(legal, len(logits)), _FORCED_LOGIT, logits), memory
+        return _importance(logits, legal), memory
+
+    def _score(self, observations: np.ndarray, episode: Episode) -> np.ndarray:
+        """An LSTM takes a whole episode far faster than it takes its steps one by one."""
+        return _importance(self._network.predict(observations, [episode.length]), episode.legal)
 
     def _fit(self, runner: Runner, options: Options) -> Training:
         settings, budget = self._description.settings, runner.budget
