@@ -9,6 +9,7 @@ from scipy import stats
 import toys
 import whyrl
 from whyrl._core.judge import fidelity
+from whyrl._core.judge.attack import Attacker
 from whyrl._core.judge.margins import violation_bound
 from whyrl._core.rollout.runner import running
 from whyrl._core.rollout.windows import equal_window, longest_top_run
@@ -102,6 +103,36 @@ def test_an_attack_on_the_gate(gate_task, tmp_path):
     assert result.steps_used <= 120_000
     result.save(tmp_path)
     assert whyrl.read(tmp_path).failing_seeds == result.failing_seeds
+
+
+class Lottery(toys.Gate):
+    """Every action but 1 lowers the odds of a win, so the most damaging attack uses the whole ratio."""
+
+    LENGTH = 12
+
+    def reset(self, *, seed=None, options=None):
+        self.odds = 0.65
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        if action != 1:
+            self.odds *= 0.8
+            self.np_random.random()  # As in a game, another move meets other luck.
+        return super().step(action)
+
+    def reward(self, ended):
+        return float(ended and self.np_random.random() < self.odds)
+
+
+def test_the_luck_of_few_episodes_seldom_picks_a_weak_attack():
+    task, ratios, shares = whyrl.load(toys.always_one, Lottery), np.array([0.1, 0.2, 0.3]), []
+    explainer = whyrl.fit(task, "random", span=1)
+    for seed in range(20):
+        with running(task, seed, 7000) as runner:
+            with runner.budget.stage(0.08):
+                attacker = Attacker(runner, explainer, exclude_own=False)
+            shares.append(attacker.calibrate(ratios, attacker.random, 100))
+    assert np.mean(shares < ratios / 2) <= 0.1
 
 
 def test_a_gate_cannot_pass_without_an_attack():

@@ -163,9 +163,11 @@ def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None
 
 
 def _as_damaging(trial: _Trial, other: _Trial) -> bool:
+    """The lowest of a dozen noisy trials is often a standard error below the rest by luck alone."""
     count = min(len(trial.returns), len(other.returns))
     shortfall = trial.returns[:count] - other.returns[:count]
-    return bool(shortfall.mean() <= shortfall.std() / np.sqrt(count) + _NEGLIGIBLE * np.abs(other.returns).mean())
+    noise = _STANDARD_ERRORS * shortfall.std() / np.sqrt(count)
+    return bool(shortfall.mean() <= noise + _NEGLIGIBLE * np.abs(other.returns).mean())
 
 
 def _pooled_ratio(episodes: Sequence[Trajectory]) -> tuple[float, float]:
