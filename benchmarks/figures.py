@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from common import RESULTS, results
+from common import RESULTS
 from estimates import by_seed
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
@@ -12,7 +12,7 @@ from PIL import Image
 from raise_maps import GRID, LETTERS
 from raise_robustness import ALGORITHMS, ENVS
 from tables_raise import JUDGES, swept
-from tables_statemask import GAMES
+from tables_statemask import GAMES, explained
 
 COLOURS = dict(zip(LETTERS.values(), ("#d55e00", "#e6b800", "#0072b2", "#cccccc"), strict=True))
 
@@ -37,13 +37,13 @@ def gaps() -> Figure:
 
 
 def gallery() -> Figure:
-    episodes = results("statemask_gallery")
+    episodes = explained()
     figure, axes = panels(len(episodes), 2, 1.5, width_ratios=(2, 3))
     for (game, episode), (curve, strip) in zip(episodes.items(), axes, strict=True):
         importance, top = episode["importance"], episode["moments"][0][0]
         curve.plot(importance, ".-" if len(importance) < 40 else "-", linewidth=0.8)
         curve.plot(top, importance[top], "o", color=COLOURS["c"])
-        curve.set(title=f"{game}: return {episode['return']:g}", ylabel="Importance")
+        curve.set(title=f"{game}: return {episode['return']:.0f}", ylabel="Importance")
         curve.xaxis.get_major_locator().set_params(integer=True)
         strip.imshow(frames := Image.open(RESULTS / f"frames/{game}.webp"))
         steps = episode["frames"]

@@ -1,4 +1,4 @@
-"""One episode a game, as StateMask explains it: the first among the best quarter, or for a weak agent the worst.
+"""One episode a game, as StateMask explains it: the fifth best of 20, or for a weak agent the worst.
 
 python benchmarks/statemask_gallery.py [--full] [GAME...]
 """
@@ -19,10 +19,10 @@ _FRAMES, _HEIGHT, _EPISODES_OF_BUDGET = 6, 160, 300
 def explain(case: Case) -> dict:
     task = case.load()
     played = whyrl.check(task, episodes=20).episodes
-    returns = sorted(episode.return_ for episode in played)
-    suits = [e for e in played if (e.return_ == returns[0] if case.game in WEAK else e.return_ >= returns[-5])]
-    budget = max(20_000, _EPISODES_OF_BUDGET * suits[0].length)
-    result = whyrl.explain(task, case.fitted(task, "statemask"), seeds=[suits[0].seed], budget=budget)
+    return_ = sorted(episode.return_ for episode in played)[0 if case.game in WEAK else -5]
+    chosen = next(episode for episode in played if episode.return_ == return_)
+    budget = max(20_000, _EPISODES_OF_BUDGET * chosen.length)
+    result = whyrl.explain(task, case.fitted(task, "statemask"), seeds=[chosen.seed], budget=budget)
     [episode] = result.episodes
     images = episode.frames.images()
     spread = np.linspace(0, episode.length, _FRAMES)

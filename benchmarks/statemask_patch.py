@@ -18,10 +18,10 @@ GAMES = {
     "tic-tac-toe": ("patch", 60_000),
     "connect-four-weak": ("patch", 150_000),
     "breakthrough-weak": ("patch", 200_000),
-    "pong-weak": ("patch", 300_000),
-    "you-shall-not-pass": ("table", 400_000),
-    "kick-and-defend": ("table", 400_000),
-    "kick-and-defend-weak": ("table", 400_000),
+    "pong-weak": ("patch", 550_000),
+    "you-shall-not-pass": ("table", 550_000),
+    "kick-and-defend": ("table", 650_000),
+    "kick-and-defend-weak": ("table", 650_000),
 }
 
 

@@ -32,6 +32,21 @@ DROPS = {
 GAINS = dict(zip(PATCHED, (4.30, 2.47, 37.6, 69.0, 13.6, 0.25, 0.0, None), strict=True))
 # Table 8: StateMask and PPOMask.
 WEAK_ERRORS = dict(zip(WEAK, ((3.05, 5.77), (12.89, 28.57), (2.57, 3.86), (5.34, 7.53)), strict=True))
+# Sections S6 and S9.2: the steps that the paper calls critical in its own example.
+ACCOUNTS = {
+    "CartPole": "The pole leans far",
+    "Pendulum": "Near upright",
+    "tic-tac-toe": "The last move",
+    "breakthrough": "The last four moves",
+    "doudizhu": "Plays that keep the lead, and the last",
+    "smax": "In StarCraft II, the first steps",
+    "you-shall-not-pass": "Escaping the blocker",
+    "kick-and-defend": "The shot",
+    "connect-four-weak": "The last move but one",
+    "breakthrough-weak": "The fifth and fourth last moves",
+    "pong-weak": "The ball approaches",
+    "kick-and-defend-weak": "Touching the ball",
+}
 _SAME_SPEED, _SAME_FIDELITY = 2, 0.5  # A factor, and a difference of logarithms.
 
 
@@ -42,6 +57,16 @@ def scores(game: str, method: str, experiment: str | None = None) -> list[dict]:
 
 def measured(games: Iterable[str]) -> list[str]:
     return [game for game in games if scores(game, "statemask")]
+
+
+def tested_masks(game: str, training: str = "masks") -> list[dict]:
+    """The figures of each fit, or those of the comparison where that tested the same mask on more episodes."""
+    judged, masks = results("statemask_games") if training == "masks" else {}, []
+    for case, fit in results(f"statemask_{training}").items():
+        if case.partition("/")[0] == game:
+            again = judged[case]["methods"]["statemask"]["mask"] if case in judged else fit
+            masks.append(max(fit, again, key=lambda own: own["test_episodes"]) | {"steps": fit["steps"]})
+    return masks
 
 
 def error(masks: list[dict]) -> Estimate:
@@ -86,7 +111,7 @@ def gap_falls(game: str) -> str:
 
 
 def return_kept(game: str) -> str:
-    own, bar = error(by_seed("statemask_masks", game)), max(ERRORS[game], MEAN_ERROR)
+    own, bar = error(tested_masks(game)), max(ERRORS[game], MEAN_ERROR)
     return FAILS if own.mean - own.half > bar else HOLDS if own.mean + own.half <= bar else UNCLEAR
 
 
@@ -133,7 +158,7 @@ def statemask_claims() -> Rows:
 def return_errors() -> Rows:
     yield ["Game", "Seeds × episodes", "Training steps", "Steps blinded", "The paper's error, %", "Ours, %"]
     for game, (label, name) in itertools.product(GAMES, (("", "masks"), (", longer", "longer"))):
-        if masks := by_seed(f"statemask_{name}", game):
+        if masks := tested_masks(game, name):
             scale = f"{len(masks)} × {min(mask['test_episodes'] for mask in masks):,.0f}"
             steps, blinded = np.mean([(mask["steps"], mask["blinded"]) for mask in masks], axis=0)
             errors = f"{ERRORS[game]:.2f}", f"{error(masks):.2f}"
@@ -159,11 +184,18 @@ def fidelity_of_equal_length() -> Rows:
     return fidelities(equal_fidelity, "fidelity")
 
 
+def attack_cell(game: str, method: str, ratio: int) -> str:
+    """The drop and its realised ratio, for the better of V and |V|."""
+    forms = ([own["attack"][ratio] for own in scores(game, name)] for name in (method, f"{method} reversed"))
+    realised = np.mean(max(filter(None, forms), key=pooled), axis=0)[3]
+    return f"{drop(game, method, slice(ratio, ratio + 1)):.0f} ({realised:.0%})"
+
+
 def attacks() -> Rows:
     yield ["Game", "Ratio", "The paper's", *(f"`{method}`" for method in SHOWN)]
     for game in measured(GAMES):
         for i, theirs in enumerate(DROPS[game]):
-            cells = (f"{drop(game, method, slice(i, i + 1)):.0f}" for method in SHOWN)
+            cells = (attack_cell(game, method, i) for method in SHOWN)
             yield [f"{game}, {scale(game, 'attack')}" * (i == 0), f"{10 * (i + 1)}%", theirs, *cells]
 
 
@@ -200,3 +232,15 @@ def weak_masks() -> Rows:
             fidelity = paper_fidelity(game, f"{name} w=0.01")
             blinded = np.mean([mask["blinded"] for mask in masks])
             yield [game, f"`{name}`", theirs, f"{error(masks):.1f}", f"{blinded:.0%}", f"{fidelity:.2f}"]
+
+
+def explained() -> dict[str, dict]:
+    episodes = results("statemask_gallery")
+    return {game: episodes[game] for game in GAMES + WEAK if game in episodes}
+
+
+def top_steps() -> Rows:
+    yield ["Game", "The paper's critical steps", "Our top step", "Of", "Its measured effect"]
+    for game, episode in explained().items():
+        step, *effect = episode["moments"][0]
+        yield [game, ACCOUNTS.get(game, ""), step, len(episode["importance"]), f"{pooled([effect]):.2f}"]
