@@ -74,10 +74,14 @@ def error(masks: list[dict]) -> Estimate:
     return pooled([100 * mask.get(f"return_error{end}", np.nan) for end in ("", "_low", "_high")] for mask in masks)
 
 
-def best_form(game: str, method: str, interval: Callable[[dict], Any], experiment: str | None = None) -> Estimate:
+def best_runs(game: str, method: str, interval: Callable[[dict], Any], experiment: str | None = None) -> list[dict]:
     """Where both V and |V| were tested, `value` counts as the better one."""
     forms = (scores(game, name, experiment) for name in (method, f"{method} reversed"))
-    return max(pooled(map(interval, runs)) for runs in forms if runs)
+    return max(filter(None, forms), key=lambda runs: pooled(map(interval, runs)))
+
+
+def best_form(game: str, method: str, interval: Callable[[dict], Any], experiment: str | None = None) -> Estimate:
+    return pooled(map(interval, best_runs(game, method, interval, experiment)))
 
 
 def paper_fidelity(game: str, method: str, experiment: str | None = None) -> Estimate:
@@ -185,9 +189,8 @@ def fidelity_of_equal_length() -> Rows:
 
 
 def attack_cell(game: str, method: str, ratio: int) -> str:
-    """The drop and its realised ratio, for the better of V and |V|."""
-    forms = ([own["attack"][ratio] for own in scores(game, name)] for name in (method, f"{method} reversed"))
-    realised = np.mean(max(filter(None, forms), key=pooled), axis=0)[3]
+    runs = best_runs(game, method, lambda own: own["attack"][ratio])
+    realised = np.mean([own["attack"][ratio][3] for own in runs])
     return f"{drop(game, method, slice(ratio, ratio + 1)):.0f} ({realised:.0%})"
 
 
