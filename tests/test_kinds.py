@@ -123,6 +123,14 @@ def test_pictures_and_boards_are_told_by_their_shape(shape, expected):
     assert (grid and grid.shape) == expected
 
 
+def test_a_picture_is_averaged_down_by_channel_and_an_odd_edge_is_cut():
+    picture = np.zeros((1, 81, 80, 2), np.uint8)
+    picture[0, 2:4, 6:8, 1], picture[0, 80] = [[255, 255], [255, 1]], 9
+    [planes] = Grid.of(Layout("box", (81, 80, 2))).features(picture).reshape(1, 2, 40, 40)
+    assert planes.nonzero().tolist() == [[1, 1, 3]]
+    assert planes[1, 1, 3] == 191.5
+
+
 def test_an_lstm_scores_episodes_at_once_as_it_does_step_by_step():
     torch.manual_seed(0)
     scorer, seen = Scorer(Layout("box", (2,)), recurrent=True), np.random.default_rng(0).normal(size=(9, 2))
