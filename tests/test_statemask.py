@@ -8,6 +8,7 @@ from toys import Gate, always_one
 from whyrl._core.importance import ppo
 from whyrl._core.importance.return_gap import Gap
 from whyrl._core.importance.statemask import next_lambda, next_price
+from whyrl._core.report.words import percent
 
 
 def test_advantages_worked_by_hand():
@@ -32,6 +33,16 @@ def test_lambda_rises_only_while_blinding_helps():
 def test_the_price_falls_when_either_return_strays_against_the_mask():
     assert next_price(0.01, Gap(0, -0.02), sign=1, tolerance=0.01) < 0.01 < next_price(0.01, Gap(0, 0.02), 1, 0.01)
     assert next_price(0.01, Gap(0.02, 0), sign=-1, tolerance=0.01) < 0.01
+
+
+def test_the_findings_give_a_masks_error_with_its_interval():
+    def mirrors_the_pole(observation):
+        return int(observation[2] > 0)
+
+    result = whyrl.explain(whyrl.load(mirrors_the_pole, "CartPole-v1"), "statemask", episodes=1, span=1, budget=8000)
+    [sentence] = [finding for finding in result.findings if "the mask blinds" in finding]
+    error, low, high = (percent(result.training.figures[f"return_error{end}"]) for end in ("", "_low", "_high"))
+    assert f"the discounted return by {error} (95% interval {low} to {high})" in sentence
 
 
 def test_a_poor_agent_turns_the_sign_and_the_gap_closes():

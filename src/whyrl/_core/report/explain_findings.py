@@ -110,7 +110,8 @@ def collapse(episode: ExplainedEpisode) -> str | None:
 
 def _mask(figures: dict[str, float]) -> str:
     errors = [
-        f"{label} by {percent(figures[name])}"
+        f"{label} by {percent(figures[name])} "
+        f"(95% interval {percent(figures[f'{name}_low'])} to {percent(figures[f'{name}_high'])})"
         for name, label in (
             ("return_error", "the discounted return"),
             ("undiscounted_error", "the undiscounted return"),
