@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from scipy.stats import spearmanr
 
 import whyrl
@@ -15,6 +18,12 @@ def test_advantages_worked_by_hand():
     # Surprises: 1 + 0.5·2 − 1 = 1, and 0 + 0.5·8 − 2 = 2.
     found = ppo.advantages(np.array([1.0, 0.0]), np.array([1.0, 2.0, 8.0]), gamma=0.5)
     np.testing.assert_allclose(found, [1 + 0.5 * 0.95 * 2, 2])
+
+
+@pytest.mark.parametrize(("terminated", "last"), [(True, 0 - 2), (False, 0.5 * 8 - 2)])
+def test_shaping_worked_by_hand(terminated, last):
+    episode = SimpleNamespace(observations=np.array([3, 2]), last_observation=np.array([8]), terminated=terminated)
+    assert ppo.shaping(lambda seen: seen, episode, gamma=0.5).tolist() == [0.5 * 2 - 3, last]
 
 
 @pytest.mark.parametrize(("sign", "surrogate"), [(1, (1.2 * 2 + 2 * -1) / 2), (-1, (2 * -2 + 1.2 * 1) / 2)])
@@ -84,3 +93,23 @@ def test_a_step_with_one_legal_action_is_blinded_for_free():
     mask = whyrl.fit(task, "statemask", span=1, budget=2000)
     assert mask.training.figures["blinded"] >= 19 / 20
     assert mask.score(whyrl.check(task, episodes=1).episodes[0]).argmax() == 7
+
+
+class LuckyGate(Gate):
+    """Shows whether it is at the gate, and whether the prize can still be had. Luck at the end drowns that prize."""
+
+    observation_space = spaces.Box(0, 1, (2,))
+
+    def observe(self):
+        return np.array([self.clock == self.gate, self.clock <= self.gate or self.passed], np.float32)
+
+    def reward(self, ended):
+        return ended * (self.passed + self.np_random.normal(0, 5))
+
+
+def test_the_agents_critic_finds_the_step_that_few_noisy_outcomes_hide():
+    task = whyrl.load(always_one, LuckyGate)
+    task.agent.insight = SimpleNamespace(offers={"value"}, value=lambda seen, _: seen[:, 1])
+    mask = whyrl.fit(task, "statemask", span=1, budget=20_000)
+    at_gate, elsewhere = mask.importance(np.array([[1, 1], [0, 1]], np.float32))
+    assert at_gate > elsewhere + 1

@@ -10,9 +10,10 @@ from torch.nn import functional
 from whyrl._core.importance.return_gap import is_forced
 from whyrl._core.networks import Adam, Scorer
 from whyrl._core.rollout.recording import Trajectory
+from whyrl._core.rollout.shortcut import Value
 
 CLIP = 0.2
-GAE_LAMBDA = 0.95
+GAE_LAMBDA, _GUIDED_GAE_LAMBDA = 0.95, 0.3
 EXPLORING = 0.6  # The share of training over which the early barrier fades.
 _EARLY_BARRIER, _BARRIER_PER_W = 0.03, 0.01
 _LEARNING_RATE = 3e-3
@@ -20,13 +21,21 @@ _GAE_REACH = 400  # Steps, after which the weights are below 1e-8.
 _MOST_CHANGE = 0.04  # In P(blind), on average, in one round.
 _UPDATES, _MOST_PASSES = 24, 4
 _MOST_PER_UPDATE = 1024
+_GUIDE_ROWS = 1024
 
 
-def advantages(rewards: np.ndarray, values: np.ndarray, gamma: float) -> np.ndarray:
+def advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float = GAE_LAMBDA) -> np.ndarray:
     """GAE for one episode. `values` has one entry more than `rewards`: the value after the last step."""
     surprises = rewards + gamma * values[1:] - values[:-1]
-    decay = gamma * GAE_LAMBDA
+    decay = gamma * gae_lambda
     return np.convolve(surprises[::-1], decay ** np.arange(min(len(rewards), _GAE_REACH)))[: len(rewards)][::-1]
+
+
+def shaping(guide: Value, episode: Trajectory, gamma: float) -> np.ndarray:
+    """`γV(s′) − V(s)` for each step. Added to the rewards, it leaves the best mask as it is (Ng et al., 1999)."""
+    seen = episode.observations
+    values = np.concatenate([guide(seen[i : i + _GUIDE_ROWS]) for i in range(0, len(seen), _GUIDE_ROWS)])
+    return gamma * np.append(values[1:], 0 if episode.terminated else guide(episode.last_observation)) - values
 
 
 def log_chance(logits: torch.Tensor, blinded: torch.Tensor) -> torch.Tensor:
@@ -74,11 +83,15 @@ class Batch(NamedTuple):
 
 
 class MaskTrainer:
-    def __init__(self, mask: Scorer, gamma: float, scale: float, typical_value: float) -> None:
-        """`scale` and `typical_value` are in reward units; the critic predicts the deviation, over the scale."""
+    def __init__(self, mask: Scorer, gamma: float, scale: float, typical_value: float, guide: Value | None) -> None:
+        """The critic predicts the deviation from `guide`, or else from `typical_value`, over the `scale`.
+
+        All three are in reward units. With a guide, a step is judged mostly by the next one, not by the outcome.
+        """
         self._mask, self._critic = mask, Scorer(mask.layout, recurrent=bool(mask.lstm))
         self._critic.load_state_dict(dict(mask.named_buffers()), strict=False)
-        self._gamma, self._scale, self._offset = gamma, scale, typical_value / scale
+        self._gamma, self._scale, self._offset = gamma, scale, 0.0 if guide else typical_value / scale
+        self._guide, self._gae_lambda = guide, _GUIDED_GAE_LAMBDA if guide else GAE_LAMBDA
         self._mask_optimizer, self._critic_optimizer = Adam(mask.parameters()), Adam(self._critic.parameters())
 
     def update(self, batch: Batch, sign: float, w: float, progress: float) -> float:
@@ -130,12 +143,8 @@ class MaskTrainer:
         by_episode = np.split(values, np.cumsum(lengths)[:-1])
         advantage = np.concatenate(
             [
-                advantages(
-                    (e.rewards + bonus * e.overridden) / self._scale,
-                    np.append(own, 0 if e.terminated else last),
-                    self._gamma,
-                )
-                for e, own, last in zip(episodes, by_episode, last_values, strict=True)
+                self._advantages(episode, np.append(own, 0 if episode.terminated else last), bonus)
+                for episode, own, last in zip(episodes, by_episode, last_values, strict=True)
             ]
         )
         blinded = torch.from_numpy(np.concatenate([episode.overridden for episode in episodes]))
@@ -149,3 +158,9 @@ class MaskTrainer:
             torch.from_numpy(advantage + values).float(),
             self._gamma ** np.concatenate(list(map(np.arange, lengths))) / len(episodes),
         )
+
+    def _advantages(self, episode: Trajectory, values: np.ndarray, bonus: float) -> np.ndarray:
+        rewards = episode.rewards + bonus * episode.overridden
+        if self._guide:
+            rewards = rewards + shaping(self._guide, episode, self._gamma)
+        return advantages(rewards / self._scale, values, self._gamma, self._gae_lambda)

@@ -13,9 +13,11 @@ from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, hel
 from whyrl._core.networks import Scorer
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.shortcut import own_value
 
 TOLERANCE = 0.005
 _ITERATIONS = 80
+_ENOUGH_EPISODES = 100  # A round. With fewer, the outcomes alone cannot tell which steps mattered.
 _CRITIC_ONLY = 2  # Iterations: a mask that followed an untrained critic would lock in its noise.
 _FIRST_PRICE, _PRICE_RANGE = 3e-4, (1e-6, 0.3)
 _FIRST_EPISODE_PRICE = 0.06  # Of blinding every step. A short game's moves each carry much of its return.
@@ -94,7 +96,8 @@ class StateMask(Explainer):
         settings, allowance = self._description.settings, runner.budget.allowance
         count = runner.episodes_within(allowance / _ITERATIONS, high=min(2048, len(reference.seeds), runner.most_held))
         iterations = runner.episodes_within(allowance / count, high=_ITERATIONS + 20)
-        trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0])
+        guide = own_value(runner.task) if count < _ENOUGH_EPISODES else None
+        trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0], guide)
         first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / runner.typical_length)
         intervene, price, lam = masking(self._network, settings.exclude_own), first_price, 0.0
         curves: dict[str, list[float]] = defaultdict(list)
