@@ -10,8 +10,9 @@ import whyrl
 from toys import Gate, always_one
 from whyrl._core.importance import ppo
 from whyrl._core.importance.return_gap import Gap
-from whyrl._core.importance.statemask import next_lambda, next_price
+from whyrl._core.importance.statemask import next_lambda, next_price, shift_within_noise
 from whyrl._core.report.words import percent
+from whyrl._core.sim.traits import Traits
 
 
 def test_advantages_worked_by_hand():
@@ -42,6 +43,13 @@ def test_lambda_rises_only_while_blinding_helps():
 def test_the_price_falls_when_either_return_strays_against_the_mask():
     assert next_price(0.01, Gap(0, -0.02), sign=1, tolerance=0.01) < 0.01 < next_price(0.01, Gap(0, 0.02), 1, 0.01)
     assert next_price(0.01, Gap(0.02, 0), sign=-1, tolerance=0.01) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("gap", "factor"), [(Gap(-0.1, -0.2, 0.05), 1 / 4), (Gap(0.04, 0, 0.05), 1), (Gap(0.03, 0, 0.001), 1 / 3)]
+)
+def test_a_noisy_gap_is_shrunk_to_its_standard_error_or_the_tolerance(gap, factor):
+    assert np.exp(shift_within_noise(gap, tolerance=0.01)) == pytest.approx(factor)
 
 
 def test_the_findings_give_a_masks_error_with_its_interval():
@@ -98,7 +106,7 @@ def test_a_step_with_one_legal_action_is_blinded_for_free():
 class LuckyGate(Gate):
     """Shows whether it is at the gate, and whether the prize can still be had. Luck at the end drowns that prize."""
 
-    observation_space = spaces.Box(0, 1, (2,))
+    observation_space, traits = spaces.Box(0, 1, (2,)), Traits(decided_within=Gate.LENGTH, stakes=(0, 1))
 
     def observe(self):
         return np.array([self.clock == self.gate, self.clock <= self.gate or self.passed], np.float32)

@@ -50,9 +50,7 @@ class Gap(NamedTuple):
     standard_error: float = 0.0  # The larger of the two.
 
     def within(self, tolerance: float) -> bool:
-        """With a margin for noise. Noise beyond the tolerance would pass only a mask that never blinds."""
-        if self.standard_error > tolerance:
-            return self.size <= self.standard_error
+        """With a margin for noise."""
         return self.size + min(self.standard_error, tolerance / 2) <= tolerance
 
     @property

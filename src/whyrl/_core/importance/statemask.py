@@ -17,7 +17,7 @@ from whyrl._core.rollout.shortcut import own_value
 
 TOLERANCE = 0.005
 _ITERATIONS = 80
-_ENOUGH_EPISODES = 100  # A round. With fewer, the outcomes alone cannot tell which steps mattered.
+_ENOUGH_EPISODES = 100  # A round. Fewer wins and losses cannot tell which steps mattered.
 _CRITIC_ONLY = 2  # Iterations: a mask that followed an untrained critic would lock in its noise.
 _FIRST_PRICE, _PRICE_RANGE = 3e-4, (1e-6, 0.3)
 _FIRST_EPISODE_PRICE = 0.06  # Of blinding every step. A short game's moves each carry much of its return.
@@ -43,6 +43,12 @@ def next_price(price: float, gap: Gap, sign: float, tolerance: float) -> float:
     room = tolerance - max(-sign * gap.discounted, -sign * gap.undiscounted)
     change = np.clip(room / max(tolerance, gap.standard_error), -1.5, 1)
     return float(np.clip(price * np.exp(_PRICE_RATE * change), *_PRICE_RANGE))
+
+
+def shift_within_noise(gap: Gap, tolerance: float) -> float:
+    """Shrinks the gap to what the episodes resolve. Costly steps are seldom blinded, so it falls as e^shift."""
+    allowed = max(tolerance, gap.standard_error)
+    return float(np.log(allowed / max(gap.size, allowed)))
 
 
 def _importance(logits: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
@@ -96,7 +102,7 @@ class StateMask(Explainer):
         settings, allowance = self._description.settings, runner.budget.allowance
         count = runner.episodes_within(allowance / _ITERATIONS, high=min(2048, len(reference.seeds), runner.most_held))
         iterations = runner.episodes_within(allowance / count, high=_ITERATIONS + 20)
-        guide = own_value(runner.task) if count < _ENOUGH_EPISODES else None
+        guide = own_value(runner.task) if runner.task.traits.stakes and count < _ENOUGH_EPISODES else None
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0], guide)
         first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / runner.typical_length)
         intervene, price, lam = masking(self._network, settings.exclude_own), first_price, 0.0
@@ -140,6 +146,10 @@ class StateMask(Explainer):
             if len(episodes := runner.play(seeds, "mask calibration", intervene, observations=False)) < 2:
                 break
             gaps[shift] = reference.gap(episodes)
+            if not shift and gaps[shift].standard_error > tolerance:  # One shift after another would pass by luck.
+                seeds = reference.next_seeds(min(3 * count, len(reference.seeds) - len(seeds)))
+                episodes += runner.play(seeds, "mask calibration", intervene, observations=False)
+                return self._shift(shift_within_noise(reference.gap(episodes), tolerance))
             if gaps[shift].within(tolerance):
                 return self._shift(shift)
         return self._shift(min(gaps, key=lambda shift: gaps[shift].size, default=0.0))
