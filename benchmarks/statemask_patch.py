@@ -21,7 +21,6 @@ GAMES = {
     "pong-weak": ("patch", 550_000),
     "you-shall-not-pass": ("table", 550_000),
     "kick-and-defend": ("table", 650_000),
-    "kick-and-defend-weak": ("table", 650_000),
 }
 
 

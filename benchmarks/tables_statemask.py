@@ -29,7 +29,7 @@ DROPS = {
     "kick-and-defend": (28, 69, 74),
 }
 # Tables 5 to 7: the gain when StateMask guides the repair.
-GAINS = dict(zip(PATCHED, (4.30, 2.47, 37.6, 69.0, 13.6, 0.25, 0.0, None), strict=True))
+GAINS = dict(zip(PATCHED, (4.30, 2.47, 37.6, 69.0, 13.6, 0.25, 0.0), strict=True))
 # Table 8: StateMask and PPOMask.
 WEAK_ERRORS = dict(zip(WEAK, ((3.05, 5.77), (12.89, 28.57), (2.57, 3.86), (5.34, 7.53)), strict=True))
 # Sections S6 and S9.2: the steps that the paper calls critical in its own example.
@@ -157,6 +157,7 @@ def statemask_claims() -> Rows:
     ):
         yield [claim, *overall({game: verdict(game) if game in done else UNMEASURED for game in games})]
     yield ["Any of these on StarCraft II", "**not testable**", "SMAX stands in for it."]
+    yield ["Retraining repairs the humanoids", "**not testable**", "whyrl cannot train their networks."]
 
 
 def return_errors() -> Rows:
@@ -224,7 +225,7 @@ def patching() -> Rows:
             runs = patches(game, "statemask")
             controls = [gain(game, "statemask", arm) for arm in ("plain", "random-starts") if arm in runs[0]]
             cells = [f"{own:+.1f}" for own in (*(gain(game, method) for method in METHODS), *controls)]
-            yield [game, f"{len(runs)} × {runs[0]['steps_each']:,}", "" if theirs is None else f"{theirs:+.1f}", *cells]
+            yield [game, f"{len(runs)} × {runs[0]['steps_each']:,}", f"{theirs:+.1f}", *cells]
 
 
 def weak_masks() -> Rows:
