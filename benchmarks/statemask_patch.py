@@ -19,15 +19,17 @@ GAMES = {
     "connect-four-weak": ("patch", 150_000),
     "breakthrough-weak": ("patch", 200_000),
     "pong-weak": ("patch", 550_000),
-    "you-shall-not-pass": ("table", 550_000),
-    "kick-and-defend": ("table", 650_000),
+    "you-shall-not-pass": ("table", 420_000),
+    "kick-and-defend": ("table", 420_000),
 }
+_HUMANOID_EPISODES = 50  # Of the test. They are the slowest to play.
 
 
 def patch(case: Case, method: str) -> dict:
     """Gains on the test episodes, whether or not the repair was accepted: in return, or in points of win rate."""
     task, (strategy, budget) = case.load(), GAMES[case.game]
-    asked = {"strategy": strategy, "seed": case.seed, "episodes": case.episodes, "budget": budget * (20 if FULL else 1)}
+    episodes = _HUMANOID_EPISODES if strategy == "table" and not FULL else case.episodes
+    asked = {"strategy": strategy, "seed": case.seed, "episodes": episodes, "budget": budget * (20 if FULL else 1)}
     result = whyrl.repair(task, case.fitted(task, method), **asked)
 
     def scores(standing) -> np.ndarray:

@@ -50,9 +50,12 @@ ACCOUNTS = {
 _SAME_SPEED, _SAME_FIDELITY = 2, 0.5  # A factor, and a difference of logarithms.
 
 
+def comparisons(game: str, experiment: str | None) -> list[dict]:
+    return by_seed(f"statemask_{experiment or ('weak' if game in WEAK else 'games')}", game)
+
+
 def scores(game: str, method: str, experiment: str | None = None) -> list[dict]:
-    runs = by_seed(f"statemask_{experiment or ('weak' if game in WEAK else 'games')}", game)
-    return [run["methods"][method] for run in runs if method in run["methods"]]
+    return [run["methods"][method] for run in comparisons(game, experiment) if method in run["methods"]]
 
 
 def measured(games: Iterable[str]) -> list[str]:
@@ -176,8 +179,8 @@ def fidelities(figure: Callable[[str, str], Estimate], test: str) -> Rows:
         yield [game, scale(game, test), *(f"{figure(game, method):.2f}" for method in SHOWN)]
 
 
-def scale(game: str, test: str) -> str:
-    runs = by_seed("statemask_weak" if game in WEAK else "statemask_games", game)
+def scale(game: str, test: str, experiment: str | None = None) -> str:
+    runs = comparisons(game, experiment)
     return f"{len(runs)} × {min(run['episodes'][test] for run in runs)}"
 
 
@@ -210,12 +213,13 @@ def scoring_time() -> Rows:
 
 
 def sensitivity() -> Rows:
-    yield ["Game", *(f"w = {w:g}" for w in WS)]
+    yield ["Game", "Seeds × episodes", *(f"w = {w:g}" for w in WS)]
     for game in EXPERIMENTS["w"][0]:
         if by_seed("statemask_w", game):
             names = [f"statemask w={w:g}" for w in WS]
             shares = (np.mean([own["mask"]["blinded"] for own in scores(game, name, "w")]) for name in names)
-            yield [game, *(f"{paper_fidelity(game, n, 'w'):.2f} ({s:.0%})" for n, s in zip(names, shares, strict=True))]
+            cells = (f"{paper_fidelity(game, n, 'w'):.2f} ({s:.0%})" for n, s in zip(names, shares, strict=True))
+            yield [game, scale(game, "paper_fidelity", "w"), *cells]
 
 
 def patching() -> Rows:
