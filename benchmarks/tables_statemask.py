@@ -126,6 +126,12 @@ def best_at(figure: Callable[[str, str], Estimate]) -> Callable[[str], str]:
     return lambda game: beats(figure(game, "statemask"), [figure(game, rival) for rival in RIVALS])
 
 
+def repairs_most(game: str) -> str:
+    """One training's interval leaves out its luck, which can be the larger part."""
+    trained_once = PATCHED[game][0] == "patch" and len(patches(game, "statemask")) == 1
+    return UNCLEAR if trained_once else best_at(gain)(game)
+
+
 def milliseconds(game: str, method: str) -> float:
     return 1000 * np.median([own["seconds"] for own in scores(game, method)])
 
@@ -153,7 +159,7 @@ def statemask_claims() -> Rows:
         ("The return is kept", return_kept, GAMES, trained),
         ("It has the best fidelity", best_at(paper_fidelity), GAMES + WEAK, measured(GAMES + WEAK)),
         ("Its attacks are the strongest", best_at(drop), GAMES, measured(GAMES)),
-        ("Its repairs are the largest", best_at(gain), PATCHED, patched),
+        ("Its repairs are the largest", repairs_most, PATCHED, patched),
         ("It is insensitive to w", insensitive, EXPERIMENTS["w"][0], swept),
         ("It scores an episode as fast as Value-max", as_fast, GAMES, measured(GAMES)),
         ("On weak agents it beats PPOMask", beats_ppomask, WEAK, measured(WEAK)),
