@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 import whyrl
 from toys import Gate, always_one
 from whyrl._core.importance import ppo
-from whyrl._core.importance.return_gap import Gap
+from whyrl._core.importance.return_gap import Gap, return_error
 from whyrl._core.importance.statemask import next_lambda, next_price, shift_within_noise
 from whyrl._core.report.words import percent
 from whyrl._core.sim.traits import Traits
@@ -50,6 +50,19 @@ def test_the_price_falls_when_either_return_strays_against_the_mask():
 )
 def test_a_noisy_gap_is_shrunk_to_its_standard_error_or_the_tolerance(gap, factor):
     assert np.exp(shift_within_noise(gap, tolerance=0.01)) == pytest.approx(factor)
+
+
+def test_the_return_error_worked_by_hand():
+    # Changes of −0.5 and −0.1 in units of |η̄| = 10. Their variance, with a surprise of 1, is (100·0.04 + 2) / 99.
+    error = return_error(np.full(100, -10.0), np.tile([-15.0, -11.0], 50))
+    half = 1.9842 * np.sqrt(6 / 99 / 100)
+    assert (error.mean, error.low, error.high) == pytest.approx((0.3, 0.3 - half, 0.3 + half), abs=1e-5)
+
+
+@pytest.mark.parametrize(("wins", "defined"), [(50, False), (51, False), (70, True)])
+def test_an_even_game_has_no_return_error(wins, defined):
+    outcomes = np.where(np.arange(100) < wins, 1.0, -1.0)
+    assert (return_error(outcomes, np.full(100, -1.0)) is not None) == defined
 
 
 def test_the_findings_give_a_masks_error_with_its_interval():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from whyrl._core.networks import Scorer
+from whyrl._core.records import Interval
 from whyrl._core.rollout.interventions import Intervention, Tick, blind_always
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.runner import Runner
@@ -86,8 +87,17 @@ class Reference:
         return Gap(with_discount, without, noise)
 
 
+def return_error(before: np.ndarray, after: np.ndarray) -> Interval | None:
+    """`|η − η̄| / |η̄|`. None where η̄ could be 0, since the ratio could then be of any size."""
+    own = mean_interval(before)
+    if own.low <= 0 <= own.high:
+        return None
+    change = mean_interval((after - before) / abs(own.mean), surprise=1.0)
+    return Interval(abs(change.mean), max(0.0, change.low, -change.high), max(-change.low, change.high))
+
+
 def held_out_figures(runner: Runner, intervene: Intervention, gamma: float, count: int) -> dict[str, float]:
-    """The blinded share and `|η − η̄| / |η̄|` with its interval, on new episodes. Empty if too few could be played."""
+    """The blinded share and the return errors, on new episodes. Empty if too few could be played."""
     seeds = private_episode_seeds(runner.seed, "mask test", count)
     plain, masked = (runner.play(seeds, "mask test", arm, observations=False) for arm in (None, intervene))
     if len(masked) < 2:
@@ -97,9 +107,6 @@ def held_out_figures(runner: Runner, intervene: Intervention, gamma: float, coun
     for name, before, after in zip(
         ("return_error", "undiscounted_error"), own.T, both_returns(masked, gamma).T, strict=True
     ):
-        if size := abs(before.mean()):
-            change = mean_interval((after - before) / size, surprise=1.0)
-            figures[name] = abs(change.mean)
-            figures[f"{name}_low"] = max(0.0, change.low, -change.high)
-            figures[f"{name}_high"] = max(-change.low, change.high)
+        if error := return_error(before, after):
+            figures |= {name: error.mean, f"{name}_low": error.low, f"{name}_high": error.high}
     return figures

@@ -118,7 +118,8 @@ def _mask(figures: dict[str, float]) -> str:
         )
         if name in figures
     ]
-    moves = f", which moves {' and '.join(errors)}" if errors else ""
+    undefined = ". The agent's mean return there could be 0, so the change cannot be given as a share of it"
+    moves = f", which moves {' and '.join(errors)}" if errors else undefined
     tested = words.count(int(figures["test_episodes"]), "new episode")
     return f"On {tested} the mask blinds {percent(figures['blinded'])} of steps{moves}."
 
