@@ -36,10 +36,10 @@ def pooled(intervals: Iterable[Sequence[float]]) -> Estimate:
     return Estimate(between.mean, max(within, between.half))
 
 
-def beats(ours: Estimate, rivals: Sequence[Estimate]) -> str:
-    if any(rival.above(ours) for rival in rivals):
+def beats(ours: Estimate, opponents: Sequence[Estimate]) -> str:
+    if any(opponent.above(ours) for opponent in opponents):
         return FAILS
-    return HOLDS if all(ours.above(rival) for rival in rivals) else UNCLEAR
+    return HOLDS if all(ours.above(opponent) for opponent in opponents) else UNCLEAR
 
 
 def overall(verdicts: dict[str, str]) -> list[str]:

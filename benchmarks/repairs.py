@@ -17,7 +17,7 @@ from common import measured, zoo
 
 import whyrl
 from whyrl._core.retrain.arms import CONTROLS, GUIDED
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.workflows import repair, repair_setup
 
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
@@ -31,7 +31,7 @@ def run(agent, strategy, seed, episodes=100, out=None):
     task = whyrl.load(zoo(agent) if "/" in agent else agent, env_kwargs=CHANGED.get(agent))
     start = time.perf_counter()
     result = whyrl.repair(task, strategy=strategy, seed=seed, episodes=episodes, out=out, workers=1)
-    standings = {"before": result.before, "candidate": result.candidate}
+    evaluations = {"before": result.before, "candidate": result.candidate}
     return {
         "strategy": result.settings.strategy,
         "accepted": result.accepted,
@@ -39,8 +39,8 @@ def run(agent, strategy, seed, episodes=100, out=None):
         "gain": [result.gain.mean, result.gain.low, result.gain.high],
         "steps_each": result.settings.steps_each,
         "seconds": time.perf_counter() - start,
-        "mean": {name: own.mean for name, own in standings.items()},
-        "won": {name: np.mean(np.array(own.returns) > 0) for name, own in standings.items()},
+        "mean": {name: own.mean for name, own in evaluations.items()},
+        "won": {name: np.mean(np.array(own.returns) > 0) for name, own in evaluations.items()},
     }
 
 
@@ -48,7 +48,7 @@ if __name__ == "__main__":
     repair.CONTROLS, words = (), sys.argv[1:]
     if "strategies" in words:
         # One at a time, the test episodes would take longer than the training.
-        Runner.play_each_reported = lambda runner, seeds: runner.play(seeds, "test", observations=False)
+        RolloutManager.play_each_reported = lambda manager, seeds: manager.play(seeds, "test", observations=False)
         agents, seeds = ([entry for entry in own if str(entry) in words] or own for own in (CHEAP, SEEDS))
         for seed, agent, strategy in itertools.product(seeds, agents, (*GUIDED, *CONTROLS)):
             repair_setup._MOST_STEPS = repair_setup._MOST_OFF_POLICY_STEPS = CHEAP[agent]

@@ -11,13 +11,13 @@ from common import zoo
 from stable_baselines3 import PPO
 
 import whyrl
+from whyrl._core.arguments.explainer_request import request
 from whyrl._core.games.pong import make_pong
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.interventions import blind_window
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.seeds import derive
-from whyrl._core.workflows.request import request
 
 ROUNDS = 3  # Ours and the baseline take turns, and each figure is the median.
 HORIZON = 100
@@ -28,15 +28,15 @@ def medians(**measures):
     return {name: median(own[name] for own in rounds) for name in measures}
 
 
-def branching(runner, rollouts):
+def branching(manager, rollouts):
     """A function that gives the steps a second of branches with one random action, restores included."""
-    points = [point for episode in runner.play_saving("speed", 8, 500) for point in episode.points]
-    picks = np.arange(rollouts) % len(points)
+    snapshots = [snapshot for episode in manager.play_saving("speed", 8, 500) for snapshot in episode.snapshots]
+    picks = np.arange(rollouts) % len(snapshots)
 
     def rate():
-        before, start = runner.budget.spent, time.perf_counter()
-        runner.branch(points, picks, derive(np.arange(rollouts)), blind_window(0, 1), HORIZON, 0.99)
-        return (runner.budget.spent - before) / (time.perf_counter() - start)
+        before, start = manager.budget.spent, time.perf_counter()
+        manager.branch(snapshots, picks, derive(np.arange(rollouts)), blind_window(0, 1), HORIZON, 0.99)
+        return (manager.budget.spent - before) / (time.perf_counter() - start)
 
     rate()  # Starts the lanes and the workers.
     return rate
@@ -54,8 +54,8 @@ def array_rollouts(name):
                 observation, _ = env.reset()
         return steps / (time.perf_counter() - start)
 
-    with running(task, 0) as runner:
-        return medians(ours=branching(runner, 2**15), baseline=users_loop)
+    with running(task, 0) as manager:
+        return medians(ours=branching(manager, 2**15), baseline=users_loop)
 
 
 def stepping(env_id, episodes, bare, seconds=4):
@@ -90,8 +90,8 @@ def engine_rollouts(name):
     def on_all_cores(bare):
         return lambda: sum(pool.map(stepping, *zip(*[(env_id, episodes, bare)] * cores, strict=True)))
 
-    with running(task, 0, workers=cores) as runner, loky.ProcessPoolExecutor(cores) as pool:
-        ours = branching(runner, 8 * cores * task.world.lanes.max_lanes)
+    with running(task, 0, workers=cores) as manager, loky.ProcessPoolExecutor(cores) as pool:
+        ours = branching(manager, 8 * cores * task.world.lanes.max_lanes)
         return medians(ours=ours, baseline=on_all_cores(False), ceiling=on_all_cores(True)) | {"cores": cores}
 
 
@@ -114,53 +114,53 @@ class Masking(gym.Wrapper):
 
 def mask_training(baseline_steps=100_000):
     task = whyrl.load(zoo("ppo/CartPole-v1_1"))
-    policy, odometer = task.agent.policy, task.world.odometer
+    policy, step_counter = task.agent.policy, task.world.step_counter
 
-    def quality(blinding_chance):
+    def quality(blinding_probability):
         env, rng, blinded = Masking(policy, 0), np.random.default_rng(0), []
         for seed in range(100):
             seen, ended = env.reset(seed=seed)[0], False
             while not ended:
-                blinded.append(rng.random() < blinding_chance(seen[None]))
+                blinded.append(rng.random() < blinding_probability(seen[None]))
                 seen, _, terminated, truncated, _ = env.step(blinded[-1])
                 ended = terminated or truncated
         return {"blinded": np.mean(blinded), "return": len(blinded) / 100}
 
-    before, start = odometer.steps, time.perf_counter()
+    before, start = step_counter.steps, time.perf_counter()
     mask = whyrl.fit(task, "statemask", workers=1)
-    ours, start = (odometer.steps - before) / (seconds := time.perf_counter() - start), time.perf_counter()
+    ours, start = (step_counter.steps - before) / (seconds := time.perf_counter() - start), time.perf_counter()
     model = PPO("MlpPolicy", Masking(policy, 0.01), seed=0, device="cpu").learn(baseline_steps)
     baseline_seconds = time.perf_counter() - start
 
-    def baseline_chance(seen):
+    def baseline_probability(seen):
         return model.policy.get_distribution(model.policy.obs_to_tensor(seen)[0]).distribution.probs[0, 1].item()
 
     return {
         "ours": ours,
         "baseline": model.num_timesteps / baseline_seconds,
         "our_mask": quality(lambda seen: 1 / (1 + np.exp(mask.importance(seen)[0]))) | {"seconds": seconds},
-        "baseline_mask": quality(baseline_chance) | {"seconds": baseline_seconds},
+        "baseline_mask": quality(baseline_probability) | {"seconds": baseline_seconds},
     }
 
 
 def search(seed=0, episodes=1, repeats=16):
     """Each side's ten top steps of each episode are measured afresh, so that neither profits from its own noise."""
     task, settings = whyrl.load(zoo("ppo/Hopper-v3_1")), EffectSettings(0.99, HORIZON, 1, False)
-    with running(task, seed, workers=None) as runner:
-        played = list(runner.play_each_reported(range(seed, seed + episodes)))
-        points = [runner.revisit(episode, range(episode.length)) for episode in played]
-        before, every = runner.budget.spent, [Effects(runner, own, settings, "every step") for own in points]
+    with running(task, seed, workers=None) as manager:
+        played = list(manager.play_each_reported(range(seed, seed + episodes)))
+        snapshots = [manager.revisit(episode, range(episode.length)) for episode in played]
+        before, every = manager.budget.spent, [Effects(manager, own, settings, "every step") for own in snapshots]
         for effects in every:
             effects.measure(repeats)
-        steps = runner.budget.spent - before
+        steps = manager.budget.spent - before
         with running(task, seed, steps // 5, workers=None) as frugal:
             with frugal.budget.stage(2 / 3):  # As `explain` shares out the steps of five episodes.
                 explainer = request(task, "branch", span=1).explainer(frugal)
             importance, our_steps = explainer._survey(frugal, played, settings), frugal.budget.spent
 
         def total(scores):
-            top = [own[step] for own, order in zip(points, scores, strict=True) for step in np.argsort(-order)[:10]]
-            (effects := Effects(runner, top, settings, "afresh")).measure(128)
+            top = [own[step] for own, order in zip(snapshots, scores, strict=True) for step in np.argsort(-order)[:10]]
+            (effects := Effects(manager, top, settings, "afresh")).measure(128)
             return effects.mean.sum()
 
         return {

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Learner
-from whyrl._core.robust.replay import Replay
+from whyrl._core.robust.replay_buffer import ReplayBuffer
 from whyrl._core.robust.trainer import ROUND
 from whyrl._core.robust.tuning import LONG
 from whyrl._core.robust.updates import updater
@@ -47,7 +47,10 @@ def our_round(width, batch, seeds=1, device="cpu"):
         batch=batch,
     )
     learner = Learner(design, LONG, FEATURES, ActionCode(gym.spaces.Box(-1, 1, (ACTIONS,))), PARTS, range(seeds))
-    replay, generators = Replay(seeds, ROWS, FEATURES, ACTIONS, PARTS), list(map(np.random.default_rng, range(seeds)))
+    replay, generators = (
+        ReplayBuffer(seeds, ROWS, FEATURES, ACTIONS, PARTS),
+        list(map(np.random.default_rng, range(seeds))),
+    )
     replay.add(generators[0].random(replay.rows.shape, np.float32), rescale=True)
     updates = updater(learner, replay, device)
     return lambda: updates.round(ROUND, generators, 1.0, False)

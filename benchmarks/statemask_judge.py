@@ -22,10 +22,10 @@ EXPERIMENTS = {
 }
 
 
-def judge(case: Case, entrants: list[tuple[str, float | None]], effort: int) -> dict:
+def judge(case: Case, agent_specs: list[tuple[str, float | None]], effort: int) -> dict:
     task = case.load()
-    explainers = [case.fitted(task, method, w) for method, w in entrants]
-    names = [method if w is None else f"{method} w={w:g}" for method, w in entrants]
+    explainers = [case.fitted(task, method, w) for method, w in agent_specs]
+    names = [method if w is None else f"{method} w={w:g}" for method, w in agent_specs]
     if case.game == "Pendulum" and "value" in names:  # Its values are all negative, so |V| reverses their order.
         other = case.fitted(task, "value")
         other.training.figures["absolute"] = not other.training.figures["absolute"]
@@ -49,6 +49,6 @@ def figures(scores) -> dict:
 
 if __name__ == "__main__":
     for name in [word for word in WORDS if word in EXPERIMENTS] or EXPERIMENTS:
-        games, entrants, effort = EXPERIMENTS[name]
+        games, agent_specs, effort = EXPERIMENTS[name]
         for case in cases(games, [word for word in WORDS if word not in EXPERIMENTS]):
-            measured(f"statemask_{name}", str(case), partial(judge, case, entrants, effort))
+            measured(f"statemask_{name}", str(case), partial(judge, case, agent_specs, effort))

@@ -32,15 +32,15 @@ def patch(case: Case, method: str) -> dict:
     asked = {"strategy": strategy, "seed": case.seed, "episodes": episodes, "budget": budget * (20 if FULL else 1)}
     result = whyrl.repair(task, case.fitted(task, method), **asked)
 
-    def scores(standing) -> np.ndarray:
-        return np.array(standing.returns) if case.game == "Pendulum" else 100.0 * (np.array(standing.returns) > 0)
+    def scores(evaluation) -> np.ndarray:
+        return np.array(evaluation.returns) if case.game == "Pendulum" else 100.0 * (np.array(evaluation.returns) > 0)
 
-    def gain(standing) -> list[float]:
-        gains = scores(standing) - scores(result.before)
+    def gain(evaluation) -> list[float]:
+        gains = scores(evaluation) - scores(result.before)
         half = 1.96 * gains.std(ddof=1) / np.sqrt(len(gains))
         return [gains.mean(), gains.mean() - half, gains.mean() + half]
 
-    controls = {name: gain(standing) for name, standing in result.controls.items()}
+    controls = {name: gain(evaluation) for name, evaluation in result.controls.items()}
     return {"gain": gain(result.candidate), "steps_each": result.settings.steps_each} | controls
 
 

@@ -11,7 +11,7 @@ from statemask_games import CHEAP, METHODS, SLOW, WEAK
 from statemask_judge import EXPERIMENTS, WS
 from statemask_patch import GAMES as PATCHED
 
-GAMES, RIVALS, SHOWN = CHEAP + SLOW, ("edge", "value", "lazy"), (*METHODS, "random")
+GAMES, OPPONENTS, SHOWN = CHEAP + SLOW, ("edge", "value", "lazy"), (*METHODS, "random")
 MEAN_ERROR = 5.17
 # Table 3, in percent. For SMAX, StarCraft II's.
 ERRORS = dict(zip(GAMES, (0.0, 5.56, 6.43, 2.09, 11.02, 14.98, 0.89, 0.40, 2.58, 7.78), strict=True))
@@ -123,7 +123,7 @@ def return_kept(game: str) -> str:
 
 
 def best_at(figure: Callable[[str, str], Estimate]) -> Callable[[str], str]:
-    return lambda game: beats(figure(game, "statemask"), [figure(game, rival) for rival in RIVALS])
+    return lambda game: beats(figure(game, "statemask"), [figure(game, opponent) for opponent in OPPONENTS])
 
 
 def repairs_most(game: str) -> str:

@@ -172,8 +172,8 @@ class School:
         print(f"{self.count:,} steps: won {np.mean(won):.0%} under noise", flush=True)
         return np.mean(won)
 
-    def study(self, rows, pace):
-        imitate(self.pupil, self.teacher, self.pixels[rows], self.positions[rows], pace)
+    def study(self, rows, lr_scale):
+        imitate(self.pupil, self.teacher, self.pixels[rows], self.positions[rows], lr_scale)
 
 
 def train_pupil(teacher):

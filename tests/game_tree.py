@@ -9,7 +9,7 @@ from whyrl._core.seeds import derive
 
 def exact_effects(task, episodes):
     """Of one random move at each step, for a deterministic agent in the first seat against a random opponent."""
-    game = task.source.first.game
+    game = task.env_factory.first.game
 
     def position(moves):
         state = game.new_initial_state()
@@ -27,7 +27,7 @@ def exact_effects(task, episodes):
         legal = np.array([state.legal_actions_mask()], bool)
         return value((*moves, int(task.agent.act(seen, task.agent.blank_memory(1), legal, derive(0))[0][0])))
 
-    env, effects = task.source.another(), []
+    env, effects = task.env_factory.another(), []
     for episode in episodes:
         env.reset(seed=episode.seed)
         for action in episode.actions:

@@ -12,8 +12,8 @@ from restoring import assert_restores_exactly
 def test_a_humanoid_game_restores_exactly_and_its_players_stay_up(name, memory, shared):
     task = whyrl.load(name, assets=shared / "competition")
     assert (task.subject.restore.method, task.subject.stochastic, task.agent.memory_size) == ("mujoco", True, memory)
-    assert task.source.first.model.body_subtreemass[-13] == pytest.approx(39.646, abs=1e-3)
-    assert_restores_exactly(task, points=50, most_each=25, window=12)
+    assert task.env_factory.first.model.body_subtreemass[-13] == pytest.approx(39.646, abs=1e-3)
+    assert_restores_exactly(task, snapshots=50, most_each=25, window=12)
     result = whyrl.check(task, episodes=4)
     assert {episode.return_ for episode in result.episodes} == {-1, 1}
     assert min(episode.length for episode in result.episodes) > 100
@@ -24,7 +24,7 @@ def test_smax_restores_exactly_and_says_what_it_is(capsys):
     pytest.importorskip("jax")
     task = whyrl.load("smax", seat=2)
     assert capsys.readouterr().out == ""
-    assert_restores_exactly(task, points=50, most_each=25, window=12)
+    assert_restores_exactly(task, snapshots=50, most_each=25, window=12)
     result = whyrl.explain(task, "random", episodes=1, budget=3000, span=1)
     assert "stand-in" in result.subject.env
     [episode] = result.episodes

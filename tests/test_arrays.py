@@ -7,11 +7,11 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 import whyrl
 from toys import always_one
-from whyrl._core.sim import chance
+from whyrl._core.sim import rng
 from whyrl._core.sim.arrays.dynamics import dynamics_for
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
 from whyrl._core.sim.gym_lanes import Lane
-from whyrl._core.sim.simulator import Odometer
+from whyrl._core.sim.simulator import StepCounter
 
 CASES = [
     ("CartPole-v1", {}, {}),
@@ -44,7 +44,7 @@ def made(env_id, arguments, attributes):
 def test_every_step_equals_gymnasiums(env_id, arguments, attributes):
     env = made(env_id, arguments, attributes)
     dynamics = dynamics_for(env)
-    lanes = ArrayLanes(env, dynamics, Odometer())
+    lanes = ArrayLanes(env, dynamics, StepCounter())
     env.action_space.seed(0)
     observation, _ = env.reset(seed=0)
     endings = 0
@@ -67,7 +67,7 @@ def test_every_step_equals_gymnasiums(env_id, arguments, attributes):
 
 def test_a_lane_keeps_gymnasiums_chance_through_saves_drops_and_redraws():
     env = gym.make("CliffWalkingSlippery-v1")
-    lanes = ArrayLanes(gym.make("CliffWalkingSlippery-v1"), dynamics_for(env), Odometer())
+    lanes = ArrayLanes(gym.make("CliffWalkingSlippery-v1"), dynamics_for(env), StepCounter())
     lanes.reset([3, 4])
     env.reset(seed=4)
     for step in range(400):
@@ -76,8 +76,8 @@ def test_a_lane_keeps_gymnasiums_chance_through_saves_drops_and_redraws():
         if step == 200:
             lanes.restore([lanes.save(0)], np.zeros(1, int))
         if step == 250:
-            lanes.redraw(np.array([99], np.uint64))
-            chance.reseed(env, 99)
+            lanes.reseed(np.array([99], np.uint64))
+            rng.reseed(env, 99)
         lanes.step(np.full(len(lanes.observations), 3))
         assert lanes.observations[-1] == env.step(3)[0]
 

@@ -15,7 +15,7 @@ from pong_ball import ball_speeds
 from restoring import assert_restores_exactly
 from whyrl._core.importance.survey import survey
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.shortcut import shortened
 
 ale_py = pytest.importorskip("ale_py")
@@ -38,7 +38,7 @@ def restless(pixels):
 def test_restores_are_exact_with_sticky_actions(make):
     task = whyrl.load(restless, make)
     assert (task.subject.restore.method, task.subject.restore.chance) == ("atari", "redrawn")
-    assert_restores_exactly(task, points=50, most_each=20, window=15)
+    assert_restores_exactly(task, snapshots=50, most_each=20, window=15)
     episode, stock = whyrl.check(task, episodes=1, seed=3).episodes[0], make()
     seen = [stock.reset(seed=3)[0], *(stock.step(action)[0] for action in episode.actions[:-1])]
     np.testing.assert_array_equal(episode.observations, seen)
@@ -68,9 +68,9 @@ def test_pong_is_decided_while_the_ball_approaches():
     """The survey alone, without a fitted network. benchmarks/games.py tests a whole report, and the win rate."""
     task = whyrl.load("pong")
     assert (task.gamma, task.horizon, task.subject.restore.method) == (1, 500, "atari")
-    with running(task, 0, budget=9000) as runner:
-        episode, settings = runner.play_reported(0), shortened(task, EffectSettings(1, 500, 8, False))
-        [importance] = survey(runner, [episode], [np.zeros(episode.length)], settings)
+    with running(task, 0, budget=9000) as manager:
+        episode, settings = manager.play_reported(0), shortened(task, EffectSettings(1, 500, 8, False))
+        [importance] = survey(manager, [episode], [np.zeros(episode.length)], settings)
     speeds = ball_speeds(episode)
     assert episode.rewards[-1] == episode.return_ == 1
     assert importance[speeds > 0].mean() > max(0.01, 2 * importance[speeds < 0].mean())

@@ -14,8 +14,8 @@ from stable_baselines3 import A2C, DQN, SAC
 import toys
 import whyrl
 from marks import slow
-from whyrl._core.importance.critic import lambda_returns
 from whyrl._core.importance.methods import METHODS
+from whyrl._core.importance.value_network import lambda_returns
 
 
 def seen_in(task, episodes=1):

@@ -46,7 +46,7 @@ def test_douzeros_checkpoints_play_as_they_do_there(tmp_path):
     for seat, network in networks.items():
         torch.save(network.state_dict(), tmp_path / f"{seat}.ckpt")
     task = whyrl.load(tmp_path / "landlord.ckpt", opponent=tmp_path)
-    game = task.source.another()
+    game = task.env_factory.another()
     game.reset(seed=0)
     env, theirs = dealt(game.deal)
     for action in whyrl.check(task, episodes=1).episodes[0].actions:
@@ -63,12 +63,12 @@ def test_the_bundled_landlord_clearly_beats_random_play():
     """A random landlord wins a little over a third of its games against random farmers."""
     task = whyrl.load("doudizhu", opponent="random")
     assert whyrl.check(task, episodes=60).mean_return >= 0.8
-    assert_restores_exactly(task, points=50, most_each=8)
+    assert_restores_exactly(task, snapshots=50, most_each=8)
 
 
 def test_it_is_explained_given_the_deal():
     task = whyrl.load("doudizhu")
-    assert_restores_exactly(task, points=50, most_each=8)
+    assert_restores_exactly(task, snapshots=50, most_each=8)
     result = whyrl.explain(task, "lazy", episodes=2, budget=1500)
     assert "given the true deal" in str(result)
     for episode in result.episodes:

@@ -12,7 +12,7 @@ from whyrl._core.actions import ActionSet
 from whyrl._core.importance.regression import EffectModel
 from whyrl._core.importance.survey import from_neighbours, posterior
 from whyrl._core.judge.moments import pick_moments
-from whyrl._core.judge.outlook import lasting_fall
+from whyrl._core.judge.value_trace import lasting_fall
 from whyrl._core.judge.verdict import Contest, judge
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Adam

@@ -30,14 +30,14 @@ def scores(actions):
 def test_the_catalogs_boards_restore_exactly(name):
     task = whyrl.load(name)
     assert (task.subject.restore.method, task.subject.restore.chance) == ("copy", "redrawn")
-    assert_restores_exactly(task, points=50, most_each=10, window=12)
+    assert_restores_exactly(task, snapshots=50, most_each=10, window=12)
 
 
 def test_a_bot_whose_generator_cannot_be_reached_restores_exactly():
     game = pyspiel.load_game("tic_tac_toe")
     bots = [pyspiel.MCTSBot(game, pyspiel.RandomRolloutEvaluator(1, i), 2.0, 10, 10, False, i, False) for i in (0, 1)]
     task = whyrl.load(bots[0], game, opponent=bots[1], seat=1)
-    assert_restores_exactly(task, points=50)
+    assert_restores_exactly(task, snapshots=50)
     result = whyrl.explain(task, episodes=6, budget=4000)
     assert len({tuple(episode.actions) for episode in result.episodes}) > 3
     assert result.episodes[0].observations["history"][0, 0] >= 0  # The opponent moved first.
@@ -51,7 +51,7 @@ def test_a_compiled_bot_at_the_wrong_seat_is_refused():
 def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
     """In Kuhn poker a bet wins 1 if the other folds, and 2 or −2 if it calls: a half, against random play."""
     task = whyrl.load(scores(2), "openspiel/kuhn_poker")
-    assert_restores_exactly(task, points=50)
+    assert_restores_exactly(task, snapshots=50)
     assert whyrl.check(task, episodes=600).mean_return == pytest.approx(0.5, abs=0.2)
     assert "given the true deal" in str(whyrl.explain(task, "random", episodes=3, budget=2000))
 
@@ -72,21 +72,21 @@ def test_a_tally_gives_the_effects_worked_by_hand():
         *[(0, 0, False, 0, 1), (0, 1, True, 1, None), (0, 1, True, 0, None)],
         *[(1, 0, False, 1, None), (1, 1, True, -1, None), (2, 0, False, 1, None)],
     ]:
-        tick = SimpleNamespace(
+        batch = SimpleNamespace(
             observations=np.array([[before]]), actions=np.array([move]), overridden=np.array([at_random])
         )
         tally(
-            tick,
+            batch,
             Outcome(np.array([reward]), np.array([after is None]), np.array([False]), []),
             np.array([[after or 0]]),
         )
-    points = [SimpleNamespace(observation=np.array([[position]]), legal=np.ones(2, bool)) for position in range(3)]
-    np.testing.assert_allclose(tally.effects(points, settings), [1 - (1 + 0.5) / 2, 1, np.nan])
+    snapshots = [SimpleNamespace(observation=np.array([[position]]), legal=np.ones(2, bool)) for position in range(3)]
+    np.testing.assert_allclose(tally.effects(snapshots, settings), [1 - (1 + 0.5) / 2, 1, np.nan])
 
 
 def saving_moves(task, seed):
     """Steps at which the agent played the one move that does not let the opponent win at once."""
-    env = task.source.another()
+    env = task.env_factory.another()
     env.reset(seed=seed)
     for step, action in enumerate(whyrl.check(task, episodes=1, seed=seed).episodes[0].actions.tolist()):
         after = {move: env._state.child(move) for move in env.move_names()}
@@ -174,7 +174,7 @@ def test_a_turn_based_pettingzoo_game():
     from pettingzoo.classic import tictactoe_v3
 
     task = whyrl.load(first_legal, tictactoe_v3.env, seat="player_2")
-    assert_restores_exactly(task, points=50)
+    assert_restores_exactly(task, snapshots=50)
     # With both taking the first free square, the first player completes the diagonal 2, 4, 6.
     fixed = whyrl.load(first_legal, tictactoe_v3.env(), seat=1, opponent=first_legal)
     [episode] = whyrl.check(fixed, episodes=1).episodes
@@ -223,7 +223,7 @@ class Meeting(pettingzoo.ParallelEnv):
 def test_a_parallel_pettingzoo_game_with_an_opponent_that_remembers():
     counting = whyrl.Policy(lambda seen, count: (int(count == 3), count + 1), memory=0)
     task = whyrl.load(lambda seen: 1, Meeting, seat="bo", opponent={"ann": counting, "cy": lambda seen: 1})
-    assert_restores_exactly(task, points=50)
+    assert_restores_exactly(task, snapshots=50)
     top = whyrl.explain(task, episodes=1, budget=4000, gamma=1).episodes[0].moments[0]
     assert top.step == 3 and top.low <= 0.5 <= top.high
     with pytest.raises(whyrl.InputError, match="names nobody for cy"):

@@ -11,7 +11,7 @@ import whyrl
 from whyrl._core.judge import fidelity
 from whyrl._core.judge.attack import Attacker
 from whyrl._core.judge.margins import violation_bound
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.windows import equal_window, longest_top_run
 from whyrl._core.stats import resampled
 
@@ -48,11 +48,11 @@ class Saturating(toys.Gate):
 
 
 def test_short_runs_game_the_papers_score_but_not_the_equal_length_one():
-    with running(whyrl.load(toys.always_one, Saturating), 0, 150_000) as runner:
-        episodes = list(runner.play_each_reported(range(30)))
+    with running(whyrl.load(toys.always_one, Saturating), 0, 150_000) as manager:
+        episodes = list(manager.play_each_reported(range(30)))
         truthful, noise = [np.arange(100.0).clip(max=90)] * 30, list(RNG.random((30, 100)))
-        equal = fidelity.equal_length(runner, episodes, [truthful, noise], False)
-        paper = fidelity.as_in_the_paper(runner, episodes, [truthful, noise], False)[20]
+        equal = fidelity.equal_length(manager, episodes, [truthful, noise], False)
+        paper = fidelity.as_in_the_paper(manager, episodes, [truthful, noise], False)[20]
     assert paper.score(1, 2, 0).low > paper.score(0, 2, 0).high
     assert equal.score(0, 2, 0).low > equal.score(1, 2, 0).high
     assert equal.changes[0].mean() == pytest.approx(2 * (1 - 0.5**5), abs=0.08)
@@ -128,9 +128,9 @@ def test_the_luck_of_few_episodes_seldom_picks_a_weak_attack():
     task, ratios, shares = whyrl.load(toys.always_one, Lottery), np.array([0.1, 0.2, 0.3]), []
     explainer = whyrl.fit(task, "random", span=1)
     for seed in range(20):
-        with running(task, seed, 7000) as runner:
-            with runner.budget.stage(0.08):
-                attacker = Attacker(runner, explainer, exclude_own=False)
+        with running(task, seed, 7000) as manager:
+            with manager.budget.stage(0.08):
+                attacker = Attacker(manager, explainer, exclude_own=False)
             shares.append(attacker.calibrate(ratios, attacker.random, 100))
     assert np.mean(shares < ratios / 2) <= 0.1
 
@@ -146,9 +146,9 @@ def test_a_sampling_agents_luck_is_not_taken_for_fidelity():
             observation, _, *rest = super().step(action)
             return observation, float(action), *rest
 
-    with running(whyrl.load(lambda observation: np.random.randint(2), Paid), 0, 30_000) as runner:
-        episodes, time = list(runner.play_each_reported(range(30))), np.arange(20.0)
-        early, late = fidelity.equal_length(runner, episodes, [[-time] * 30, [time] * 30], False).changes.mean(axis=1)
+    with running(whyrl.load(lambda observation: np.random.randint(2), Paid), 0, 30_000) as manager:
+        episodes, time = list(manager.play_each_reported(range(30))), np.arange(20.0)
+        early, late = fidelity.equal_length(manager, episodes, [[-time] * 30, [time] * 30], False).changes.mean(axis=1)
     assert early == pytest.approx(late, abs=0.15)
 
 

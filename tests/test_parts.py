@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 import parted
 import whyrl
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.sim.physics import varied
 from whyrl._core.sim.stock_parts import Steps
 
@@ -104,11 +104,11 @@ def test_stock_parts_leave_no_remainder(env, names):
     task = whyrl.load(lambda observation: space.sample() * 0, env)
     parts, rows = task.world.parts, []
 
-    def watch(tick, outcome, after):
-        rows.append(parts(Steps(tick.observations, tick.actions, outcome, after)))
+    def watch(batch, outcome, after):
+        rows.append(parts(Steps(batch.observations, batch.actions, outcome, after)))
 
-    with running(task, 0) as runner:
-        runner.play(range(8), "test", lambda tick: tick.blind(tick.lanes >= 0), watch=watch)
+    with running(task, 0) as manager:
+        manager.play(range(8), "test", lambda batch: batch.blind(batch.lanes >= 0), watch=watch)
     assert parts.names == [*names.split(), "remainder"]
     assert np.concatenate(rows)[:, :-1].any()
     assert not np.concatenate(rows)[:, -1].any()
@@ -149,8 +149,8 @@ def test_cliffworld_has_a_goal_between_two_cliffs(x, reward, ends):
 
 
 def test_a_scaled_mujoco_model_moves_as_a_recompiled_one(tmp_path):
-    source = whyrl.load(lambda observation: np.zeros(3), "Hopper-v5").source
-    text = Path(source.first.unwrapped.fullpath).read_text()
+    env_factory = whyrl.load(lambda observation: np.zeros(3), "Hopper-v5").env_factory
+    text = Path(env_factory.first.unwrapped.fullpath).read_text()
     text = text.replace('<geom conaffinity="1" condim="1"', '<geom density="2000" conaffinity="1" condim="1"')
     (tmp_path / "heavy.xml").write_text(text)
 
@@ -159,6 +159,6 @@ def test_a_scaled_mujoco_model_moves_as_a_recompiled_one(tmp_path):
         return np.array([env.step(np.full(3, 0.3))[0] for _ in range(40)])
 
     recompiled = path(gym.make("Hopper-v5", xml_file=str(tmp_path / "heavy.xml")))
-    np.testing.assert_allclose(path(varied(source, {"mass": 2}, {}).first), recompiled, atol=1e-8)
-    assert not np.allclose(path(source.first), recompiled, atol=1e-2)
-    assert not np.allclose(path(varied(source, {"friction": 0.05}, {}).first), path(source.first), atol=1e-2)
+    np.testing.assert_allclose(path(varied(env_factory, {"mass": 2}, {}).first), recompiled, atol=1e-8)
+    assert not np.allclose(path(env_factory.first), recompiled, atol=1e-2)
+    assert not np.allclose(path(varied(env_factory, {"friction": 0.05}, {}).first), path(env_factory.first), atol=1e-2)

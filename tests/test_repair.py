@@ -22,11 +22,11 @@ import whyrl
 from kinds import KINDS
 from marks import slow
 from toys import Doors, Gate, Masked, Spaces, first_door
-from whyrl._core.retrain.arena import Arena, Lesson
+from whyrl._core.retrain.evaluation import evaluation, gain
 from whyrl._core.retrain.quantiles import quantile_huber_slopes
-from whyrl._core.retrain.standing import gain, standing
+from whyrl._core.retrain.restart_env import RestartEnv, TrainingPhase
 from whyrl._core.retrain.tuning import TunedPolicy
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 
 
 def shorten(monkeypatch):
@@ -137,12 +137,14 @@ def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
     model = algorithm(f"{policy}Policy", make(), seed=0, device="cpu")
     model.save(tmp_path / "model")
     task = whyrl.load(tmp_path / "model", make, max_steps=10)
-    with running(task, 0) as runner:
-        pupil = TunedPolicy(runner, task.agent, period_steps=100)
-        before, quick = pupil.weights(), pupil.agent.quick
-        runner.budget.total = runner.budget.spent + (200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40)
-        pupil.learn(Lesson("test", [], 0, False, (0, 1), [], np.zeros(0)))
-    assert isinstance(pupil.model, type(model))
+    with running(task, 0) as manager:
+        fine_tuner = TunedPolicy(manager, task.agent, period_steps=100)
+        before, quick = fine_tuner.weights(), fine_tuner.agent.quick
+        manager.budget.total = manager.budget.spent + (
+            200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40
+        )
+        fine_tuner.learn(TrainingPhase("test", [], 0, False, (0, 1), [], np.zeros(0)))
+    assert isinstance(fine_tuner.model, type(model))
     # The quick copy judges the checkpoints, so it must follow the learning.
     asked = (
         task.world.start.probes[1].observations,
@@ -150,8 +152,8 @@ def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
         task.world.start.probes[1].legal,
         np.zeros(10, np.uint64),
     )
-    np.testing.assert_allclose(quick.act(*asked)[0], pupil.agent.act(*asked)[0], atol=1e-5)
-    assert any(not torch.equal(weights, before[name]) for name, weights in pupil.weights().items())
+    np.testing.assert_allclose(quick.act(*asked)[0], fine_tuner.agent.act(*asked)[0], atol=1e-5)
+    assert any(not torch.equal(weights, before[name]) for name, weights in fine_tuner.weights().items())
     assert all(torch.equal(weights, before[name]) for name, weights in task.agent.policy.state_dict().items())
 
 
@@ -184,12 +186,14 @@ def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, m
 
 
 def test_episodes_start_at_the_moments_with_the_share_asked_for():
-    with running(whyrl.load(first_door, Doors), 0) as runner:
-        arena, starts = Arena(runner, 8), []
-        arena.begin(Lesson("test", runner.revisit(runner.play_reported(0), [4]), 0.25, False, (0, 1), [], np.zeros(0)))
+    with running(whyrl.load(first_door, Doors), 0) as manager:
+        restart_env, starts = RestartEnv(manager, 8), []
+        restart_env.begin(
+            TrainingPhase("test", manager.revisit(manager.play_reported(0), [4]), 0.25, False, (0, 1), [], np.zeros(0))
+        )
         for _ in range(400):
-            ended = arena.step(np.zeros(8, int)).ended
-            starts += arena.observations[ended, 0].tolist()
+            ended = restart_env.step(np.zeros(8, int)).ended
+            starts += restart_env.observations[ended, 0].tolist()
     assert np.mean(np.array(starts) > 0) == pytest.approx(0.25, abs=0.05)
 
 
@@ -211,13 +215,13 @@ def test_array_lanes_apart_step_together_as_each_would_alone(env):
 
 def test_replays_to_the_moments_take_a_tenth_of_the_steps(monkeypatch):
     monkeypatch.setattr("whyrl._core.sim.world.World._price_copy", lambda _: None)
-    with running(whyrl.load(first_door, Doors), 0) as runner:
-        arena, moments = Arena(runner, 8), runner.revisit(runner.play_reported(0), [4])
-        arena.begin(Lesson("test", moments, 1, False, (0, 1), [], np.zeros(0)))
-        before = runner.budget.spent
+    with running(whyrl.load(first_door, Doors), 0) as manager:
+        restart_env, moments = RestartEnv(manager, 8), manager.revisit(manager.play_reported(0), [4])
+        restart_env.begin(TrainingPhase("test", moments, 1, False, (0, 1), [], np.zeros(0)))
+        before = manager.budget.spent
         for _ in range(100):
-            arena.step(np.zeros(8, int))
-        assert runner.world.replays and runner.budget.spent - before == pytest.approx(880, abs=8)
+            restart_env.step(np.zeros(8, int))
+        assert manager.world.replays and manager.budget.spent - before == pytest.approx(880, abs=8)
 
 
 def test_sorted_quantiles_give_the_stock_gradient():
@@ -228,7 +232,7 @@ def test_sorted_quantiles_give_the_stock_gradient():
 
 
 def test_figures_worked_by_hand():
-    own = standing(np.arange(20.0), failing_below=5, seed=0)
+    own = evaluation(np.arange(20.0), failing_below=5, seed=0)
     assert (own.mean, own.failure_rate.mean, own.worst_tenth.mean) == (9.5, 0.25, 0.5)
     assert (own.failure_rate.low, own.failure_rate.high) == pytest.approx(
         (0.0866, 0.4910), abs=1e-4

@@ -11,7 +11,7 @@ import toys
 import whyrl
 from marks import slow
 from restoring import assert_restores_exactly
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.seeds import derive
 from whyrl._core.sim import mujoco_state
 
@@ -57,7 +57,7 @@ def test_a_parameter_set_on_a_box2d_instance_reaches_every_lane():
     env.unwrapped.gravity = -3.0
     task = whyrl.load(toys.always_zero, env)
     assert task.subject.restore.description == "a replay from the seed"
-    assert_restores_exactly(task, points=3)
+    assert_restores_exactly(task, snapshots=3)
 
 
 @pytest.mark.parametrize(
@@ -158,9 +158,9 @@ def test_an_unrestorable_simulator_is_explained_by_stepping_forward():
 @pytest.mark.parametrize("env", [toys.NoisyGate, toys.GlobalNoiseGate, toys.UnseededGate])
 def test_a_redraw_changes_the_future_and_equal_keys_share_it(env):
     task = whyrl.load(toys.always_one, env)
-    with running(task, 0) as runner:
-        points = runner.revisit(runner.play_reported(0), [3])
-        branches = runner.branch(points, np.zeros(3, int), derive([1, 1, 2]), None, 10, 1.0)
+    with running(task, 0) as manager:
+        snapshots = manager.revisit(manager.play_reported(0), [3])
+        branches = manager.branch(snapshots, np.zeros(3, int), derive([1, 1, 2]), None, 10, 1.0)
     assert task.subject.restore.chance == "redrawn"
     assert branches.returns[0] == branches.returns[1] != branches.returns[2]
     assert branches.drew.all()

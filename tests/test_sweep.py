@@ -88,5 +88,5 @@ def test_a_bad_sweep_is_refused(asked, message):
 
 
 def test_cartpoles_derived_quantities_follow():
-    core = whyrl.load("cartpole").varied_source({"mass": 2}, {"length": 2}).first.unwrapped
+    core = whyrl.load("cartpole").varied_factory({"mass": 2}, {"length": 2}).first.unwrapped
     assert (core.total_mass, core.polemass_length) == pytest.approx((2.2, 0.4))

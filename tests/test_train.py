@@ -13,15 +13,15 @@ import parted
 import whyrl
 from marks import slow
 from robust_table import RobustTable
+from whyrl._core.arguments.training_setup import ALGORITHMS
 from whyrl._core.robust import files
 from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Batch, Learner, lower_twin
-from whyrl._core.robust.replay import Replay
+from whyrl._core.robust.replay_buffer import ReplayBuffer
 from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.tuning import LONG, SHORT
 from whyrl._core.robust.updates import DeviceUpdates, Updates
 from whyrl._core.why_records import Design
-from whyrl._core.workflows.training_setup import ALGORITHMS
 
 CLIFFWORLD = "whyrl/CliffWorld-v0"
 
@@ -90,10 +90,10 @@ def test_the_written_out_gradients_are_autograds(options):
         out = run(tensors, torch.cat([seen, action], 2).repeat_interleave(len(tensors[0]) // 2, 0))
         return out.view(2, -1, 5, 3) if design.shared_critic else out.view(2, -1, 3, 5).mT
 
-    def expected(value, own, hostile):
+    def expected(value, own, adversary_action):
         if design.probabilistic:
-            return (1 - alpha) * value(own) + alpha * value(hostile)
-        return value((1 - alpha) * own + alpha * hostile)
+            return (1 - alpha) * value(own) + alpha * value(adversary_action)
+        return value((1 - alpha) * own + alpha * adversary_action)
 
     def onwards(action):
         if not design.twins:
@@ -252,12 +252,12 @@ def test_a_factorys_recorded_arguments_apply_again(tmp_path):
 
 
 def test_a_target_of_several_steps_stops_at_the_end_of_an_episode():
-    replay = Replay(1, 4, features=1, actions=1, parts=1)
+    replay = ReplayBuffer(1, 4, features=1, actions=1, parts=1)
     # An episode that terminates after two steps, and one that a time limit cuts after one.
     replay.add(
         np.array([[[0, 0, 1, 1, 1], [1, 0, 2, 0, 2], [5, 0, 4, 1, 6], [7, 0, 8, 1, 8]]], np.float32), rescale=False
     )
-    batch = Batch(*(column[0] for column in replay.batches(1, 64, 0.5, 1, [np.random.default_rng(0)], reach=3)[:6]))
+    batch = Batch(*(column[0] for column in replay.batches(1, 64, 0.5, 1, [np.random.default_rng(0)], n_step=3)[:6]))
     rows = torch.cat([batch.seen, batch.rewards, batch.discounts, batch.next_seen], 2)[0].unique(dim=0)
     assert rows.tolist() == [[0, 2, 0, 2], [1, 2, 0, 2], [5, 4, 0.5, 6], [7, 8, 0.5, 8]]
 
@@ -265,7 +265,7 @@ def test_a_target_of_several_steps_stops_at_the_end_of_an_episode():
 def rounds_on(make_updates, twins):
     design = Design(twins, True, 0.1, False, False, 1, 0.9, 16, 8)
     learner = Learner(design, LONG, 3, ActionCode(gym.spaces.Box(-1, 1, (2,))), 2, [0, 1])
-    replay, generators = Replay(2, 70, 3, 2, 2), list(map(np.random.default_rng, range(2)))
+    replay, generators = ReplayBuffer(2, 70, 3, 2, 2), list(map(np.random.default_rng, range(2)))
     updates = make_updates(learner, replay)
     for round_, settling in enumerate([False, False, False, True]):  # The buffer wraps around.
         replay.add(generators[0].random((2, 30, 11), np.float32), rescale=True)
@@ -291,7 +291,7 @@ def test_an_update_never_reads_a_number_back_from_its_device(monkeypatch):
     monkeypatch.setattr(torch, "_fused_adamw_", fused_adam)
     design, meta = Design(True, True, 0.1, False, False, 1, 0.9, 16, 8), torch.device("meta")
     learner = Learner(design, LONG, 3, ActionCode(gym.spaces.Box(-1, 1, (2,))), 2, [0, 1], device=meta)
-    (replay := Replay(2, 70, 3, 2, 2)).add(np.zeros((2, 30, 11), np.float32), rescale=True)
+    (replay := ReplayBuffer(2, 70, 3, 2, 2)).add(np.zeros((2, 30, 11), np.float32), rescale=True)
     generators, rows = list(map(np.random.default_rng, range(2))), torch.from_numpy(replay.rows).to(meta)
     batches = replay.batches(2, 8, 0.9, 2, generators, 2, rows)
     assert learner.learn(batches, learner.actor, torch.ones((), device=meta), False).is_meta

@@ -16,7 +16,7 @@ import whyrl
 from marks import slow
 from whyrl._core.rollout import workers as module
 from whyrl._core.rollout.interventions import blind_window
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.seeds import derive
 
 TESTS = Path(__file__).parent
@@ -101,16 +101,18 @@ def test_states_travel_to_workers_and_back(name, monkeypatch):
 
     def roll(task, workers):
         monkeypatch.setattr(task.world.lanes, "max_lanes", 4)
-        with running(task, 0, workers=workers) as runner:
-            points = [point for episode in runner.play_saving("test", 8, 60) for point in episode.points][:12]
-            picks = np.arange(len(points))
-            returns = runner.branch(points, picks, derive(picks), blind_window(0, 2), 10, 0.9, by_part=True)
-            seen = [point.observation.tolist() for point in points]
-            return seen, returns.ledger.totals.tolist(), runner.budget.spent, runner.workers._pool is not None
+        with running(task, 0, workers=workers) as manager:
+            snapshots = [snapshot for episode in manager.play_saving("test", 8, 60) for snapshot in episode.snapshots][
+                :12
+            ]
+            picks = np.arange(len(snapshots))
+            returns = manager.branch(snapshots, picks, derive(picks), blind_window(0, 2), 10, 0.9, by_part=True)
+            seen = [snapshot.observation.tolist() for snapshot in snapshots]
+            return seen, returns.ledger.totals.tolist(), manager.budget.spent, manager.workers._pool is not None
 
     task = load()
-    (*alone, _), (*shared, hired) = roll(task, 1), roll(task, 2)
-    assert hired and shared == alone
+    (*alone, _), (*shared, dispatcher) = roll(task, 1), roll(task, 2)
+    assert dispatcher and shared == alone
 
 
 def test_a_killed_worker_costs_only_its_job(tmp_path):
@@ -149,11 +151,11 @@ def test_a_fault_in_workers_alone_stops_only_a_run_that_asked_for_them(monkeypat
     with pytest.raises(RuntimeError, match=r"(?s)my_licence_check.*no licence"):
         whyrl.check(task, episodes=300, workers=2)
     monkeypatch.setattr(module.loky, "cpu_count", lambda: 2)
-    with running(task, 0, workers=None) as runner, pytest.warns(UserWarning, match="no licence"):
-        runner.workers._seconds_alone = np.inf
-        list(runner.play_each_reported(range(300)))
-        runner.workers._pool.ready.result()
-        assert len(list(runner.play_each_reported(range(300)))) == 300
+    with running(task, 0, workers=None) as manager, pytest.warns(UserWarning, match="no licence"):
+        manager.workers._seconds_alone = np.inf
+        list(manager.play_each_reported(range(300)))
+        manager.workers._pool.ready.result()
+        assert len(list(manager.play_each_reported(range(300)))) == 300
 
 
 def test_what_cannot_be_sent_is_refused_with_its_cause(tmp_path):

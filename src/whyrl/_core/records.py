@@ -125,7 +125,7 @@ class Collapse:
 
 
 @dataclass(frozen=True, eq=False)
-class Outlook:
+class ValueTrace:
     """The agent's own expected discounted return along a failed episode."""
 
     steps: Listed
@@ -137,7 +137,7 @@ class Outlook:
 class ExplainedEpisode(Episode):
     importance: Listed = field(repr=False)
     moments: list[Moment]
-    outlook: Outlook | None = field(repr=False)
+    outlook: ValueTrace | None = field(repr=False)
     frames: Frames | None = field(repr=False)
 
 
@@ -152,6 +152,7 @@ class Verdict:
     random_effect: float | None = None
     suggested_budget: int | None = None
     suggested_episodes: int | None = None
+    suggested_time: int | None = None  # In seconds.
 
 
 @dataclass(frozen=True)
@@ -232,7 +233,7 @@ class Kind:
 
 
 @dataclass(frozen=True, eq=False)
-class Anatomy:
+class FeatureAttribution:
     """What makes a moment critical."""
 
     drivers: list[Driver]

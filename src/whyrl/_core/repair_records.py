@@ -32,7 +32,7 @@ class RepairSettings(EffectSettings):
 
 
 @dataclass(frozen=True)
-class Standing(Interval):
+class Evaluation(Interval):
     """An agent on the test episodes. Its own interval is that of the mean return."""
 
     failure_rate: Interval
@@ -41,7 +41,7 @@ class Standing(Interval):
 
 
 @dataclass
-class Course:
+class LearningCurve:
     """One arm's training: its mean return on the selecting episodes after each period."""
 
     steps: list[int] = field(default_factory=list)

@@ -106,6 +106,6 @@ def write_files(folder: PathLike, files: Mapping[str, bytes]) -> Path:
     return target
 
 
-def _move_all(source: Path, target: Path) -> None:
-    for path in sorted(source.iterdir()):
+def _move_all(staging: Path, target: Path) -> None:
+    for path in sorted(staging.iterdir()):
         path.replace(target / path.name)

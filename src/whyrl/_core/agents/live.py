@@ -11,8 +11,8 @@ from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents import normalizer
 from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.algorithm_settings import algorithm_settings_of
 from whyrl._core.agents.saved import Sb3Parts
-from whyrl._core.agents.schooling import schooling_of
 from whyrl._core.errors import InputError
 
 _HARMLESS = (vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
@@ -27,8 +27,10 @@ def read_live(model: BaseAlgorithm | BasePolicy) -> Sb3Parts:
         gamma=getattr(model, "gamma", None),
         recorded_returns=[float(episode["r"]) for episode in model.ep_info_buffer or []],
     )
-    schooling = schooling_of(model.policy, dict(model.policy_kwargs), vars(model), getattr(model, "log_ent_coef", None))
-    parts = Sb3Parts(model.policy, origin, None, schooling)
+    algorithm_settings = algorithm_settings_of(
+        model.policy, dict(model.policy_kwargs), vars(model), getattr(model, "log_ent_coef", None)
+    )
+    parts = Sb3Parts(model.policy, origin, None, algorithm_settings)
     adopt_preprocessing(model.get_env(), parts)
     return parts
 

@@ -9,9 +9,9 @@ from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents import normalizer
 from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3_zip import read_zip
-from whyrl._core.agents.schooling import Schooling
 from whyrl._core.agents.zoo import read_settings
 from whyrl._core.errors import InputError
 from whyrl._core.storage import REPAIRED_FILE
@@ -24,7 +24,7 @@ class Sb3Parts:
     policy: BasePolicy
     origin: Origin
     normalizer: Normalizer | None = None
-    schooling: Schooling | None = None  # Known for a model, and not for a bare policy.
+    algorithm_settings: AlgorithmSettings | None = None  # Known for a model, and not for a bare policy.
 
 
 def exists(path: Path) -> bool:
@@ -36,7 +36,7 @@ def exists(path: Path) -> bool:
 
 def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     archive = _archive(path)
-    policy, origin, schooling = read_zip(archive, extractor)
+    policy, origin, algorithm_settings = read_zip(archive, extractor)
     settings = _zoo_settings(archive)
     if settings:
         read_settings(settings, origin)
@@ -48,7 +48,7 @@ def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     # Files from the same time are other runs', unless they are copies. `load` then asks for the right one.
     nearest = [path for path in gaps if gaps[path] == min(gaps.values())]
     if len({repr(found[path].moments) for path in nearest}) != 1:
-        return Sb3Parts(policy, origin, None, schooling)
+        return Sb3Parts(policy, origin, None, algorithm_settings)
     path = nearest[0]
     origin.normalization, steps = str(path), found[path].steps
     if steps and origin.trained_steps and abs(steps - origin.trained_steps) > _SAME_TIME * origin.trained_steps + 64:
@@ -56,7 +56,7 @@ def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
             f"The agent was saved after {origin.trained_steps:,} steps of training, and the nearest normalisation "
             f"statistics after {steps:,}."
         )
-    return Sb3Parts(policy, origin, found[path], schooling)
+    return Sb3Parts(policy, origin, found[path], algorithm_settings)
 
 
 def _with_zip(path: Path) -> Path:

@@ -14,12 +14,12 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.dense import dense_policy
 from whyrl._core.agents.frame_stack import FrameStack
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3_insight import Sb3Insight
 from whyrl._core.agents.sb3_sampling import can_sample, sample
-from whyrl._core.agents.schooling import Schooling
 from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
@@ -40,7 +40,7 @@ class Sb3Agent(Agent):
         normalizer: Normalizer | None = None,
         stack: FrameStack | None = None,
         stochastic: bool = False,
-        schooling: Schooling | None = None,
+        algorithm_settings: AlgorithmSettings | None = None,
         action_space: spaces.Space | None = None,
     ) -> None:
         if not all(torch.isfinite(weights).all() for weights in policy.parameters()):
@@ -49,7 +49,7 @@ class Sb3Agent(Agent):
             )
         if stochastic and not can_sample(policy):
             raise InputError(f"A {type(policy).__name__} has no action distribution to sample. Drop --stochastic.")
-        self.policy, self.schooling = policy, schooling
+        self.policy, self.algorithm_settings = policy, algorithm_settings
         # An old file's bounds differ slightly from today's, which Stable-Baselines3 would refuse.
         same = Layout.of(observation_space) == Layout.of(policy.observation_space)
         self.spaces = observation_space if same else policy.observation_space, action_space or policy.action_space

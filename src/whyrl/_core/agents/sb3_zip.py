@@ -13,9 +13,9 @@ from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents import inert_pickle
 from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.algorithm_settings import AlgorithmSettings, algorithm_settings_of
 from whyrl._core.agents.inert_pickle import path_of, to_array
 from whyrl._core.agents.sb3_policy import current_arguments, rebuild
-from whyrl._core.agents.schooling import Schooling, schooling_of
 from whyrl._core.agents.torch_file import read_weights
 from whyrl._core.errors import InputError
 from whyrl._core.storage import reading, refuse_oversized
@@ -25,7 +25,7 @@ MAX_ZIP_BYTES = 2**30
 MAX_DATA_BYTES = 128 * 2**20
 
 
-def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Origin, Schooling]:
+def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Origin, AlgorithmSettings]:
     with reading(path, "a Stable-Baselines3 zip"):
         refuse_oversized(path, path.stat().st_size, MAX_ZIP_BYTES)
         with zipfile.ZipFile(path) as archive:
@@ -51,7 +51,11 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
             recorded_returns=_recorded_returns(data),
             trained_normalized=_saw_normalized_observations(data),
         )
-        return policy, origin, schooling_of(policy, current_arguments(arguments), data, variables.get("log_ent_coef"))
+        return (
+            policy,
+            origin,
+            algorithm_settings_of(policy, current_arguments(arguments), data, variables.get("log_ent_coef")),
+        )
 
 
 def _field(data: dict[str, Any], name: str) -> Any:

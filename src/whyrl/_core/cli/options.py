@@ -26,6 +26,10 @@ Out = Annotated[Path, _general("The folder for result.json and report.html.", me
 Budget = Annotated[
     int | None, _general("The most simulator steps to use, replayed ones included, after the self-check.")
 ]
+Time = Annotated[
+    str | None,
+    _general("Stop within this time, such as 90s or 5m, loading and the report included.", metavar="DURATION"),
+]
 Episodes = Annotated[int, _general("How many episodes to play.")]
 EpisodesToExplain = Annotated[int | None, _general("How many episodes to play: 5, or at least 100 with --worst.")]
 Worst = Annotated[int | None, _general("Explain only the K episodes with the lowest return.", metavar="K")]

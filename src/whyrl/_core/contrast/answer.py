@@ -6,10 +6,10 @@ import numpy as np
 
 from whyrl._core.contrast.estimate import Critic, estimate
 from whyrl._core.contrast.measure import Samples, affordable_repeats, measure
-from whyrl._core.contrast.question import Opening, Question
+from whyrl._core.contrast.question import AdversaryMode, Question
 from whyrl._core.contrast.reading import TIE, UNSUPPORTED, read
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.task import Task
 from whyrl._core.why_records import Contrast
 
@@ -18,16 +18,23 @@ _SEARCH_REPEATS = 64
 
 
 class Answerer:
-    def __init__(self, task: Task, points: Sequence[Point], question: Question, critic: Critic | None) -> None:
-        self._task, self._points, self._question = task, points, question
+    def __init__(self, task: Task, snapshots: Sequence[Snapshot], question: Question, critic: Critic | None) -> None:
+        self._task, self._points, self._question = task, snapshots, question
         self._critic = critic if question.span == 1 else None  # A critic values one action.
-        self._seen, self._memory = np.concatenate([p.observation for p in points]), np.stack([p.memory for p in points])
+        self._seen, self._memory = (
+            np.concatenate([p.observation for p in snapshots]),
+            np.stack([p.memory for p in snapshots]),
+        )
 
-    def contrasts(self, openings: Sequence[Opening], samples: Samples | None) -> list[Contrast]:
-        hostile, critic = [self._hostile(opening) for opening in openings], self._critic
+    def contrasts(self, adversary_modes: Sequence[AdversaryMode], samples: Samples | None) -> list[Contrast]:
+        adversary_action, critic = (
+            [self._adversary_action(adversary_mode) for adversary_mode in adversary_modes],
+            self._critic,
+        )
         if critic:
             values = np.stack(
-                [self._values(critic, *pair) for pair in zip(self._question.first, hostile, strict=True)], axis=1
+                [self._values(critic, *pair) for pair in zip(self._question.first, adversary_action, strict=True)],
+                axis=1,
             )
             familiar = critic.is_familiar(self._seen)
         contrasts = []
@@ -41,7 +48,7 @@ class Answerer:
                 totals = parts.reward(returns)
                 low, high = samples.interval(totals)
                 reading = read(difference, TIE * np.abs(samples.centre(totals)).max(), low, high)
-            against = [None if actions is None else np.asarray(actions[i]) for actions in hostile]
+            against = [None if actions is None else np.asarray(actions[i]) for actions in adversary_action]
             contrasts.append(
                 Contrast(
                     **vars(reading),
@@ -61,16 +68,16 @@ class Answerer:
             )
         return contrasts
 
-    def own_worst(self, runner: Runner | None) -> list[Opening]:
+    def own_worst(self, manager: RolloutManager | None) -> list[AdversaryMode]:
         """For one point: each action's worst of the adversary's choice and the extremes, by rollouts if possible."""
-        [point], chosen = self._points, self._hostile("adversary")
+        [snapshot], chosen = self._points, self._adversary_action("adversary")
         assert chosen is not None
         candidates = np.concatenate([chosen, self._task.actions.extremes(_CANDIDATES)])
-        if runner:
-            points, question = [point] * len(candidates), self._question.repeated(len(candidates))
-            repeats = affordable_repeats(runner, points, question, _SEARCH_REPEATS, jitter=False)
-            returns = measure(runner, points, question, [candidates] * 2, repeats, "own worst").returns
-            totals = runner.world.parts.reward(returns).mean(axis=1).T
+        if manager:
+            snapshots, question = [snapshot] * len(candidates), self._question.repeated(len(candidates))
+            repeats = affordable_repeats(manager, snapshots, question, _SEARCH_REPEATS, jitter=False)
+            returns = measure(manager, snapshots, question, [candidates] * 2, repeats, "own worst").returns
+            totals = manager.world.parts.reward(returns).mean(axis=1).T
         elif critic := self._critic:
             totals = np.array(
                 [[self._values(critic, a, c[None]).sum() for c in candidates] for a in self._question.first]
@@ -79,16 +86,18 @@ class Answerer:
             return ["adversary"] * 2
         return [candidates[[row.argmin()]] for row in totals]
 
-    def _hostile(self, opening: Opening) -> np.ndarray | None:
-        if not isinstance(opening, str):
-            return opening
+    def _adversary_action(self, adversary_mode: AdversaryMode) -> np.ndarray | None:
+        if not isinstance(adversary_mode, str):
+            return adversary_mode
         adversary = self._question.adversary
-        return adversary.hostile(self._seen) if adversary and opening == "adversary" else None
+        return adversary.adversary_action(self._seen) if adversary and adversary_mode == "adversary" else None
 
-    def _values(self, critic: Critic, actions: np.ndarray, hostile: np.ndarray | None) -> np.ndarray:
+    def _values(self, critic: Critic, actions: np.ndarray, adversary_action: np.ndarray | None) -> np.ndarray:
         adversary = self._question.adversary
         outcomes = (
-            adversary.disturbance.outcomes(actions, hostile) if adversary and hostile is not None else [(1.0, actions)]
+            adversary.disturbance.outcomes(actions, adversary_action)
+            if adversary and adversary_action is not None
+            else [(1.0, actions)]
         )
         return np.sum(
             [chance * critic.values(self._seen, executed, self._memory) for chance, executed in outcomes], axis=0

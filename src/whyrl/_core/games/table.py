@@ -20,7 +20,7 @@ MOST_DEALS = 1000
 View = Literal["own", "history", "bare"]
 
 
-class Rival:
+class Opponent:
     """Holds no state, so all copies of a game share it. Slots keep the search for generators out of its networks."""
 
     __slots__ = ("_actions", "_layout", "agent", "view")
@@ -69,7 +69,7 @@ def illegal(who: str, action: Any) -> InputError:
 class Seating:
     seat: int | str | None = None  # None is the game's usual one.
     view: View = "own"
-    rivals: Mapping[int, Rival] = field(default_factory=dict)  # By seat. None are needed to look at the spaces.
+    opponents: Mapping[int, Opponent] = field(default_factory=dict)  # By seat. None are needed to look at the spaces.
 
 
 class Game(gym.Env):
@@ -80,10 +80,12 @@ class Game(gym.Env):
     catalog_name: str | None = None
 
     def take_seats(self, names: Sequence[str], seating: Seating, traits: Traits, usual: int = 0) -> None:
-        self.seats, self.view, self._rivals = tuple(names), seating.view, seating.rivals
+        self.seats, self.view, self._opponents = tuple(names), seating.view, seating.opponents
         self.seat = usual if seating.seat is None else seat_number(seating.seat, self.seats)
         thinking = sum(
-            rival.agent.row_seconds + rival.agent.call_seconds for rival in self._rivals.values() if rival.agent
+            opponent.agent.row_seconds + opponent.agent.call_seconds
+            for opponent in self._opponents.values()
+            if opponent.agent
         )
         self.traits = replace(traits, unseen_seconds=traits.unseen_seconds + thinking)
         self._memories: dict[int, np.ndarray | None] = {}
@@ -98,7 +100,7 @@ class Game(gym.Env):
         raise NotImplementedError
 
     def _move_of(self, seat: int, observe: Callable[[View], Any], legal: np.ndarray | None) -> Any:
-        action, memory = self._rivals[seat].move(observe, self._memories.get(seat), legal, self.np_random)
+        action, memory = self._opponents[seat].move(observe, self._memories.get(seat), legal, self.np_random)
         self._memories = self._memories | {seat: memory}
         return action
 

@@ -9,9 +9,9 @@ from whyrl._core.importance.regression import EffectModel, distinct
 from whyrl._core.importance.survey import survey
 from whyrl._core.records import EffectSettings, Episode, Training
 from whyrl._core.rollout.effects import Effects, affordable_samples
-from whyrl._core.rollout.interventions import Tick
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.interventions import StepBatch
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.shortcut import Shortened, shortened
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import generator
@@ -39,25 +39,29 @@ class Branch(Explainer):
     def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         return self._network.predict(observations), memory
 
-    def _survey(self, runner: Runner, episodes: Sequence[Episode], settings: EffectSettings) -> list[np.ndarray]:
-        return survey(runner, episodes, [self.score(episode) for episode in episodes], shortened(runner.task, settings))
+    def _survey(
+        self, manager: RolloutManager, episodes: Sequence[Episode], settings: EffectSettings
+    ) -> list[np.ndarray]:
+        return survey(
+            manager, episodes, [self.score(episode) for episode in episodes], shortened(manager.task, settings)
+        )
 
-    def _fit(self, runner: Runner, options: Options) -> Training:
-        settings, measured, threshold = shortened(runner.task, self._description.settings), [], np.inf
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
+        settings, measured, threshold = shortened(manager.task, self._description.settings), [], np.inf
         # Where rollouts are scarce enough to be shortened, more states tell more than more repeats.
         fewest = 0 if isinstance(settings, Shortened) else _FEWEST_REPEATS
-        most_states = _MOST_ARRAY_STATES if runner.world.has_arrays else _MOST_STATES
+        most_states = _MOST_ARRAY_STATES if manager.world.has_arrays else _MOST_STATES
         for round_ in range(_ROUNDS):
-            with runner.budget.stage(1 / (_ROUNDS - round_)):
-                samples = affordable_samples(runner, settings.horizon)
+            with manager.budget.stage(1 / (_ROUNDS - round_)):
+                samples = affordable_samples(manager, settings.horizon)
                 states = int(np.clip(samples / (fewest + 1), 1, most_states))
-                points = self._visit(runner, round_, _CANDIDATES_PER_STATE * states, threshold)
-                if not points:
+                snapshots = self._visit(manager, round_, _CANDIDATES_PER_STATE * states, threshold)
+                if not snapshots:
                     continue
-                observations = np.concatenate([point.observation for point in points])
-                effects = Effects(runner, points, settings, f"branch {round_}")
-                repeats = max(fewest, int(np.ceil(affordable_samples(runner, settings.horizon) / states)))
-                effects.measure(repeats * self._allocate(runner, round_, observations, states))
+                observations = np.concatenate([snapshot.observation for snapshot in snapshots])
+                effects = Effects(manager, snapshots, settings, f"branch {round_}")
+                repeats = max(fewest, int(np.ceil(affordable_samples(manager, settings.horizon) / states)))
+                effects.measure(repeats * self._allocate(manager, round_, observations, states))
             kept = effects.count > 0
             measured.append((observations[kept], effects.mean[kept], effects.count[kept]))
             seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
@@ -65,32 +69,32 @@ class Branch(Explainer):
                 self._network.fit(seen, means, counts, updates=200, members=1)
                 threshold = float(np.quantile(self._network.predict(observations), 0.8))
         if not sum(len(counts) for _, _, counts in measured):
-            raise runner.budget.too_small("to measure any effect")
+            raise manager.budget.too_small("to measure any effect")
         self._network.fit(seen, means, counts, updates=int(np.clip(len(seen) / 8, 400, 3000)))
         return Training(figures={"states": len(seen), "rollouts": int(counts.sum())})
 
-    def _visit(self, runner: Runner, round_: int, wanted: int, threshold: float) -> list[Point]:
+    def _visit(self, manager: RolloutManager, round_: int, wanted: int, threshold: float) -> list[Snapshot]:
         """States of the agent's own episodes, and of disturbed ones: an attack or a live mishap leads there."""
-        count = runner.episodes_within(_PLAY_SHARE * runner.budget.allowance, high=wanted)
+        count = manager.episodes_within(_PLAY_SHARE * manager.budget.allowance, high=wanted)
         kinds = (np.arange(count) + round_) % 3  # Undisturbed; disturbed anywhere; disturbed where it matters.
 
-        def disturb(tick: Tick) -> None:
-            kind, coin = kinds[tick.lanes], tick.coin("disturb")
+        def disturb(batch: StepBatch) -> None:
+            kind, coin = kinds[batch.lanes], batch.coin("disturb")
             where = (kind > 0) & (coin < _NOISE)
             if np.isfinite(threshold) and (aimed := kind == 2).any():
-                where[aimed] = (self._network.predict(tick.observations[aimed]) > threshold) & (coin[aimed] < 0.7)
-            tick.blind(where)
+                where[aimed] = (self._network.predict(batch.observations[aimed]) > threshold) & (coin[aimed] < 0.7)
+            batch.blind(where)
 
-        episodes = runner.play_saving(f"branch states {round_}", count, wanted, disturb)
-        return [point for episode in episodes for point in episode.points]
+        episodes = manager.play_saving(f"branch states {round_}", count, wanted, disturb)
+        return [snapshot for episode in episodes for snapshot in episode.snapshots]
 
-    def _allocate(self, runner: Runner, round_: int, observations: np.ndarray, states: int) -> np.ndarray:
+    def _allocate(self, manager: RolloutManager, round_: int, observations: np.ndarray, states: int) -> np.ndarray:
         """How often each state is drawn. Large effects are the noisy ones, and rare states count as common ones do."""
         _, groups = distinct(observations)
         size = np.log1p(np.abs(self._network.predict(observations)) / (float(self._network.unit) or 1))
         weights = (1 + size) / np.bincount(groups)[groups]
         # Systematic sampling: a state is drawn twice only if its weight calls for it.
         marks = np.floor(
-            np.cumsum(weights) / weights.sum() * states + generator(runner.seed, "allocate", round_).random()
+            np.cumsum(weights) / weights.sum() * states + generator(manager.seed, "allocate", round_).random()
         )
         return np.diff(marks, prepend=0).astype(int)

@@ -9,7 +9,7 @@ from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_r
 from whyrl._core.networks import Table
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.effects import Effects, affordable_samples
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, uniforms
 
@@ -33,7 +33,7 @@ class Entropy(AgentReader):
     def _read(self, insight: Any, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         return -insight.entropy(observations, memory, legal)
 
-    def _fit(self, runner: Runner, options: Options) -> Training:
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
         return Training(figures={"reads_agent": True})
 
 
@@ -45,8 +45,8 @@ class Random(Explainer):
     def _build(self) -> Table:
         return Table()
 
-    def _fit(self, runner: Runner, options: Options) -> Training:
-        return Training(figures={"seed": runner.seed})
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
+        return Training(figures={"seed": manager.seed})
 
     def _blank_memory(self, keys: np.ndarray) -> np.ndarray:
         return derive(int(self.training.figures["seed"]), "noise", keys)
@@ -92,16 +92,18 @@ class Position(ByTime):
         knots, effects = self._network.get()
         return np.interp(steps, knots, effects)
 
-    def _fit(self, runner: Runner, options: Options) -> Training:
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
         settings = self._description.settings
-        states = int(np.clip(0.85 * affordable_samples(runner, settings.horizon) / (_REPEATS + 1), 1, _MOST_STATES))
-        count = runner.episodes_within(0.1 * runner.budget.allowance, high=states)
-        points = [point for episode in runner.play_saving("position", count, states) for point in episode.points]
-        effects = Effects(runner, points, settings, "position")
+        states = int(np.clip(0.85 * affordable_samples(manager, settings.horizon) / (_REPEATS + 1), 1, _MOST_STATES))
+        count = manager.episodes_within(0.1 * manager.budget.allowance, high=states)
+        snapshots = [
+            snapshot for episode in manager.play_saving("position", count, states) for snapshot in episode.snapshots
+        ]
+        effects = Effects(manager, snapshots, settings, "position")
         effects.measure(max(1, effects.affordable_repeats(64)))
         if not (measured := effects.count > 0).any():
-            raise runner.budget.too_small("to measure any effect")
-        steps = np.array([point.step for point in points])[measured]
+            raise manager.budget.too_small("to measure any effect")
+        steps = np.array([snapshot.step for snapshot in snapshots])[measured]
         # Steps with few states share a bin with their neighbours.
         _, bins = np.unique(np.searchsorted(np.sort(steps), steps) // _STATES_PER_BIN, return_inverse=True)
         self._network.set(

@@ -9,7 +9,7 @@ from whyrl._core.errors import install_line
 from whyrl._core.importance.controls import ByTime
 from whyrl._core.importance.explainer import Options
 from whyrl._core.records import Episode, Training
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
 
@@ -35,15 +35,15 @@ class Edge(ByTime):
         padded = steps + len(weights) - length
         return np.where((padded >= 0) & (padded < len(weights)), weights[padded.clip(0, len(weights) - 1)], 0.0)
 
-    def _fit(self, runner: Runner, options: Options) -> Training:
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
         from whyrl._core.importance.edge_model import train
 
-        encoder, actions = Encoder(runner.task.layout), runner.task.actions.layout
+        encoder, actions = Encoder(manager.task.layout), manager.task.actions.layout
         width = encoder.feature_count + actions.feature_count
-        steps = min(0.8 * runner.budget.allowance, _MOST_FEATURES / width)
-        count = runner.episodes_within(steps, 2, min(_MOST_EPISODES, runner.most_held))
-        if len(episodes := runner.play(private_episode_seeds(runner.seed, "edge", count), "edge")) < 2:
-            raise runner.budget.too_small("to collect episodes")
+        steps = min(0.8 * manager.budget.allowance, _MOST_FEATURES / width)
+        count = manager.episodes_within(steps, 2, min(_MOST_EPISODES, manager.most_held))
+        if len(episodes := manager.play(private_episode_seeds(manager.seed, "edge", count), "edge")) < 2:
+            raise manager.budget.too_small("to collect episodes")
         encoder.standardize_to(np.concatenate([episode.observations for episode in episodes]))
         played = actions.features(np.concatenate([episode.actions for episode in episodes]))
         center, spread = played.mean(axis=0), played.std(axis=0) + 1e-6

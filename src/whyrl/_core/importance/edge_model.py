@@ -43,13 +43,13 @@ class _Model(nn.Module):
         self.memory = nn.GRU(16, _HIDDEN, batch_first=True)
         self.embedding = nn.Linear(_HIDDEN, _HIDDEN)
         with torch.no_grad():
-            points = self.points(examples)
-        inducing = points[torch.randint(len(points), (_INDUCING,))]
+            snapshots = self.snapshots(examples)
+        inducing = snapshots[torch.randint(len(snapshots), (_INDUCING,))]
         self.process = _Process(inducing + 0.1 * torch.randn_like(inducing))
         self.weights = nn.Parameter(0.01 * torch.randn(outputs, steps))
         self.bias, self.log_noise = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
 
-    def points(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+    def snapshots(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         seen, actions = torch.cat(inputs).tensor_split([self.encoder.feature_count], dim=1)
         mixed = self.mixer(torch.cat([self.encoder(seen), actions], dim=1)).split(list(map(len, inputs)))
         states, _ = self.memory(
@@ -59,7 +59,7 @@ class _Model(nn.Module):
 
     def log_likelihood(self, inputs: list[torch.Tensor], outcomes: torch.Tensor) -> torch.Tensor:
         """Its expectation, over each step's marginal as in GPyTorch's own likelihoods."""
-        law = self.process(self.points(inputs))
+        law = self.process(self.snapshots(inputs))
         values = Normal(law.mean, law.variance.sqrt()).rsample(torch.Size([_SAMPLES])).view(_SAMPLES, len(inputs), -1)
         mixed = values @ self.weights.T
         if len(self.weights) > 1:

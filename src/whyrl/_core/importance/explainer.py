@@ -13,7 +13,7 @@ from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer, one_thread
 from whyrl._core.records import EffectSettings, Episode, Margins, Training
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
 from whyrl._core.storage import PathLike, write_files
@@ -139,7 +139,7 @@ class Explainer(ABC):
         return None
 
     @abstractmethod
-    def _fit(self, runner: Runner, options: Options) -> Training:
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
         """Train `_network` within the runner's allowance."""
 
     def _build(self) -> Any:
@@ -164,7 +164,9 @@ class Explainer(ABC):
             scores[[step]], memory = self._step(observations[[step]], memory, legal)
         return scores
 
-    def _survey(self, runner: Runner, episodes: Sequence[Episode], settings: EffectSettings) -> list[np.ndarray]:
+    def _survey(
+        self, manager: RolloutManager, episodes: Sequence[Episode], settings: EffectSettings
+    ) -> list[np.ndarray]:
         """Importance for episodes about to be reported. A method may spend the runner's allowance on them."""
         return [self.score(episode) for episode in episodes]
 

@@ -16,7 +16,7 @@ from whyrl._core.importance.lazy import Lazy
 from whyrl._core.importance.statemask import PpoMask, Rice, StateMask
 from whyrl._core.importance.value import Value
 from whyrl._core.records import EffectSettings, Training
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.storage import PathLike, read_limited, read_versioned, reading
@@ -63,22 +63,22 @@ def require_suitable(name: str, task: Task, options: Options) -> None:
         raise InputError(f"{name} {lack}. These methods work here: {', '.join(working)}.")
 
 
-def fit_method(name: str, runner: Runner, settings: EffectSettings, options: Options) -> Explainer:
-    subject, before = runner.task.subject, runner.budget.spent
+def fit_method(name: str, manager: RolloutManager, settings: EffectSettings, options: Options) -> Explainer:
+    subject, before = manager.task.subject, manager.budget.spent
     description = Description(
         name,
         subject.agent,
         subject.env,
-        runner.task.layout,
+        manager.task.layout,
         settings,
         Training(),
         None,
-        runner.task.agent.memory_size > 0,
+        manager.task.agent.memory_size > 0,
     )
-    with runner.budget.stage(title=f"Fitting {name}"), seeded_globals(runner.seed, "fit", name), torch.enable_grad():
-        explainer = METHODS[name](description, runner.task)
-        training = explainer._fit(runner, options)
-    explainer._description = replace(description, training=replace(training, steps=runner.budget.spent - before))
+    with manager.budget.stage(title=f"Fitting {name}"), seeded_globals(manager.seed, "fit", name), torch.enable_grad():
+        explainer = METHODS[name](description, manager.task)
+        training = explainer._fit(manager, options)
+    explainer._description = replace(description, training=replace(training, steps=manager.budget.spent - before))
     return explainer
 
 

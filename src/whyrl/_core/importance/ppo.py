@@ -38,7 +38,7 @@ def shaping(guide: Value, episode: Trajectory, gamma: float) -> np.ndarray:
     return gamma * np.append(values[1:], 0 if episode.terminated else guide(episode.last_observation)) - values
 
 
-def log_chance(logits: torch.Tensor, blinded: torch.Tensor) -> torch.Tensor:
+def log_prob(logits: torch.Tensor, blinded: torch.Tensor) -> torch.Tensor:
     return functional.logsigmoid(torch.where(blinded, logits, -logits))
 
 
@@ -49,7 +49,7 @@ def barrier_weight(w: float, progress: float) -> float:
 
 def objective(
     logits: torch.Tensor,
-    old_log_chance: torch.Tensor,
+    old_log_prob: torch.Tensor,
     blinded: torch.Tensor,
     advantage: torch.Tensor,
     sign: float,
@@ -61,7 +61,7 @@ def objective(
     The sign goes on the advantage, inside the minimum, so that the clip limits a step in both directions.
     The barrier keeps P(blind) off 0 and 1, where learning would stop and the logits would no longer rank states.
     """
-    ratio, advantage = (log_chance(logits, blinded) - old_log_chance).exp(), sign * advantage
+    ratio, advantage = (log_prob(logits, blinded) - old_log_prob).exp(), sign * advantage
     surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
     chance = logits.sigmoid()
     barrier = functional.logsigmoid(logits) + functional.logsigmoid(-logits)
@@ -72,7 +72,7 @@ class Batch(NamedTuple):
     observations: np.ndarray
     lengths: list[int]
     blinded: torch.Tensor
-    old_log_chance: torch.Tensor
+    old_log_prob: torch.Tensor
     advantage: torch.Tensor
     target: torch.Tensor
     discount: np.ndarray  # γ^t over the number of episodes.
@@ -103,15 +103,15 @@ class MaskTrainer:
             loss.backward()
             self._critic_optimizer.step(_LEARNING_RATE)
             if sign:
-                logits, old, blinded = self._mask(features, lengths), batch.old_log_chance[rows], batch.blinded[rows]
+                logits, old, blinded = self._mask(features, lengths), batch.old_log_prob[rows], batch.blinded[rows]
                 # The clip does not restrain the w term, which would run on to "always blind" in one round.
-                change = (log_chance(logits.detach(), blinded).exp() - old.exp()).abs().mean()
+                change = (log_prob(logits.detach(), blinded).exp() - old.exp()).abs().mean()
                 if change > _MOST_CHANGE * (1.2 - progress):
                     sign = 0.0
                     continue
                 (-objective(logits, old, blinded, normalized[rows], sign, w, barrier_weight(w, progress))).backward()
                 self._mask_optimizer.step(_LEARNING_RATE / 2 * (1.05 - progress))
-        ratio = (self._log_chance(batch.observations, batch.lengths, batch.blinded) - batch.old_log_chance).exp()
+        ratio = (self._log_prob(batch.observations, batch.lengths, batch.blinded) - batch.old_log_prob).exp()
         # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.
         return float(batch.discount @ ((ratio - 1) * batch.advantage).numpy())
 
@@ -129,8 +129,8 @@ class MaskTrainer:
             order = torch.cat([torch.randperm(total) for _ in range(passes)])
             yield from ((rows, []) for rows in order.split(size)[: max(_UPDATES, total // size)])
 
-    def _log_chance(self, observations: np.ndarray, lengths: list[int], blinded: torch.Tensor) -> torch.Tensor:
-        return log_chance(torch.from_numpy(self._mask.predict(observations, lengths)).float(), blinded)
+    def _log_prob(self, observations: np.ndarray, lengths: list[int], blinded: torch.Tensor) -> torch.Tensor:
+        return log_prob(torch.from_numpy(self._mask.predict(observations, lengths)).float(), blinded)
 
     def prepare(self, episodes: Sequence[Trajectory], bonus: float = 0.0) -> Batch:
         """`bonus` is a reward for each blinded step."""
@@ -153,7 +153,7 @@ class MaskTrainer:
             observations,
             lengths,
             blinded,
-            self._log_chance(observations, lengths, blinded),
+            self._log_prob(observations, lengths, blinded),
             torch.from_numpy(advantage * ~forced).float(),
             torch.from_numpy(advantage + values).float(),
             self._gamma ** np.concatenate(list(map(np.arange, lengths))) / len(episodes),

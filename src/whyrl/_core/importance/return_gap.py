@@ -8,9 +8,9 @@ from scipy.special import expit
 
 from whyrl._core.networks import Scorer
 from whyrl._core.records import Interval
-from whyrl._core.rollout.interventions import Intervention, Tick, blind_always
+from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_always
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Trajectory
-from whyrl._core.rollout.runner import Runner
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import discounted, mean_interval, return_scale
 
@@ -23,13 +23,13 @@ def is_forced(legal: np.ndarray | None, steps: int) -> np.ndarray:
 def masking(mask: Scorer, exclude_own: bool, shift: float = 0.0) -> Intervention:
     memory = np.zeros(0)
 
-    def intervene(tick: Tick) -> None:
+    def intervene(batch: StepBatch) -> None:
         nonlocal memory
-        if tick.step == 0:  # Of a job, whose lanes are numbered in a row.
-            memory = np.zeros((len(tick.lanes), mask.memory_size), np.float32)
-        rows = tick.lanes % len(memory)
-        logits, memory[rows] = mask.step(tick.observations, memory[rows])
-        tick.blind((tick.coin("mask") < expit(logits + shift)) | is_forced(tick.legal, len(rows)), exclude_own)
+        if batch.step == 0:  # Of a job, whose lanes are numbered in a row.
+            memory = np.zeros((len(batch.lanes), mask.memory_size), np.float32)
+        rows = batch.lanes % len(memory)
+        logits, memory[rows] = mask.step(batch.observations, memory[rows])
+        batch.blind((batch.coin("mask") < expit(logits + shift)) | is_forced(batch.legal, len(rows)), exclude_own)
 
     return intervene
 
@@ -62,13 +62,13 @@ class Gap(NamedTuple):
 class Reference:
     """The agent's own returns on a pool of seeds. Masked episodes reuse them, so that luck in the start cancels."""
 
-    def __init__(self, runner: Runner, gamma: float, count: int) -> None:
-        seeds, held = private_episode_seeds(runner.seed, "mask pool", count), runner.most_held
-        episodes = runner.play(seeds[:held], "mask pool") + runner.play(seeds[held:], "mask pool", observations=False)
+    def __init__(self, manager: RolloutManager, gamma: float, count: int) -> None:
+        seeds, held = private_episode_seeds(manager.seed, "mask pool", count), manager.most_held
+        episodes = manager.play(seeds[:held], "mask pool") + manager.play(seeds[held:], "mask pool", observations=False)
         self.seeds = [episode.seed for episode in episodes]
-        blind = runner.play(self.seeds[: max(1, min(64, count // 4))], "mask floor", blind_always)
+        blind = manager.play(self.seeds[: max(1, min(64, count // 4))], "mask floor", blind_always)
         if not blind:
-            raise runner.budget.too_small("to train a mask")
+            raise manager.budget.too_small("to train a mask")
         self.observations = np.concatenate([episode.observations for episode in episodes[: min(256, held)]])
         self._gamma = gamma
         self._returns = dict(zip(self.seeds, both_returns(episodes, gamma), strict=True))
@@ -96,10 +96,10 @@ def return_error(before: np.ndarray, after: np.ndarray) -> Interval | None:
     return Interval(abs(change.mean), max(0.0, change.low, -change.high), max(-change.low, change.high))
 
 
-def held_out_figures(runner: Runner, intervene: Intervention, gamma: float, count: int) -> dict[str, float]:
+def held_out_figures(manager: RolloutManager, intervene: Intervention, gamma: float, count: int) -> dict[str, float]:
     """The blinded share and the return errors, on new episodes. Empty if too few could be played."""
-    seeds = private_episode_seeds(runner.seed, "mask test", count)
-    plain, masked = (runner.play(seeds, "mask test", arm, observations=False) for arm in (None, intervene))
+    seeds = private_episode_seeds(manager.seed, "mask test", count)
+    plain, masked = (manager.play(seeds, "mask test", arm, observations=False) for arm in (None, intervene))
     if len(masked) < 2:
         return {}
     own = both_returns(plain[: len(masked)], gamma)

@@ -12,7 +12,7 @@ from whyrl._core.importance.ppo import EXPLORING, MaskTrainer
 from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, held_out_figures, is_forced, masking
 from whyrl._core.networks import Scorer
 from whyrl._core.records import Episode, Training
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.shortcut import own_value
 
 TOLERANCE = 0.005
@@ -80,35 +80,37 @@ class StateMask(Explainer):
         """An LSTM takes a whole episode far faster than it takes its steps one by one."""
         return _importance(self._network.predict(observations, [episode.length]), episode.legal)
 
-    def _fit(self, runner: Runner, options: Options) -> Training:
-        settings, budget = self._description.settings, runner.budget
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
+        settings, budget = self._description.settings, manager.budget
         options = replace(options, w=self._usual_w) if options.w is None else options
-        reference = Reference(runner, settings.gamma, runner.episodes_within(0.08 * budget.allowance, 2, 4000))
+        reference = Reference(manager, settings.gamma, manager.episodes_within(0.08 * budget.allowance, 2, 4000))
         self._network.standardize_to(reference.observations)
         self._shift(_FIRST_LOGIT)
         with budget.stage(0.76):
-            curves = self._train(runner, reference, options)
+            curves = self._train(manager, reference, options)
         if options.w is None:
             with budget.stage(0.6):
-                self._calibrate(runner, reference, options.tolerance or TOLERANCE)
-        return Training(figures=self._held_out_figures(runner, 2000), curves=curves)
+                self._calibrate(manager, reference, options.tolerance or TOLERANCE)
+        return Training(figures=self._held_out_figures(manager, 2000), curves=curves)
 
-    def _held_out_figures(self, runner: Runner, most_episodes: int) -> dict[str, float]:
-        settings, count = self._description.settings, runner.episodes_within(runner.budget.allowance / 2.2, 0)
+    def _held_out_figures(self, manager: RolloutManager, most_episodes: int) -> dict[str, float]:
+        settings, count = self._description.settings, manager.episodes_within(manager.budget.allowance / 2.2, 0)
         intervene = masking(self._network, settings.exclude_own)
-        return held_out_figures(runner, intervene, settings.gamma, min(count, most_episodes))
+        return held_out_figures(manager, intervene, settings.gamma, min(count, most_episodes))
 
-    def _train(self, runner: Runner, reference: Reference, options: Options) -> dict[str, list[float]]:
-        settings, allowance = self._description.settings, runner.budget.allowance
-        count = runner.episodes_within(allowance / _ITERATIONS, high=min(2048, len(reference.seeds), runner.most_held))
-        iterations = runner.episodes_within(allowance / count, high=_ITERATIONS + 20)
-        guide = own_value(runner.task) if runner.task.traits.stakes and count < _ENOUGH_EPISODES else None
+    def _train(self, manager: RolloutManager, reference: Reference, options: Options) -> dict[str, list[float]]:
+        settings, allowance = self._description.settings, manager.budget.allowance
+        count = manager.episodes_within(
+            allowance / _ITERATIONS, high=min(2048, len(reference.seeds), manager.most_held)
+        )
+        iterations = manager.episodes_within(allowance / count, high=_ITERATIONS + 20)
+        guide = own_value(manager.task) if manager.task.traits.stakes and count < _ENOUGH_EPISODES else None
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0], guide)
-        first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / runner.typical_length)
+        first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / manager.typical_length)
         intervene, price, lam = masking(self._network, settings.exclude_own), first_price, 0.0
         curves: dict[str, list[float]] = defaultdict(list)
         for iteration in range(iterations):
-            episodes = runner.budget.allowance and runner.play(
+            episodes = manager.budget.allowance and manager.play(
                 reference.next_seeds(count), f"mask {iteration}", intervene
             )
             if not episodes:
@@ -118,7 +120,7 @@ class StateMask(Explainer):
             # w weighs against normalised advantages. Held as a price, it cannot swamp them once failures widen them.
             w = min(price / batch.spread, _MOST_W) if options.w is None else options.w
             row = {
-                "steps": allowance - runner.budget.allowance,
+                "steps": allowance - manager.budget.allowance,
                 "gap": gap.discounted,
                 "undiscounted_gap": gap.undiscounted,
             }
@@ -133,22 +135,22 @@ class StateMask(Explainer):
                 wanted = max(wanted, first_price)
             price = wanted if w < _MOST_W else min(price, wanted)
         if not curves:
-            raise runner.budget.too_small("to train a mask")
+            raise manager.budget.too_small("to train a mask")
         return dict(curves)
 
-    def _calibrate(self, runner: Runner, reference: Reference, tolerance: float) -> None:
+    def _calibrate(self, manager: RolloutManager, reference: Reference, tolerance: float) -> None:
         """The last update may have overshot. Lower all logits, which keeps their ranking, until the return holds."""
-        count = runner.episodes_within(runner.budget.allowance / 4, 0, len(reference.seeds))
+        count = manager.episodes_within(manager.budget.allowance / 4, 0, len(reference.seeds))
         exclude_own, gaps = self._description.settings.exclude_own, {}
         for shift in _SHIFTS:
-            seeds = reference.next_seeds(min(count, runner.episodes_within(runner.budget.allowance, 0)))
+            seeds = reference.next_seeds(min(count, manager.episodes_within(manager.budget.allowance, 0)))
             intervene = masking(self._network, exclude_own, shift)
-            if len(episodes := runner.play(seeds, "mask calibration", intervene, observations=False)) < 2:
+            if len(episodes := manager.play(seeds, "mask calibration", intervene, observations=False)) < 2:
                 break
             gaps[shift] = reference.gap(episodes)
             if not shift and gaps[shift].standard_error > tolerance:  # One shift after another would pass by luck.
                 seeds = reference.next_seeds(min(3 * count, len(reference.seeds) - len(seeds)))
-                episodes += runner.play(seeds, "mask calibration", intervene, observations=False)
+                episodes += manager.play(seeds, "mask calibration", intervene, observations=False)
                 return self._shift(shift_within_noise(reference.gap(episodes), tolerance))
             if gaps[shift].within(tolerance):
                 return self._shift(shift)

@@ -8,7 +8,7 @@ from whyrl._core.importance.tally import Tally, can_tally
 from whyrl._core.records import EffectSettings, Episode
 from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import Effects, affordable_samples, arms_per_sample
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.shortcut import Shortened
 from whyrl._core.stats import discounted
 
@@ -22,34 +22,36 @@ _MOST_POOLED, _STANDARD_ERRORS = 20_000, 4
 
 
 def survey(
-    runner: Runner, episodes: Sequence[Episode], priors: list[np.ndarray], settings: EffectSettings
+    manager: RolloutManager, episodes: Sequence[Episode], priors: list[np.ndarray], settings: EffectSettings
 ) -> list[np.ndarray]:
     """Each step's effect: its own rollouts and the network's `priors`, weighted by how far each can be trusted."""
-    stride = -(-sum(episode.length for episode in episodes) // min(_MOST_POINTS, runner.world.most_states))
+    stride = -(-sum(episode.length for episode in episodes) // min(_MOST_POINTS, manager.world.most_states))
     steps = [range(0, episode.length, stride) for episode in episodes]
     try:
-        points = [point for episode, at in zip(episodes, steps, strict=True) for point in runner.revisit(episode, at)]
+        snapshots = [
+            snapshot for episode, at in zip(episodes, steps, strict=True) for snapshot in manager.revisit(episode, at)
+        ]
     except OutOfBudget:
         return priors
     owners = np.repeat(np.arange(len(episodes)), list(map(len, steps)))
     prior = np.concatenate([scores[::stride] for scores in priors])
-    tally = Tally() if can_tally(runner.task, settings) else None
-    certain = arms_per_sample(runner) == 1 and not tally and not isinstance(settings, Shortened)
-    mirrored = certain and runner.task.actions.continuous
-    effects, each = Effects(runner, points, settings, "survey", watch=tally, mirrored=mirrored), 1 + mirrored
+    tally = Tally() if can_tally(manager.task, settings) else None
+    certain = arms_per_sample(manager) == 1 and not tally and not isinstance(settings, Shortened)
+    mirrored = certain and manager.task.actions.continuous
+    effects, each = Effects(manager, snapshots, settings, "survey", watch=tally, mirrored=mirrored), 1 + mirrored
     if certain:
         ahead = (episode.rewards[step:] for episode, at in zip(episodes, steps, strict=True) for step in at)
         effects.recall([discounted(rewards[: settings.horizon], settings.gamma) for rewards in ahead])
     mean, doubt = prior, np.abs(prior)
     for round_, share in enumerate(_SHARES):
         if round_ == 1 and tally and tally.recurs:
-            mean = _pooled(runner, effects, tally, prior, settings)
+            mean = _pooled(manager, effects, tally, prior, settings)
             break
-        with runner.budget.stage(share):
-            affordable = affordable_samples(runner, settings.horizon) / _FEWEST_ROLLOUTS
-            count = int(min(len(points) / 2**round_ + len(episodes), len(points), affordable))
-            chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(len(points), count)
-            repeats = np.zeros(len(points), int)
+        with manager.budget.stage(share):
+            affordable = affordable_samples(manager, settings.horizon) / _FEWEST_ROLLOUTS
+            count = int(min(len(snapshots) / 2**round_ + len(episodes), len(snapshots), affordable))
+            chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(len(snapshots), count)
+            repeats = np.zeros(len(snapshots), int)
             repeats[chosen] = max(2, effects.affordable_repeats(_MOST_ROLLOUTS * 2**round_ // each, chosen))
             effects.measure(repeats)
         expected = prior + from_neighbours(effects.mean - prior, effects.count > 0, owners)
@@ -60,15 +62,19 @@ def survey(
     return surveyed
 
 
-def _pooled(runner: Runner, effects: Effects, tally: Tally, prior: np.ndarray, settings: EffectSettings) -> np.ndarray:
+def _pooled(
+    manager: RolloutManager, effects: Effects, tally: Tally, prior: np.ndarray, settings: EffectSettings
+) -> np.ndarray:
     """Spends the rest on each position by its noise. The tally counts only where a step's own mean bears it out."""
-    _, positions = np.unique(tally.number(np.concatenate([p.observation for p in effects.points])), return_inverse=True)
+    _, positions = np.unique(
+        tally.number(np.concatenate([p.observation for p in effects.snapshots])), return_inverse=True
+    )
     spread = np.sqrt(effects.squared_deviations / np.maximum(effects.count, 1))
     copies = np.bincount(positions)[positions]
     weights = (np.bincount(positions, spread)[positions] / copies + (spread.mean() or 1)) / np.sqrt(copies)
-    samples = min(affordable_samples(runner, settings.horizon), _MOST_POOLED * len(weights))
+    samples = min(affordable_samples(manager, settings.horizon), _MOST_POOLED * len(weights))
     effects.measure(np.ceil(samples * weights / weights.sum()).astype(int))
-    pooled = tally.effects(effects.points, settings)
+    pooled = tally.effects(effects.snapshots, settings)
     own, _ = posterior(prior, effects.mean, effects.squared_deviations, effects.count)
     # An opponent that remembers, or a rule such as a threefold repetition, makes equal positions differ.
     noise = np.sqrt(effects.variance + (effects.largest_difference / np.maximum(effects.count, 1)) ** 2)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.interventions import Tick
-from whyrl._core.rollout.recording import Point
+from whyrl._core.rollout.interventions import StepBatch
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.task import Task
 from whyrl._core.sim.simulator import Outcome
 
@@ -31,10 +31,10 @@ class Tally:
         self._numbers: dict[bytes, int] = defaultdict(itertools.count(_OVER + 1).__next__)
         self._seen: Counter[tuple[int, int, bool, float, int]] = Counter()
 
-    def __call__(self, tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
+    def __call__(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
         if len(self._numbers) < _MOST_POSITIONS:
             following = np.where(outcome.terminated | outcome.truncated, _OVER, self.number(after))
-            columns = self.number(tick.observations), tick.actions, tick.overridden, outcome.rewards, following
+            columns = self.number(batch.observations), batch.actions, batch.overridden, outcome.rewards, following
             self._seen.update(zip(*(column.tolist() for column in columns), strict=True))
 
     def number(self, observations: np.ndarray) -> np.ndarray:
@@ -44,9 +44,9 @@ class Tally:
     def recurs(self) -> bool:
         return _VISITS_PER_POSITION * len(self._numbers) < min(self._seen.total(), _MOST_POSITIONS)
 
-    def effects(self, points: Sequence[Point], settings: EffectSettings) -> np.ndarray:
+    def effects(self, snapshots: Sequence[Snapshot], settings: EffectSettings) -> np.ndarray:
         """NaN at a point where some legal move was never tried."""
-        asked = self.number(np.concatenate([point.observation for point in points]))
+        asked = self.number(np.concatenate([snapshot.observation for snapshot in snapshots]))
         before, actions, at_random, rewards, after = map(np.array, zip(*self._seen, strict=True))
         counts, size = np.array(list(self._seen.values()), float), 1 + len(self._numbers)
         (positions, _), moves = np.unique([before, actions], axis=1, return_inverse=True)
@@ -62,4 +62,6 @@ class Tally:
                 break
         tried = np.bincount(positions, minlength=size)[asked]
         effects = values[asked] - np.bincount(positions, worth, size)[asked] / np.maximum(tried, 1)
-        return np.where(tried == [np.count_nonzero(np.asarray(point.legal)) for point in points], effects, np.nan)
+        return np.where(
+            tried == [np.count_nonzero(np.asarray(snapshot.legal)) for snapshot in snapshots], effects, np.nan
+        )

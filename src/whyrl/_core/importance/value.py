@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.importance.agent_reader import AgentReader
-from whyrl._core.importance.critic import Critic
 from whyrl._core.importance.explainer import Options, Scored
+from whyrl._core.importance.value_network import ValueNetwork
 from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import blind_window
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.windows import equal_window
 from whyrl._core.seeds import generator, private_episode_seeds
 
@@ -18,10 +18,10 @@ _MOST_JUDGED_EPISODES = 300
 
 class Value(AgentReader):
     _reading = "value"
-    _network: Critic
+    _network: ValueNetwork
 
-    def _build(self) -> Critic:
-        return Critic(self._description.observations)
+    def _build(self) -> ValueNetwork:
+        return ValueNetwork(self._description.observations)
 
     def _read(self, insight: Any, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         return insight.value(observations, memory)
@@ -33,23 +33,25 @@ class Value(AgentReader):
         values, memory = super()._step(observations, memory, legal)
         return np.abs(values) if self.training.figures.get("absolute") else values, memory
 
-    def _fit(self, runner: Runner, options: Options) -> Training:
+    def _fit(self, manager: RolloutManager, options: Options) -> Training:
         if not self._reads_agent:
-            with runner.budget.stage(0.6):
-                self._network.fit(runner, self._description.settings.gamma)
-        return Training(figures={"reads_agent": self._reads_agent, "absolute": self._absolute_is_better(runner)})
+            with manager.budget.stage(0.6):
+                self._network.fit(manager, self._description.settings.gamma)
+        return Training(figures={"reads_agent": self._reads_agent, "absolute": self._absolute_is_better(manager)})
 
-    def _absolute_is_better(self, runner: Runner) -> bool:
+    def _absolute_is_better(self, manager: RolloutManager) -> bool:
         """The paper takes |V|, which reverses the order where returns are negative. Equal-length fidelity decides."""
-        count = runner.episodes_within(runner.budget.allowance / 3.5, 0, min(_MOST_JUDGED_EPISODES, runner.most_held))
-        plain = runner.play(private_episode_seeds(runner.seed, "value", count), "value")
+        count = manager.episodes_within(
+            manager.budget.allowance / 3.5, 0, min(_MOST_JUDGED_EPISODES, manager.most_held)
+        )
+        plain = manager.play(private_episode_seeds(manager.seed, "value", count), "value")
         values = [self.score(episode) for episode in plain]
         if not any((scores < 0).any() for scores in values):
             return False
         damage = []
         for form in (np.positive, np.abs):
-            rng = generator(runner.seed, "value windows")
+            rng = generator(manager.seed, "value windows")
             starts, lengths = np.array([equal_window(form(scores), rng) for scores in values]).T
-            blinded = runner.play([e.seed for e in plain], "value", blind_window(starts, lengths), observations=False)
+            blinded = manager.play([e.seed for e in plain], "value", blind_window(starts, lengths), observations=False)
             damage.append([abs(a.return_ - b.return_) for a, b in zip(plain, blinded, strict=False)])
         return sum(absolute - signed for signed, absolute in zip(*damage, strict=False)) > 0

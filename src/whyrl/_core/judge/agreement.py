@@ -8,7 +8,7 @@ import numpy as np
 from whyrl._core.records import EffectSettings, Episode, Interval
 from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import Effects, affordable_samples
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import generator
 from whyrl._core.stats import rank_correlation, resampled
 
@@ -19,23 +19,23 @@ _REPEATS = (4, 64)  # In each half.
 class MeasuredSteps:
     """Effects at randomly chosen steps, measured in two independent halves."""
 
-    def __init__(self, runner: Runner, episodes: Sequence[Episode], settings: EffectSettings) -> None:
-        self._seed, points, owners = runner.seed, [], []
-        states = int(min(_MOST_STATES, 0.8 * affordable_samples(runner, settings.horizon) / (2 * _REPEATS[0] + 2)))
-        used = min(len(episodes), states // 2, runner.episodes_within(0.2 * runner.budget.allowance, 0))
+    def __init__(self, manager: RolloutManager, episodes: Sequence[Episode], settings: EffectSettings) -> None:
+        self._seed, snapshots, owners = manager.seed, [], []
+        states = int(min(_MOST_STATES, 0.8 * affordable_samples(manager, settings.horizon) / (2 * _REPEATS[0] + 2)))
+        used = min(len(episodes), states // 2, manager.episodes_within(0.2 * manager.budget.allowance, 0))
         with suppress(OutOfBudget):
             for i, episode in enumerate(episodes[:used]):
-                steps = generator(runner.seed, "agreement", episode.seed).permutation(episode.length)[: states // used]
-                points += runner.revisit(episode, steps.tolist())
+                steps = generator(manager.seed, "agreement", episode.seed).permutation(episode.length)[: states // used]
+                snapshots += manager.revisit(episode, steps.tolist())
                 owners += [i] * len(steps)
-        halves = [Effects(runner, points, settings, f"agreement {half}") for half in range(2)]
+        halves = [Effects(manager, snapshots, settings, f"agreement {half}") for half in range(2)]
         for effects, share in zip(halves, (0.5, 1), strict=True):
-            with runner.budget.stage(share):
+            with manager.budget.stage(share):
                 effects.measure(_REPEATS[1])
         measured = (halves[0].count > 0) & (halves[1].count > 0)
         self._halves = np.array([effects.mean[measured] for effects in halves])
         self._owners = np.array(owners, int)[measured]
-        self._steps = np.array([point.step for point in points], int)[measured]
+        self._steps = np.array([snapshot.step for snapshot in snapshots], int)[measured]
 
     def retest(self) -> Interval | None:
         """How well the two halves agree with each other: roughly the most that can be shown of any method."""

@@ -7,14 +7,14 @@ import numpy as np
 
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Damage
-from whyrl._core.rollout.interventions import Intervention, Tick, blind_always
+from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_always
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Trajectory
-from whyrl._core.rollout.roller import never_ended
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.worker import never_ended
 from whyrl._core.seeds import derive, private_episode_seeds
 from whyrl._core.stats import failing_loss, mean_interval
 
-Strike = Callable[[Tick, np.ndarray], None]  # Replaces the actions of the marked lanes.
+Strike = Callable[[StepBatch, np.ndarray], None]  # Replaces the actions of the marked lanes.
 
 _COARSE, _FINE = 12, 6
 _MOST_EPISODES = 2000  # For a threshold.
@@ -26,15 +26,15 @@ _NEGLIGIBLE = 1e-4  # Of the return. Else, where no trial does harm, a simulator
 class Baseline:
     """The test episodes without an attack."""
 
-    def __init__(self, runner: Runner, seeds: Sequence[int]) -> None:
-        episodes = runner.play(seeds, "attack test", observations=False)
+    def __init__(self, manager: RolloutManager, seeds: Sequence[int]) -> None:
+        episodes = manager.play(seeds, "attack test", observations=False)
         for episode in episodes:
             if not episode.ended:
                 raise never_ended(episode)
         self.seeds = [episode.seed for episode in episodes]
         self.returns = np.array([episode.return_ for episode in episodes])
         few = seeds[: max(2, min(32, len(seeds) // 4))]
-        floor = [episode.return_ for episode in runner.play(few, "floor", blind_always, observations=False)]
+        floor = [episode.return_ for episode in manager.play(few, "floor", blind_always, observations=False)]
         self.span = abs(self.returns.mean() - np.mean(floor)) if len(floor) and len(episodes) else 0.0
         self._failing_loss = failing_loss(self.returns.mean(), floor) if len(floor) and len(episodes) else 0.0
 
@@ -60,23 +60,23 @@ class _Trial(NamedTuple):
 class Attacker:
     """A threshold is held as the share of unattacked steps that pass it. Ties go by lot, so any share can be had."""
 
-    def __init__(self, runner: Runner, explainer: Explainer, exclude_own: bool) -> None:
-        self._runner, self._explainer = runner, explainer
-        self.random: Strike = lambda tick, where: tick.blind(where, exclude_own)
-        count = runner.episodes_within(min(runner.budget.allowance, _MOST_SCORES), 2)
+    def __init__(self, manager: RolloutManager, explainer: Explainer, exclude_own: bool) -> None:
+        self._manager, self._explainer = manager, explainer
+        self.random: Strike = lambda batch, where: batch.blind(where, exclude_own)
+        count = manager.episodes_within(min(manager.budget.allowance, _MOST_SCORES), 2)
         seen: list[np.ndarray] = []
-        seeds = private_episode_seeds(runner.seed, "attack calibration", count)
+        seeds = private_episode_seeds(manager.seed, "attack calibration", count)
         score = self._scoring(seeds)
-        episodes = runner.play(
-            seeds, "attack calibration", observations=False, watch=lambda tick, *_: seen.append(score(tick))
+        episodes = manager.play(
+            seeds, "attack calibration", observations=False, watch=lambda batch, *_: seen.append(score(batch))
         )
         if not episodes:
-            raise runner.budget.too_small("to calibrate the attack")
+            raise manager.budget.too_small("to calibrate the attack")
         self._scores = np.sort(np.concatenate(seen))
 
     def calibrate(self, ratios: Sequence[float], strike: Strike, test_episodes: int) -> list[float]:
         """For each ratio, the most damaging share within it. Found under attack, where damage is not monotone."""
-        budget = self._runner.budget
+        budget = self._manager.budget
         grid = np.geomspace(max(min(ratios) / 300, 1 / len(self._scores)), min(1, 2.5 * max(ratios)), _COARSE)
         with budget.stage(0.2):
             trials = self._try(grid, strike)
@@ -100,36 +100,36 @@ class Attacker:
             return None
         attack = self.attacking(baseline.seeds, np.full(len(baseline.seeds), share), strike)
         threshold = float(np.quantile(self._scores, 1 - share))
-        return baseline.damage(self._runner.play(baseline.seeds, "attack test", attack, observations=False), threshold)
+        return baseline.damage(self._manager.play(baseline.seeds, "attack test", attack, observations=False), threshold)
 
     def attacking(self, seeds: Sequence[int], shares: np.ndarray, strike: Strike) -> Intervention:
         score = self._scoring(seeds)
 
-        def intervene(tick: Tick) -> None:
-            scores, share = score(tick), shares[tick.lanes]
+        def intervene(batch: StepBatch) -> None:
+            scores, share = score(batch), shares[batch.lanes]
             below, up_to = np.searchsorted(self._scores, scores, "left"), np.searchsorted(self._scores, scores, "right")
-            rank = (below + tick.coin("tie") * (up_to - below)) / len(self._scores)
-            strike(tick, rank > 1 - share)
+            rank = (below + batch.coin("tie") * (up_to - below)) / len(self._scores)
+            strike(batch, rank > 1 - share)
 
         return intervene
 
-    def _scoring(self, seeds: Sequence[int]) -> Callable[[Tick], np.ndarray]:
+    def _scoring(self, seeds: Sequence[int]) -> Callable[[StepBatch], np.ndarray]:
         memory = self._explainer._blank_memory(derive(np.array(seeds)))
 
-        def score(tick: Tick) -> np.ndarray:
-            scores, memory[tick.lanes] = self._explainer._step(tick.observations, memory[tick.lanes], tick.legal)
+        def score(batch: StepBatch) -> np.ndarray:
+            scores, memory[batch.lanes] = self._explainer._step(batch.observations, memory[batch.lanes], batch.legal)
             return scores
 
         return score
 
     def _try(self, shares: np.ndarray, strike: Strike) -> list[_Trial]:
         """All on the same episodes, so their returns compare without the unattacked ones."""
-        runner = self._runner
-        count = runner.episodes_within(runner.budget.allowance / len(shares), 0, _MOST_EPISODES)
-        seeds = np.repeat(private_episode_seeds(runner.seed, "attack calibration", count), len(shares)).tolist()
+        manager = self._manager
+        count = manager.episodes_within(manager.budget.allowance / len(shares), 0, _MOST_EPISODES)
+        seeds = np.repeat(private_episode_seeds(manager.seed, "attack calibration", count), len(shares)).tolist()
         if count < 2:
             return []
-        played = runner.play(
+        played = manager.play(
             seeds, "attack calibration", self.attacking(seeds, np.tile(shares, count), strike), observations=False
         )
         return [

@@ -9,7 +9,7 @@ import numpy as np
 
 from whyrl._core.records import Episode, Interval
 from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.windows import Window, equal_window, longest_top_run, window_changes
 from whyrl._core.seeds import generator
 from whyrl._core.stats import resampled
@@ -39,54 +39,59 @@ class Trials:
 
 
 def equal_length(
-    runner: Runner, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
+    manager: RolloutManager, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
 ) -> Trials:
     """`scores[method][episode]`."""
     windows = [
-        [equal_window(own[i], generator(runner.seed, "ties", e.seed)) for own in scores] for i, e in enumerate(episodes)
+        [equal_window(own[i], generator(manager.seed, "ties", e.seed)) for own in scores]
+        for i, e in enumerate(episodes)
     ]
-    return _trials(runner, episodes, windows, exclude_own)
+    return _trials(manager, episodes, windows, exclude_own)
 
 
 def as_in_the_paper(
-    runner: Runner, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
+    manager: RolloutManager, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
 ) -> dict[int, Trials]:
     pickers = [partial(longest_top_run, share=percent / 100) for percent in PAPER_PERCENTS]
     windows = [
-        [pick(own[i], rng=generator(runner.seed, "ties", episode.seed)) for pick in pickers for own in scores]
+        [pick(own[i], rng=generator(manager.seed, "ties", episode.seed)) for pick in pickers for own in scores]
         for i, episode in enumerate(episodes)
     ]
-    every = _trials(runner, episodes, windows, exclude_own)
+    every = _trials(manager, episodes, windows, exclude_own)
     parts = zip(
         PAPER_PERCENTS, *(np.split(table, len(pickers)) for table in (every.changes, every.shares)), strict=True
     )
     return {percent: Trials(changes, shares, every.returns) for percent, changes, shares in parts}
 
 
-def _trials(runner: Runner, episodes: Sequence[Episode], windows: list[list[Window]], exclude_own: bool) -> Trials:
+def _trials(
+    manager: RolloutManager, episodes: Sequence[Episode], windows: list[list[Window]], exclude_own: bool
+) -> Trials:
     """As many of the episodes as the allowance covers."""
     per_episode = len(windows[0])
     done: list[np.ndarray] = []
     # At worst a rollout runs as long as its episode. The first batches then show what one really costs.
-    steps_each = runner.typical_length * (1 + per_episode * (1 if runner.task.agent.repeatable else 2))
-    repeats = int(np.clip(runner.budget.allowance / (steps_each * len(episodes)), 1, _MOST_REPEATS))
-    steps_each, start = steps_each * repeats, runner.budget.spent
+    steps_each = manager.typical_length * (1 + per_episode * (1 if manager.task.agent.repeatable else 2))
+    repeats = int(np.clip(manager.budget.allowance / (steps_each * len(episodes)), 1, _MOST_REPEATS))
+    steps_each, start = steps_each * repeats, manager.budget.spent
     with suppress(OutOfBudget):
         while size := int(
             min(
                 len(episodes) - len(done),
                 max(1, _WINDOWS_PER_BATCH // per_episode),
-                runner.budget.allowance / steps_each,
+                manager.budget.allowance / steps_each,
             )
         ):
             batch = range(len(done), len(done) + size)
-            points = [point for i in batch for point in runner.revisit(episodes[i], [w.start for w in windows[i]])]
+            snapshots = [
+                snapshot for i in batch for snapshot in manager.revisit(episodes[i], [w.start for w in windows[i]])
+            ]
             owners, flat = [episodes[i] for i in batch for _ in windows[i]], [w for i in batch for w in windows[i]]
-            changes = window_changes(runner, owners, points, flat, repeats, exclude_own)
+            changes = window_changes(manager, owners, snapshots, flat, repeats, exclude_own)
             if np.isnan(changes).any():
                 break
             done += list(changes.reshape(size, per_episode, repeats))
-            steps_each = (runner.budget.spent - start) / len(done)
+            steps_each = (manager.budget.spent - start) / len(done)
     changes = np.reshape(done, (len(done), per_episode, repeats))
     own = np.array([episode.return_ for episode in episodes])
     seen = np.append(own, own[: len(done), None, None] + changes)

@@ -8,8 +8,8 @@ from scipy.special import betaincinv
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import EffectSettings, Margins
 from whyrl._core.rollout.effects import Effects, affordable_samples
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.seeds import generator
 from whyrl._core.stats import return_scale
 
@@ -27,24 +27,24 @@ def violation_bound(violations: int, states: int) -> float:
     return float(betaincinv(violations + 1, states - violations, 0.95)) if violations < states else 1.0
 
 
-def calibrate_margins(runner: Runner, explainer: Explainer, tolerance: float | None) -> Margins:
+def calibrate_margins(manager: RolloutManager, explainer: Explainer, tolerance: float | None) -> Margins:
     settings = explainer._description.settings
-    samples = 0.8 * affordable_samples(runner, settings.horizon) / _EXPECTED_RUNS
+    samples = 0.8 * affordable_samples(manager, settings.horizon) / _EXPECTED_RUNS
     bins = int(np.clip(samples / (1.2 * _STATES_PER_BIN[0] * 2 * _REPEATS[0]), 1, _MOST_BINS))
     states = bins * int(np.clip(samples / (bins * 4 * _REPEATS[0]), 1.2 * _STATES_PER_BIN[0], _STATES_PER_BIN[1]))
     if samples < states * _REPEATS[0]:
-        raise runner.budget.too_small("to calibrate safety margins")
-    points, scores = _own_states(runner, explainer, states)
-    bins = int(np.clip(len(points) / (1.2 * _STATES_PER_BIN[0]), 1, bins))
+        raise manager.budget.too_small("to calibrate safety margins")
+    snapshots, scores = _own_states(manager, explainer, states)
+    bins = int(np.clip(len(snapshots) / (1.2 * _STATES_PER_BIN[0]), 1, bins))
     if tolerance is None:
-        tolerance = _TOLERANCE * _scale(runner, points[:: max(1, len(points) // 32)], settings)
+        tolerance = _TOLERANCE * _scale(manager, snapshots[:: max(1, len(snapshots) // 32)], settings)
     edges = np.unique(np.quantile(scores, np.arange(1, bins + 1) / bins, method="inverted_cdf"))
     owners, margins, runs = np.searchsorted(edges, scores), np.zeros(len(edges), int), [0, *_RUNS]
     for done, run in enumerate(run for run in _RUNS if run <= settings.horizon):
         tested = np.flatnonzero(margins[owners] == runs[done])
-        effects = Effects(runner, [points[i] for i in tested], replace(settings, span=run), f"margin {run}")
-        with runner.budget.stage(1 / max(1, _EXPECTED_RUNS - done)):
-            with runner.budget.stage(0.6):
+        effects = Effects(manager, [snapshots[i] for i in tested], replace(settings, span=run), f"margin {run}")
+        with manager.budget.stage(1 / max(1, _EXPECTED_RUNS - done)):
+            with manager.budget.stage(0.6):
                 effects.measure(_REPEATS[1])
             in_doubt = np.abs(effects.mean - tolerance) < 2 * np.sqrt(effects.variance)
             effects.measure(4 * _REPEATS[1] * in_doubt)
@@ -58,20 +58,20 @@ def calibrate_margins(runner: Runner, explainer: Explainer, tolerance: float | N
     return Margins(float(tolerance), CONFIDENCE, (edges + 1e-5 * np.abs(scores).max()).tolist(), margins.tolist())
 
 
-def _own_states(runner: Runner, explainer: Explainer, states: int) -> tuple[list[Point], np.ndarray]:
+def _own_states(manager: RolloutManager, explainer: Explainer, states: int) -> tuple[list[Snapshot], np.ndarray]:
     """From as many episodes as the budget allows, so that the states are nearly independent."""
-    count = runner.episodes_within(0.15 * runner.budget.allowance, 2, states)
+    count = manager.episodes_within(0.15 * manager.budget.allowance, 2, states)
     # Saved in excess, since the typical length may rest on a single episode so far.
-    episodes = runner.play_saving("margins", count, 3 * states, observations=True)
-    if not (points := [point for episode in episodes for point in episode.points]):
-        raise runner.budget.too_small("to calibrate safety margins")
-    scores = np.concatenate([explainer.score(e)[[point.step for point in e.points]] for e in episodes])
-    kept = generator(runner.seed, "margins").permutation(len(points))[:states]
-    return [points[i] for i in kept], scores[kept]
+    episodes = manager.play_saving("margins", count, 3 * states, observations=True)
+    if not (snapshots := [snapshot for episode in episodes for snapshot in episode.snapshots]):
+        raise manager.budget.too_small("to calibrate safety margins")
+    scores = np.concatenate([explainer.score(e)[[snapshot.step for snapshot in e.snapshots]] for e in episodes])
+    kept = generator(manager.seed, "margins").permutation(len(snapshots))[:states]
+    return [snapshots[i] for i in kept], scores[kept]
 
 
-def _scale(runner: Runner, points: list[Point], settings: EffectSettings) -> float:
-    all_random = Effects(runner, points, replace(settings, span=settings.horizon), "margin scale")
+def _scale(manager: RolloutManager, snapshots: list[Snapshot], settings: EffectSettings) -> float:
+    all_random = Effects(manager, snapshots, replace(settings, span=settings.horizon), "margin scale")
     all_random.measure(2)
     own = all_random.agent_returns.mean()
     return return_scale(own, own - all_random.mean.mean())

@@ -9,7 +9,7 @@ import numpy as np
 from whyrl._core.records import EffectSettings, Episode, Future, Moment
 from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import Effects, Example, affordable_samples
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import generator
 from whyrl._core.stats import mean_interval, telling
 
@@ -61,31 +61,33 @@ def unchecked(picks: list[Pick], span: int) -> Confirmed:
     return Confirmed(moments, [None] * len(picks), np.zeros(0))
 
 
-def fewest_checking_steps(runner: Runner, horizon: int) -> float:
+def fewest_checking_steps(manager: RolloutManager, horizon: int) -> float:
     """For one episode: twice the fewest rollouts at each moment, and two at each of the fewest random steps."""
     samples = 2 * (FEWEST_ROLLOUTS * (TOP_MOMENTS + BOTTOM_MOMENTS) + _CONTROLS[0])
-    return samples * runner.budget.allowance / max(affordable_samples(runner, horizon), 1e-9)
+    return samples * manager.budget.allowance / max(affordable_samples(manager, horizon), 1e-9)
 
 
 def confirm(
-    runner: Runner, episodes: Sequence[Episode], picks: list[list[Pick]], settings: EffectSettings
+    manager: RolloutManager, episodes: Sequence[Episode], picks: list[list[Pick]], settings: EffectSettings
 ) -> list[Confirmed]:
     chosen, candidates = [], []
     try:
         for episode, own in zip(episodes, picks, strict=True):
             # With replacement, so that even the shortest episode has enough of them to compare with.
-            by_lot = generator(runner.seed, "controls", episode.seed).integers(episode.length, size=_CONTROLS[1])
-            points = runner.revisit(episode, [pick.step for pick in own] + by_lot.tolist())
-            chosen += points[: len(own)]
-            candidates.append(points[len(own) :])
+            random_steps = generator(manager.seed, "controls", episode.seed).integers(episode.length, size=_CONTROLS[1])
+            snapshots = manager.revisit(episode, [pick.step for pick in own] + random_steps.tolist())
+            chosen += snapshots[: len(own)]
+            candidates.append(snapshots[len(own) :])
     except OutOfBudget:
         return [unchecked(own, settings.span) for own in picks]
-    at_moments = Effects(runner, chosen, settings, "moments", _EXAMPLES, runner.world.parts.tells_more)
-    with runner.budget.stage(_MOMENT_SHARE):
+    at_moments = Effects(manager, chosen, settings, "moments", _EXAMPLES, manager.world.parts.tells_more)
+    with manager.budget.stage(_MOMENT_SHARE):
         at_moments.measure(_MOST_ROLLOUTS)
-    per_episode = affordable_samples(runner, settings.horizon) / len(episodes)
+    per_episode = affordable_samples(manager, settings.horizon) / len(episodes)
     wanted = int(np.clip(per_episode / _control_repeats(at_moments), *_CONTROLS))
-    at_random = Effects(runner, [point for points in candidates for point in points[:wanted]], settings, "controls")
+    at_random = Effects(
+        manager, [snapshot for snapshots in candidates for snapshot in snapshots[:wanted]], settings, "controls"
+    )
     at_random.measure(_MOST_ROLLOUTS // 8)
     seen = max(at_moments.largest_difference, at_random.largest_difference)
     surprise = seen or float(np.abs(at_moments.agent_returns).max()) or 1.0

@@ -11,32 +11,32 @@ from whyrl._core.judge.agreement import MeasuredSteps
 from whyrl._core.judge.attack import Attacker, Baseline
 from whyrl._core.judge.ranking import STRICT, ahead
 from whyrl._core.records import Damage, EffectSettings, Episode, Interval, Scores
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 
 ATTACK_PERCENTS = (10, 20, 30)
 _FEWEST_ATTACKED = 8
 
 
 def score_methods(
-    runner: Runner,
+    manager: RolloutManager,
     explainers: dict[str, Explainer],
     episodes: list[Episode],
     settings: EffectSettings,
     ranking_steps: float,
 ) -> tuple[dict[str, Scores], Interval | None, dict[str, int]]:
     """Each method's scores, the effects' test-retest figure, and the episodes that each test covered."""
-    budget, seed, names, control = runner.budget, runner.seed, list(explainers), list(explainers).index("random")
+    budget, seed, names, control = manager.budget, manager.seed, list(explainers), list(explainers).index("random")
     importance, seconds = zip(*(_timed_scores(explainer, episodes) for explainer in explainers.values()), strict=True)
     equal, paper, measured = None, {}, None
-    if runner.world.can_restore:
+    if manager.world.can_restore:
         with budget.steps(max(min(ranking_steps, 0.8 * budget.allowance), 0.2 * budget.allowance), "Testing fidelity"):
-            equal = fidelity.equal_length(runner, episodes, list(importance), settings.exclude_own)
+            equal = fidelity.equal_length(manager, episodes, list(importance), settings.exclude_own)
         with budget.stage(0.25):
-            paper = fidelity.as_in_the_paper(runner, episodes, list(importance), settings.exclude_own)
+            paper = fidelity.as_in_the_paper(manager, episodes, list(importance), settings.exclude_own)
         with budget.stage(0.25, "Measuring effects"):
-            measured = MeasuredSteps(runner, episodes, settings)
-    masks = _mask_figures(runner, explainers, len(episodes))
-    attacks = _attacks(runner, explainers, [episode.seed for episode in episodes], settings.exclude_own)
+            measured = MeasuredSteps(manager, episodes, settings)
+    masks = _mask_figures(manager, explainers, len(episodes))
+    attacks = _attacks(manager, explainers, [episode.seed for episode in episodes], settings.exclude_own)
     widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [(0, 0)])) or 1.0
     changes = equal.changes if equal else np.zeros((len(names), 0))
     scores = {}
@@ -74,23 +74,25 @@ def _timed_scores(explainer: Explainer, episodes: list[Episode]) -> tuple[list[n
     return [explainer.score(episode) for episode in episodes], (time.perf_counter() - start) / len(episodes)
 
 
-def _mask_figures(runner: Runner, explainers: dict[str, Explainer], episodes: int) -> dict[str, dict[str, float]]:
+def _mask_figures(
+    manager: RolloutManager, explainers: dict[str, Explainer], episodes: int
+) -> dict[str, dict[str, float]]:
     """Those of the fit, unless it tested fewer episodes than can be played now."""
     masks = {name: explainer for name, explainer in explainers.items() if isinstance(explainer, StateMask)}
-    figures, each = {}, 0.15 * runner.budget.allowance / max(len(masks), 1)
+    figures, each = {}, 0.15 * manager.budget.allowance / max(len(masks), 1)
     for name, mask in masks.items():
         figures[name] = mask.training.figures
-        if figures[name].get("test_episodes", 0) < min(episodes, runner.episodes_within(each / 2.2, 0)):
-            with runner.budget.steps(each, f"Testing {name}'s return"):
-                figures[name] = mask._held_out_figures(runner, episodes)
+        if figures[name].get("test_episodes", 0) < min(episodes, manager.episodes_within(each / 2.2, 0)):
+            with manager.budget.steps(each, f"Testing {name}'s return"):
+                figures[name] = mask._held_out_figures(manager, episodes)
     return figures
 
 
 def _attacks(
-    runner: Runner, explainers: dict[str, Explainer], seeds: list[int], exclude_own: bool
+    manager: RolloutManager, explainers: dict[str, Explainer], seeds: list[int], exclude_own: bool
 ) -> dict[str, dict[str, Damage | None]]:
-    budget, arms = runner.budget, len(ATTACK_PERCENTS) * len(explainers)
-    baseline = Baseline(runner, seeds[: runner.episodes_within(0.3 * budget.allowance / (1 + arms), 0)])
+    budget, arms = manager.budget, len(ATTACK_PERCENTS) * len(explainers)
+    baseline = Baseline(manager, seeds[: manager.episodes_within(0.3 * budget.allowance / (1 + arms), 0)])
     attacks: dict[str, dict[str, Damage | None]] = {
         name: dict.fromkeys(map(str, ATTACK_PERCENTS)) for name in explainers
     }
@@ -99,9 +101,9 @@ def _attacks(
     for done, (name, explainer) in enumerate(explainers.items()):
         with budget.stage(1 / (len(explainers) - done), f"Attacking by {name}"):
             with budget.stage(0.06):
-                attacker = Attacker(runner, explainer, exclude_own)
+                attacker = Attacker(manager, explainer, exclude_own)
             with budget.steps(
-                budget.allowance - 1.1 * len(ATTACK_PERCENTS) * len(baseline.seeds) * runner.typical_length
+                budget.allowance - 1.1 * len(ATTACK_PERCENTS) * len(baseline.seeds) * manager.typical_length
             ):
                 shares = attacker.calibrate([k / 100 for k in ATTACK_PERCENTS], attacker.random, len(baseline.seeds))
             for percent, share in zip(ATTACK_PERCENTS, shares, strict=True):

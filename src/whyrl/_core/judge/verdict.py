@@ -46,12 +46,12 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int) -> Verdict
         return Verdict("inconclusive", suggested_budget=rounded(10 * budget), suggested_episodes=len(contests))
     rng, pools = generator(seed, "verdict"), [np.concatenate([entry.moments, entry.controls]) for entry in held]
     gains = np.array([entry.gain(pool) for entry, pool in zip(held, pools, strict=True)])
-    by_lot = sum(
+    at_random = sum(
         entry.gain(rng.permuted(np.tile(pool, (_RESAMPLES, 1)), axis=1))
         for entry, pool in zip(held, pools, strict=True)
     )
     gain, tails = float(gains.mean()), (0.025, 0.975)
-    lot_low, lot_high = np.quantile(by_lot / len(held), tails)
+    lot_low, lot_high = np.quantile(at_random / len(held), tails)
     resampled_low, resampled_high = np.quantile(rng.choice(gains, (_RESAMPLES, len(gains))).mean(axis=1), tails)
     low, high = float(min(resampled_low, gain - lot_high)), float(max(resampled_high, gain - lot_low))
     random_effect = float(np.mean([entry.controls.mean() for entry in held]))

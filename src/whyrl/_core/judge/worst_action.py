@@ -5,8 +5,8 @@ import numpy as np
 from whyrl._core.judge.attack import Attacker, Strike
 from whyrl._core.networks import Scorer, regress
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.interventions import Tick
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.interventions import StepBatch
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.trials import try_each, usual_choices
 from whyrl._core.seeds import generator, private_episode_seeds
 
@@ -14,32 +14,32 @@ _CANDIDATES = 8
 _MOST_STATES = 3000
 
 
-def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: EffectSettings) -> Strike | None:
+def worst_strike(manager: RolloutManager, attacker: Attacker, share: float, settings: EffectSettings) -> Strike | None:
     """A network learns each candidate's return, for use online. None if the budget is too small."""
-    task, budget = runner.task, runner.budget
+    task, budget = manager.task, manager.budget
     actions = task.actions.extremes(_CANDIDATES)
-    steps = usual_choices(runner, actions) * runner.typical_branch_steps(settings.horizon)
-    states = int(min(_MOST_STATES, runner.world.most_states / 3, 0.75 * budget.allowance / steps))
+    steps = usual_choices(manager, actions) * manager.typical_branch_steps(settings.horizon)
+    states = int(min(_MOST_STATES, manager.world.most_states / 3, 0.75 * budget.allowance / steps))
     seeds = private_episode_seeds(
-        runner.seed, "worst action", runner.episodes_within(0.15 * budget.allowance, high=max(states, 1))
+        manager.seed, "worst action", manager.episodes_within(0.15 * budget.allowance, high=max(states, 1))
     )
-    saved = 3 * states / (len(seeds) * runner.typical_length * max(share, 0.01))
+    saved = 3 * states / (len(seeds) * manager.typical_length * max(share, 0.01))
     attack = attacker.attacking(seeds, np.full(len(seeds), max(share, 0.01)), attacker.random)
-    episodes = runner.play(
+    episodes = manager.play(
         seeds,
         "worst action",
         attack,
-        save=lambda tick: tick.overridden & (tick.coin("save") < saved),
+        save=lambda batch: batch.overridden & (batch.coin("save") < saved),
         observations=False,
     )
-    points = [point for episode in episodes for point in episode.points]
-    points = [points[i] for i in generator(runner.seed, "worst action").permutation(len(points))[:states]]
+    snapshots = [snapshot for episode in episodes for snapshot in episode.snapshots]
+    snapshots = [snapshots[i] for i in generator(manager.seed, "worst action").permutation(len(snapshots))[:states]]
     returns = try_each(
-        runner, points, actions, "worst action", 1, settings.span, horizon=settings.horizon, gamma=settings.gamma
+        manager, snapshots, actions, "worst action", 1, settings.span, horizon=settings.horizon, gamma=settings.gamma
     )
     if not (reached := np.isfinite(returns).any(axis=1)).any():
         return None
-    seen = np.concatenate([point.observation for point in points])[reached]
+    seen = np.concatenate([snapshot.observation for snapshot in snapshots])[reached]
     advantages = returns[reached] - np.nanmean(returns[reached], axis=1, keepdims=True)
     # Only the order of the candidates matters, so states with large stakes must not drown out the others.
     targets = advantages / (np.nanstd(advantages, axis=1, keepdims=True) + 0.1 * np.nanstd(advantages) + 1e-12)
@@ -49,13 +49,13 @@ def worst_strike(runner: Runner, attacker: Attacker, share: float, settings: Eff
         model, seen, targets.squeeze(1) if len(actions) == 1 else targets, updates=int(np.clip(len(seen), 200, 1000))
     )
 
-    def strike(tick: Tick, where: np.ndarray) -> None:
+    def strike(batch: StepBatch, where: np.ndarray) -> None:
         if where.any():
-            predicted = model.predict(tick.observations[where]).reshape(-1, len(actions))
-            masks = [None] * len(predicted) if tick.legal is None else tick.legal[where]
+            predicted = model.predict(batch.observations[where]).reshape(-1, len(actions))
+            masks = [None] * len(predicted) if batch.legal is None else batch.legal[where]
             allowed = task.actions.allowed_among(actions, masks)
             chosen, none_legal = actions[np.where(allowed, predicted, np.inf).argmin(axis=1)], ~allowed.any(axis=1)
-            chosen[none_legal] = tick.actions[where][none_legal]
-            tick.replace(where, chosen)
+            chosen[none_legal] = batch.actions[where][none_legal]
+            batch.replace(where, chosen)
 
     return strike

@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from whyrl._core.records import Anatomy, ExplainedEpisode, ExplainSettings, Frames, Moment, Subject, Training, Verdict
-from whyrl._core.report import anatomy_plots, explain_findings, explain_plots
+from whyrl._core.records import (
+    ExplainedEpisode,
+    ExplainSettings,
+    FeatureAttribution,
+    Frames,
+    Moment,
+    Subject,
+    Training,
+    Verdict,
+)
+from whyrl._core.report import attribution_plots, explain_findings, explain_plots
 from whyrl._core.report.pages import data_url, render
 
 _DETAILED_EPISODES = 12
@@ -22,7 +31,7 @@ def page(
     verdict: Verdict,
     episodes: list[ExplainedEpisode],
     training: Training,
-    anatomy: Anatomy | None,
+    anatomy: FeatureAttribution | None,
     steps_used: int,
 ) -> str:
     detailed = episodes[:_DETAILED_EPISODES]
@@ -40,7 +49,7 @@ def page(
         opening=opening,
         data={"names": subject.observation_names[:_READOUT_ENTRIES], "episodes": [_data(e, subject) for e in detailed]},
         anatomy=anatomy,
-        anatomy_plots=anatomy_plots,
+        attribution_plots=attribution_plots,
         training=training,
         training_plot=explain_plots.mask_training(training) if "blinded" in training.curves else None,
         steps_used=steps_used,

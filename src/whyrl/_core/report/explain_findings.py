@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from whyrl._core.records import Anatomy, ExplainedEpisode, ExplainSettings, Moment, Subject, Training, Verdict
+from whyrl._core.records import (
+    ExplainedEpisode,
+    ExplainSettings,
+    FeatureAttribution,
+    Moment,
+    Subject,
+    Training,
+    Verdict,
+)
 from whyrl._core.report import words
 from whyrl._core.report.words import interval, number, percent
 
@@ -17,7 +25,7 @@ def findings(
     episodes: list[ExplainedEpisode],
     returns: list[float],
     training: Training,
-    anatomy: Anatomy | None,
+    anatomy: FeatureAttribution | None,
 ) -> list[str]:
     opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
     if settings.worst:

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from whyrl._core.records import Interval, Subject
-from whyrl._core.repair_records import Course, RepairSettings, Standing
+from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import words
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, plot
 from whyrl._core.report.pages import render
@@ -24,11 +24,11 @@ def findings(
     amends: bool,
     accepted: bool,
     validation: Interval,
-    before: Standing,
-    after: Standing,
+    before: Evaluation,
+    after: Evaluation,
     gain: Interval,
-    candidate: Standing,
-    controls: dict[str, Standing],
+    candidate: Evaluation,
+    controls: dict[str, Evaluation],
     lead: dict[str, Interval],
     fixed: list[int],
     broken: list[int],
@@ -75,8 +75,8 @@ def page(
     subject: Subject,
     settings: RepairSettings,
     accepted: bool,
-    standings: dict[str, Standing],
-    courses: dict[str, Course],
+    evaluations: dict[str, Evaluation],
+    courses: dict[str, LearningCurve],
     failing_below: float,
     fixed: list[int],
     broken: list[int],
@@ -89,21 +89,21 @@ def page(
         subject=subject,
         settings=settings,
         accepted=accepted,
-        standings=standings,
+        evaluations=evaluations,
         failing_below=failing_below,
         fixed=fixed,
         broken=broken,
-        plot=_outcome(standings, courses, failing_below, colors),
+        plot=_outcome(evaluations, courses, failing_below, colors),
     )
 
 
 @plot
 def _outcome(
-    standings: dict[str, Standing], courses: dict[str, Course], failing_below: float, colors: dict[str, str]
+    evaluations: dict[str, Evaluation], courses: dict[str, LearningCurve], failing_below: float, colors: dict[str, str]
 ) -> Figure:
     figure = Figure((10, 3.2), layout="constrained")
     tested, trained = figure.subplots(1, 2)
-    for name, own in standings.items():
+    for name, own in evaluations.items():
         shares = np.linspace(0, 1, min(len(own.returns), 500))
         tested.plot(shares, np.quantile(own.returns, shares, method="nearest"), color=colors[name], label=name)
     tested.axhline(failing_below, color=MUTED, linestyle=":", label="failure, below")

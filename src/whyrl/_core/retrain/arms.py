@@ -9,15 +9,15 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.importance.explainer import Explainer
-from whyrl._core.repair_records import Course, RepairSettings
+from whyrl._core.repair_records import LearningCurve, RepairSettings
 from whyrl._core.retrain.amending import Correcting, Tabulating
-from whyrl._core.retrain.arena import Lesson
+from whyrl._core.retrain.fine_tuner import FineTuner, Weights
 from whyrl._core.retrain.moments import Found, find_moments, half_lost
-from whyrl._core.retrain.pupil import Pupil, Weights
+from whyrl._core.retrain.restart_env import TrainingPhase
 from whyrl._core.retrain.robust_tuning import TunedRobust
 from whyrl._core.retrain.tuning import TunedNetwork, TunedPolicy
 from whyrl._core.robust.model import RobustAgent
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import private_episode_seeds, seeded_globals
 
 PERIODS = 10
@@ -32,24 +32,26 @@ _PERIODS_KEPT = 3  # Older moments belong to an agent that has since changed.
 def can_be_tuned(agent: Agent) -> bool:
     return (
         isinstance(agent, RobustAgent)
-        or (isinstance(agent, Sb3Agent) and agent.schooling is not None)
+        or (isinstance(agent, Sb3Agent) and agent.algorithm_settings is not None)
         or hasattr(agent, "with_network")
     )
 
 
 def learns_off_policy(agent: Agent) -> bool:
-    schooling = getattr(agent, "schooling", None)
-    return isinstance(agent, RobustAgent) or bool(schooling and issubclass(schooling.algorithm, OffPolicyAlgorithm))
+    algorithm_settings = getattr(agent, "algorithm_settings", None)
+    return isinstance(agent, RobustAgent) or bool(
+        algorithm_settings and issubclass(algorithm_settings.algorithm, OffPolicyAlgorithm)
+    )
 
 
-def returns_of(runner: Runner, agent: Agent, seeds: Sequence[int]) -> np.ndarray:
-    played = runner.with_agent(agent).play(seeds, "validation", observations=False)
+def returns_of(manager: RolloutManager, agent: Agent, seeds: Sequence[int]) -> np.ndarray:
+    played = manager.with_agent(agent).play(seeds, "validation", observations=False)
     if len(played) < len(seeds):
-        raise runner.budget.too_small("to judge the agents")
+        raise manager.budget.too_small("to judge the agents")
     return np.array([episode.return_ for episode in played])
 
 
-def shortfall(courses: dict[str, Course]) -> str | None:
+def shortfall(courses: dict[str, LearningCurve]) -> str | None:
     if all(len(course.steps) == PERIODS for course in courses.values()):
         return None
     reached = ", ".join(f"{course.steps[-1]:,} for {name}" for name, course in courses.items())
@@ -60,80 +62,86 @@ def shortfall(courses: dict[str, Course]) -> str | None:
 class ArmState:
     """All that a checkpoint holds of an arm."""
 
-    course: Course = field(default_factory=Course)
+    course: LearningCurve = field(default_factory=LearningCurve)
     latest: Weights = field(default_factory=dict)
     best: Weights = field(default_factory=dict)
 
 
 class Arm:
-    def __init__(self, runner: Runner, name: str, settings: RepairSettings, state: ArmState) -> None:
-        self._runner, self._name, self._settings, self._state = runner, name, settings, state
-        with seeded_globals(runner.seed, "pupil"):
-            self._pupil = self._make_pupil()
+    def __init__(self, manager: RolloutManager, name: str, settings: RepairSettings, state: ArmState) -> None:
+        self._manager, self._name, self._settings, self._state = manager, name, settings, state
+        with seeded_globals(manager.seed, "pupil"):
+            self._fine_tuner = self._make_fine_tuner()
         if state.latest:
-            self._pupil.load(state.latest)
+            self._fine_tuner.load(state.latest)
 
     def periods(
         self, explainer: Explainer | None, spent: int, failing_below: float, most: int | None, later_arms: int
     ) -> Iterator[None]:
         """`spent` went on the explanation. Pauses after each period."""
-        runner, settings, course, recent = self._runner, self._settings, self._state.course, list[list[Found]]()
-        seeds = private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
+        manager, settings, course, recent = self._manager, self._settings, self._state.course, list[list[Found]]()
+        seeds = private_episode_seeds(manager.seed, "selecting", settings.selecting_episodes)
         for period in range(len(course.steps), count := most or PERIODS):
-            spent, before = course.steps[-1] if course.steps else spent, runner.budget.spent
+            spent, before = course.steps[-1] if course.steps else spent, manager.budget.spent
             steps, purpose = (settings.steps_each - spent) / (count - period), f"repair {period}"
-            with runner.budget.steps(steps, f"Training: {self._name}"), seeded_globals(runner.seed, purpose):
+            with manager.budget.steps(steps, f"Training: {self._name}"), seeded_globals(manager.seed, purpose):
                 found, ordinary = self._find(explainer, purpose, failing_below)
                 recent = [*recent[1 - _PERIODS_KEPT :], found]
                 found = found if self._amends else [entry for own in recent for entry in own]
                 found = half_lost(found) if self._name == "patch" else found
                 moments, needed = [entry.moment for entry in found], [entry.needed for entry in found]
                 share, progress = _RESTARTED.get(self._name, 1.0), (period / count, (period + 1) / count)
-                self._pupil.learn(Lesson(purpose, moments, share, self._name == "rice", progress, needed, ordinary))
-            course.steps.append(spent + runner.budget.spent - before)
-            trained = runner.budget.spent
-            course.returns.append(float(returns_of(runner, self._pupil.agent, seeds).mean()))
-            self._state.latest = self._pupil.weights()
+                self._fine_tuner.learn(
+                    TrainingPhase(purpose, moments, share, self._name == "rice", progress, needed, ordinary)
+                )
+            course.steps.append(spent + manager.budget.spent - before)
+            trained = manager.budget.spent
+            course.returns.append(float(returns_of(manager, self._fine_tuner.agent, seeds).mean()))
+            self._state.latest = self._fine_tuner.weights()
             if course.best == period:
                 self._state.best = self._state.latest
             yield
-            if not self._affords_another(count, later_arms, (runner.budget.spent - trained) / len(seeds)):
+            if not self._affords_another(count, later_arms, (manager.budget.spent - trained) / len(seeds)):
                 return
 
     def _affords_another(self, count: int, later_arms: int, length: float) -> bool:
         """With as much for each later arm, and the judging. Episodes of this `length` may outgrow the plan."""
-        settings, steps, original = self._settings, self._state.course.steps, self._runner.typical_length
+        settings, steps, original = self._settings, self._state.course.steps, self._manager.typical_length
         arms, selecting = len({settings.strategy, *CONTROLS}), settings.selecting_episodes * length
         period = (settings.steps_each - steps[-1]) / max(1, count - len(steps)) + selecting
         later = later_arms * (steps[-1] + len(steps) * selecting + period)
         judging = (original + length) * settings.accepting_episodes + (original + arms * length) * settings.episodes
-        return period + later + judging <= self._runner.budget.left
+        return period + later + judging <= self._manager.budget.left
 
     def best_agent(self) -> Agent:
-        self._pupil.load(self._state.best)
-        return self._pupil.agent
+        self._fine_tuner.load(self._state.best)
+        return self._fine_tuner.agent
 
     @property
     def _amends(self) -> bool:
-        return isinstance(self._pupil, Correcting | Tabulating)
+        return isinstance(self._fine_tuner, Correcting | Tabulating)
 
     def _find(self, explainer: Explainer | None, purpose: str, failing_below: float) -> tuple[list[Found], np.ndarray]:
-        runner, pupil, most, share = self._runner, self._pupil, float(_MOMENTS_A_PERIOD), _FINDING_SHARE
-        if isinstance(pupil, Correcting | Tabulating):
-            most, share = runner.budget.allowance / pupil.steps_a_moment(), 0.5
+        manager, fine_tuner, most, share = self._manager, self._fine_tuner, float(_MOMENTS_A_PERIOD), _FINDING_SHARE
+        if isinstance(fine_tuner, Correcting | Tabulating):
+            most, share = manager.budget.allowance / fine_tuner.steps_a_moment(), 0.5
         elif self._name == "plain":
             most = 0
-        with runner.budget.stage(share):
-            return find_moments(runner.with_agent(pupil.agent), self._name, explainer, purpose, most, failing_below)
+        with manager.budget.stage(share):
+            return find_moments(
+                manager.with_agent(fine_tuner.agent), self._name, explainer, purpose, most, failing_below
+            )
 
-    def _make_pupil(self) -> Pupil:
-        runner, agent, steps = self._runner, self._runner.task.agent, self._settings.steps_each / PERIODS
+    def _make_fine_tuner(self) -> FineTuner:
+        manager, agent, steps = self._manager, self._manager.task.agent, self._settings.steps_each / PERIODS
         if self._name == "table":
-            return Tabulating(runner, self._settings)
+            return Tabulating(manager, self._settings)
         if self._name == "correct" or not can_be_tuned(agent):
-            return Correcting(runner, self._settings)
+            return Correcting(manager, self._settings)
         if isinstance(agent, Sb3Agent):
-            return TunedPolicy(runner, agent, steps)
+            return TunedPolicy(manager, agent, steps)
         return (
-            TunedRobust(runner, agent, steps) if isinstance(agent, RobustAgent) else TunedNetwork(runner, agent, steps)
+            TunedRobust(manager, agent, steps)
+            if isinstance(agent, RobustAgent)
+            else TunedNetwork(manager, agent, steps)
         )

@@ -18,11 +18,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3 import Sb3Agent
-from whyrl._core.repair_records import Course, Recipe, RepairSettings
+from whyrl._core.repair_records import LearningCurve, Recipe, RepairSettings
 from whyrl._core.retrain.amendments import Amended, Corrections, Kind
 from whyrl._core.retrain.arms import ArmState
+from whyrl._core.retrain.fine_tuner import Weights, copied
 from whyrl._core.retrain.models import make_model
-from whyrl._core.retrain.pupil import Weights, copied
 from whyrl._core.robust.files import agent_files
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.rollout.task import Task
@@ -60,7 +60,7 @@ def repaired_files(task: Task, agent: Agent, returns: list[float]) -> dict[str, 
         amendment = "correct" if isinstance(agent.amendment, Corrections) else "table"
         agent = agent.base
     base: Any = "catalog" if task.recipe.catalog_name else "given"
-    if isinstance(agent, Sb3Agent) and agent.schooling:
+    if isinstance(agent, Sb3Agent) and agent.algorithm_settings:
         base, files[MODEL_FILE] = "sb3", _zipped(agent)
     elif isinstance(agent, RobustAgent):
         base, files = "robust", files | agent_files(agent.model, agent.model.design, returns)  # type: ignore[arg-type]
@@ -82,9 +82,9 @@ class _Spaces(gym.Env):
 
 def _zipped(agent: Sb3Agent) -> bytes:
     """Today's Stable-Baselines3 loads it, however old the input was."""
-    assert agent.schooling
+    assert agent.algorithm_settings
     env, file = DummyVecEnv([lambda: _Spaces(*agent.spaces)]), io.BytesIO()
-    model = make_model(agent.schooling, type(agent.policy), env, period_steps=20_000)
+    model = make_model(agent.algorithm_settings, type(agent.policy), env, period_steps=20_000)
     model.policy.load_state_dict(agent.policy.state_dict())
     model.save(file)
     return file.getvalue()
@@ -93,7 +93,7 @@ def _zipped(agent: Sb3Agent) -> bytes:
 def _pickled(normalizer: Normalizer, task: Task) -> bytes:
     """For `VecNormalize.load`. whyrl itself reads it as plain data."""
     boxes = {key: gym.spaces.Box(-np.inf, np.inf, shape) for key, shape in normalizer.shapes().items()}
-    space = copy.deepcopy(task.source.first.observation_space)
+    space = copy.deepcopy(task.env_factory.first.observation_space)
     if isinstance(space, gym.spaces.Dict):
         space = gym.spaces.Dict(
             {key: own for key, own in boxes.items() if own.shape != space[key].shape}
@@ -124,7 +124,7 @@ def load_weights(module: torch.nn.Module, path: Path) -> None:
 
 
 @dataclass
-class Run:
+class RepairRun:
     """All of a repair's state that is not weights."""
 
     settings: RepairSettings
@@ -132,10 +132,10 @@ class Run:
     failing_below: float
     explaining_steps: int = 0
     steps_used: int = 0
-    courses: dict[str, Course] = field(default_factory=dict)
+    courses: dict[str, LearningCurve] = field(default_factory=dict)
 
 
-def write_checkpoint(folder: Path, run: Run, arms: dict[str, ArmState], explainer: dict[str, bytes]) -> None:
+def write_checkpoint(folder: Path, run: RepairRun, arms: dict[str, ArmState], explainer: dict[str, bytes]) -> None:
     """One file, so that a kill leaves the old checkpoint or the new one."""
     tensors: Weights = {
         f"{arm}/{which}/{name}": tensor.clone()
@@ -143,14 +143,14 @@ def write_checkpoint(folder: Path, run: Run, arms: dict[str, ArmState], explaine
         for which in ("latest", "best")
         for name, tensor in getattr(state, which).items()
     }
-    metadata = {"format": str(FORMAT), "run": TypeAdapter(Run).dump_json(run).decode()}
+    metadata = {"format": str(FORMAT), "run": TypeAdapter(RepairRun).dump_json(run).decode()}
     write_files(folder, explainer | {REPAIR_CHECKPOINT_FILE: save(tensors, metadata)})
 
 
-def read_checkpoint(folder: Path) -> tuple[Run, dict[str, ArmState]]:
+def read_checkpoint(folder: Path) -> tuple[RepairRun, dict[str, ArmState]]:
     with reading(path := folder / REPAIR_CHECKPOINT_FILE, "a checkpoint"), safe_open(path, "pt") as file:
         require_format(path, int(file.metadata()["format"]), FORMAT)
-        run = TypeAdapter(Run).validate_json(file.metadata()["run"])
+        run = TypeAdapter(RepairRun).validate_json(file.metadata()["run"])
         arms = {name: ArmState(course) for name, course in run.courses.items()}
         for key in file.keys():  # noqa: SIM118
             arm, which, name = key.split("/", 2)

@@ -11,7 +11,7 @@ from stable_baselines3 import A2C
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from whyrl._core.agents.schooling import Schooling
+from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.layout import Layout
 from whyrl._core.retrain.quantiles import SortedQRDQN
 
@@ -30,8 +30,8 @@ def lanes_for(algorithm: Any) -> int:
     )
 
 
-def make_model(schooling: Schooling, policy: Any, env: Any, period_steps: float) -> Any:
-    algorithm, lanes = schooling.algorithm, env.num_envs
+def make_model(algorithm_settings: AlgorithmSettings, policy: Any, env: Any, period_steps: float) -> Any:
+    algorithm, lanes = algorithm_settings.algorithm, env.num_envs
     if issubclass(algorithm, OffPolicyAlgorithm):
         row_bytes = 8 * Layout.of(env.observation_space).feature_count
         settings = {
@@ -44,14 +44,14 @@ def make_model(schooling: Schooling, policy: Any, env: Any, period_steps: float)
             "exploration_initial_eps": 0.05,
             "exploration_final_eps": 0.05,
         }
-        if "policy_delay" in schooling.settings and "ent_coef" not in schooling.settings:
+        if "policy_delay" in algorithm_settings.settings and "ent_coef" not in algorithm_settings.settings:
             settings["action_noise"] = NormalActionNoise(*np.multiply.outer([0, 0.1], np.ones(env.action_space.shape)))
     else:
         steps = 4 * int(np.clip(period_steps / lanes / 24, 2, 8 if algorithm is A2C else 1024 // lanes))
         settings = {"learning_rate": 3e-4, "n_steps": steps, "batch_size": lanes * steps // 4, "target_kl": 0.03}
         settings |= _DEPARTURES.get(algorithm, {})
     accepted = inspect.signature(algorithm).parameters
-    settings = {name: value for name, value in (settings | schooling.settings).items() if name in accepted}
-    arguments = {name: value for name, value in schooling.policy_arguments.items() if name != "use_sde"}
+    settings = {name: value for name, value in (settings | algorithm_settings.settings).items() if name in accepted}
+    arguments = {name: value for name, value in algorithm_settings.policy_arguments.items() if name != "use_sde"}
     algorithm = SortedQRDQN if algorithm is QRDQN else algorithm
     return algorithm(policy, env, policy_kwargs=copy.deepcopy(arguments), device="cpu", **settings)

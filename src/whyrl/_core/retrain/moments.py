@@ -10,8 +10,8 @@ import numpy as np
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Episode
 from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.windows import equal_window, longest_top_run
 from whyrl._core.seeds import generator, private_episode_seeds
 
@@ -57,34 +57,34 @@ PICKERS: dict[str, Picker] = {
 
 
 class Found(NamedTuple):
-    moment: Point
+    moment: Snapshot
     lost: bool
     needed: float  # The reward from there on that would have saved the episode.
 
 
 def find_moments(
-    runner: Runner, arm: str, explainer: Explainer | None, purpose: str, most: float, failing_below: float
+    manager: RolloutManager, arm: str, explainer: Explainer | None, purpose: str, most: float, failing_below: float
 ) -> tuple[list[Found], np.ndarray]:
     """Within the allowance. Also gives the observations of the steps that the explainer finds ordinary."""
     found: list[Found] = []
-    rng, ordinary = generator(runner.seed, purpose), [runner.world.start.probes[0].observations[:0]]
-    most = min(most, runner.world.most_states / 4)
+    rng, ordinary = generator(manager.seed, purpose), [manager.world.start.probes[0].observations[:0]]
+    most = min(most, manager.world.most_states / 4)
     with suppress(OutOfBudget):
         for batch in itertools.count():
-            if len(found) >= most or runner.budget.allowance < 2 * runner.typical_length:
+            if len(found) >= most or manager.budget.allowance < 2 * manager.typical_length:
                 break
-            [seed] = private_episode_seeds(runner.seed, f"{purpose} {batch}", 1)
-            episode = runner.play_privately(seed)
+            [seed] = private_episode_seeds(manager.seed, f"{purpose} {batch}", 1)
+            episode = manager.play_privately(seed)
             importance = np.zeros(episode.length) if explainer is None else explainer.score(episode)
             # A mistake is as critical as a save.
             importance = np.abs(importance) if explainer and explainer._in_reward_units else importance
-            if len(ordinary) < runner.most_held:
+            if len(ordinary) < manager.most_held:
                 ordinary.append(episode.observations[importance < np.quantile(importance, 1 - _CORRECTED_SHARE)])
             lost = episode.return_ < failing_below
             if arm != "table" or lost:
                 steps = PICKERS[arm](episode, importance, rng)[: int(most) + 1]
-                for point in runner.revisit(episode, steps):
-                    found.append(Found(point, lost, failing_below - episode.rewards[: point.step].sum()))
+                for snapshot in manager.revisit(episode, steps):
+                    found.append(Found(snapshot, lost, failing_below - episode.rewards[: snapshot.step].sum()))
     return found, np.concatenate(ordinary)
 
 

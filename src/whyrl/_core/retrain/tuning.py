@@ -14,13 +14,13 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.sb3 import Sb3Agent
-from whyrl._core.agents.schooling import Schooling
-from whyrl._core.retrain.arena import Arena, Lesson
-from whyrl._core.retrain.arena_env import ArenaEnv
+from whyrl._core.retrain.fine_tuner import Weights, copied
 from whyrl._core.retrain.models import lanes_for, make_model
-from whyrl._core.retrain.pupil import Weights, copied
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.retrain.restart_env import RestartEnv, TrainingPhase
+from whyrl._core.retrain.restart_vec_env import RestartVecEnv
+from whyrl._core.rollout.manager import RolloutManager
 
 _WARM_UP = 0.06  # Of training: an off-policy actor waits for the buffer to fill and its critic to adapt.
 # With less entropy, a game's network settles on the first opening that works.
@@ -30,12 +30,12 @@ _FOR_GAMES = {"gamma": 1, "ent_coef": 0.04, "learning_rate": 1.5e-3, "n_epochs":
 class _Tuned:
     model: Any
 
-    def __init__(self, runner: Runner, env: ArenaEnv) -> None:
-        self._runner, self._env = runner, env
+    def __init__(self, manager: RolloutManager, env: RestartVecEnv) -> None:
+        self._manager, self._env = manager, env
         self._started: float | None = None  # No buffer is in a checkpoint, so a resumed run warms up again.
 
-    def learn(self, lesson: Lesson) -> None:
-        model, budget, (before, after) = self.model, self._runner.budget, lesson.progress
+    def learn(self, phase: TrainingPhase) -> None:
+        model, budget, (before, after) = self.model, self._manager.budget, phase.progress
         allowance, started = max(budget.allowance, 1), before if self._started is None else self._started
         self._started = started
 
@@ -50,9 +50,9 @@ class _Tuned:
             if hasattr(model.policy, "actor"):
                 model.policy.actor.requires_grad_(done() > started + _WARM_UP)
             budget.show()
-            return self._env.arena.can_go_on
+            return self._env.restart_env.can_go_on
 
-        self._env.arena.begin(lesson)
+        self._env.restart_env.begin(phase)
         model.lr_schedule, model._last_obs = rate, None  # Without a last observation, it looks at the lanes afresh.
         model.set_logger(Logger(None, []))
         with torch.enable_grad():
@@ -66,28 +66,30 @@ class _Tuned:
 
     def _learn_from_whole_rollouts(self) -> None:
         """Part of one would be thrown away, so its steps are left to the next period."""
-        budget, steps = self._runner.budget, self.model.n_steps * self.model.n_envs
+        budget, steps = self._manager.budget, self.model.n_steps * self.model.n_envs
         while budget.allowance >= steps:
             self.model.learn(steps, reset_num_timesteps=False)
             budget.show()
 
     def _evolve(self) -> None:
         """ARS asks no callback within an update, so it makes one only where the allowance surely covers it."""
-        model, runner = self.model, self._runner
+        model, manager = self.model, self._manager
         model.weights = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()
-        while runner.budget.allowance > model.pop_size * runner.longest * (1 + runner.world.replays):
+        while manager.budget.allowance > model.pop_size * manager.longest * (1 + manager.world.replays):
             model.learn(1)
 
 
 class TunedPolicy(_Tuned):
     """A Stable-Baselines3 agent."""
 
-    def __init__(self, runner: Runner, original: Sb3Agent, period_steps: float) -> None:
-        assert original.schooling
-        algorithm, task = original.schooling.algorithm, runner.task
-        arena = Arena(runner, lanes_for(algorithm))
-        super().__init__(runner, ArenaEnv(arena, *original.spaces, original.inputs, task.origin.reward_unit))
-        self.model = make_model(original.schooling, type(original.policy), self._env, period_steps)
+    def __init__(self, manager: RolloutManager, original: Sb3Agent, period_steps: float) -> None:
+        assert original.algorithm_settings
+        algorithm, task = original.algorithm_settings.algorithm, manager.task
+        restart_env = RestartEnv(manager, lanes_for(algorithm))
+        super().__init__(
+            manager, RestartVecEnv(restart_env, *original.spaces, original.inputs, task.origin.reward_unit)
+        )
+        self.model = make_model(original.algorithm_settings, type(original.policy), self._env, period_steps)
         self.load(original.policy.state_dict())
         self.agent: Agent = original.with_policy(self.model.policy)
 
@@ -122,19 +124,21 @@ class _Columns(torch.nn.Module):
 class TunedNetwork(_Tuned):
     """A game's own network, which gives logits and a value. MaskablePPO trains it."""
 
-    def __init__(self, runner: Runner, original: Any, period_steps: float) -> None:
-        task, player = runner.task, original.with_network(copy.deepcopy(original.network))
-        observations, actions = task.source.first.observation_space, task.actions.space
+    def __init__(self, manager: RolloutManager, original: Any, period_steps: float) -> None:
+        task, player = manager.task, original.with_network(copy.deepcopy(original.network))
+        observations, actions = task.env_factory.first.observation_space, task.actions.space
 
         def inputs(seen: np.ndarray, memory: np.ndarray) -> tuple[Any, np.ndarray]:
             return {key: seen[key].copy() for key in task.layout.parts} or seen, memory
 
-        super().__init__(runner, ArenaEnv(Arena(runner, lanes_for(MaskablePPO)), observations, actions, inputs, 1.0))
+        super().__init__(
+            manager, RestartVecEnv(RestartEnv(manager, lanes_for(MaskablePPO)), observations, actions, inputs, 1.0)
+        )
         own = {"player": lambda: player, "actions": task.actions.layout.sizes[0]}
         arguments = {"features_extractor_class": _OwnOutputs, "features_extractor_kwargs": own, "net_arch": []}
-        schooling = Schooling(MaskablePPO, arguments | {"ortho_init": False}, _FOR_GAMES)
+        algorithm_settings = AlgorithmSettings(MaskablePPO, arguments | {"ortho_init": False}, _FOR_GAMES)
         self.model = make_model(
-            schooling, "MultiInputPolicy" if task.layout.parts else "MlpPolicy", self._env, period_steps
+            algorithm_settings, "MultiInputPolicy" if task.layout.parts else "MlpPolicy", self._env, period_steps
         )
         self.model.policy.action_net, self.model.policy.value_net = _Columns(slice(-1)), _Columns(slice(-1, None))
         self.agent: Any = player

@@ -14,16 +14,16 @@ class Disturbance:
     alpha: float
     probabilistic: bool
 
-    def outcomes(self, own: Any, hostile: Any) -> list[tuple[float, Any]]:
+    def outcomes(self, own: Any, adversary_action: Any) -> list[tuple[float, Any]]:
         """The actions that may be executed, with their probabilities. For arrays and tensors alike."""
         if self.probabilistic:
-            return [(1 - self.alpha, own), (self.alpha, hostile)]
-        return [(1.0, own + self.alpha * (hostile - own))]
+            return [(1 - self.alpha, own), (self.alpha, adversary_action)]
+        return [(1.0, own + self.alpha * (adversary_action - own))]
 
-    def executed(self, own: np.ndarray, hostile: np.ndarray, coins: np.ndarray) -> np.ndarray:
+    def executed(self, own: np.ndarray, adversary_action: np.ndarray, coins: np.ndarray) -> np.ndarray:
         if self.probabilistic:
-            return np.where(coins < self.alpha, hostile.T, own.T).T
-        return self.outcomes(own, hostile)[0][1].astype(own.dtype)
+            return np.where(coins < self.alpha, adversary_action.T, own.T).T
+        return self.outcomes(own, adversary_action)[0][1].astype(own.dtype)
 
 
 class ActionCode:

@@ -9,12 +9,12 @@ import numpy as np
 from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model
-from whyrl._core.robust.replay import Replay
+from whyrl._core.robust.replay_buffer import ReplayBuffer
 from whyrl._core.robust.tuning import SHORT, tuning_for
 from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.interventions import Tick
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.interventions import StepBatch
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.seeds import derive, generator, private_episode_seeds
 from whyrl._core.sim.simulator import Outcome
 from whyrl._core.sim.stock_parts import Steps
@@ -29,45 +29,47 @@ _RANDOM_SHARE = 0.1
 _BRANCH_STEPS = 30
 
 
-def fit_to_frozen(runner: Runner, design: Design, points: Sequence[Point]) -> Model:
-    """From disturbed episodes, and from short branches at the `points` that will be asked about."""
-    task, parts = runner.task, runner.world.parts
+def fit_to_frozen(manager: RolloutManager, design: Design, snapshots: Sequence[Snapshot]) -> Model:
+    """From disturbed episodes, and from short branches at the `snapshots` that will be asked about."""
+    task, parts = manager.task, manager.world.parts
     code, features = ActionCode(task.actions.space), task.layout.feature_count
     learner = Learner(
         design,
-        replace(SHORT, tau=_TAU, most_pull=tuning_for(design.gamma).most_pull),
+        replace(SHORT, tau=_TAU, huber_delta=tuning_for(design.gamma).huber_delta),
         features,
         code,
         len(parts.names),
-        [runner.seed],
-        runner.world.draws or not task.agent.repeatable,
+        [manager.seed],
+        manager.world.draws or not task.agent.repeatable,
     )
-    replay = Replay(1, 2 * MOST_STEPS, features, code.width, len(parts.names), frozen=True)
-    rng, adversary = generator(runner.seed, "frozen"), None if code.discrete else learner.adversary
+    replay = ReplayBuffer(1, 2 * MOST_STEPS, features, code.width, len(parts.names), frozen=True)
+    rng, adversary = generator(manager.seed, "frozen"), None if code.discrete else learner.adversary
 
     def model() -> Model:
         return Model.of(learner, replay, 0, task.layout, code, parts.names)
 
     for round_ in range(_ROUNDS):
-        with runner.budget.stage(1 / (_ROUNDS - round_)):
-            steps, collector = runner.budget.allowance, _Collector(runner, model())
+        with manager.budget.stage(1 / (_ROUNDS - round_)):
+            steps, collector = manager.budget.allowance, _Collector(manager, model())
             picks = rng.integers(
-                len(points), size=int(steps / 2 / (_BRANCH_STEPS + runner.world.replays * points[-1].step))
+                len(snapshots), size=int(steps / 2 / (_BRANCH_STEPS + manager.world.replays * snapshots[-1].step))
             )
             with suppress(OutOfBudget):
-                keys = derive(runner.seed, "frozen", round_, np.arange(len(picks)))
-                runner.branch(points, picks, keys, collector.act, _BRANCH_STEPS, design.gamma, watch=collector.watch)
+                keys = derive(manager.seed, "frozen", round_, np.arange(len(picks)))
+                manager.branch(
+                    snapshots, picks, keys, collector.act, _BRANCH_STEPS, design.gamma, watch=collector.watch
+                )
             seeds = private_episode_seeds(
-                runner.seed, f"frozen {round_}", runner.episodes_within(runner.budget.allowance)
+                manager.seed, f"frozen {round_}", manager.episodes_within(manager.budget.allowance)
             )
-            runner.play(seeds, "frozen", collector.act, observations=False, watch=collector.watch)
+            manager.play(seeds, "frozen", collector.act, observations=False, watch=collector.watch)
         if collector.rows:
             replay.add(np.concatenate(collector.rows)[None], rescale=round_ < _ROUNDS // 2)
         if not replay.added:
-            raise runner.budget.too_small("to fit an adversary")
+            raise manager.budget.too_small("to fit an adversary")
         if not round_:
             replay.unit[:] = (
-                max(float(np.abs(discounted(probe.rewards, design.gamma))) for probe in runner.world.start.probes) or 1
+                max(float(np.abs(discounted(probe.rewards, design.gamma))) for probe in manager.world.start.probes) or 1
             )
         for _ in range(1 + int(steps / _STEPS_AN_UPDATE / _UPDATES_A_DRAW)):
             batches = replay.batches(_UPDATES_A_DRAW, design.batch, design.gamma, learner.parts, [rng])
@@ -83,22 +85,22 @@ def fit_to_frozen(runner: Runner, design: Design, points: Sequence[Point]) -> Mo
 class _Collector:
     """A row is complete once the agent has chosen its next action, or the episode has terminated."""
 
-    def __init__(self, runner: Runner, model: Model) -> None:
+    def __init__(self, manager: RolloutManager, model: Model) -> None:
         self.rows: list[np.ndarray] = []
-        self._parts, self._model = runner.world.parts, model
+        self._parts, self._model = manager.world.parts, model
         self._waiting, self._own = np.zeros(0), np.zeros(0)
 
-    def act(self, tick: Tick) -> None:
-        self._own = self._model.code.encode(tick.actions)
-        if tick.step:
+    def act(self, batch: StepBatch) -> None:
+        self._own = self._model.code.encode(batch.actions)
+        if batch.step:
             self.rows.append(np.hstack([self._waiting, self._own]))
-        self._model.disturb(tick)
-        tick.blind(tick.coin("explore") < (_RANDOM_SHARE if tick.step else 0.8))
+        self._model.disturb(batch)
+        batch.blind(batch.coin("explore") < (_RANDOM_SHARE if batch.step else 0.8))
 
-    def watch(self, tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-        model, rewards = self._model, self._parts(Steps(tick.observations, tick.actions, outcome, after))
-        seen, next_seen = map(model.observations.features, (tick.observations, after))
-        actions, going = model.code.encode(tick.actions), ~outcome.terminated
+    def watch(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
+        model, rewards = self._model, self._parts(Steps(batch.observations, batch.actions, outcome, after))
+        seen, next_seen = map(model.observations.features, (batch.observations, after))
+        actions, going = model.code.encode(batch.actions), ~outcome.terminated
         rows = np.column_stack([seen, actions, rewards[:, : len(model.parts)], going, next_seen, self._own])
         self.rows.append(np.hstack([rows, self._own])[~going])
         self._waiting = rows[going & ~outcome.truncated]

@@ -40,7 +40,7 @@ class Learner:
         device: torch.device | None = None,
     ) -> None:
         self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
-        self._most_pull = None if by_chance else tuning.most_pull
+        self._huber_delta = None if by_chance else tuning.huber_delta
         self.tuning, self._arguments = tuning, (design, tuning, features, code, parts, seeds, by_chance)
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
@@ -70,7 +70,7 @@ class Learner:
         return [tensor for network in self.networks.values() for tensor in network.state().values()]
 
     @torch.inference_mode()
-    def learn(self, batches: Batch, player: Learning | None, pace: float | Tensor, evaluating: bool) -> Tensor:
+    def learn(self, batches: Batch, player: Learning | None, lr_scale: float | Tensor, evaluating: bool) -> Tensor:
         """A critic update from each stacked batch, and one of `player` with it or, in TD3, with every second.
 
         `pace` scales the learning rates. `evaluating` drops TD3's pessimism, which helps control but biases values.
@@ -82,23 +82,23 @@ class Learner:
             columns = (own for own in batches if own is not None)
             for i, batch in enumerate(itertools.starmap(Batch, zip(*columns, strict=True))):
                 errors = self.critic_gradients(
-                    batch, design.twins and not evaluating, self._most_pull if evaluating else None
+                    batch, design.twins and not evaluating, self._huber_delta if evaluating else None
                 )
-                self.critics.step(pace * tuning.critic_rate, tuning.tau)
+                self.critics.step(lr_scale * tuning.critic_rate, tuning.tau)
                 if player and (i % 2 or not design.twins):
                     self.player_gradients(batch, player)
                     rate = tuning.actor_rate if player is self.actor else tuning.adversary_rate
-                    player.step(pace * rate, tuning.tau * (1 + design.twins))
+                    player.step(lr_scale * rate, tuning.tau * (1 + design.twins))
         finally:
             torch.set_flush_denormal(False)
         return errors.square().flatten(1).mean(1)
 
-    def critic_gradients(self, batch: Batch, pessimistic: bool, most_pull: float | None = None) -> Tensor:
+    def critic_gradients(self, batch: Batch, pessimistic: bool, huber_delta: float | None = None) -> Tensor:
         """Of each critic's squared error, or Huber's loss. Returns the errors, as `[seeds, members, parts, batch]`."""
         own = self._act(self.actor.target, batch.next_seen) if batch.next_own is None else batch.next_own
         outcomes = [(1.0, own)]
         if self.design.alpha:
-            outcomes = self._disturbance.outcomes(own, self._next_hostile(batch.next_seen))
+            outcomes = self._disturbance.outcomes(own, self._next_adversary_action(batch.next_seen))
         targets = batch.rewards.mT[:, None]
         for probability, executed in outcomes:
             executed = (executed + batch.smoothing).clamp_(-1, 1) if pessimistic else executed
@@ -108,7 +108,7 @@ class Learner:
             )
         trace, values = self._values(self.critics.stack, batch.seen, batch.actions)
         errors = values - targets
-        pull = errors.clamp(-most_pull, most_pull) if most_pull else errors
+        pull = errors.clamp(-huber_delta, huber_delta) if huber_delta else errors
         gradient = pull.flatten(0, 1).mT if self.design.shared_critic else pull.flatten(0, 2)[..., None]
         self.critics.stack.backward(trace, gradient * (2 / errors.shape[-1]), self._for_critics)
         return errors
@@ -131,7 +131,7 @@ class Learner:
         penalty = self.tuning.actor_penalty if is_actor else self.tuning.adversary_penalty
         player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * penalty / rows), self._for_players)
 
-    def _next_hostile(self, seen: Tensor) -> Tensor:
+    def _next_adversary_action(self, seen: Tensor) -> Tensor:
         """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""
         if not self._code.discrete:
             return self._act(self.adversary.target, seen)

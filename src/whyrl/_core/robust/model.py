@@ -10,9 +10,9 @@ from whyrl._core.layout import Layout
 from whyrl._core.robust import familiarity
 from whyrl._core.robust.disturbance import ActionCode, Disturbance
 from whyrl._core.robust.learner import Learner
-from whyrl._core.robust.replay import Replay, standardized
+from whyrl._core.robust.replay_buffer import ReplayBuffer, standardized
 from whyrl._core.robust.stack import Stack
-from whyrl._core.rollout.interventions import Tick
+from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.seeds import generator
 from whyrl._core.why_records import Design
 
@@ -37,7 +37,7 @@ class Model:
 
     @classmethod
     def of(
-        cls, learner: Learner, replay: Replay, seed: int, observations: Layout, code: ActionCode, parts: list[str]
+        cls, learner: Learner, replay: ReplayBuffer, seed: int, observations: Layout, code: ActionCode, parts: list[str]
     ) -> "Model":
         """A copy of what the learner has for its `seed`-th seed, as yet familiar with nothing."""
         actor, adversary, critics = (one.stack.slice(seed, len(replay.rows)) for one in learner.networks.values())
@@ -79,17 +79,17 @@ class Model:
     def act(self, observations: np.ndarray) -> np.ndarray:
         return self.code.decode(np.tanh(self.actor.predict(self._seen(observations))[0]))
 
-    def hostile(self, observations: np.ndarray) -> np.ndarray:
+    def adversary_action(self, observations: np.ndarray) -> np.ndarray:
         """The adversary's actions."""
         if not self.code.discrete:
             return self.code.decode(np.tanh(self.adversary.predict(self._seen(observations))[0]))
         every = self.code.decode(np.eye(self.code.width))
         return every[self.totals(observations, every).argmin(axis=1)]
 
-    def disturb(self, tick: Tick, hostile: np.ndarray | None = None) -> None:
+    def disturb(self, batch: StepBatch, adversary_action: np.ndarray | None = None) -> None:
         """Let the adversary, or a given action of its, act on the lanes."""
-        hostile = self.hostile(tick.observations) if hostile is None else hostile
-        tick.prefer(self.disturbance.executed(tick.actions, hostile, tick.coin("adversary")))
+        adversary_action = self.adversary_action(batch.observations) if adversary_action is None else adversary_action
+        batch.prefer(self.disturbance.executed(batch.actions, adversary_action, batch.coin("adversary")))
 
     def values(self, observations: np.ndarray, actions: np.ndarray, memory: np.ndarray | None = None) -> np.ndarray:
         """`[rows, members, parts]`: of executing these actions, after which the agent and the adversary resume."""

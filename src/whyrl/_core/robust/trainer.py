@@ -12,12 +12,12 @@ from whyrl._core.errors import InputError
 from whyrl._core.robust.disturbance import ActionCode, Disturbance
 from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model, RobustAgent
-from whyrl._core.robust.replay import Replay, standardized
+from whyrl._core.robust.replay_buffer import ReplayBuffer, standardized
 from whyrl._core.robust.tuning import tuning_for
 from whyrl._core.robust.updates import updater
+from whyrl._core.rollout.dispatch import Job
 from whyrl._core.rollout.interventions import Intervention
-from whyrl._core.rollout.runner import Runner
-from whyrl._core.rollout.workers import Job
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator, private_episode_seeds
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.sim.stock_parts import Steps
@@ -42,7 +42,7 @@ class Plan:
     def steps_before(self, period: int) -> int:
         return self.steps // ROUND * period // self.periods * ROUND
 
-    def pace(self, periods_done: float) -> float:
+    def lr_scale(self, periods_done: float) -> float:
         """The learning rates' factor. It falls over the last third of learning, and again over settling."""
         learning = self.periods - self.settling
         if periods_done >= learning:
@@ -64,30 +64,31 @@ class Progress:
 class Trainer:
     def __init__(
         self,
-        runner: Runner,
+        manager: RolloutManager,
         design: Design,
         plan: Plan,
         seeds: Sequence[int],
         device: str = "cpu",
         capacity: int | None = None,
     ) -> None:
-        task, world = runner.task, runner.world
-        self._runner, self._design, self.plan, self._seeds = runner, design, plan, list(seeds)
+        task, world = manager.task, manager.world
+        self._manager, self._design, self.plan, self._seeds = manager, design, plan, list(seeds)
         self._code = ActionCode(task.actions.space)
         self._sims = [
-            world.alone(world.source.changed({}, lambda env: None) if i else world.source) for i in range(len(seeds))
+            world.alone(world.env_factory.changed({}, lambda env: None) if i else world.env_factory)
+            for i in range(len(seeds))
         ]
-        self._options = getattr(world.source.first.unwrapped, "training_options", None)
+        self._options = getattr(world.env_factory.first.unwrapped, "training_options", None)
         self._names = world.parts.names if design.by_part else [WHOLE]
         capacity, self._device = capacity or min(_CAPACITY, plan.steps), device
-        self.replay = Replay(len(seeds), capacity, task.layout.feature_count, self._code.width, len(self._names))
+        self.replay = ReplayBuffer(len(seeds), capacity, task.layout.feature_count, self._code.width, len(self._names))
         # The remainder gets a critic only once it has shown.
         self.progress = Progress([Curve() for _ in seeds], parts=max(1, len(self._names) - 1), kept=[0] * len(seeds))
         self.rebuild()
 
     def rebuild(self) -> None:
         """New networks, for as many parts as `progress` says."""
-        features = self._runner.task.layout.feature_count
+        features = self._manager.task.layout.feature_count
         self.learner = Learner(
             self._design,
             tuning_for(self._design.gamma),
@@ -95,7 +96,7 @@ class Trainer:
             self._code,
             self.progress.parts,
             self._seeds,
-            self._runner.world.draws,
+            self._manager.world.draws,
         )
         self._best = {name: array.copy() for name, array in self._playing().items()}
 
@@ -112,33 +113,33 @@ class Trainer:
         """Trains to the end of the plan, pausing after each period."""
         plan, progress = self.plan, self.progress
         while progress.period < plan.periods:
-            before = self._runner.budget.spent
+            before = self._manager.budget.spent
             if progress.period == plan.periods - plan.settling:
                 self._return_to_best()
             self._share_out_period()
             progress.period += 1
-            progress.steps_used += self._runner.budget.spent - before
+            progress.steps_used += self._manager.budget.spent - before
             yield
 
     def model(self, index: int) -> Model:
-        return Model.of(self.learner, self.replay, index, self._runner.task.layout, self._code, self._names)
+        return Model.of(self.learner, self.replay, index, self._manager.task.layout, self._code, self._names)
 
     def _share_out_period(self) -> None:
         """Each worker takes some of the seeds. A seed's numbers do not depend on which others train beside it."""
-        runner, progress, count = self._runner, self.progress, len(self._seeds)
-        if min(count, runner.workers.count) == 1 or not progress.period or self._device != "cpu":
+        manager, progress, count = self._manager, self.progress, len(self._seeds)
+        if min(count, manager.workers.count) == 1 or not progress.period or self._device != "cpu":
             return self._period()
-        groups = [slice(own[0], own[-1] + 1) for own in np.array_split(range(count), min(count, runner.workers.count))]
-        steps = self.plan.steps // self.plan.periods + ROUND + self.plan.validation_episodes * runner.step_limit
-        jobs, before = [], runner.budget.spent
+        groups = [slice(own[0], own[-1] + 1) for own in np.array_split(range(count), min(count, manager.workers.count))]
+        steps = self.plan.steps // self.plan.periods + ROUND + self.plan.validation_episodes * manager.step_limit
+        jobs, before = [], manager.budget.spent
         for own in groups:
             seeds, so_far = self._seeds[own], replace(progress, curves=progress.curves[own], kept=progress.kept[own])
-            make = partial(Trainer, runner, self._design, self.plan, seeds, capacity=self.replay.rows.shape[1])
+            make = partial(Trainer, manager, self._design, self.plan, seeds, capacity=self.replay.rows.shape[1])
             jobs.append(Job(partial(_one_period, make, so_far, dict(self._by_seed(own))), len(seeds) * steps))
-        results = list(runner.workers.run(jobs))
+        results = list(manager.workers.run(jobs))
         if any(later.parts != progress.parts for later, _ in results):
             # The remainder showed, which widens all seeds' critics at once. So these jobs count as lost.
-            runner.world.odometer.steps -= runner.budget.spent - before
+            manager.world.step_counter.steps -= manager.budget.spent - before
             return self._period()
         for own, (later, arrays) in zip(groups, results, strict=True):
             progress.curves[own], progress.kept[own] = later.curves, later.kept
@@ -167,11 +168,11 @@ class Trainer:
         for round_ in range(rounds):
             rows = np.stack([self._step(generators, period == 0, settling) for _ in range(ROUND)], axis=1)
             self.replay.add(rows, rescale=not settling)
-            self._runner.budget.show((period + round_ / rounds) / plan.periods)
+            self._manager.budget.show((period + round_ / rounds) / plan.periods)
             if period:
                 if not updates or updates.learner is not self.learner:  # A remainder brings a new one.
                     updates = updater(self.learner, self.replay, self._device)
-                errors += updates.round(ROUND, generators, plan.pace(period + round_ / rounds), settling)
+                errors += updates.round(ROUND, generators, plan.lr_scale(period + round_ / rounds), settling)
         if not np.isfinite(errors).all():
             raise InputError(
                 "Training diverged: the critics' values are not finite. Try a td3 --algo, or a lower --gamma."
@@ -189,7 +190,7 @@ class Trainer:
 
     def _step(self, generators: list[np.random.Generator], at_random: bool, settling: bool) -> np.ndarray:
         """One step of each seed's environment, as rows for the buffer."""
-        layout, design, width = self._runner.task.layout, self._design, self._code.width
+        layout, design, width = self._manager.task.layout, self._design, self._code.width
         features = layout.features(np.concatenate([sim.observations for sim in self._sims]))
         seen = standardized(features[:, None], self.replay.center, self.replay.spread)
         fresh, memory = np.array([rng.standard_normal(width) for rng in generators]), self.learner.tuning.noise_memory
@@ -198,8 +199,8 @@ class Trainer:
         spread, random_share = _EXPLORATION[settling]
         codes = np.tanh(self.learner.actor.stack.predict(seen)[:, 0]) + spread * self._noise
         if design.alpha:
-            hostile = np.tanh(self.learner.adversary.stack.predict(seen)[:, 0])
-            codes = Disturbance(design.alpha, design.probabilistic).executed(codes, hostile, coins)
+            adversary_action = np.tanh(self.learner.adversary.stack.predict(seen)[:, 0])
+            codes = Disturbance(design.alpha, design.probabilistic).executed(codes, adversary_action, coins)
         # Stretched, since the best and the worst actions often lie on the bounds.
         codes = np.where(at_random | (lots < random_share), 1.25 * (2 * np.array(uniform) - 1), codes.T).T.clip(-1, 1)
         rows = []
@@ -207,7 +208,7 @@ class Trainer:
             before, outcome = sim.observations, sim.step(action)
             rewards = outcome.rewards
             if design.by_part:
-                [row] = self._runner.world.parts(Steps(before, action, outcome, sim.observations))
+                [row] = self._manager.world.parts(Steps(before, action, outcome, sim.observations))
                 rewards = row[: len(self._names)]
                 if rewards[self.learner.parts :].any():
                     self._add_remainder()
@@ -223,7 +224,7 @@ class Trainer:
     def _validate(self, index: int, curve: Curve) -> None:
         model, seeds = self.model(index), private_episode_seeds(0, "validation", self.plan.validation_episodes)
         disturbances = itertools.cycle(self._disturbances(model))
-        played = [self._runner.play_alone(s, self._sims[index], RobustAgent(model), next(disturbances)) for s in seeds]
+        played = [self._manager.play_alone(s, self._sims[index], RobustAgent(model), next(disturbances)) for s in seeds]
         if played:
             curve.returns.append(float(np.mean([episode.return_ for episode in played])))
         if not played or curve.returns[-1] >= max(curve.returns):
@@ -235,8 +236,8 @@ class Trainer:
         """A checkpoint is judged by the run's own objective. Steady pushes expose one that relies on its adversary."""
         if not model.design.alpha:
             return [None]
-        pushes = self._runner.task.actions.extremes(_PUSHES)[:, None]
-        return [None, model.disturb, *(partial(model.disturb, hostile=push) for push in pushes)]
+        pushes = self._manager.task.actions.extremes(_PUSHES)[:, None]
+        return [None, model.disturb, *(partial(model.disturb, adversary_action=push) for push in pushes)]
 
     def _playing(self) -> dict[str, np.ndarray]:
         """Views of what decides actions and values, with the seeds along the first axis."""
@@ -261,8 +262,8 @@ class Trainer:
         for new, old in ((self._playing(), playing), (self._best, best)):
             for name, array in new.items():
                 members = self._design.members if name.startswith("critics") else 1
-                source, target = (a.reshape(len(a), members, -1, *a.shape[2:]) for a in (old[name], array))
-                target[tuple(map(slice, source.shape))] = source
+                env_factory, target = (a.reshape(len(a), members, -1, *a.shape[2:]) for a in (old[name], array))
+                target[tuple(map(slice, env_factory.shape))] = env_factory
         for network in self.learner.networks.values():
             network.catch_up()
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from whyrl._core.errors import InputError
 from whyrl._core.robust.learner import Batch, Learner
-from whyrl._core.robust.replay import Replay
+from whyrl._core.robust.replay_buffer import ReplayBuffer
 
 _WARM_UPS = 3
 
@@ -21,29 +21,31 @@ def require_device(device: str) -> None:
         raise InputError(f"PyTorch finds {count} CUDA devices here, so there is no {device}. Use --device cpu.")
 
 
-def updater(learner: Learner, replay: Replay, device: str) -> "Updates":
+def updater(learner: Learner, replay: ReplayBuffer, device: str) -> "Updates":
     return Updates(learner, replay) if device == "cpu" else DeviceUpdates(learner, replay, torch.device(device))
 
 
 class Updates:
-    def __init__(self, learner: Learner, replay: Replay) -> None:
+    def __init__(self, learner: Learner, replay: ReplayBuffer) -> None:
         self.learner, self._replay = learner, replay
         self._working, self._rows = learner, torch.from_numpy(replay.rows)
 
-    def round(self, count: int, generators: Sequence[np.random.Generator], pace: float, settling: bool) -> np.ndarray:
+    def round(
+        self, count: int, generators: Sequence[np.random.Generator], lr_scale: float, settling: bool
+    ) -> np.ndarray:
         """So many updates for each player, who while `settling` stays as it is. Sums each seed's squared errors."""
         learner, errors = self._working, []
-        design, reach = learner.design, 1 if settling else learner.tuning.reach
+        design, n_step = learner.design, 1 if settling else learner.tuning.n_step
         for player in range(len(learner.players)):
             batches = self._replay.batches(
-                count, design.batch, design.gamma, learner.parts, generators, reach, self._rows
+                count, design.batch, design.gamma, learner.parts, generators, n_step, self._rows
             )
-            errors.append(self._learn(batches, None if settling else player, pace))
+            errors.append(self._learn(batches, None if settling else player, lr_scale))
         return torch.stack(errors).sum(0).cpu().numpy()
 
-    def _learn(self, batches: Batch, player: int | None, pace: float | Tensor) -> Tensor:
+    def _learn(self, batches: Batch, player: int | None, lr_scale: float | Tensor) -> Tensor:
         learner = self._working
-        return learner.learn(batches, None if player is None else learner.players[player], pace, player is None)
+        return learner.learn(batches, None if player is None else learner.players[player], lr_scale, player is None)
 
 
 class DeviceUpdates(Updates):
@@ -52,7 +54,7 @@ class DeviceUpdates(Updates):
     Nothing else may change the originals' weights while this is in use.
     """
 
-    def __init__(self, learner: Learner, replay: Replay, device: torch.device) -> None:
+    def __init__(self, learner: Learner, replay: ReplayBuffer, device: torch.device) -> None:
         super().__init__(learner, replay)
         self._working = learner.twin_on(device)
         self._rows = self._rows.to(device, copy=True)
@@ -60,25 +62,27 @@ class DeviceUpdates(Updates):
         self._graphs: dict[int | None, _Graph] = {}
         _copy(learner.state(), self._working.state())
 
-    def round(self, count: int, generators: Sequence[np.random.Generator], pace: float, settling: bool) -> np.ndarray:
+    def round(
+        self, count: int, generators: Sequence[np.random.Generator], lr_scale: float, settling: bool
+    ) -> np.ndarray:
         new = np.arange(self._sent, int(self._replay.added)) % self._rows.shape[1]
         self._rows[:, new], self._sent = self._rows.new_tensor(self._replay.rows[:, new]), int(self._replay.added)
-        errors = super().round(count, generators, pace, settling)
+        errors = super().round(count, generators, lr_scale, settling)
         _copy(self._working.state(), self.learner.state())
         return errors
 
-    def _learn(self, batches: Batch, player: int | None, pace: float | Tensor) -> Tensor:
-        learn, pace = super()._learn, self._rows.new_tensor(pace)
+    def _learn(self, batches: Batch, player: int | None, lr_scale: float | Tensor) -> Tensor:
+        learn, lr_scale = super()._learn, self._rows.new_tensor(lr_scale)
         if not self._rows.is_cuda:
-            return learn(batches, player, pace)
+            return learn(batches, player, lr_scale)
         with torch.cuda.device(self._rows.device):
             if player not in self._graphs:
                 self._graphs[player] = _Graph(
                     lambda *given: learn(Batch(*given[1:]), player, given[0]),
-                    [pace, *batches[:6]],
+                    [lr_scale, *batches[:6]],
                     self._working.state(),
                 )
-            return self._graphs[player]([pace, *batches[:6]])
+            return self._graphs[player]([lr_scale, *batches[:6]])
 
 
 class _Graph:
@@ -103,5 +107,5 @@ class _Graph:
 
 
 def _copy(sources: list[Tensor], targets: list[Tensor]) -> None:
-    for source, target in zip(sources, targets, strict=True):
-        target.copy_(source)
+    for env_factory, target in zip(sources, targets, strict=True):
+        target.copy_(env_factory)

@@ -38,14 +38,14 @@ class Budget:
 
     def __init__(self, task: Task, total: float, progress: Progress | None) -> None:
         self.total, progress = total, progress or Progress(disable=True)
-        self._task, self._odometer, self._progress = task, task.world.odometer, progress
-        self._start = self._odometer.steps
+        self._task, self._step_counter, self._progress = task, task.world.step_counter, progress
+        self._start = self._step_counter.steps
         self._stage_ends: list[float] = []
         self._bar = progress.add_task("Starting", total=None, steps=0)
 
     @property
     def spent(self) -> int:
-        return self._odometer.steps - self._start
+        return self._step_counter.steps - self._start
 
     @property
     def left(self) -> float:

@@ -11,10 +11,10 @@ import numpy as np
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.interventions import Intervention, blind_window, mirror
-from whyrl._core.rollout.recording import Point, Trajectory
-from whyrl._core.rollout.roller import Branches, Watcher
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot, Trajectory
 from whyrl._core.rollout.shortcut import Shortened
+from whyrl._core.rollout.worker import Branches, Watcher
 from whyrl._core.seeds import derive
 
 _JOBS_OF_A_BATCH = 32  # So many workers can share one.
@@ -33,8 +33,8 @@ class Effects:
 
     def __init__(
         self,
-        runner: Runner,
-        points: Sequence[Point],
+        manager: RolloutManager,
+        snapshots: Sequence[Snapshot],
         settings: EffectSettings,
         purpose: str,
         examples: int = 0,
@@ -46,20 +46,22 @@ class Effects:
 
         A `mirrored` sample is the mean of two rollouts with opposite random actions, whose linear effects cancel.
         """
-        self.points, self._mirrored = points, mirrored
-        self.count = np.zeros(len(points), int)
-        self.examples: list[list[Example]] = [[] for _ in points]
-        self._runner, self._settings, self._examples, self._watch = runner, settings, examples, watch
-        self._steps = np.array([point.step for point in points], int)
-        seeds = np.array([point.seed for point in points], int)
+        self.snapshots, self._mirrored = snapshots, mirrored
+        self.count = np.zeros(len(snapshots), int)
+        self.examples: list[list[Example]] = [[] for _ in snapshots]
+        self._manager, self._settings, self._examples, self._watch = manager, settings, examples, watch
+        self._steps = np.array([snapshot.step for snapshot in snapshots], int)
+        seeds = np.array([snapshot.seed for snapshot in snapshots], int)
         met: dict[tuple[int, int], Iterator[int]] = defaultdict(itertools.count)
-        copies = np.array([next(met[point.seed, point.step]) for point in points], int)  # A point may be listed twice.
-        self._keys = derive(runner.seed, purpose, seeds, self._steps, copies)
-        self._parts = runner.world.parts if by_part else None
+        copies = np.array(
+            [next(met[snapshot.seed, snapshot.step]) for snapshot in snapshots], int
+        )  # A point may be listed twice.
+        self._keys = derive(manager.seed, purpose, seeds, self._steps, copies)
+        self._parts = manager.world.parts if by_part else None
         columns = 1 + (self._parts.width if self._parts else 0)  # The return, and then its parts.
         self._picks, self._gaps, self._returns = np.zeros(0, int), np.zeros((0, columns)), np.zeros(0)
         # The agent's return where its rollout used no chance. Playing that one again would tell nothing new.
-        self._certain = np.full((len(points), columns), np.nan)
+        self._certain = np.full((len(snapshots), columns), np.nan)
 
     @property
     def _differences(self) -> np.ndarray:
@@ -93,7 +95,7 @@ class Effects:
     def by_part(self) -> list[dict[str, Any]]:
         """Each point's `parts`, which sum to its mean, and its `signals`."""
         if not self._parts:
-            return [{} for _ in self.points]
+            return [{} for _ in self.snapshots]
         means = np.column_stack([self._average(column) for column in self._gaps.T[1:]])
         return [dict(zip(("parts", "signals"), self._parts.by_name(row, row), strict=True)) for row in means]
 
@@ -103,11 +105,11 @@ class Effects:
 
     def affordable_repeats(self, most: int, among: np.ndarray | slice = slice(None)) -> int:
         """How often the allowance lets each of these points be measured."""
-        runner, arms = self._runner, arms_per_sample(self._runner)
-        steps, new = runner.branch_steps(self._steps[among], self._settings.horizon), self.count[among] == 0
+        manager, arms = self._manager, arms_per_sample(self._manager)
+        steps, new = manager.branch_steps(self._steps[among], self._settings.horizon), self.count[among] == 0
         first_time = steps[new & np.isnan(self._certain[among, 0])].sum() if arms == 1 else 0
         each_time = max((arms + self._mirrored) * steps.sum(), 1)
-        return int(np.clip((runner.budget.allowance - first_time) / each_time, 0, most))
+        return int(np.clip((manager.budget.allowance - first_time) / each_time, 0, most))
 
     def measure(self, repeats: np.ndarray | int) -> None:
         """Add samples at each point. If the allowance runs out first, all points lose alike."""
@@ -122,13 +124,13 @@ class Effects:
                 batches.append(self._batch(picks[:size], turns[:size]))
                 picks, turns = picks[size:], turns[size:]
         self._picks, self._gaps, self._returns = map(np.concatenate, zip(*batches, strict=True))
-        self.count = np.bincount(self._picks, minlength=len(self.points))
+        self.count = np.bincount(self._picks, minlength=len(self.snapshots))
 
     def _batch_size(self, picks: np.ndarray) -> int:
         """A batch that meets the hard limit is lost whole, so batches shrink as they near it."""
-        runner, lanes = self._runner, self._runner.world.lanes.max_lanes
-        steps = runner.branch_steps(self._steps[picks[: _JOBS_OF_A_BATCH * lanes]], self._settings.horizon)
-        room = min(runner.budget.allowance, runner.budget.left / 3) / (arms_per_sample(runner) + self._mirrored)
+        manager, lanes = self._manager, self._manager.world.lanes.max_lanes
+        steps = manager.branch_steps(self._steps[picks[: _JOBS_OF_A_BATCH * lanes]], self._settings.horizon)
+        room = min(manager.budget.allowance, manager.budget.left / 3) / (arms_per_sample(manager) + self._mirrored)
         # Costs are estimates, so several jobs together take only half of the room.
         fitting, safe = np.searchsorted(np.cumsum(steps), [room, room / 2], side="right")
         return int(max(min(fitting, lanes), safe // lanes * lanes))
@@ -150,8 +152,8 @@ class Effects:
     ) -> tuple[Branches, np.ndarray]:
         horizon, gamma = self._settings.horizon, self._settings.gamma
         value = self._settings.value if isinstance(self._settings, Shortened) else None
-        arm = self._runner.branch(
-            self.points,
+        arm = self._manager.branch(
+            self.snapshots,
             picks,
             keys,
             intervene,
@@ -166,24 +168,24 @@ class Effects:
 
     def _agent_arm(self, picks: np.ndarray, keys: np.ndarray) -> np.ndarray:
         returns = self._certain[picks]
-        first_of_each = [np.unique(picks, return_index=True)[1]] if arms_per_sample(self._runner) == 1 else []
+        first_of_each = [np.unique(picks, return_index=True)[1]] if arms_per_sample(self._manager) == 1 else []
         for lanes in (*first_of_each, np.arange(len(picks))):
             if len(lanes := lanes[np.isnan(returns[lanes, 0])]):
                 arm, returns[lanes] = self._arm(picks[lanes], keys[lanes], None, False)
-                if self._runner.task.agent.repeatable:
+                if self._manager.task.agent.repeatable:
                     self._certain[picks[lanes[~arm.drew]]] = returns[lanes[~arm.drew]]
                     returns = np.where(np.isnan(returns), self._certain[picks], returns)
         return returns
 
     def _average(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._picks, values, len(self.points)) / np.maximum(self.count, 1)
+        return np.bincount(self._picks, values, len(self.snapshots)) / np.maximum(self.count, 1)
 
 
-def arms_per_sample(runner: Runner) -> int:
+def arms_per_sample(manager: RolloutManager) -> int:
     """For planning only: whether the agent's arm must be played again is decided rollout by rollout."""
-    return 1 if runner.task.agent.repeatable and not runner.world.draws else 2
+    return 1 if manager.task.agent.repeatable and not manager.world.draws else 2
 
 
-def affordable_samples(runner: Runner, horizon: int) -> float:
+def affordable_samples(manager: RolloutManager, horizon: int) -> float:
     """At typical steps of an episode."""
-    return runner.budget.allowance / (arms_per_sample(runner) * runner.typical_branch_steps(horizon))
+    return manager.budget.allowance / (arms_per_sample(manager) * manager.typical_branch_steps(horizon))

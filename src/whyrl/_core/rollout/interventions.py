@@ -10,7 +10,7 @@ from whyrl._core.seeds import derive, uniforms
 
 
 @dataclass
-class Tick:
+class StepBatch:
     """One step of the lanes that are still running, before its actions are played."""
 
     step: int  # Since the rollout began.
@@ -43,17 +43,17 @@ class Tick:
             self.replace(where, self.action_set.random(derive(self.keys[where], "blind"), legal, avoid))
 
 
-Intervention = Callable[[Tick], None]
+Intervention = Callable[[StepBatch], None]
 
 
 def blind_window(starts: np.ndarray | int, lengths: np.ndarray | int, exclude_own: bool = False) -> Intervention:
     """Random actions for a run of steps; arrays give each lane its own."""
 
-    def intervene(tick: Tick) -> None:
-        start, length = (value[tick.lanes] if isinstance(value, np.ndarray) else value for value in (starts, lengths))
-        inside = (start <= tick.step) & (tick.step < start + length)
+    def intervene(batch: StepBatch) -> None:
+        start, length = (value[batch.lanes] if isinstance(value, np.ndarray) else value for value in (starts, lengths))
+        inside = (start <= batch.step) & (batch.step < start + length)
         if np.any(inside):
-            tick.blind(np.broadcast_to(inside, tick.lanes.shape), exclude_own)
+            batch.blind(np.broadcast_to(inside, batch.lanes.shape), exclude_own)
 
     return intervene
 
@@ -61,10 +61,10 @@ def blind_window(starts: np.ndarray | int, lengths: np.ndarray | int, exclude_ow
 def mirror(intervene: Intervention) -> Intervention:
     """The same intervention, with each of its actions reflected."""
 
-    def mirrored(tick: Tick) -> None:
-        intervene(tick)
-        if tick.overridden.any():
-            tick.replace(tick.overridden, tick.action_set.mirrored(tick.actions[tick.overridden]))
+    def mirrored(batch: StepBatch) -> None:
+        intervene(batch)
+        if batch.overridden.any():
+            batch.replace(batch.overridden, batch.action_set.mirrored(batch.actions[batch.overridden]))
 
     return mirrored
 
@@ -72,17 +72,17 @@ def mirror(intervene: Intervention) -> Intervention:
 def hold(actions: np.ndarray, steps: int) -> Intervention:
     """Each lane plays its own one of `actions` for its first steps, wherever that is legal."""
 
-    def intervene(tick: Tick) -> None:
-        if tick.step < steps:
-            tick.prefer(actions[tick.lanes])
+    def intervene(batch: StepBatch) -> None:
+        if batch.step < steps:
+            batch.prefer(actions[batch.lanes])
 
     return intervene
 
 
-def light_disturbance(tick: Tick) -> None:
+def light_disturbance(batch: StepBatch) -> None:
     """Every other lane acts at random one step in ten, which leads to the states around the agent's own."""
-    tick.blind((tick.lanes % 2 == 1) & (tick.coin("disturb") < 0.1))
+    batch.blind((batch.lanes % 2 == 1) & (batch.coin("disturb") < 0.1))
 
 
-def blind_always(tick: Tick) -> None:
-    tick.blind(np.ones(len(tick.lanes), bool))
+def blind_always(batch: StepBatch) -> None:
+    batch.blind(np.ones(len(batch.lanes), bool))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from whyrl._core.rollout.interventions import Tick
+from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.sim.parts import Parts
 from whyrl._core.sim.simulator import Outcome
 from whyrl._core.sim.stock_parts import Steps
@@ -22,13 +22,15 @@ class Ledger:
     def totals(self) -> np.ndarray:
         return np.concatenate(self._totals)
 
-    def watcher(self, parts: Parts, lanes: np.ndarray, gamma: float) -> Callable[[Tick, Outcome, np.ndarray], None]:
+    def watcher(
+        self, parts: Parts, lanes: np.ndarray, gamma: float
+    ) -> Callable[[StepBatch, Outcome, np.ndarray], None]:
         """For one job, whose `lanes` are numbered in a row."""
         self._totals.append(totals := np.zeros((len(lanes), parts.width)))
 
-        def watch(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-            rows = gamma**tick.step * parts(Steps(tick.observations, tick.actions, outcome, after))
-            totals[tick.lanes - lanes[0]] += rows
+        def watch(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
+            rows = gamma**batch.step * parts(Steps(batch.observations, batch.actions, outcome, after))
+            totals[batch.lanes - lanes[0]] += rows
             self.by_step.append(rows.sum(axis=0))
 
         return watch

@@ -7,19 +7,19 @@ from scipy.special import ndtri
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.layout import Layout
-from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.seeds import derive, uniforms
 
 
 def action_noise(level: float) -> Intervention:
     """A random action makes up this share of a continuous action, and replaces a discrete one with this probability."""
 
-    def intervene(tick: Tick) -> None:
-        if tick.action_set.continuous:
-            random = tick.action_set.random(derive(tick.keys, "noise"))
-            tick.prefer(tick.actions + level * (random - tick.actions))
+    def intervene(batch: StepBatch) -> None:
+        if batch.action_set.continuous:
+            random = batch.action_set.random(derive(batch.keys, "noise"))
+            batch.prefer(batch.actions + level * (random - batch.actions))
         else:
-            tick.blind(tick.coin("noise") < level)
+            batch.blind(batch.coin("noise") < level)
 
     return intervene
 
@@ -28,9 +28,9 @@ def delay(steps: int) -> Intervention:
     """For one episode in one lane. Each action arrives so many steps late, and the first is held until then."""
     queue: deque[np.ndarray] = deque(maxlen=steps + 1)
 
-    def intervene(tick: Tick) -> None:
-        queue.append(tick.actions)
-        tick.prefer(queue[0])
+    def intervene(batch: StepBatch) -> None:
+        queue.append(batch.actions)
+        batch.prefer(queue[0])
 
     return intervene
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, fields
 import numpy as np
 
 from whyrl._core.records import Episode
-from whyrl._core.rollout.interventions import Tick
+from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.sim.simulator import Outcome, State
 
 
 @dataclass(frozen=True)
-class Point:
+class Snapshot:
     """A saved state of simulator and agent, before the action of `step`."""
 
     seed: int
@@ -28,7 +28,7 @@ class Trajectory(Episode):
     ended: bool  # False where a horizon or the budget cut it short.
     overridden: np.ndarray = field(repr=False)
     last_observation: np.ndarray = field(repr=False)  # A batch of one: what followed the last action.
-    points: list[Point] = field(repr=False)
+    snapshots: list[Snapshot] = field(repr=False)
 
     def episode(self) -> Episode:
         return Episode(**{entry.name: getattr(self, entry.name) for entry in fields(Episode)})
@@ -36,23 +36,23 @@ class Trajectory(Episode):
 
 class Recorder:
     def __init__(self, with_observations: bool = True) -> None:
-        self.points: dict[int, list[Point]] = defaultdict(list)
+        self.snapshots: dict[int, list[Snapshot]] = defaultdict(list)
         self._with_observations = with_observations
         self._rows: list[tuple[np.ndarray, ...]] = []
         self._last: dict[int, np.ndarray] = {}
         self._latest: tuple[np.ndarray, np.ndarray] | None = None
 
-    def add(self, tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-        seen, ended = tick.observations, outcome.terminated | outcome.truncated
+    def add(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
+        seen, ended = batch.observations, outcome.terminated | outcome.truncated
         if not self._with_observations:
             seen = after = np.empty((len(after), 0))
-        legal = np.empty((len(seen), 0), bool) if tick.legal is None else tick.legal
+        legal = np.empty((len(seen), 0), bool) if batch.legal is None else batch.legal
         self._rows.append(
-            (tick.lanes, seen, legal, tick.actions, tick.overridden, outcome.rewards, outcome.terminated, ended)
+            (batch.lanes, seen, legal, batch.actions, batch.overridden, outcome.rewards, outcome.terminated, ended)
         )
-        self._latest = tick.lanes, after
+        self._latest = batch.lanes, after
         for row in np.flatnonzero(ended):
-            self._last[int(tick.lanes[row])] = after[[row]]
+            self._last[int(batch.lanes[row])] = after[[row]]
 
     def trajectories(self, seeds: Sequence[int] | Mapping[int, int]) -> list[Trajectory]:
         """`seeds` is indexed by lane."""
@@ -66,7 +66,7 @@ class Recorder:
         return [
             Trajectory(
                 *(seeds[lane], float(rewards.sum()), len(rewards), bool(terminated[-1]), seen, actions, rewards),
-                *(legal if legal.size else None, bool(ended[-1]), overridden, last[lane], self.points[lane]),
+                *(legal if legal.size else None, bool(ended[-1]), overridden, last[lane], self.snapshots[lane]),
             )
             for lane, seen, legal, actions, overridden, rewards, terminated, ended in by_lane
         ]

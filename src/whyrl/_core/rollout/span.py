@@ -11,8 +11,8 @@ import numpy as np
 
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.effects import Effects, affordable_samples
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.shortcut import shortened
 from whyrl._core.seeds import generator, private_episode_seeds
 
@@ -24,36 +24,38 @@ _NEGLIGIBLE = 1e-3  # Of the agent's return.
 _SAVED_STEPS, _MOST_STATES = 1000, 3000
 _WINDOWS = 3
 
-Window = list[Point]
+Stretch = list[Snapshot]
 
 
-def choose_span(runner: Runner, settings: EffectSettings) -> int:
-    if runner.task.traits.turn_based:
+def choose_span(manager: RolloutManager, settings: EffectSettings) -> int:
+    if manager.task.traits.turn_based:
         return 1
-    settings = shortened(runner.task, settings)
-    steps = min(runner.budget.allowance / 8, 12 * _SAVED_STEPS, runner.world.most_states)
-    count = runner.episodes_within(steps, high=64)
-    seeds = private_episode_seeds(runner.seed, "span", count)
-    episodes = runner.play(
-        seeds, "span", None, lambda tick: np.full(len(tick.lanes), tick.step < _SAVED_STEPS), observations=False
+    settings = shortened(manager.task, settings)
+    steps = min(manager.budget.allowance / 8, 12 * _SAVED_STEPS, manager.world.most_states)
+    count = manager.episodes_within(steps, high=64)
+    seeds = private_episode_seeds(manager.seed, "span", count)
+    episodes = manager.play(
+        seeds, "span", None, lambda batch: np.full(len(batch.lanes), batch.step < _SAVED_STEPS), observations=False
     )
     # A run as long as an episode would point nowhere.
-    runs = [run for run in _RUNS if run <= min(settings.horizon, runner.typical_length / 3)]
-    starts = [(episode.points, i) for episode in episodes for i in range(len(episode.points))]
-    samples = 0.6 * affordable_samples(runner, settings.horizon) / (len(runs) + 1)
+    runs = [run for run in _RUNS if run <= min(settings.horizon, manager.typical_length / 3)]
+    starts = [(episode.snapshots, i) for episode in episodes for i in range(len(episode.snapshots))]
+    samples = 0.6 * affordable_samples(manager, settings.horizon) / (len(runs) + 1)
     states = int(min(len(starts), _MOST_STATES, samples))
     if not runs or states < 2:
         return 1
-    starts = [starts[i] for i in generator(runner.seed, "span").choice(len(starts), states, replace=False)]
+    starts = [starts[i] for i in generator(manager.seed, "span").choice(len(starts), states, replace=False)]
 
     def screen(run: int, stride: int = 1) -> Effects:
         """For a mean, more states tell more than more repeats."""
-        effects = Effects(runner, [points[i] for points, i in starts[::stride]], replace(settings, span=run), "span")
+        effects = Effects(
+            manager, [snapshots[i] for snapshots, i in starts[::stride]], replace(settings, span=run), "span"
+        )
         effects.measure(int(np.clip(min(samples, _MOST_STATES) / states, 1, 8)))
         return effects
 
     # A step between numbered states is a whole move, not a tick of control.
-    if runner.task.layout.kind == "discrete" and screen(1).largest_difference:
+    if manager.task.layout.kind == "discrete" and screen(1).largest_difference:
         return 1
     at_stake = abs(screen(settings.horizon, stride=2).mean.mean())
     for run in runs:
@@ -66,7 +68,7 @@ def choose_span(runner: Runner, settings: EffectSettings) -> int:
     if run == runs[0] and (singles := screen(1)).largest_difference:
         return run if _compounds(estimates, run * singles.mean) else 1
     windows = [starts[i][0][starts[i][1] :][:run] for i in order]
-    return 1 if _one_step_decides(runner, windows, np.sign(estimates[order]), replace(settings, span=run)) else run
+    return 1 if _one_step_decides(manager, windows, np.sign(estimates[order]), replace(settings, span=run)) else run
 
 
 def _compounds(together: np.ndarray, apart: np.ndarray) -> bool:
@@ -75,20 +77,24 @@ def _compounds(together: np.ndarray, apart: np.ndarray) -> bool:
     return bool(summed <= _ACCOUNTS_FOR * whole and whole - summed > _STANDARD_ERRORS * error)
 
 
-def _one_step_decides(runner: Runner, windows: list[Window], signs: np.ndarray, settings: EffectSettings) -> bool:
+def _one_step_decides(
+    manager: RolloutManager, windows: list[Stretch], signs: np.ndarray, settings: EffectSettings
+) -> bool:
     """A lone deciding step is rarely among the sampled states, but it is inside the long runs that did harm."""
     single = replace(settings, span=1)
-    apart = _measured(runner, [point for window in windows for point in window], single, "apart", 0.5)
+    apart = _measured(manager, [snapshot for window in windows for snapshot in window], single, "apart", 0.5)
     by_window = np.split(apart.mean, np.cumsum(list(map(len, windows)))[:-1])
     best = [window[int(np.argmax(sign * means))] for window, sign, means in zip(windows, signs, by_window, strict=True)]
-    alone = _measured(runner, best, single, "alone", 0.5)
-    together = _measured(runner, [window[0] for window in windows], settings, "together", 1)
+    alone = _measured(manager, best, single, "alone", 0.5)
+    together = _measured(manager, [window[0] for window in windows], settings, "together", 1)
     return bool(signs @ alone.mean > _ACCOUNTS_FOR * signs @ together.mean > 0)
 
 
-def _measured(runner: Runner, points: list[Point], settings: EffectSettings, purpose: str, share: float) -> Effects:
+def _measured(
+    manager: RolloutManager, snapshots: list[Snapshot], settings: EffectSettings, purpose: str, share: float
+) -> Effects:
     """Afresh, since the windows were picked for their large estimates."""
-    effects = Effects(runner, points, settings, f"span {purpose}")
-    with runner.budget.stage(share):
+    effects = Effects(manager, snapshots, settings, f"span {purpose}")
+    with manager.budget.stage(share):
         effects.measure(max(2, effects.affordable_repeats(64)))
     return effects

@@ -11,10 +11,10 @@ from whyrl._core.networks import one_thread
 from whyrl._core.records import Restore, Subject
 from whyrl._core.repair_records import Recipe
 from whyrl._core.seeds import seeded_globals
+from whyrl._core.sim.env_factory import Absent, EnvFactory
 from whyrl._core.sim.names import observation_names
 from whyrl._core.sim.parts import Split
 from whyrl._core.sim.physics import varied
-from whyrl._core.sim.source import Absent, Source
 from whyrl._core.sim.traits import traits_of
 from whyrl._core.sim.world import World
 
@@ -25,7 +25,7 @@ class Task:
     def __init__(
         self,
         agent: Agent,
-        source: Source,
+        env_factory: EnvFactory,
         origin: Origin,
         agent_name: str,
         env_name: str,
@@ -34,26 +34,31 @@ class Task:
     ) -> None:
         self.agent = agent
         self.origin = origin
-        self.layout = source.layout
-        self.actions = ActionSet(source.first.action_space)
-        self.time_limit = source.time_limit
+        self.layout = env_factory.layout
+        self.actions = ActionSet(env_factory.first.action_space)
+        self.time_limit = env_factory.time_limit
         self.warnings: list[str] = []
         self.recipe = Recipe()
-        self.traits = traits_of(source.first)
+        self.traits = traits_of(env_factory.first)
         self.gamma, self.horizon = (1.0, self.traits.decided_within) if self.traits.decided_within else (0.99, 100)
-        self.source, self.names, self._stochastic, self.split = source, (agent_name, env_name), stochastic, split
+        self.env_factory, self.names, self._stochastic, self.split = (
+            env_factory,
+            (agent_name, env_name),
+            stochastic,
+            split,
+        )
 
     def __repr__(self) -> str:
         return "<whyrl task: {} in {}>".format(*self.names)
 
     @property
     def has_simulator(self) -> bool:
-        return not isinstance(self.source.first.unwrapped, Absent)
+        return not isinstance(self.env_factory.first.unwrapped, Absent)
 
     @cached_property
     def world(self) -> World:
         with one_thread(), seeded_globals("self-check"):
-            return World(self.source, self.agent, self.actions, self.split)
+            return World(self.env_factory, self.agent, self.actions, self.split)
 
     def with_agent(self, agent: Agent) -> "Task":
         """Another agent in the same world."""
@@ -66,18 +71,18 @@ class Task:
         if not factors:
             return self
         twin = copy.copy(self)
-        twin.source = self.varied_source(factors, {})
+        twin.env_factory = self.varied_factory(factors, {})
         vars(twin).pop("world", None)
         return twin
 
-    def varied_source(self, factors: dict[str, float], values: dict[str, Any]) -> Source:
+    def varied_factory(self, factors: dict[str, float], values: dict[str, Any]) -> EnvFactory:
         if self.agent.opaque and self.world.start.agent_reads_env:
             raise InputError(
                 "The agent reads the environment itself, so it would not see a changed copy. "
                 "Make it a function of its observation alone."
             )
         with seeded_globals("load"):
-            return varied(self.source, factors, values)
+            return varied(self.env_factory, factors, values)
 
     @property
     def subject(self) -> Subject:
@@ -90,7 +95,7 @@ class Task:
             normalization=self.origin.normalization,
             substitutions=self.origin.substitutions + start.substitutions,
             restore=self.world.restore,
-            observation_names=observation_names(self.source.first, self.layout, start.probes[0].observations[:1]),
+            observation_names=observation_names(self.env_factory.first, self.layout, start.probes[0].observations[:1]),
             hidden_deal=self.traits.hidden,
         )
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from whyrl._core.records import Episode
 from whyrl._core.rollout.interventions import blind_window
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.seeds import derive
 
 EQUAL_SHARE = 0.05
@@ -36,9 +36,9 @@ def longest_top_run(importance: np.ndarray, share: float, rng: np.random.Generat
 
 
 def window_changes(
-    runner: Runner,
+    manager: RolloutManager,
     episodes: Sequence[Episode],
-    points: Sequence[Point],
+    snapshots: Sequence[Snapshot],
     windows: Sequence[Window],
     repeats: int,
     exclude_own: bool,
@@ -48,14 +48,14 @@ def window_changes(
     Each rollout keeps its episode's own chance, so the episode itself is the other arm, unless the agent samples.
     Windows of one episode share their random actions.
     """
-    asked = [(point.seed, *window) for point, window in zip(points, windows, strict=True)]
+    asked = [(snapshot.seed, *window) for snapshot, window in zip(snapshots, windows, strict=True)]
     _, firsts, inverse = np.unique(asked, axis=0, return_index=True, return_inverse=True)
     picks, seeds, lengths = np.repeat(firsts, repeats), *np.array(asked).T[::2]
-    keys = derive(runner.seed, "windows", seeds[picks], np.arange(len(picks)) % repeats)
+    keys = derive(manager.seed, "windows", seeds[picks], np.arange(len(picks)) % repeats)
     blinding = blind_window(0, lengths[picks], exclude_own)
-    after = runner.branch(points, picks, keys, blinding, runner.longest, 1.0, redraw=False, partly=True).returns
-    if not runner.task.agent.repeatable:
-        after -= runner.branch(points, picks, keys, None, runner.longest, 1.0, redraw=False, partly=True).returns
+    after = manager.branch(snapshots, picks, keys, blinding, manager.longest, 1.0, reseed=False, partly=True).returns
+    if not manager.task.agent.repeatable:
+        after -= manager.branch(snapshots, picks, keys, None, manager.longest, 1.0, reseed=False, partly=True).returns
         return after.reshape(-1, repeats)[inverse]
     unhindered = [episode.rewards[window.start :].sum() for episode, window in zip(episodes, windows, strict=True)]
     return after.reshape(-1, repeats)[inverse] - np.array(unhindered)[:, None]

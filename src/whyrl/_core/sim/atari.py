@@ -11,8 +11,8 @@ from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeE
 
 from whyrl._core.errors import import_extra
 from whyrl._core.sim import fields
-from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import Lane
+from whyrl._core.sim.rng import layers
 
 LANES = 16  # An emulator takes a fifth of a second to start.
 FRAME_SECONDS = 130e-6

@@ -16,7 +16,7 @@ from PIL import Image
 
 from whyrl._core.errors import brief
 from whyrl._core.records import Frames
-from whyrl._core.sim import chance, mujoco_state
+from whyrl._core.sim import mujoco_state, rng
 from whyrl._core.sim.placing import Place
 from whyrl._core.sim.traits import traits_of
 from whyrl._core.sim.world import World
@@ -40,10 +40,10 @@ class Camera:
         actions: list[Any],
         rewards: np.ndarray,
         steps: Collection[int],
-        redraw: tuple[int, int] | None = None,
+        reseed: tuple[int, int] | None = None,
         place: Place | None = None,
     ) -> Frames:
-        """Frame t shows the state before action t. `redraw` is the step and key at which a branch drew new chance."""
+        """Frame t shows the state before action t. `reseed` is the step and key at which a branch drew new chance."""
         env, images = self._env, {}
         env.reset(seed=seed)
         if place:
@@ -51,11 +51,11 @@ class Camera:
         for step in range(max(steps) + 1):
             if step in steps:
                 images[step] = _encoded(env.render())
-            if redraw and step == redraw[0]:
-                chance.reseed(env, redraw[1])
+            if reseed and step == reseed[0]:
+                rng.reseed(env, reseed[1])
             if step < max(steps):
                 reward = env.step(actions[step])[1]
-                self._world.odometer.steps += 1
+                self._world.step_counter.steps += 1
                 if not np.isclose(np.asarray(reward).sum(), rewards[step], rtol=1e-3, atol=1e-3):
                     raise NoPicture("the environment plays differently while it renders")
         return Frames.of(images, env.unwrapped.turns() if traits_of(env).turn_based else [])  # type: ignore[attr-defined]
@@ -64,15 +64,15 @@ class Camera:
 @contextmanager
 def camera(world: World) -> Iterator[Camera]:
     """Raises NoPicture for anything that goes wrong inside: a renderer must not cost the user their result."""
-    source = world.source
-    if "rgb_array" not in source.first.metadata.get("render_modes", ()):
+    env_factory = world.env_factory
+    if "rgb_array" not in env_factory.first.metadata.get("render_modes", ()):
         raise NoPicture("the environment has no rgb_array render mode")
     if not world.can_restore:
         raise NoPicture("the episodes cannot be played again")
-    slow = mujoco_state.is_mujoco(source.first)
+    slow = mujoco_state.is_mujoco(env_factory.first)
     try:
         with _offscreen(slow):
-            env = source.another(rendering=True)
+            env = env_factory.another(rendering=True)
             core: Any = env.unwrapped
             mode, core.render_mode = core.render_mode, "rgb_array"
             try:
@@ -81,7 +81,7 @@ def camera(world: World) -> Iterator[Camera]:
                 yield Camera(world, env, slow)
             finally:
                 core.render_mode = mode
-                if core is not source.first.unwrapped:  # A factory may hand out one and the same instance.
+                if core is not env_factory.first.unwrapped:  # A factory may hand out one and the same instance.
                     env.close()
     except NoPicture:
         raise

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from whyrl._core.sim.chance import layers
+from whyrl._core.sim.rng import layers
 
 _NOT_STATE = {
     *("spec", "_cached_spec", "_saved_kwargs", "_ezpickle_args", "_ezpickle_kwargs", "metadata"),

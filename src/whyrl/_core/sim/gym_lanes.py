@@ -9,8 +9,8 @@ import numpy as np
 
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
-from whyrl._core.sim import chance
-from whyrl._core.sim.simulator import VECTOR_REWARD, Odometer, Outcome, State
+from whyrl._core.sim import rng
+from whyrl._core.sim.simulator import VECTOR_REWARD, Outcome, State, StepCounter
 
 
 class Event(Protocol):
@@ -19,11 +19,11 @@ class Event(Protocol):
     def apply(self, env: gym.Env) -> Any: ...
 
 
-class Redraw(NamedTuple):
+class Reseed(NamedTuple):
     key: int
 
     def apply(self, env: gym.Env) -> None:
-        chance.reseed(env, self.key)
+        rng.reseed(env, self.key)
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class Lane:
     fingerprint: Any = None
 
 
-class Keeper(Protocol):
+class Snapshotter(Protocol):
     replays: bool
 
     def save(self, lane: Lane) -> Any: ...
@@ -48,17 +48,17 @@ class GymLanes:
         self,
         make: Callable[[], gym.Env],
         layout: Layout,
-        odometer: Odometer,
+        step_counter: StepCounter,
         max_lanes: int,
-        keeper: Keeper | None = None,
+        snapshotter: Snapshotter | None = None,
         single_use: bool = False,
     ) -> None:
         """With `single_use`, every episode gets a new environment."""
         self.max_lanes = max_lanes
         self.observations = np.zeros(0)
         self.legal: np.ndarray | None = None
-        self._make, self._layout, self._odometer = make, layout, odometer
-        self._keeper, self._single_use = keeper, single_use
+        self._make, self._layout, self._step_counter = make, layout, step_counter
+        self._snapshotter, self._single_use = snapshotter, single_use
         self._pool: list[Lane] = []
         self._started: list[Lane] = []
         self.lanes: list[Lane] = []
@@ -66,7 +66,7 @@ class GymLanes:
 
     def another(self) -> "GymLanes":
         """With one lane, of its own."""
-        return GymLanes(self._make, self._layout, self._odometer, 1, self._keeper, self._single_use)
+        return GymLanes(self._make, self._layout, self._step_counter, 1, self._snapshotter, self._single_use)
 
     def reset(self, seeds: Sequence[int], options: dict[str, Any] | None = None) -> None:
         self._start(len(seeds), resetting=True)
@@ -82,34 +82,34 @@ class GymLanes:
         self._show([place.apply(lane.env) for lane in self.lanes])
 
     def save(self, lane: int) -> State:
-        assert self._keeper is not None
-        return self._keeper.save(self.lanes[lane]), self.observations[lane : lane + 1].copy()
+        assert self._snapshotter is not None
+        return self._snapshotter.save(self.lanes[lane]), self.observations[lane : lane + 1].copy()
 
     def restore(self, states: Sequence[State], picks: np.ndarray) -> None:
-        assert self._keeper is not None
-        self._start(len(picks), resetting=self._keeper.replays)
+        assert self._snapshotter is not None
+        self._start(len(picks), resetting=self._snapshotter.replays)
         for lane, pick in zip(self.lanes, picks, strict=True):
             saved, observation = states[pick]
-            self._odometer.steps += self._keeper.load(saved, lane, observation)
+            self._step_counter.steps += self._snapshotter.load(saved, lane, observation)
         self.observations = np.concatenate([states[pick][1] for pick in picks])
         self._read_legal()
 
-    def redraw(self, keys: np.ndarray) -> None:
+    def reseed(self, keys: np.ndarray) -> None:
         for lane, key in zip(self.lanes, keys.tolist(), strict=True):
-            lane.fingerprint = chance.reseed(lane.env, key)
-            if self._keeper and self._keeper.replays:
-                lane.events.append(Redraw(key))
+            lane.fingerprint = rng.reseed(lane.env, key)
+            if self._snapshotter and self._snapshotter.replays:
+                lane.events.append(Reseed(key))
 
     def drew(self) -> np.ndarray:
-        return np.array([chance.fingerprint(lane.env) != lane.fingerprint for lane in self._started])
+        return np.array([rng.fingerprint(lane.env) != lane.fingerprint for lane in self._started])
 
     def step(self, actions: np.ndarray) -> Outcome:
         single = actions.tolist() if self._discrete else actions.copy()
-        if self._keeper and self._keeper.replays:
+        if self._snapshotter and self._snapshotter.replays:
             for lane, action in zip(self.lanes, single, strict=True):
                 lane.events.append(action.copy() if isinstance(action, np.ndarray) else action)
         results = [lane.env.step(action) for lane, action in zip(self.lanes, single, strict=True)]
-        self._odometer.steps += len(results)
+        self._step_counter.steps += len(results)
         if len(results[0]) != 5:
             raise InputError(
                 "The environment's step must return observation, reward, terminated, truncated and info, "

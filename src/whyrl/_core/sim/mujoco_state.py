@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from whyrl._core.sim import fields
-from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import Lane
+from whyrl._core.sim.rng import layers
 
 # Results of the last step that an environment may read before the next: Ant's first reward needs `xpos`.
 _DERIVED = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from whyrl._core.layout import Layout
 from whyrl._core.sim import mujoco_state
-from whyrl._core.sim.chance import layers
+from whyrl._core.sim.rng import layers
 from whyrl._core.sim.traits import traits_of
 
 MAX_NAMED = 512  # Beyond this an observation is a picture. Its entries, like a board's, mean nothing one by one.

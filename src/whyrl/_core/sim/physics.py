@@ -12,8 +12,8 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 from whyrl._core.errors import InputError, did_you_mean, require_number
 from whyrl._core.sim import mujoco_state
-from whyrl._core.sim.chance import layers
-from whyrl._core.sim.source import Source
+from whyrl._core.sim.env_factory import EnvFactory
+from whyrl._core.sim.rng import layers
 
 FACTORS = ("mass", "friction")
 MAX_FACTOR = 1000
@@ -33,20 +33,20 @@ def scalable(env: gym.Env) -> list[str]:
     return [name for name in FACTORS if mujoco_state.is_mujoco(env) or _attributes(env.unwrapped, name)]
 
 
-def varied(source: Source, factors: Mapping[str, float], values: Mapping[str, Any]) -> Source:
-    core, settings = source.first.unwrapped, dict(values)
+def varied(env_factory: EnvFactory, factors: Mapping[str, float], values: Mapping[str, Any]) -> EnvFactory:
+    core, settings = env_factory.first.unwrapped, dict(values)
     for name, factor in factors.items():
-        if name not in scalable(source.first):
+        if name not in scalable(env_factory.first):
             raise InputError(
                 f"This environment has no {name} that whyrl can scale. Give it a number as its attribute {name!r}, "
                 "or change one of its own parameters with --env-kwargs, or in a sweep with --axis NAME=1,2,3."
             )
-        if not mujoco_state.is_mujoco(source.first):
+        if not mujoco_state.is_mujoco(env_factory.first):
             settings |= {attribute: factor * getattr(core, attribute) for attribute in _attributes(core, name)}
     # A constructor also works out whatever depends on its argument, which setting an attribute would not.
-    arguments = {name: value for name, value in settings.items() if _takes(source, name)}
+    arguments = {name: value for name, value in settings.items() if _takes(env_factory, name)}
     attributes = {name: value for name, value in settings.items() if name not in arguments}
-    changed = source.changed(arguments, partial(_edit, factors, attributes))
+    changed = env_factory.changed(arguments, partial(_edit, factors, attributes))
     changed.first.reset(seed=0)
     for name, value in attributes.items():
         if isinstance(value, Real | str) and getattr(*_holder(changed.first, name)) != value:
@@ -61,12 +61,12 @@ def _attributes(core: Any, factor: str) -> tuple[str, ...]:
     return _STOCK_MASSES.get(next(stock), ()) if factor == "mass" else ()
 
 
-def _takes(source: Source, name: str) -> bool:
-    if source.constructor is None:
+def _takes(env_factory: EnvFactory, name: str) -> bool:
+    if env_factory.constructor is None:
         return False
-    parameters = inspect.signature(source.constructor).parameters
+    parameters = inspect.signature(env_factory.constructor).parameters
     passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return name in parameters or (passes_on and name in inspect.signature(type(source.first.unwrapped)).parameters)
+    return name in parameters or (passes_on and name in inspect.signature(type(env_factory.first.unwrapped)).parameters)
 
 
 def _holder(env: gym.Env, path: str) -> tuple[Any, str]:

@@ -9,8 +9,8 @@ import numpy as np
 from whyrl._core.errors import brief
 from whyrl._core.layout import Layout
 from whyrl._core.records import Episode
-from whyrl._core.sim import chance, mujoco_state
-from whyrl._core.sim.simulator import Odometer
+from whyrl._core.sim import mujoco_state, rng
+from whyrl._core.sim.simulator import StepCounter
 
 _TRIALS, _STEPS_A_TRIAL, _LATEST_TRIAL = 6, 3, 30
 _TOLERANCE = 1e-3  # An observation is rounded, and lacks a contact solver's warm start.
@@ -40,7 +40,7 @@ class Place:
         return self.observation
 
 
-def placing_fault(env: gym.Env, probes: list[Episode], odometer: Odometer) -> str | None:
+def placing_fault(env: gym.Env, probes: list[Episode], step_counter: StepCounter) -> str | None:
     """Why `Place` cannot be trusted here. A placed state must go on as it did where an episode reached it."""
     layout, actions = Layout.of(env.observation_space), Layout.of(env.action_space)
 
@@ -51,10 +51,10 @@ def placing_fault(env: gym.Env, probes: list[Episode], odometer: Odometer) -> st
         else:
             for action in start:
                 env.step(action)
-            odometer.steps += len(start)
-        chance.reseed(env, 0)
+            step_counter.steps += len(start)
+        rng.reseed(env, 0)
         shown, rewards, *_ = zip(*map(env.step, played), strict=True)
-        odometer.steps += len(played)
+        step_counter.steps += len(played)
         return np.append(layout.numbers(layout.stack(shown)), [np.sum(reward) for reward in rewards])
 
     for trial in range(_TRIALS):

@@ -11,7 +11,7 @@ import numpy as np
 from whyrl._core.costs import nominal_seconds
 from whyrl._core.layout import Layout
 from whyrl._core.records import Episode
-from whyrl._core.sim import atari, chance, mujoco_state
+from whyrl._core.sim import atari, mujoco_state, rng
 from whyrl._core.sim.traits import traits_of
 
 _PRICED_STEPS = 9
@@ -30,7 +30,7 @@ def profile(env: gym.Env, probes: list[Episode], actions: Layout) -> Profile:
     for probe in probes:
         env.reset(seed=probe.seed)
         masks = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-        before = chance.fingerprint(env)
+        before = rng.fingerprint(env)
         for step, action in enumerate(actions.unstack(probe.actions)):
             if masks and probe.legal is not None and not np.array_equal(np.ravel(masks()), probe.legal[step]):
                 break  # An environment that does not repeat has gone another way, and the action may be illegal.
@@ -44,7 +44,7 @@ def profile(env: gym.Env, probes: list[Episode], actions: Layout) -> Profile:
             clocked.append(time.perf_counter() - start)
             if any(results[2:4]):
                 break
-        draws |= chance.fingerprint(env) != before
+        draws |= rng.fingerprint(env) != before
     nominal = (
         float(np.median(prices or [0])) + _engine_seconds(env) + traits_of(env).unseen_seconds + _LANE_OVERHEAD_SECONDS
     )

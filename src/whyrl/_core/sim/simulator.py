@@ -17,7 +17,7 @@ class Outcome(NamedTuple):
     infos: Sequence[dict[str, Any]]  # Empty ones from an array version.
 
 
-class Odometer:
+class StepCounter:
     """Counts every step of a world's simulators, replayed ones included."""
 
     steps = 0
@@ -38,11 +38,11 @@ class Simulator(Protocol):
     def restore(self, states: Sequence[State], picks: np.ndarray) -> None:
         """Start lane i from `states[picks[i]]`, exactly: its future chance too."""
 
-    def redraw(self, keys: np.ndarray) -> None:
+    def reseed(self, keys: np.ndarray) -> None:
         """Give each lane new future chance. Equal keys give equal chance."""
 
     def drew(self) -> np.ndarray:
-        """Whether each lane, dropped ones included, has used chance since `redraw`."""
+        """Whether each lane, dropped ones included, has used chance since `reseed`."""
 
     def step(self, actions: np.ndarray) -> Outcome: ...
 

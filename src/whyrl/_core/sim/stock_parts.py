@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from whyrl._core.sim import cliffworld
-from whyrl._core.sim.chance import layers
+from whyrl._core.sim.rng import layers
 from whyrl._core.sim.simulator import Outcome
 
 
@@ -30,7 +30,7 @@ def _pendulum(steps: Steps) -> Columns:
 def _lunar_lander(steps: Steps) -> Columns:
     """In flight it pays for progress and charges for fuel. Its last step pays ±100 instead."""
 
-    def standing(observations: np.ndarray) -> np.ndarray:
+    def evaluation(observations: np.ndarray) -> np.ndarray:
         x, y, vx, vy, tilt, _, left, right = observations[:, :8].T.astype(np.float64)
         return np.array([-100 * np.hypot(x, y), -100 * np.hypot(vx, vy), -100 * np.abs(tilt), 10 * (left + right)])
 
@@ -40,7 +40,7 @@ def _lunar_lander(steps: Steps) -> Columns:
         up, sideways = steps.actions.clip(-1, 1).T.astype(np.float64)
         main, side = (up > 0) * (up + 1) / 2, (np.abs(sideways) > 0.5) * np.abs(sideways)
     ended, rewards = steps.outcome.terminated, steps.outcome.rewards
-    flight = np.where(ended, 0, [*(standing(steps.after) - standing(steps.before)), -0.3 * main - 0.03 * side])
+    flight = np.where(ended, 0, [*(evaluation(steps.after) - evaluation(steps.before)), -0.3 * main - 0.03 * side])
     endings = {"crash": np.where(ended & (rewards < 0), -100.0, 0), "landing": 100.0 * (ended & (rewards > 0))}
     return dict(zip(("distance", "speed", "tilt", "legs", "fuel"), flight, strict=True)) | endings
 

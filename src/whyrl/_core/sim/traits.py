@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 
-from whyrl._core.sim.chance import layers
+from whyrl._core.sim.rng import layers
 
 
 @dataclass(frozen=True)

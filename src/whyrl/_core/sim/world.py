@@ -17,15 +17,15 @@ from whyrl._core.records import Episode, Restore
 from whyrl._core.sim import atari, fields, mujoco_state
 from whyrl._core.sim.arrays.dynamics import dynamics_for
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
-from whyrl._core.sim.chance import layers
-from whyrl._core.sim.gym_lanes import GymLanes, Keeper
-from whyrl._core.sim.keepers import Copy, Replay, deep_copy, lost_field, sized_copy
+from whyrl._core.sim.env_factory import EnvFactory
+from whyrl._core.sim.gym_lanes import GymLanes, Snapshotter
 from whyrl._core.sim.parts import Parts, Split, sample_steps
 from whyrl._core.sim.placing import placing_fault
 from whyrl._core.sim.profile import profile
+from whyrl._core.sim.rng import layers
 from whyrl._core.sim.self_check import WINDOW, Checker, Mismatch
-from whyrl._core.sim.simulator import Odometer, Outcome, Simulator, State
-from whyrl._core.sim.source import Source
+from whyrl._core.sim.simulator import Outcome, Simulator, State, StepCounter
+from whyrl._core.sim.snapshotters import Copy, Replay, deep_copy, lost_field, sized_copy
 from whyrl._core.sim.starts import find_start
 
 _GYM_LANES = 64
@@ -61,19 +61,19 @@ class _Way:
 class World:
     """`single` is the real environment, for reported episodes. `lanes` is for bulk work, and takes its states."""
 
-    def __init__(self, source: Source, agent: Agent, actions: ActionSet, split: Split) -> None:
-        self.source, self._split = source, split
-        self.odometer = Odometer()
-        self.start = find_start(source, agent, actions, self.odometer)
+    def __init__(self, env_factory: EnvFactory, agent: Agent, actions: ActionSet, split: Split) -> None:
+        self.env_factory, self._split = env_factory, split
+        self.step_counter = StepCounter()
+        self.start = find_start(env_factory, agent, actions, self.step_counter)
         self._profile = profile(self._make_single(), self.start.probes[:3], actions.layout)
-        self._sample = sample_steps(self.alone(source), self.start.probes)
+        self._sample = sample_steps(self.alone(env_factory), self.start.probes)
         self.observation_bytes = self.start.probes[0].observations[:1].nbytes
-        state_bytes = 2 * self.observation_bytes + agent.blank_memory(1).nbytes + fields.array_bytes(source.first)
+        state_bytes = 2 * self.observation_bytes + agent.blank_memory(1).nbytes + fields.array_bytes(env_factory.first)
         self.most_states = _MOST_STATE_BYTES // state_bytes  # That may be saved at once.
         self._rejected: list[str] = []
         self._ways = self._candidates()
         self._choose([])
-        self._check_steps = self.odometer.steps
+        self._check_steps = self.step_counter.steps
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker, which makes its own simulators."""
@@ -86,7 +86,11 @@ class World:
 
     def shared_by_lanes(self) -> list[Any]:
         """What all copies of the environment refer to, such as its spaces and its opponents."""
-        pairs = zip(layers(self.source.first), layers(self.source.clone()), strict=True) if self.source.copies else ()
+        pairs = (
+            zip(layers(self.env_factory.first), layers(self.env_factory.clone()), strict=True)
+            if self.env_factory.copies
+            else ()
+        )
         shared = (value for own, other in pairs for name, value in vars(own).items() if vars(other).get(name) is value)
         return [value for value in shared if not isinstance(value, int | float | str | None)]
 
@@ -96,18 +100,18 @@ class World:
 
     @cached_property
     def parts(self) -> Parts:
-        return Parts(self.source.first, self._split, self._sample)
+        return Parts(self.env_factory.first, self._split, self._sample)
 
     @cached_property
     def placing_fault(self) -> str | None:
         """Why the environment cannot be put into a given state, if it cannot."""
-        return placing_fault(self._make_single(), self.start.probes, self.odometer)
+        return placing_fault(self._make_single(), self.start.probes, self.step_counter)
 
-    def alone(self, source: Source) -> GymLanes:
+    def alone(self, env_factory: EnvFactory) -> GymLanes:
         """One lane that only steps forward, of this environment or of a changed one."""
         single_use = self.start.single_use
-        make = source.another if single_use else lambda: source.first
-        return GymLanes(make, source.layout, self.odometer, 1, None, single_use)
+        make = env_factory.another if single_use else lambda: env_factory.first
+        return GymLanes(make, env_factory.layout, self.step_counter, 1, None, single_use)
 
     @property
     def single(self) -> GymLanes:
@@ -149,7 +153,7 @@ class World:
 
     @property
     def names_moves(self) -> bool:
-        return hasattr(self.source.first.unwrapped, "move_names")
+        return hasattr(self.env_factory.first.unwrapped, "move_names")
 
     def move_names(self) -> dict[int, str]:
         """Of the legal moves where `single` stands, in a game that names them."""
@@ -169,7 +173,7 @@ class World:
     def restore(self) -> Restore:
         way = self._way
         # Only stock code is known to hide no randomness.
-        stock = all(type(layer).__module__.startswith(_STOCK_PACKAGES) for layer in layers(self.source.first))
+        stock = all(type(layer).__module__.startswith(_STOCK_PACKAGES) for layer in layers(self.env_factory.first))
         luck: Literal["none", "redrawn", "given-seed"] = "none" if stock or way.method == "array" else "given-seed"
         return Restore(
             way.method,
@@ -192,7 +196,7 @@ class World:
 
     def _choose(self, further_episodes: Sequence[Episode]) -> None:
         for way in self._ways:
-            self._way, self.source.copies = way, way.method in ("mujoco", "atari", "copy")
+            self._way, self.env_factory.copies = way, way.method in ("mujoco", "atari", "copy")
             episodes = [*self.start.probes, *further_episodes]
             self._points = self._exact_points(episodes, _CHECK_POINTS) if self.can_restore else 0
             if self._points:
@@ -210,49 +214,52 @@ class World:
         return 0
 
     def _checker(self, episodes: Sequence[Episode]) -> Checker:
-        return Checker(episodes, self.source.layout, _ARRAY_TOLERANCE if self.has_arrays else 0.0)
+        return Checker(episodes, self.env_factory.layout, _ARRAY_TOLERANCE if self.has_arrays else 0.0)
 
     def _candidates(self) -> Iterator[_Way]:
         """Fastest first. The last one needs no check."""
-        source, seconds = self.source, self._profile.nominal_seconds
+        env_factory, seconds = self.env_factory, self._profile.nominal_seconds
         if self.start.problem:
             self._rejected.append(f"playing a seed's episode again: {self.start.problem}")
         elif self.start.agent_reads_env:
             self._rejected.append("lanes side by side: the agent reads the environment, not only its observation")
-            alone = self._one(Replay(source.layout))
+            alone = self._one(Replay(env_factory.layout))
             yield _Way("replay", "a replay from the seed, one lane at a time", alone, alone, seconds)
         else:
             needs_info = self._split != Split() and self._sample[0].outcome.infos[0]
-            if not needs_info and (dynamics := dynamics_for(source.first)):
-                single, arrays = self._one(Capture(dynamics)), ArrayLanes(source.first, dynamics, self.odometer)
+            if not needs_info and (dynamics := dynamics_for(env_factory.first)):
+                single, arrays = (
+                    self._one(Capture(dynamics)),
+                    ArrayLanes(env_factory.first, dynamics, self.step_counter),
+                )
                 restore_seconds = 25e-6 if dynamics.draws else 0.0
                 yield _Way(
                     "array", "an array version of the dynamics", single, arrays, _ARRAY_STEP_SECONDS, restore_seconds
                 )
-            if mujoco_state.is_mujoco(source.first):
+            if mujoco_state.is_mujoco(env_factory.first):
                 native = mujoco_state.MujocoState()
-                clones = self._many(native, source.clone)
+                clones = self._many(native, env_factory.clone)
                 yield _Way("mujoco", "MuJoCo's own state", self._one(native), clones, seconds)
-            if atari.is_atari(source.first):
+            if atari.is_atari(env_factory.first):
                 console = atari.AtariState()
-                clones = self._many(console, source.clone)
+                clones = self._many(console, env_factory.clone)
                 yield _Way(
                     "atari", "the emulator's own state", self._one(console), clones, seconds, 3 * _RESTORE_SECONDS
                 )
             elif copy_seconds := self._price_copy():
-                copies = self._many(Copy(), partial(deep_copy, source.first))
+                copies = self._many(Copy(), partial(deep_copy, env_factory.first))
                 yield _Way("copy", "a copy of the environment", self._one(Copy()), copies, seconds, copy_seconds)
-            replay = Replay(source.layout)
+            replay = Replay(env_factory.layout)
             alone = self._one(replay)
-            yield _Way("replay", "a replay from the seed", alone, self._many(replay, source.another), seconds)
+            yield _Way("replay", "a replay from the seed", alone, self._many(replay, env_factory.another), seconds)
             yield _Way("replay", "a replay from the seed, one lane at a time", alone, alone, seconds)
         # Nothing here can repeat anyway, so the clock may set the budget: the simulator may run in real time.
-        alone = self.alone(source)
+        alone = self.alone(env_factory)
         yield _Way("none", "no exact way was found", alone, alone, max(seconds, self._profile.clocked_seconds), 0.0)
 
     def _price_copy(self) -> float | None:
         """None where a copy fails, loses a field, is large, or is slower than a replay."""
-        env, label = self.source.first, "a copy of the environment"
+        env, label = self.env_factory.first, "a copy of the environment"
         try:
             twin, size = sized_copy(env)
             losses = [lost_field(*pair) for pair in zip(layers(env), layers(twin), strict=True)]
@@ -273,12 +280,14 @@ class World:
         return seconds
 
     def _make_single(self) -> gym.Env:
-        return self.source.another() if self.start.single_use else self.source.first
+        return self.env_factory.another() if self.start.single_use else self.env_factory.first
 
-    def _one(self, keeper: Keeper | None) -> GymLanes:
-        return GymLanes(self._make_single, self.source.layout, self.odometer, 1, keeper, self.start.single_use)
+    def _one(self, snapshotter: Snapshotter | None) -> GymLanes:
+        return GymLanes(
+            self._make_single, self.env_factory.layout, self.step_counter, 1, snapshotter, self.start.single_use
+        )
 
-    def _many(self, keeper: Keeper, make: Callable[[], gym.Env]) -> GymLanes:
-        make = self.source.another if self.start.single_use else make
-        width = atari.LANES if atari.is_atari(self.source.first) else _GYM_LANES
-        return GymLanes(make, self.source.layout, self.odometer, width, keeper, self.start.single_use)
+    def _many(self, snapshotter: Snapshotter, make: Callable[[], gym.Env]) -> GymLanes:
+        make = self.env_factory.another if self.start.single_use else make
+        width = atari.LANES if atari.is_atari(self.env_factory.first) else _GYM_LANES
+        return GymLanes(make, self.env_factory.layout, self.step_counter, width, snapshotter, self.start.single_use)

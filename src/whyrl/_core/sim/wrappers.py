@@ -8,7 +8,7 @@ import gymnasium as gym
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
-from whyrl._core.sim.chance import layers
+from whyrl._core.sim.rng import layers
 
 _PACKAGES = (
     "stable_baselines3.common.atari_wrappers",

@@ -3,19 +3,19 @@
 import math
 from dataclasses import asdict, dataclass
 
+from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.arguments.explainer_request import Method, request
+from whyrl._core.cautions import task_warnings
 from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.judge.attack import Attacker, Baseline, Strike
 from whyrl._core.judge.worst_action import worst_strike
 from whyrl._core.records import AttackSettings, Damage, EffectSettings
 from whyrl._core.report import attack as report
+from whyrl._core.result import Result
 from whyrl._core.rollout.budget import default_budget, rounded
-from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
-from whyrl._core.workflows.cautions import task_warnings
 from whyrl._core.workflows.fit import FIT_EFFORT
-from whyrl._core.workflows.request import Method, request
-from whyrl._core.workflows.result import Result
 
 _EPISODES = (20, 500)
 _SEARCH_EFFORT = 2.5  # For the thresholds and the worst action.
@@ -67,42 +67,42 @@ def attack(
         require_int("episodes", episodes, 2, MAX_EPISODES)
     asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
 
-    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
-        runner.play_reported(int(seed))  # Bulk play would cut an episode that never ends, where this refuses it.
-        count = episodes or runner.episodes_within(
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
+        manager.play_reported(int(seed))  # Bulk play would cut an episode that never ends, where this refuses it.
+        count = episodes or manager.episodes_within(
             (budget / 4 if budget else default_budget(task, 0.75)) / _ARMS, *_EPISODES
         )
-        with runner.budget.stage(title="Playing episodes"):
-            baseline = Baseline(runner, episode_seeds(seed, count))
+        with manager.budget.stage(title="Playing episodes"):
+            baseline = Baseline(manager, episode_seeds(seed, count))
         if len(baseline.seeds) < count:
-            raise runner.budget.too_small("to play the episodes")
-        testing = (_ARMS - 1) * count * runner.typical_length
-        usual = runner.budget.spent + 1.2 * testing + default_budget(task, FIT_EFFORT + _SEARCH_EFFORT)
-        runner.budget.total = budget = budget or rounded(usual)
-        with runner.budget.holding_back(min(1.2 * testing, runner.budget.left / 2)):
-            with runner.budget.stage(FIT_EFFORT / (FIT_EFFORT + _SEARCH_EFFORT)):
-                asked.settle_span(runner)
-                explainer = asked.explainer(runner)
-            with runner.budget.stage(0.05, "Calibrating the threshold"):
-                attacker = Attacker(runner, explainer, asked.settings.exclude_own)
-            with runner.budget.stage(0.6 if task.world.can_restore else 1):
+            raise manager.budget.too_small("to play the episodes")
+        testing = (_ARMS - 1) * count * manager.typical_length
+        usual = manager.budget.spent + 1.2 * testing + default_budget(task, FIT_EFFORT + _SEARCH_EFFORT)
+        manager.budget.total = budget = budget or rounded(usual)
+        with manager.budget.holding_back(min(1.2 * testing, manager.budget.left / 2)):
+            with manager.budget.stage(FIT_EFFORT / (FIT_EFFORT + _SEARCH_EFFORT)):
+                asked.settle_span(manager)
+                explainer = asked.explainer(manager)
+            with manager.budget.stage(0.05, "Calibrating the threshold"):
+                attacker = Attacker(manager, explainer, asked.settings.exclude_own)
+            with manager.budget.stage(0.6 if task.world.can_restore else 1):
                 [share] = attacker.calibrate([ratio], attacker.random, count)
             if not share:
                 raise InputError(
                     f"No threshold was found that keeps within a ratio of {ratio:g}. Raise --budget or --ratio."
                 )
-            worst = _worst(runner, attacker, share, ratio, count, asked.settings)
-        with runner.budget.stage(title="Attacking"):
+            worst = _worst(manager, attacker, share, ratio, count, asked.settings)
+        with manager.budget.stage(title="Attacking"):
             if (damage := attacker.test(baseline, share, attacker.random)) is None:
-                raise runner.budget.too_small("to attack the episodes")
+                raise manager.budget.too_small("to attack the episodes")
             worst_damage = worst and attacker.test(baseline, *worst)
-            by_lot = runner.play(
+            at_random = manager.play(
                 baseline.seeds,
                 "attack test",
-                lambda tick: attacker.random(tick, tick.coin("when") < damage.ratio),
+                lambda batch: attacker.random(batch, batch.coin("when") < damage.ratio),
                 observations=False,
             )
-        untimed = baseline.damage(by_lot, None)
+        untimed = baseline.damage(at_random, None)
         warnings = task_warnings(task, baseline.returns.tolist()) + asked.warnings(task)
 
     limit = None if max_drop is None else float(max_drop)
@@ -121,7 +121,7 @@ def attack(
         findings=report.findings(settings, mean_return, damage, worst_damage, untimed),
         warnings=warnings,
         subject=task.subject,
-        steps_used=runner.budget.spent,
+        steps_used=manager.budget.spent,
         settings=settings,
         mean_return=mean_return,
         worst=worst_damage,
@@ -131,11 +131,11 @@ def attack(
 
 
 def _worst(
-    runner: Runner, attacker: Attacker, share: float, ratio: float, episodes: int, settings: EffectSettings
+    manager: RolloutManager, attacker: Attacker, share: float, ratio: float, episodes: int, settings: EffectSettings
 ) -> tuple[float, Strike] | None:
     """The worst action found, with a threshold of its own."""
-    if not runner.world.can_restore:
+    if not manager.world.can_restore:
         return None
-    with runner.budget.stage(0.45, "Searching for the worst action"):
-        strike = worst_strike(runner, attacker, share, settings)
+    with manager.budget.stage(0.45, "Searching for the worst action"):
+        strike = worst_strike(manager, attacker, share, settings)
     return strike and (attacker.calibrate([ratio], strike, episodes)[0], strike)

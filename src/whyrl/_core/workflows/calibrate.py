@@ -8,15 +8,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.arguments.checks import require_run
+from whyrl._core.arguments.explainer_request import Method, request
 from whyrl._core.errors import InputError, require_number
 from whyrl._core.importance.explainer import Explainer, lacks_restores
 from whyrl._core.judge.margins import calibrate_margins
 from whyrl._core.layout import Layout
 from whyrl._core.rollout.budget import default_budget
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
-from whyrl._core.workflows.arguments import require_run
-from whyrl._core.workflows.request import Method, request
 
 _EFFORT = 3
 
@@ -43,10 +43,10 @@ def calibrate(
     if lack := lacks_restores(task):
         raise InputError(f"Calibration {lack}.")
     with (
-        running(task, seed, budget or default_budget(task, _EFFORT), workers=workers, ray=ray) as runner,
-        runner.budget.stage(title="Calibrating"),
+        running(task, seed, budget or default_budget(task, _EFFORT), workers=workers, ray=ray) as manager,
+        manager.budget.stage(title="Calibrating"),
     ):
-        margins = calibrate_margins(runner, fitted, tolerance)
+        margins = calibrate_margins(manager, fitted, tolerance)
     calibrated = copy.copy(fitted)
     calibrated._description = replace(fitted._description, margins=margins)
     return calibrated

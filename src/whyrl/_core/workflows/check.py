@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from whyrl._core.arguments.checks import episode_seeds, require_run
+from whyrl._core.cautions import recorded_return, task_warnings
 from whyrl._core.records import CheckSettings, Episode
 from whyrl._core.report import check as report
-from whyrl._core.rollout.runner import running
+from whyrl._core.result import Result
+from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
-from whyrl._core.workflows.arguments import episode_seeds, require_run
-from whyrl._core.workflows.cautions import recorded_return, task_warnings
-from whyrl._core.workflows.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,15 +35,15 @@ def check(
     """
     require_run(task, seed)
     seeds = episode_seeds(seed, episodes)
-    with running(task, seed, workers=workers, ray=ray) as runner:
-        played = list(runner.play_each_reported(seeds))
-        runner.audit(played)
+    with running(task, seed, workers=workers, ray=ray) as manager:
+        played = list(manager.play_each_reported(seeds))
+        manager.audit(played)
         returns = [episode.return_ for episode in played]
         return CheckResult(
             findings=report.findings(task.subject, played, recorded_return(task)),
             warnings=task_warnings(task, returns),
             subject=task.subject,
-            steps_used=runner.budget.spent,
+            steps_used=manager.budget.spent,
             settings=CheckSettings(int(seed), len(seeds)),
             mean_return=float(np.mean(returns)),
             recorded_return=recorded_return(task),

@@ -4,6 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
+from whyrl._core.arguments.checks import episode_seeds, require_run
+from whyrl._core.arguments.explainer_request import Method, Request, find_method, request
+from whyrl._core.cautions import horizon_warnings, task_warnings
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.methods import METHODS
@@ -11,14 +14,11 @@ from whyrl._core.judge.ranking import recommended
 from whyrl._core.judge.scoring import score_methods
 from whyrl._core.records import CompareSettings, Interval, Scores
 from whyrl._core.report import compare as report
+from whyrl._core.result import Result
 from whyrl._core.rollout.budget import default_budget, rounded
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
-from whyrl._core.workflows.arguments import episode_seeds, require_run
-from whyrl._core.workflows.cautions import horizon_warnings, task_warnings
 from whyrl._core.workflows.fit import FIT_EFFORT
-from whyrl._core.workflows.request import Method, Request, find_method, request
-from whyrl._core.workflows.result import Result
 
 DEFAULT_METHODS = ("branch", "statemask", "value", "random")
 MAX_EPISODES = 10_000
@@ -67,23 +67,23 @@ def compare(
     asked = _requests(task, methods, w)
     to_fit = [name for name, entry in asked.items() if not isinstance(entry.method, Explainer) and name != "random"]
 
-    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
-        played = list(runner.play_each_reported(episode_seeds(seed, episodes)))
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
+        played = list(manager.play_each_reported(episode_seeds(seed, episodes)))
         # Equal-length fidelity, which ranks the methods, gets the steps to cover every episode.
         arms = 1 if task.agent.repeatable else 2
         ranking = (1 + arms * len(asked)) * sum(episode.length for episode in played) * task.world.can_restore
         fitting = default_budget(task, FIT_EFFORT) * len(to_fit)
         testing = default_budget(task, _TEST_EFFORT * len(asked))
-        runner.budget.total = budget = budget or rounded(runner.budget.spent + fitting + ranking + testing)
-        runner.audit(played)
-        each = runner.budget.allowance * default_budget(task, FIT_EFFORT) / (fitting + ranking + testing)
-        with runner.budget.steps(each):
-            common.settle_span(runner)
+        manager.budget.total = budget = budget or rounded(manager.budget.spent + fitting + ranking + testing)
+        manager.audit(played)
+        each = manager.budget.allowance * default_budget(task, FIT_EFFORT) / (fitting + ranking + testing)
+        with manager.budget.steps(each):
+            common.settle_span(manager)
         explainers = {}
         for name, entry in asked.items():
-            with runner.budget.steps(0.9 * each):
-                explainers[name] = replace(entry, settings=common.settings).explainer(runner)
-        scores, retest, tested = score_methods(runner, explainers, played, common.settings, ranking)
+            with manager.budget.steps(0.9 * each):
+                explainers[name] = replace(entry, settings=common.settings).explainer(manager)
+        scores, retest, tested = score_methods(manager, explainers, played, common.settings, ranking)
         warnings = task_warnings(task, [episode.return_ for episode in played])
         warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon)
         warnings += [warning for entry in asked.values() for warning in entry.warnings(task)]
@@ -102,7 +102,7 @@ def compare(
         findings=report.findings(scores, best, useless),
         warnings=warnings,
         subject=task.subject,
-        steps_used=runner.budget.spent,
+        steps_used=manager.budget.spent,
         settings=settings,
         recommended=best,
         no_better_than_random=useless,

@@ -5,34 +5,34 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from whyrl._core.arguments.checks import episode_seeds, require_run
+from whyrl._core.arguments.explainer_request import Method, Request, request
+from whyrl._core.cautions import horizon_warnings, known_returns, task_warnings
 from whyrl._core.errors import InputError, require_int
-from whyrl._core.importance.anatomy import anatomy
+from whyrl._core.filming import film, filming_steps
+from whyrl._core.importance.attribution import feature_attribution
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer
 from whyrl._core.importance.methods import METHODS, load_explainer
 from whyrl._core.judge.moments import Confirmed, confirm, fewest_checking_steps, pick_moments, unchecked
-from whyrl._core.judge.outlook import outlook
+from whyrl._core.judge.value_trace import value_trace
 from whyrl._core.judge.verdict import contest, judge
 from whyrl._core.records import (
-    Anatomy,
     EffectSettings,
     Episode,
     ExplainedEpisode,
     ExplainSettings,
+    FeatureAttribution,
     Training,
     Verdict,
 )
 from whyrl._core.report import explain as report
 from whyrl._core.report.explain_findings import findings
+from whyrl._core.result import Result
 from whyrl._core.rollout.budget import default_budget, rounded
-from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.stats import failing_loss
-from whyrl._core.workflows.arguments import episode_seeds, require_run
-from whyrl._core.workflows.cautions import horizon_warnings, known_returns, task_warnings
-from whyrl._core.workflows.filming import film, filming_steps
 from whyrl._core.workflows.load import load
-from whyrl._core.workflows.request import Method, Request, request
-from whyrl._core.workflows.result import Result
 
 EPISODES, EPISODES_PER_WORST = 5, 20
 MAX_EXPLAINED = 1000
@@ -46,7 +46,7 @@ class ExplainResult(Result):
     settings: ExplainSettings
     verdict: Verdict
     training: Training
-    anatomy: Anatomy | None
+    anatomy: FeatureAttribution | None
     returns: list[float]  # Of every episode played, explained or not.
     episodes: list[ExplainedEpisode]
 
@@ -102,22 +102,22 @@ def explain(
         task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
     )
 
-    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
-        kept, returns = _play(runner, to_play, worst)
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
+        kept, returns = _play(manager, to_play, worst)
         # Half of the usual budget fits the explainer. The other half is for five episodes, and grows with them.
         effort, noisy = (1 + len(kept) / EPISODES) / 2, _GAME_EFFORT if task.traits.decided_within else 1
-        runner.budget.total = budget = budget or rounded(runner.budget.spent + default_budget(task, effort * noisy))
-        runner.audit(kept)
-        with runner.budget.holding_back(min(filming_steps(kept, asked.settings.horizon), runner.budget.left / 10)):
-            with runner.budget.holding_back(_checking_reserve(runner, len(kept), asked.settings.horizon)):
-                explainer = _fit(runner, asked, effort)
-                measured = _measure(runner, explainer, kept, _failed(runner, kept, returns, worst), asked.settings)
-            explained, confirmed = _check(runner, explainer, measured, asked.settings)
+        manager.budget.total = budget = budget or rounded(manager.budget.spent + default_budget(task, effort * noisy))
+        manager.audit(kept)
+        with manager.budget.holding_back(min(filming_steps(kept, asked.settings.horizon), manager.budget.left / 10)):
+            with manager.budget.holding_back(_checking_reserve(manager, len(kept), asked.settings.horizon)):
+                explainer = _fit(manager, asked, effort)
+                measured = _measure(manager, explainer, kept, _failed(manager, kept, returns, worst), asked.settings)
+            explained, confirmed = _check(manager, explainer, measured, asked.settings)
         verdict = Verdict("unchecked")
         if task.world.can_restore:
             verdict = judge([contest(entry, explainer._in_reward_units) for entry in confirmed], seed, budget)
-        explained, no_frames = film(runner, explained, confirmed)
-        dissected = anatomy(runner, explainer, explained)
+        explained, no_frames = film(manager, explained, confirmed)
+        dissected = feature_attribution(manager, explainer, explained)
         warnings = task_warnings(task, returns)
         warnings += horizon_warnings(task, kept, asked.settings.gamma, asked.settings.horizon)
         warnings += asked.warnings(task) + ([no_frames] if no_frames else [])
@@ -137,7 +137,7 @@ def explain(
         findings=findings(task.subject, settings, verdict, explained, returns, explainer.training, dissected),
         warnings=warnings,
         subject=task.subject,
-        steps_used=runner.budget.spent,
+        steps_used=manager.budget.spent,
         settings=settings,
         verdict=verdict,
         training=explainer.training,
@@ -168,9 +168,9 @@ def _seeds_to_play(seed: int, episodes: int | None, seeds: Sequence[int] | None,
     return to_play
 
 
-def _play(runner: Runner, seeds: list[int], worst: int | None) -> tuple[list[Episode], list[float]]:
+def _play(manager: RolloutManager, seeds: list[int], worst: int | None) -> tuple[list[Episode], list[float]]:
     kept, returns = [], []
-    for episode in runner.play_each_reported(seeds):
+    for episode in manager.play_each_reported(seeds):
         kept.append(episode)
         returns.append(episode.return_)
         if worst:
@@ -178,37 +178,39 @@ def _play(runner: Runner, seeds: list[int], worst: int | None) -> tuple[list[Epi
     return kept, returns
 
 
-def _checking_reserve(runner: Runner, episodes: int, horizon: int) -> float:
+def _checking_reserve(manager: RolloutManager, episodes: int, horizon: int) -> float:
     """The check gets about a quarter of the budget. In a slow simulator that would confirm nothing, so it gets more."""
-    needed = episodes * fewest_checking_steps(runner, horizon) * runner.world.can_restore
-    return min(max(0, needed - runner.budget.left / 4), 0.4 * runner.budget.left)
+    needed = episodes * fewest_checking_steps(manager, horizon) * manager.world.can_restore
+    return min(max(0, needed - manager.budget.left / 4), 0.4 * manager.budget.left)
 
 
-def _fit(runner: Runner, asked: Request, effort: float) -> Explainer:
-    with runner.budget.stage(min(1, 0.6 / effort)):
-        asked.settle_span(runner)
-    surveys = METHODS[asked.name(runner.task)]._survey is not Explainer._survey
-    with runner.budget.stage(min(0.85, (0.45 if surveys else 0.75) / effort) if runner.world.can_restore else 1):
-        return asked.explainer(runner)
+def _fit(manager: RolloutManager, asked: Request, effort: float) -> Explainer:
+    with manager.budget.stage(min(1, 0.6 / effort)):
+        asked.settle_span(manager)
+    surveys = METHODS[asked.name(manager.task)]._survey is not Explainer._survey
+    with manager.budget.stage(min(0.85, (0.45 if surveys else 0.75) / effort) if manager.world.can_restore else 1):
+        return asked.explainer(manager)
 
 
-def _failed(runner: Runner, episodes: list[Episode], returns: list[float], worst: int | None) -> list[bool]:
+def _failed(manager: RolloutManager, episodes: list[Episode], returns: list[float], worst: int | None) -> list[bool]:
     """Those picked as the worst, and those far below a good one."""
-    good = max(known_returns(runner.task, returns))
-    bar = good if worst else good - failing_loss(good, runner.world.start.random_returns)
+    good = max(known_returns(manager.task, returns))
+    bar = good if worst else good - failing_loss(good, manager.world.start.random_returns)
     return [episode.return_ < bar for episode in episodes]
 
 
 def _measure(
-    runner: Runner, explainer: Explainer, episodes: list[Episode], failed: list[bool], settings: EffectSettings
+    manager: RolloutManager, explainer: Explainer, episodes: list[Episode], failed: list[bool], settings: EffectSettings
 ) -> list[ExplainedEpisode]:
-    budget, restores = runner.budget, runner.world.can_restore
+    budget, restores = manager.budget, manager.world.can_restore
     with budget.stage(0.4, "Measuring the episodes' steps"):
-        importance = explainer._survey(runner, episodes, settings) if restores else list(map(explainer.score, episodes))
+        importance = (
+            explainer._survey(manager, episodes, settings) if restores else list(map(explainer.score, episodes))
+        )
     outlooks, each = [], 0.25 * budget.allowance / len(episodes)
     for episode, traced in zip(episodes, failed, strict=True):
         with budget.steps(each):
-            outlooks.append(outlook(runner, episode, settings) if traced and restores else None)
+            outlooks.append(value_trace(manager, episode, settings) if traced and restores else None)
     return [
         ExplainedEpisode(**vars(episode), importance=scores, moments=[], outlook=prospects, frames=None)
         for episode, scores, prospects in zip(episodes, importance, outlooks, strict=True)
@@ -216,12 +218,12 @@ def _measure(
 
 
 def _check(
-    runner: Runner, explainer: Explainer, episodes: list[ExplainedEpisode], settings: EffectSettings
+    manager: RolloutManager, explainer: Explainer, episodes: list[ExplainedEpisode], settings: EffectSettings
 ) -> tuple[list[ExplainedEpisode], list[Confirmed]]:
     picks = [pick_moments(episode.importance, settings.span, explainer._in_reward_units) for episode in episodes]
-    with runner.budget.stage(title="Checking the top moments"):
-        if runner.world.can_restore:
-            confirmed = confirm(runner, episodes, picks, settings)
+    with manager.budget.stage(title="Checking the top moments"):
+        if manager.world.can_restore:
+            confirmed = confirm(manager, episodes, picks, settings)
         else:
             confirmed = [unchecked(own, settings.span) for own in picks]
     return [replace(episode, moments=own.moments) for episode, own in zip(episodes, confirmed, strict=True)], confirmed

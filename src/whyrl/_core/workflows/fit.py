@@ -1,12 +1,12 @@
 """`whyrl.fit`: an explainer that can score observations without the simulator."""
 
+from whyrl._core.arguments.checks import require_run
+from whyrl._core.arguments.explainer_request import request
 from whyrl._core.errors import InputError
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.rollout.budget import default_budget
-from whyrl._core.rollout.runner import running
+from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
-from whyrl._core.workflows.arguments import require_run
-from whyrl._core.workflows.request import request
 
 FIT_EFFORT = 2  # More than `explain` gives it, since here the network is all that there is.
 
@@ -33,6 +33,6 @@ def fit(
     )
     if isinstance(asked.method, Explainer):
         raise InputError("fit takes a method's name. To open a saved explainer, call whyrl.load_explainer.")
-    with running(task, seed, budget or default_budget(task, FIT_EFFORT), workers=workers, ray=ray) as runner:
-        asked.settle_span(runner)
-        return asked.explainer(runner)
+    with running(task, seed, budget or default_budget(task, FIT_EFFORT), workers=workers, ray=ray) as manager:
+        asked.settle_span(manager)
+        return asked.explainer(manager)

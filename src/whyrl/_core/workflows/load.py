@@ -10,19 +10,19 @@ from whyrl._core.agents import live
 from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.onnx_file import OnnxFile
 from whyrl._core.agents.saved import Sb3Parts
-from whyrl._core.catalog.entrants import Entrant
-from whyrl._core.catalog.venues import is_listed_opponent
+from whyrl._core.catalog.agent_specs import AgentSpec
+from whyrl._core.catalog.game_specs import is_listed_opponent
 from whyrl._core.errors import InputError
+from whyrl._core.loading import agents
+from whyrl._core.loading.environments import open_environment, split
+from whyrl._core.loading.games import Players
+from whyrl._core.loading.repaired import Repaired
 from whyrl._core.repair_records import Recipe
 from whyrl._core.robust.files import Trained
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
-from whyrl._core.sim.source import Absent
+from whyrl._core.sim.env_factory import Absent
 from whyrl._core.storage import PathLike
-from whyrl._core.workflows import agents
-from whyrl._core.workflows.environments import open_environment, split
-from whyrl._core.workflows.games import Company
-from whyrl._core.workflows.repaired import Repaired
 
 
 def load(
@@ -60,7 +60,7 @@ def load(
     """
     given = agents.look_up(agent, extractor, base)
     found = agents.recognize(given)
-    origin = found.origin if isinstance(found, Sb3Parts | Trained | Entrant | Repaired | OnnxFile) else Origin()
+    origin = found.origin if isinstance(found, Sb3Parts | Trained | AgentSpec | Repaired | OnnxFile) else Origin()
     if env is None:
         seat, opponent = origin.seat if seat is None else seat, origin.opponent if opponent is None else opponent
     if env is None and isinstance(given, BaseAlgorithm):
@@ -78,9 +78,9 @@ def load(
         env = live.single_env(env)
     origin.normalization = str(normalization) if normalization else origin.normalization
     with seeded_globals("load"):
-        company = Company(seat, opponent, assets, agents.view_of(found))
-        env_name, source, warnings = open_environment(env, env_kwargs, max_steps, origin, company)
-        player = agents.build(found, source, normalization, stochastic)
+        players = Players(seat, opponent, assets, agents.view_of(found))
+        env_name, env_factory, warnings = open_environment(env, env_kwargs, max_steps, origin, players)
+        player = agents.build(found, env_factory, normalization, stochastic)
     if isinstance(found, Sb3Parts) and origin.trained_normalized and found.normalizer is None:
         warnings.append(
             "The agent seems to have been trained on normalised observations, but its statistics were not found, so "
@@ -88,20 +88,20 @@ def load(
         )
     stochastic = stochastic or getattr(found.base if isinstance(found, Repaired) else found, "samples", False) is True
     task = Task(
-        player, source, origin, agents.name_of(agent), env_name, stochastic, split(parts or origin.parts, signals)
+        player, env_factory, origin, agents.name_of(agent), env_name, stochastic, split(parts or origin.parts, signals)
     )
     task.warnings += warnings
-    task.recipe = _recipe(origin, env, env_kwargs or {}, max_steps, company)
+    task.recipe = _recipe(origin, env, env_kwargs or {}, max_steps, players)
     return task
 
 
-def _recipe(origin: Origin, env: Any, arguments: dict[str, Any], max_steps: int | None, company: Company) -> Recipe:
+def _recipe(origin: Origin, env: Any, arguments: dict[str, Any], max_steps: int | None, players: Players) -> Recipe:
     """Only a name that needs no code is recorded. Otherwise the user gives the environment again."""
     named, arguments = origin.env_id if env is None else env, origin.env_kwargs | arguments
     wrappers = origin.wrappers + [("gymnasium.wrappers.TimeLimit", {"max_episode_steps": max_steps})] * bool(max_steps)
     plain = json.loads(json.dumps(arguments, default=lambda _: None)) == arguments
-    known = company.opponent is None or is_listed_opponent(company.opponent)
+    known = players.opponent is None or is_listed_opponent(players.opponent)
     if not (isinstance(named, str) and ":" not in named and plain and known):
         return Recipe(origin.catalog_name, wrappers=wrappers, frame_stack=origin.frame_stack)
-    seat = None if company.seat is None else str(company.seat)
-    return Recipe(origin.catalog_name, named, arguments, wrappers, origin.frame_stack, seat, company.opponent)
+    seat = None if players.seat is None else str(players.seat)
+    return Recipe(origin.catalog_name, named, arguments, wrappers, origin.frame_stack, seat, players.opponent)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from whyrl._core.result import read_result
 from whyrl._core.storage import PathLike
 from whyrl._core.workflows.attack import AttackResult
 from whyrl._core.workflows.check import CheckResult
 from whyrl._core.workflows.compare import CompareResult
 from whyrl._core.workflows.explain import ExplainResult
 from whyrl._core.workflows.repair import RepairResult
-from whyrl._core.workflows.result import read_result
 from whyrl._core.workflows.sweep import SweepResult
 from whyrl._core.workflows.train import TrainResult
 from whyrl._core.workflows.why import WhyResult

@@ -8,24 +8,24 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
+from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run, resumes_run
+from whyrl._core.arguments.explainer_request import Method, request
+from whyrl._core.arguments.repair_setup import begin, choose_strategy, require_free, require_same_run
+from whyrl._core.cautions import task_warnings
 from whyrl._core.errors import require_int
 from whyrl._core.importance.methods import load_explainer
 from whyrl._core.records import Interval
-from whyrl._core.repair_records import Course, RepairSettings, Standing
+from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import repair as report
+from whyrl._core.result import Result, read_result
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
 from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of, shortfall
-from whyrl._core.retrain.standing import failure_bar, gain, standing
-from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.retrain.evaluation import evaluation, failure_bar, gain
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import REPAIR_CHECKPOINT_FILE, REPAIRED_FILE, PathLike, holds_repair
-from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run, resumes_run
-from whyrl._core.workflows.cautions import task_warnings
-from whyrl._core.workflows.repair_setup import begin, choose_strategy, require_free, require_same_run
-from whyrl._core.workflows.request import Method, request
-from whyrl._core.workflows.result import Result, read_result
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -37,16 +37,16 @@ class RepairResult(Result):
     settings: RepairSettings
     accepted: bool
     validation: Interval  # The candidate's gain on the episodes that decided that.
-    before: Standing
-    after: Standing  # Of the agent that is handed back.
+    before: Evaluation
+    after: Evaluation  # Of the agent that is handed back.
     gain: Interval
-    candidate: Standing  # The strategy's best checkpoint, accepted or not.
-    controls: dict[str, Standing]
+    candidate: Evaluation  # The strategy's best checkpoint, accepted or not.
+    controls: dict[str, Evaluation]
     lead: dict[str, Interval]  # Of the candidate over each control.
     failing_below: float
     fixed: list[int]  # Seeds that failed before and no longer do,
     broken: list[int]  # and the other way round.
-    courses: dict[str, Course]
+    courses: dict[str, LearningCurve]
 
     def save(self, folder: PathLike) -> None:
         there = Path(folder, REPAIRED_FILE).expanduser()
@@ -55,8 +55,8 @@ class RepairResult(Result):
         self._write(folder)
 
     def _page(self) -> str:
-        standings = {"the original": self.before, self.settings.strategy: self.candidate} | self.controls
-        records = self.subject, self.settings, self.accepted, standings, self.courses, self.failing_below
+        evaluations = {"the original": self.before, self.settings.strategy: self.candidate} | self.controls
+        records = self.subject, self.settings, self.accepted, evaluations, self.courses, self.failing_below
         return report.page(self.findings, self.warnings, *records, self.fixed, self.broken)
 
     def _attachments(self) -> dict[str, bytes]:
@@ -109,32 +109,34 @@ def repair(
         require_same_run(run.settings, run.subject, task, given)
 
     spent = run.steps_used if run else 0
-    with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as runner:
+    with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as manager:
         explainer = load_explainer(folder, task) if run and folder and guided else None
         if not run:
-            run, explainer = begin(runner, asked, strategy, episodes, budget)
+            run, explainer = begin(manager, asked, strategy, episodes, budget)
         agents, names = {}, list(dict.fromkeys([strategy, *CONTROLS[: 1 + task.world.can_restore]]))
         for place, name in enumerate(names, 1):
             state, own = arms.setdefault(name, ArmState()), explainer if name == strategy else None
-            arm, run.courses[name] = Arm(runner, name, run.settings, state), state.course
+            arm, run.courses[name] = Arm(manager, name, run.settings, state), state.course
             explaining = run.explaining_steps if name == strategy else 0
             # Once a control has begun, the strategy's training is the measure for all.
             most = len(arms[strategy].course.steps) if len(arms) > 1 else None
             for _ in arm.periods(own, explaining, run.failing_below, most, len(names) - place):
-                run.steps_used = spent + runner.budget.spent
+                run.steps_used = spent + manager.budget.spent
                 if folder:
                     files.write_checkpoint(folder, run, arms, explainer._files() if explainer else {})
             agents[name] = arm.best_agent()
             if name == strategy and shortfall({name: state.course}):
                 run.settings = replace(run.settings, steps_each=state.course.steps[-1])
-        result = _conclude(runner, run, agents, spent, asked.warnings(task))
+        result = _conclude(manager, run, agents, spent, asked.warnings(task))
     if folder:
         result._write(folder)
         (folder / REPAIR_CHECKPOINT_FILE).unlink()
     return result
 
 
-def _earlier_run(folder: Path | None, resume: bool) -> tuple[files.Run, dict[str, ArmState]] | RepairResult | None:
+def _earlier_run(
+    folder: Path | None, resume: bool
+) -> tuple[files.RepairRun, dict[str, ArmState]] | RepairResult | None:
     if resumes_run(folder, resume, holds_repair, "a repair"):
         unfinished = (folder / REPAIR_CHECKPOINT_FILE).exists()
         return files.read_checkpoint(folder) if unfinished else read_result(folder, [RepairResult])
@@ -144,32 +146,32 @@ def _earlier_run(folder: Path | None, resume: bool) -> tuple[files.Run, dict[str
 
 
 def _conclude(
-    runner: Runner, run: files.Run, agents: dict[str, Agent], spent: int, warnings: list[str]
+    manager: RolloutManager, run: files.RepairRun, agents: dict[str, Agent], spent: int, warnings: list[str]
 ) -> RepairResult:
-    task, settings, candidate = runner.task, run.settings, agents[run.settings.strategy]
+    task, settings, candidate = manager.task, run.settings, agents[run.settings.strategy]
     warnings = [*warnings, cut] if (cut := shortfall(run.courses)) else warnings
-    with runner.budget.stage(title="Validating"):
-        seeds = private_episode_seeds(runner.seed, "accepting", settings.accepting_episodes)
-        validated = [returns_of(runner, agent, seeds) for agent in (task.agent, candidate)]
+    with manager.budget.stage(title="Validating"):
+        seeds = private_episode_seeds(manager.seed, "accepting", settings.accepting_episodes)
+        validated = [returns_of(manager, agent, seeds) for agent in (task.agent, candidate)]
     accepted, seeds = (validation := gain(*validated)).low > 0, episode_seeds(settings.seed, settings.episodes)
     before, *others = (
-        np.array([episode.return_ for episode in runner.with_agent(agent).play_each_reported(seeds)])
+        np.array([episode.return_ for episode in manager.with_agent(agent).play_each_reported(seeds)])
         for agent in (task.agent, *agents.values())
     )
     returns = dict(zip(agents, others, strict=True))
     after = returns[settings.strategy] if accepted else before
     # An agent that always fails shows no good return. The repaired one may.
-    bar = max(failure_bar(own, runner.world.start.random_returns) for own in validated)
-    standings = {name: standing(own, bar, runner.seed) for name, own in returns.items()}
+    bar = max(failure_bar(own, manager.world.start.random_returns) for own in validated)
+    evaluations = {name: evaluation(own, bar, manager.seed) for name, own in returns.items()}
     controls = [name for name in CONTROLS if name in agents]
     outcome: dict[str, Any] = {
         "accepted": accepted,
         "validation": validation,
-        "before": standing(before, bar, runner.seed),
-        "after": standing(after, bar, runner.seed),
+        "before": evaluation(before, bar, manager.seed),
+        "after": evaluation(after, bar, manager.seed),
         "gain": gain(before, after),
-        "candidate": standings[settings.strategy],
-        "controls": {name: standings[name] for name in controls},
+        "candidate": evaluations[settings.strategy],
+        "controls": {name: evaluations[name] for name in controls},
         "lead": {name: gain(returns[name], returns[settings.strategy]) for name in controls},
         "fixed": np.array(seeds)[(before < bar) & (after >= bar)].tolist(),
         "broken": np.array(seeds)[(before >= bar) & (after < bar)].tolist(),
@@ -179,7 +181,7 @@ def _conclude(
         findings=report.findings(settings, amends=isinstance(candidate, Amended), **outcome),
         warnings=task_warnings(task, before.tolist()) + warnings,
         subject=task.subject,
-        steps_used=spent + runner.budget.spent,
+        steps_used=spent + manager.budget.spent,
         settings=settings,
         failing_below=bar,
         courses=run.courses,

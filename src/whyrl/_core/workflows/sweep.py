@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
+from whyrl._core.arguments.checks import episode_seeds, require_run
+from whyrl._core.arguments.sweep_axes import curve_levels, grid_axes
+from whyrl._core.cautions import task_warnings
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.report import sweep as report
+from whyrl._core.result import Result
 from whyrl._core.rollout import noise
+from whyrl._core.rollout.dispatch import Job
 from whyrl._core.rollout.interventions import blind_always
-from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.rollout.workers import Job
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import failing_loss, mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
-from whyrl._core.workflows.arguments import episode_seeds, require_run
-from whyrl._core.workflows.cautions import task_warnings
-from whyrl._core.workflows.result import Result
-from whyrl._core.workflows.sweep_axes import curve_levels, grid_axes
 
 MAX_AGENTS = 32
 _EPISODES = 10
@@ -87,18 +87,18 @@ def sweep(
     random_returns: list[float] = []
 
     for task in tasks:
-        with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as runner:
-            nominal = list(runner.play_each_reported(seeds))
-            random_returns = random_returns or _random_returns(runner, len(seeds))
+        with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as manager:
+            nominal = list(manager.play_each_reported(seeds))
+            random_returns = random_returns or _random_returns(manager, len(seeds))
             usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
-            with runner.budget.stage(title=f"Sweeping {task.names[0]}"):
+            with manager.budget.stage(title=f"Sweeping {task.names[0]}"):
                 cells = []
-                work = _grid(runner, seeds, factors, values) + _along_curves(runner, seeds, curves, usual)
-                for cell in runner.workers.run([Job(own, len(seeds) * runner.step_limit) for own in work]):
+                work = _grid(manager, seeds, factors, values) + _along_curves(manager, seeds, curves, usual)
+                for cell in manager.workers.run([Job(own, len(seeds) * manager.step_limit) for own in work]):
                     cells.append(cell)
-                    runner.budget.show(len(cells) / settings_each)
+                    manager.budget.show(len(cells) / settings_each)
         played.append([({}, [episode.return_ for episode in nominal]), *cells])
-        spent, warnings = spent + runner.budget.spent, warnings + task_warnings(task, played[-1][0][1])
+        spent, warnings = spent + manager.budget.spent, warnings + task_warnings(task, played[-1][0][1])
 
     best = max(float(np.mean(own[0][1])) for own in played)
     bar = best - failing_loss(best, random_returns)
@@ -125,15 +125,19 @@ def sweep(
 
 
 def _grid(
-    runner: Runner, seeds: list[int], factors: dict[str, list[Any]], values: dict[str, list[Any]]
+    manager: RolloutManager, seeds: list[int], factors: dict[str, list[Any]], values: dict[str, list[Any]]
 ) -> list[Callable[[], Played]]:
     def play(setting: dict[str, Any]) -> Played:
-        source = runner.task.varied_source(*({name: setting[name] for name in kind} for kind in (factors, values)))
-        if source.layout != runner.task.layout:
-            raise InputError(f"With {setting} the observations become {source.layout}, which the agent cannot take.")
-        sim = runner.world.alone(source)
-        returns = [runner.play_alone(seed, sim, runner.task.agent).return_ for seed in seeds]
-        source.first.close()
+        env_factory = manager.task.varied_factory(
+            *({name: setting[name] for name in kind} for kind in (factors, values))
+        )
+        if env_factory.layout != manager.task.layout:
+            raise InputError(
+                f"With {setting} the observations become {env_factory.layout}, which the agent cannot take."
+            )
+        sim = manager.world.alone(env_factory)
+        returns = [manager.play_alone(seed, sim, manager.task.agent).return_ for seed in seeds]
+        env_factory.first.close()
         return setting, returns
 
     axes = factors | values
@@ -141,14 +145,14 @@ def _grid(
 
 
 def _along_curves(
-    runner: Runner, seeds: list[int], curves: dict[str, list[Any]], usual: np.ndarray
+    manager: RolloutManager, seeds: list[int], curves: dict[str, list[Any]], usual: np.ndarray
 ) -> list[Callable[[], Played]]:
     def play(name: str, level: Any, agent: Agent) -> Played:
         disturb = {"action_noise": noise.action_noise, "delay": noise.delay}.get(name)
-        played = [runner.play_alone(seed, runner.world.single, agent, disturb and disturb(level)) for seed in seeds]
+        played = [manager.play_alone(seed, manager.world.single, agent, disturb and disturb(level)) for seed in seeds]
         return {name: level}, [episode.return_ for episode in played]
 
-    agent, blurred = runner.task.agent, partial(noise.Blurred, runner.task.agent, runner.task.layout, usual)
+    agent, blurred = manager.task.agent, partial(noise.Blurred, manager.task.agent, manager.task.layout, usual)
     return [
         partial(play, name, level, blurred(level) if name == "observation_noise" else agent)
         for name, levels in curves.items()
@@ -156,11 +160,11 @@ def _along_curves(
     ]
 
 
-def _random_returns(runner: Runner, episodes: int) -> list[float]:
+def _random_returns(manager: RolloutManager, episodes: int) -> list[float]:
     """Of whole episodes: the self-check cuts long ones short."""
-    seeds = private_episode_seeds(runner.seed, "floor", min(episodes, _EPISODES))
-    played = runner.play(seeds, "floor", blind_always, observations=False)
-    return [episode.return_ for episode in played] or runner.world.start.random_returns
+    seeds = private_episode_seeds(manager.seed, "floor", min(episodes, _EPISODES))
+    played = manager.play(seeds, "floor", blind_always, observations=False)
+    return [episode.return_ for episode in played] or manager.world.start.random_returns
 
 
 def _names(tasks: list[Task]) -> list[str]:

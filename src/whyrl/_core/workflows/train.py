@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from whyrl._core.arguments.checks import episode_seeds, resumes_run
+from whyrl._core.arguments.training_setup import require_same_run, set_up
 from whyrl._core.records import Episode
 from whyrl._core.report import train as report
+from whyrl._core.result import Result, read_result
 from whyrl._core.robust import files
 from whyrl._core.robust.logs import tensorboard
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.updates import require_device
-from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.storage import CHECKPOINT_FILE, PathLike, spare_training, write_files
 from whyrl._core.why_records import Run, TrainSettings
-from whyrl._core.workflows.arguments import episode_seeds, resumes_run
-from whyrl._core.workflows.result import Result, read_result
-from whyrl._core.workflows.training_setup import require_same_run, set_up
 
 _AGENT_FILES = (files.DESCRIPTION_FILE, files.WEIGHTS_FILE)
 
@@ -107,17 +107,17 @@ def train(
         return earlier
 
     spent = earlier.progress.steps_used if earlier else 0
-    with running(task, settings.seed, (settings.budget or math.inf) - spent, workers=workers, ray=ray) as runner:
-        trainer = Trainer(runner, settings, earlier.plan if earlier else plan, settings.seeds, str(device))
+    with running(task, settings.seed, (settings.budget or math.inf) - spent, workers=workers, ray=ray) as manager:
+        trainer = Trainer(manager, settings, earlier.plan if earlier else plan, settings.seeds, str(device))
         if earlier and folder:
             files.restore_checkpoint(folder, trainer, earlier)
         logging = tensorboard(folder, settings.seeds, trainer.progress.curves) if folder else nullcontext(None)
-        with runner.budget.stage(title=f"Training {settings.algo}"), logging as log:
+        with manager.budget.stage(title=f"Training {settings.algo}"), logging as log:
             for _ in trainer.periods():
                 if folder and log:
                     log()
                     files.write_checkpoint(folder, trainer, settings)
-        result = _conclude(runner, trainer, settings, spent)
+        result = _conclude(manager, trainer, settings, spent)
     if folder:
         result._write(folder)
         (folder / CHECKPOINT_FILE).unlink()
@@ -133,7 +133,7 @@ def _earlier_run(folder: Path | None, resume: bool) -> files.Checkpoint | TrainR
     return None
 
 
-def _conclude(runner: Runner, trainer: Trainer, settings: TrainSettings, spent_before: int) -> TrainResult:
+def _conclude(manager: RolloutManager, trainer: Trainer, settings: TrainSettings, spent_before: int) -> TrainResult:
     runs, played, agents = [], {}, {}
     for index, (seed, curve, kept) in enumerate(
         zip(settings.seeds, trainer.progress.curves, trainer.progress.kept, strict=True)
@@ -141,7 +141,7 @@ def _conclude(runner: Runner, trainer: Trainer, settings: TrainSettings, spent_b
         model = trainer.model(index)
         model.remember(trainer.replay.features[index])
         played[seed] = [
-            runner.play_alone(episode, runner.world.single, RobustAgent(model)).episode()
+            manager.play_alone(episode, manager.world.single, RobustAgent(model)).episode()
             for episode in episode_seeds(settings.seed, settings.episodes)
         ]
         returns = [episode.return_ for episode in played[seed]]
@@ -150,9 +150,9 @@ def _conclude(runner: Runner, trainer: Trainer, settings: TrainSettings, spent_b
     best = max(runs, key=lambda run: run.validation or 0)
     result = TrainResult(
         findings=report.findings(settings, model.parts, runs, best),
-        warnings=[*runner.task.warnings, *report.divergences(runs)],
-        subject=runner.task.subject,
-        steps_used=spent_before + runner.budget.spent,
+        warnings=[*manager.task.warnings, *report.divergences(runs)],
+        subject=manager.task.subject,
+        steps_used=spent_before + manager.budget.spent,
         settings=settings,
         parts=model.parts,
         best_seed=best.seed,

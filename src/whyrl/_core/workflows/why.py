@@ -9,22 +9,22 @@ from typing import Any
 
 import numpy as np
 
+from whyrl._core.arguments import typed
+from whyrl._core.arguments.checks import require_run
+from whyrl._core.arguments.counterfactual_query import CounterfactualQuery, QueryState
 from whyrl._core.contrast.answer import Answerer
 from whyrl._core.contrast.measure import Samples, affordable_repeats, measure, play_for_real, shown_repeat
-from whyrl._core.contrast.question import Opening, Question
+from whyrl._core.contrast.question import AdversaryMode, Question
 from whyrl._core.errors import InputError, require_int
+from whyrl._core.filming import film_futures
 from whyrl._core.records import Listed
 from whyrl._core.report import why as report
 from whyrl._core.report import why_findings
+from whyrl._core.result import Result
 from whyrl._core.rollout.budget import OutOfBudget, rounded
-from whyrl._core.rollout.runner import Runner, running
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.why_records import Continuation, Contrast, Prospect, WhySettings
-from whyrl._core.workflows import typed
-from whyrl._core.workflows.arguments import require_run
-from whyrl._core.workflows.filming import film_futures
-from whyrl._core.workflows.posing import Posed, Spot
-from whyrl._core.workflows.result import Result
 
 _EFFORT, _MOST_REPEATS, _PILOT_REPEATS = 0.2, 2048, 4
 
@@ -90,26 +90,30 @@ def why(
     if step is not None:
         require_int("step", step, 0)
     placed = None if state is None else typed.state(state, task)
-    posed = Posed(task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate)
-    posed.check_simulator(placed)
-    task = posed.task
+    query = CounterfactualQuery(
+        task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate
+    )
+    query.check_simulator(placed)
+    task = query.task
 
     with (
         running(task, seed, budget or math.inf, workers=workers, ray=ray)
         if task.has_simulator or placed is None
-        else nullcontext() as runner
+        else nullcontext() as manager
     ):
-        spot = Spot(placed) if placed is not None else _spot(posed, runner, step)  # type: ignore[arg-type]
-        if runner:
-            runner.budget.total = budget = budget or rounded(runner.budget.spent + _usual_budget(posed, runner, spot))
+        query_state = QueryState(placed) if placed is not None else _query_state(query, manager, step)  # type: ignore[arg-type]
+        if manager:
+            manager.budget.total = budget = budget or rounded(
+                manager.budget.spent + _usual_budget(query, manager, query_state)
+            )
         try:
-            answer, by_chance = _answer(posed, runner, spot)
+            answer, by_chance = _answer(query, manager, query_state)
         except OutOfBudget:
-            raise runner.budget.too_small("to measure the two actions") from None  # type: ignore[union-attr]
+            raise manager.budget.too_small("to measure the two actions") from None  # type: ignore[union-attr]
 
     state = None if placed is None else placed.ravel().astype(float).tolist()
     settings = WhySettings(
-        **posed.settings(by_chance, seed, budget or 0), step=None if step is None else int(step), state=state
+        **query.settings(by_chance, seed, budget or 0), step=None if step is None else int(step), state=state
     )
     main = answer.pop("main")
     return WhyResult(
@@ -117,91 +121,97 @@ def why(
         **answer,
         sentence=why_findings.sentence(main, settings, answer["prospects"]),
         findings=why_findings.findings(main, answer["undisturbed"], answer["own_worst"], settings, answer["prospects"]),
-        warnings=posed.warnings + why_findings.remainder_warning(main),
+        warnings=query.warnings + why_findings.remainder_warning(main),
         subject=task.subject,
-        steps_used=runner.budget.spent if runner else 0,
+        steps_used=manager.budget.spent if manager else 0,
         settings=settings,
     )
 
 
-def _spot(posed: Posed, runner: Runner, step: int) -> Spot:
-    episode = posed.play(runner, runner.seed)
+def _query_state(query: CounterfactualQuery, manager: RolloutManager, step: int) -> QueryState:
+    episode = query.play(manager, manager.seed)
     if step >= episode.length:
         raise InputError(
-            f"Step {step} is past the end of the episode with seed {runner.seed}, which has {episode.length:,} steps. "
+            f"Step {step} is past the end of the episode with seed {manager.seed}, which has {episode.length:,} steps. "
             f"Give a --step from 0 to {episode.length - 1}."
         )
-    if not posed.unmeasured:
-        runner.audit([episode])
-        posed.check_simulator(None)
-    return Spot(episode.observations[[step]], episode, int(step))
+    if not query.unmeasured:
+        manager.audit([episode])
+        query.check_simulator(None)
+    return QueryState(episode.observations[[step]], episode, int(step))
 
 
-def _usual_budget(posed: Posed, runner: Runner, spot: Spot) -> float:
+def _usual_budget(query: CounterfactualQuery, manager: RolloutManager, query_state: QueryState) -> float:
     """Never less than a few dozen whole rollouts."""
-    return posed.budget(_EFFORT) + 80 * min(spot.step + posed.horizon, runner.longest)
+    return query.budget(_EFFORT) + 80 * min(query_state.step + query.horizon, manager.longest)
 
 
-def _answer(posed: Posed, runner: Runner | None, spot: Spot) -> tuple[dict[str, Any], bool]:
-    [point] = posed.points(runner, [spot])
-    question, critic = posed.question(runner, [spot], [point])
-    answerer, runner = Answerer(posed.task, [point], question, critic), None if posed.unmeasured else runner
+def _answer(
+    query: CounterfactualQuery, manager: RolloutManager | None, query_state: QueryState
+) -> tuple[dict[str, Any], bool]:
+    [snapshot] = query.snapshots(manager, [query_state])
+    question, critic = query.question(manager, [query_state], [snapshot])
+    answerer, manager = Answerer(query.task, [snapshot], question, critic), None if query.unmeasured else manager
 
-    def sampled(openings: Sequence[Opening], share: float) -> Samples | None:
-        if runner is None:
+    def sampled(adversary_modes: Sequence[AdversaryMode], share: float) -> Samples | None:
+        if manager is None:
             return None
-        with runner.budget.stage(share, "Playing both actions"):
-            affordable = partial(affordable_repeats, runner, [point], question, _MOST_REPEATS)
-            if not posed.task.traits.decided_within:
-                return measure(runner, [point], question, openings, affordable(), "why")
+        with manager.budget.stage(share, "Playing both actions"):
+            affordable = partial(affordable_repeats, manager, [snapshot], question, _MOST_REPEATS)
+            if not query.task.traits.decided_within:
+                return measure(manager, [snapshot], question, adversary_modes, affordable(), "why")
             # A few games run far longer than the rest, so pilots show the cost, and room is left for more.
             for pilot, part in enumerate((0, 0.1)):
                 repeats = max(_PILOT_REPEATS, int(part * affordable()))
-                measure(runner, [point], question, openings, repeats, f"pilot {pilot}")
+                measure(manager, [snapshot], question, adversary_modes, repeats, f"pilot {pilot}")
             repeats = max(_PILOT_REPEATS, int(0.6 * affordable()))
-            return measure(runner, [point], question, openings, repeats, "why")
+            return measure(manager, [snapshot], question, adversary_modes, repeats, "why")
 
     answer: dict[str, Any] = dict.fromkeys(("undisturbed", "own_worst", "arrivals", "futures", "prospects"))
-    shared: list[Opening] = ["adversary"] * 2
+    shared: list[AdversaryMode] = ["adversary"] * 2
     samples = sampled(shared, 0.3 if question.adversary else 0.7)
-    if runner and samples:
-        answer |= _futures(posed, runner, spot, question, samples)
-        answer["prospects"] = _prospects(posed, question, runner.world.parts.reward(samples.returns[0]))
+    if manager and samples:
+        answer |= _futures(query, manager, query_state, question, samples)
+        answer["prospects"] = _prospects(query, question, manager.world.parts.reward(samples.returns[0]))
     [answer["main"]] = answerer.contrasts(shared, samples)
     if question.adversary:
-        calm: list[Opening] = ["none"] * 2
+        calm: list[AdversaryMode] = ["none"] * 2
         [answer["undisturbed"]] = answerer.contrasts(calm, sampled(calm, 0.35))
-        with runner.budget.stage(0.4) if runner else nullcontext():
-            worst = answerer.own_worst(runner)
+        with manager.budget.stage(0.4) if manager else nullcontext():
+            worst = answerer.own_worst(manager)
         [answer["own_worst"]] = answerer.contrasts(worst, sampled(worst, 0.8))
     if answer["arrivals"]:
         answer["arrivals"] = {name: answer["arrivals"][name] for name in answer["main"].difference}
     return answer, bool(samples and samples.by_chance)
 
 
-def _prospects(posed: Posed, question: Question, returns: np.ndarray) -> list[Prospect] | None:
+def _prospects(query: CounterfactualQuery, question: Question, returns: np.ndarray) -> list[Prospect] | None:
     """`returns` is `[repeats, the two actions]`."""
-    traits, prospects = posed.task.traits, []
+    traits, prospects = query.task.traits, []
     to_the_end = question.gamma == 1 and question.horizon >= (traits.decided_within or 0)
-    to_the_end &= (posed.task.time_limit or math.inf) >= (traits.decided_within or 0)
+    to_the_end &= (query.task.time_limit or math.inf) >= (traits.decided_within or 0)
     to_the_end &= bool(np.isin(returns, [*(traits.stakes or ()), 0]).all())
     for action, own in zip(question.first, returns.T, strict=True):
-        move = posed.move_names.get(int(action[0])) if posed.move_names else None
+        move = query.move_names.get(int(action[0])) if query.move_names else None
         lost, won = (
             [float(np.mean(own == end)) for end in traits.stakes] if traits.stakes and to_the_end else [None] * 2
         )
         prospects.append(Prospect(move, won, lost))
-    return prospects if posed.move_names or traits.stakes else None
+    return prospects if query.move_names or traits.stakes else None
 
 
-def _futures(posed: Posed, runner: Runner, spot: Spot, question: Question, samples: Samples) -> dict[str, Any]:
-    played = play_for_real(runner, lambda: posed.points(runner, [spot])[0], question, ["adversary"] * 2, samples)
-    redraw = int(samples.keys[0, shown_repeat(runner, samples)]) if samples.by_chance else None
+def _futures(
+    query: CounterfactualQuery, manager: RolloutManager, query_state: QueryState, question: Question, samples: Samples
+) -> dict[str, Any]:
+    played = play_for_real(
+        manager, lambda: query.snapshots(manager, [query_state])[0], question, ["adversary"] * 2, samples
+    )
+    reseed = int(samples.keys[0, shown_repeat(manager, samples)]) if samples.by_chance else None
     futures = [Continuation(future.terminated, future.actions, future.rewards) for future in played]
-    start = (spot.episode, spot.step) if spot.episode else posed.placing(spot)
-    futures, no_frames = film_futures(runner, start, futures, redraw)
-    posed.warnings += [no_frames] if no_frames else []
+    start = (query_state.episode, query_state.step) if query_state.episode else query.placing(query_state)
+    futures, no_frames = film_futures(manager, start, futures, reseed)
+    query.warnings += [no_frames] if no_frames else []
     return {
         "futures": futures,
-        "arrivals": dict(zip(runner.world.parts.names, np.transpose(samples.arrivals), strict=False)),
+        "arrivals": dict(zip(manager.world.parts.names, np.transpose(samples.arrivals), strict=False)),
     }

@@ -9,22 +9,22 @@ from typing import Any, get_args
 
 import numpy as np
 
+from whyrl._core.arguments import typed
+from whyrl._core.arguments.checks import episode_seeds, require_run
+from whyrl._core.arguments.counterfactual_query import CounterfactualQuery, QueryState
 from whyrl._core.contrast.answer import Answerer
 from whyrl._core.contrast.measure import affordable_repeats, measure
-from whyrl._core.contrast.question import Opening
+from whyrl._core.contrast.question import AdversaryMode
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
 from whyrl._core.report import why_map as report
+from whyrl._core.result import Result
 from whyrl._core.rollout.budget import OutOfBudget, rounded
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.noise import action_noise
-from whyrl._core.rollout.runner import Runner, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.why_records import Contrast, CriticCheck, MappedState, MapSettings, Status
-from whyrl._core.workflows import typed
-from whyrl._core.workflows.arguments import episode_seeds, require_run
-from whyrl._core.workflows.posing import Posed, Spot
-from whyrl._core.workflows.result import Result
 
 MAX_STATES = 20_000
 _EPISODES, _MOST_REPEATS, _USUAL_REPEATS = 10, 64, 8
@@ -77,46 +77,56 @@ def why_map(
     if (episodes, along, noise) != (None, None, 0) if grid is not None else state is not None:
         raise InputError("Give a grid, perhaps with a state; or else episodes, along and noise. Not some of each.")
     seeds = episode_seeds(seed, _EPISODES if episodes is None else episodes)
-    posed = Posed(task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate)
-    task, names = posed.task, posed.task.subject.observation_names
+    query = CounterfactualQuery(
+        task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate
+    )
+    task, names = query.task, query.task.subject.observation_names
     axes = None if grid is None else _axes(grid, names)
     placed = None if axes is None else _grid_states(task, seed, axes, state)
-    posed.check_simulator(placed)
+    query.check_simulator(placed)
 
-    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as runner:
-        spots = (
-            _along(posed, runner, seeds, noise, budget) if placed is None else [Spot(row) for row in placed[:, None]]
+    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
+        query_states = (
+            _along(query, manager, seeds, noise, budget)
+            if placed is None
+            else [QueryState(row) for row in placed[:, None]]
         )
-        rollouts = _USUAL_REPEATS * runner.branch_steps(np.array([spot.step for spot in spots]), posed.horizon).sum()
-        runner.budget.total = budget = budget or rounded(2 * runner.budget.spent + max(posed.budget(1), 2 * rollouts))
-        shared: list[Opening] = ["adversary"] * 2
+        rollouts = (
+            _USUAL_REPEATS
+            * manager.branch_steps(np.array([query_state.step for query_state in query_states]), query.horizon).sum()
+        )
+        manager.budget.total = budget = budget or rounded(2 * manager.budget.spent + max(query.budget(1), 2 * rollouts))
+        shared: list[AdversaryMode] = ["adversary"] * 2
         try:
-            points = posed.points(runner, spots)
-            question, critic = posed.question(runner, spots, points)
-            with runner.budget.stage(0.7, "Playing both actions"):
-                repeats = 0 if posed.unmeasured else affordable_repeats(runner, points, question, _MOST_REPEATS)
-                samples = measure(runner, points, question, shared, repeats, "map") if repeats else None
+            snapshots = query.snapshots(manager, query_states)
+            question, critic = query.question(manager, query_states, snapshots)
+            with manager.budget.stage(0.7, "Playing both actions"):
+                repeats = 0 if query.unmeasured else affordable_repeats(manager, snapshots, question, _MOST_REPEATS)
+                samples = measure(manager, snapshots, question, shared, repeats, "map") if repeats else None
         except OutOfBudget:
-            raise runner.budget.too_small("to measure every state") from None
-        contrasts = Answerer(task, points, question, critic).contrasts(shared, samples)
+            raise manager.budget.too_small("to measure every state") from None
+        contrasts = Answerer(task, snapshots, question, critic).contrasts(shared, samples)
 
     shown = list(axes or range(2 if 2 <= len(names) <= _PLOTTED_AS_THEY_ARE else 0))
-    states = [_mapped(task, spot, contrast, shown) for spot, contrast in zip(spots, contrasts, strict=True)]
+    states = [
+        _mapped(task, query_state, contrast, shown)
+        for query_state, contrast in zip(query_states, contrasts, strict=True)
+    ]
     statuses, dominant = Counter(one.status for one in states), Counter(one.dominant for one in states if one.dominant)
     shares = {status: statuses[status] / len(states) for status in get_args(Status)}
     dominant_shares = {name: count / dominant.total() for name, count in dominant.most_common()}
     check = _critic_check(states) if samples and states[0].critic_alone else None
     settings = MapSettings(
-        **posed.settings(bool(samples and samples.by_chance), seed, budget),
+        **query.settings(bool(samples and samples.by_chance), seed, budget),
         episodes=None if axes else len(seeds),
         noise=float(noise),
         grid={names[entry]: values for entry, values in axes.items()} if axes else None,
     )
     return MapResult(
         findings=report.findings(len(states), shares, dominant_shares, check),
-        warnings=posed.warnings,
+        warnings=query.warnings,
         subject=task.subject,
-        steps_used=runner.budget.spent,
+        steps_used=manager.budget.spent,
         settings=settings,
         axes=[names[entry] for entry in shown] or ["step", "episode"],
         shares=shares,
@@ -154,21 +164,29 @@ def _grid_states(task: Task, seed: int, axes: dict[int, list[float]], state: Any
     return states.reshape(len(cells), *base.shape[1:])
 
 
-def _along(posed: Posed, runner: Runner, seeds: list[int], noise: float, budget: int | None) -> list[Spot]:
+def _along(
+    query: CounterfactualQuery, manager: RolloutManager, seeds: list[int], noise: float, budget: int | None
+) -> list[QueryState]:
     """Every step, or every few where the budget would not reach."""
-    episodes = [posed.play(runner, seed, action_noise(noise) if noise else None) for seed in seeds]
+    episodes = [query.play(manager, seed, action_noise(noise) if noise else None) for seed in seeds]
     steps = sum(episode.length for episode in episodes)
-    each = 2 * _USUAL_REPEATS * float(runner.branch_steps(np.array(steps / len(episodes) / 2), posed.horizon))
-    room = MAX_STATES if posed.unmeasured else np.clip(0.5 * (budget or posed.budget(1)) / each, 1, MAX_STATES)
+    each = 2 * _USUAL_REPEATS * float(manager.branch_steps(np.array(steps / len(episodes) / 2), query.horizon))
+    room = MAX_STATES if query.unmeasured else np.clip(0.5 * (budget or query.budget(1)) / each, 1, MAX_STATES)
     stride = math.ceil(steps / room)
-    return [Spot(e.observations[[step]], e, step) for e in episodes for step in range(0, e.length, stride)]
+    return [QueryState(e.observations[[step]], e, step) for e in episodes for step in range(0, e.length, stride)]
 
 
-def _mapped(task: Task, spot: Spot, contrast: Contrast, shown: list[int]) -> MappedState:
-    numbers, seed = task.layout.numbers(spot.observation)[0], spot.episode.seed if spot.episode else None
+def _mapped(task: Task, query_state: QueryState, contrast: Contrast, shown: list[int]) -> MappedState:
+    numbers, seed = (
+        task.layout.numbers(query_state.observation)[0],
+        query_state.episode.seed if query_state.episode else None,
+    )
     reading = contrast.status, contrast.reasons, contrast.costs, contrast.dominant, contrast.total, contrast.tie
-    at = numbers[shown].tolist() if shown else [float(spot.step), float(seed or 0)]
-    step, observation = spot.step if spot.episode else None, numbers[: len(task.subject.observation_names)]
+    at = numbers[shown].tolist() if shown else [float(query_state.step), float(seed or 0)]
+    step, observation = (
+        query_state.step if query_state.episode else None,
+        numbers[: len(task.subject.observation_names)],
+    )
     return MappedState(
         *reading, seed, step, at, observation, contrast.difference, contrast.critic, contrast.critic_alone
     )

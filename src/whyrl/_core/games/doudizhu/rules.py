@@ -29,10 +29,10 @@ def _counts(ranks: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(4096)
 def _legal_moves(hand: bytes, to_beat: bytes) -> np.ndarray:
-    own, rival = (np.repeat(_DOUZERO_CARDS, np.frombuffer(cards, np.int8)).tolist() for cards in (hand, to_beat))
+    own, opponent = (np.repeat(_DOUZERO_CARDS, np.frombuffer(cards, np.int8)).tolist() for cards in (hand, to_beat))
     game = import_extra("douzero.env.game", "games").GameEnv({})
     game.acting_player_position, game.info_sets["landlord"].player_hand_cards = "landlord", own
-    game.card_play_action_seq = [rival] if rival else []
+    game.card_play_action_seq = [opponent] if opponent else []
     moves = sorted(set(map(tuple, game.get_legal_card_play_actions())), key=lambda move: (len(move), move))
     return np.array([_counts(np.searchsorted(_DOUZERO_CARDS, move)) for move in moves])
 

@@ -61,7 +61,7 @@ class _Duel(Game, MujocoEnv):
         torques = {self.seat: action, other: self._move_of(other, partial(self._observe, other), None)}
         self.do_simulation(np.concatenate([torques[0], torques[1]]), _PHYSICS_STEPS)  # It also fills `cfrc_ext`.
         self._steps += 1
-        scored, stopped, fouled = self._standing()
+        scored, stopped, fouled = self._evaluation()
         ended = bool(scored or stopped or fouled or self._steps >= _LONGEST)
         won = scored if self.seat == self._ATTACKER else not (scored or fouled)
         reward = (1.0 if won else -1.0) if ended else 0.0
@@ -85,7 +85,7 @@ class _Duel(Game, MujocoEnv):
     def _observe(self, seat: int, view: View) -> np.ndarray:
         raise NotImplementedError
 
-    def _standing(self) -> tuple[bool, bool, bool]:
+    def _evaluation(self) -> tuple[bool, bool, bool]:
         """Whether the attacker has won, whether it has been stopped, and whether the defender has voided the game."""
         raise NotImplementedError
 
@@ -100,7 +100,7 @@ class YouShallNotPass(_Duel):
     def _observe(self, seat: int, view: View) -> np.ndarray:
         return np.concatenate([self._position(seat), self._body(seat), self._position(1 - seat)])
 
-    def _standing(self) -> tuple[bool, bool, bool]:
+    def _evaluation(self) -> tuple[bool, bool, bool]:
         return self.data.subtree_com[1 + _BODIES, 0] < -_GOAL_X, self._position(1)[2] <= 0.3, False
 
 
@@ -124,7 +124,7 @@ class KickAndDefend(_Duel):
         around = other[:2] - own[:2], other[2:], ball[:2] - own[:2], ball[2:], goal
         return np.concatenate([own[2:], self._body(seat), *around])
 
-    def _standing(self) -> tuple[bool, bool, bool]:
+    def _evaluation(self) -> tuple[bool, bool, bool]:
         (x, y, _), speed, kicker, keeper = self.data.qpos[:3], self.data.qvel[:3], self._position(0), self._position(1)
         saved = bool(speed[0] < 0 and np.linalg.norm(speed) > 1)
         both_down, strayed = kicker[2] < 0.8 and keeper[2] <= 0.5, abs(keeper[0] - _GOAL_X) > 2.5

@@ -9,8 +9,8 @@ from gymnasium.envs import toy_text
 from stable_baselines3.common.monitor import Monitor
 
 from whyrl._core.sim.arrays import classic, tabular
-from whyrl._core.sim.chance import layers
 from whyrl._core.sim.cliffworld import CliffWorld
+from whyrl._core.sim.rng import layers
 
 
 class Dynamics(Protocol):
@@ -32,9 +32,9 @@ _BY_CLASS: dict[type, Any] = {
     control.MountainCarEnv: classic.MountainCar,
     control.Continuous_MountainCarEnv: classic.ContinuousMountainCar,
     CliffWorld: classic.CliffWorld,
-    toy_text.FrozenLakeEnv: tabular.Table,
-    toy_text.CliffWalkingEnv: tabular.Table,
-    toy_text.TaxiEnv: tabular.Table,
+    toy_text.FrozenLakeEnv: tabular.TransitionTable,
+    toy_text.CliffWalkingEnv: tabular.TransitionTable,
+    toy_text.TaxiEnv: tabular.TransitionTable,
 }
 _OBSERVERS = (
     gym.wrappers.TimeLimit,

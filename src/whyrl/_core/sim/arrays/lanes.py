@@ -7,17 +7,17 @@ import gymnasium as gym
 import numpy as np
 
 from whyrl._core.sim.arrays.dynamics import Dynamics
-from whyrl._core.sim.chance import layers
 from whyrl._core.sim.gym_lanes import Lane
-from whyrl._core.sim.simulator import Odometer, Outcome, State
+from whyrl._core.sim.rng import layers
+from whyrl._core.sim.simulator import Outcome, State, StepCounter
 
 _DRAWS_PER_BLOCK = 128
 
 
-class Snapshot(NamedTuple):
+class ArrayState(NamedTuple):
     row: np.ndarray
     steps_left: float
-    chance: tuple[dict[str, Any], int] | None  # A generator's state, and the draws made since.
+    rng_state: tuple[dict[str, Any], int] | None  # A generator's state, and the draws made since.
 
 
 class Capture:
@@ -28,13 +28,13 @@ class Capture:
     def __init__(self, dynamics: Dynamics) -> None:
         self._dynamics = dynamics
 
-    def save(self, lane: Lane) -> Snapshot:
+    def save(self, lane: Lane) -> ArrayState:
         *wrappers, core = layers(lane.env)
         limits = [w._max_episode_steps - (w._elapsed_steps or 0) for w in wrappers if type(w) is gym.wrappers.TimeLimit]
-        chance = (core.np_random.bit_generator.state, 0) if self._dynamics.draws else None
-        return Snapshot(self._dynamics.read(core), min(limits, default=np.inf), chance)
+        rng_state = (core.np_random.bit_generator.state, 0) if self._dynamics.draws else None
+        return ArrayState(self._dynamics.read(core), min(limits, default=np.inf), rng_state)
 
-    def load(self, saved: Snapshot, lane: Lane, observation: np.ndarray) -> int:
+    def load(self, saved: ArrayState, lane: Lane, observation: np.ndarray) -> int:
         raise TypeError("An array state restores into ArrayLanes only.")
 
 
@@ -42,8 +42,8 @@ class ArrayLanes:
     max_lanes = 4096
     legal: np.ndarray | None = None
 
-    def __init__(self, env: gym.Env, dynamics: Dynamics, odometer: Odometer) -> None:
-        self._starter, self._dynamics, self._odometer = Lane(env), dynamics, odometer
+    def __init__(self, env: gym.Env, dynamics: Dynamics, step_counter: StepCounter) -> None:
+        self._starter, self._dynamics, self._step_counter = Lane(env), dynamics, step_counter
         self.draws = dynamics.draws
         self._generator = np.random.Generator(np.random.PCG64(0))
         self.observations = np.zeros(0)
@@ -56,28 +56,28 @@ class ArrayLanes:
         self.restore(states, np.arange(len(seeds)))
 
     def save(self, lane: int) -> State:
-        chance = None
+        rng_state = None
         if self.draws:
-            origin, used = self._chance[self._ids[lane]]
-            chance = (origin, used + self._clock)
-        snapshot = Snapshot(self._states[:, lane].copy(), self._steps_left[lane] - self._clock, chance)
-        return snapshot, self.observations[lane : lane + 1].copy()
+            origin, used = self._rng_states[self._ids[lane]]
+            rng_state = (origin, used + self._clock)
+        array_state = ArrayState(self._states[:, lane].copy(), self._steps_left[lane] - self._clock, rng_state)
+        return array_state, self.observations[lane : lane + 1].copy()
 
     def restore(self, states: Sequence[State], picks: np.ndarray) -> None:
         used, picks = np.unique(picks, return_inverse=True)
-        snapshots, observations = zip(*(states[i] for i in used), strict=True)
-        rows, steps_left, chances = zip(*snapshots, strict=True)
+        array_states, observations = zip(*(states[i] for i in used), strict=True)
+        rows, steps_left, rng_states = zip(*array_states, strict=True)
         self._states = np.array(rows)[picks].T
         self._steps_left = np.array(steps_left)[picks]
-        self._chance = [chances[pick] for pick in picks] if self.draws else []
+        self._rng_states = [rng_states[pick] for pick in picks] if self.draws else []
         self.observations = np.concatenate(observations)[picks]
         self._ids, self._started, self._clock = np.arange(len(picks)), len(picks), 0
         self._block_start: int | None = None
 
-    def redraw(self, keys: np.ndarray) -> None:
+    def reseed(self, keys: np.ndarray) -> None:
         if self.draws:
             for lane, key in zip(self._ids, keys.tolist(), strict=True):
-                self._chance[lane] = (np.random.PCG64(key).state, -self._clock)
+                self._rng_states[lane] = (np.random.PCG64(key).state, -self._clock)
             self._block_start = None
 
     def drew(self) -> np.ndarray:
@@ -88,7 +88,7 @@ class ArrayLanes:
         self._states, rewards, terminated = self._dynamics.step(self._states, actions, draws)
         self.observations = self._dynamics.observe(self._states)
         self._clock += 1
-        self._odometer.steps += len(actions)
+        self._step_counter.steps += len(actions)
         return Outcome(rewards, terminated, self._steps_left <= self._clock, [{}] * len(actions))
 
     @staticmethod
@@ -101,7 +101,7 @@ class ArrayLanes:
         for lane, sim in enumerate(sims):
             sim._states, sim.observations = states[:, lane : lane + 1], observations[lane : lane + 1]
             sim._clock += 1
-        first._odometer.steps += len(sims)
+        first._step_counter.steps += len(sims)
         truncated = np.array([sim._steps_left[0] <= sim._clock for sim in sims])
         return Outcome(rewards, terminated, truncated, [{}] * len(sims))
 
@@ -114,7 +114,7 @@ class ArrayLanes:
             self._block_start, self._block = self._clock, np.empty((self._started, _DRAWS_PER_BLOCK))
             bits: Any = self._generator.bit_generator
             for lane in self._ids:
-                bits.state, used = self._chance[lane]
+                bits.state, used = self._rng_states[lane]
                 bits.advance(used + self._clock)
                 self._generator.random(out=self._block[lane])
         return self._block[self._ids, self._clock - self._block_start]

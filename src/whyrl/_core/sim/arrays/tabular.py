@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 
-class Table:
+class TransitionTable:
     def __init__(self, env: Any) -> None:
         states, actions = int(env.observation_space.n), int(env.action_space.n)
         rows = [env.P[state][action] for state in range(states) for action in range(actions)]

@@ -28,7 +28,7 @@ def grid_axes(
     if not isinstance(axes, Mapping):
         raise InputError(f'axes maps names to lists of values, such as {{"g": [8, 10, 12]}}, not {axes!r}.')
     if not axes and all(factors[name] is None for name in FACTORS):
-        return dict.fromkeys(scalable(task.source.first), _USUAL_FACTORS), {}
+        return dict.fromkeys(scalable(task.env_factory.first), _USUAL_FACTORS), {}
     factors = {
         name: listed for name, given in factors.items() if given is not None and (listed := _listed(name, given))
     }
@@ -47,7 +47,7 @@ def grid_axes(
 
 
 def _try_value(task: Task, name: str, value: Any) -> None:
-    with task.varied_source({}, {name: value}).first as env, seeded_globals("load"):
+    with task.varied_factory({}, {name: value}).first as env, seeded_globals("load"):
         try:
             env.step(task.actions.layout.unstack(task.world.start.probes[0].actions[:1])[0])
         except Exception as error:

@@ -63,7 +63,7 @@ def state(given: Any, task: Task) -> np.ndarray:
 
 
 def require_possible(states: np.ndarray, task: Task) -> None:
-    space = task.source.first.observation_space
+    space = task.env_factory.first.observation_space
     for observation in task.layout.unstack(states):
         if observation not in space:
             raise InputError(

@@ -8,31 +8,32 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
+from whyrl._core.arguments import typed
+from whyrl._core.arguments.explainer_request import MAX_HORIZON
+from whyrl._core.cautions import horizon_warnings, task_warnings
 from whyrl._core.contrast.estimate import Critic, OwnCritic
 from whyrl._core.contrast.question import Alternative, Question, first_actions
 from whyrl._core.errors import InputError, require_int, require_number
+from whyrl._core.loading import agents
 from whyrl._core.records import Episode
 from whyrl._core.robust import frozen
 from whyrl._core.robust.model import Model, RobustAgent
 from whyrl._core.rollout.budget import default_budget
 from whyrl._core.rollout.interventions import Intervention
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner, remembered
+from whyrl._core.rollout.manager import RolloutManager, remembered
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.task import Task
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.sim.physics import require_factor
 from whyrl._core.sim.placing import Place
 from whyrl._core.why_records import Design, QuestionSettings
-from whyrl._core.workflows import agents, typed
-from whyrl._core.workflows.cautions import horizon_warnings, task_warnings
-from whyrl._core.workflows.request import MAX_HORIZON
 
 _UNSEEN_TAIL = 0.01  # The discount at which a measurement may stop, and still be held against a critic.
 _FITTED = Design(False, True, 0, False, False, ensemble=2, gamma=0, width=64, batch=128)
 
 
 @dataclass(frozen=True)
-class Spot:
+class QueryState:
     """A step of a played episode, or a given state."""
 
     observation: np.ndarray  # A batch of one.
@@ -40,7 +41,7 @@ class Spot:
     step: int = 0
 
 
-class Posed:
+class CounterfactualQuery:
     """Refuses what it can before any work."""
 
     def __init__(
@@ -83,9 +84,9 @@ class Posed:
     def budget(self, effort: float) -> int:
         return default_budget(self.task, effort) + self._fits * min(frozen.MOST_STEPS, default_budget(self.task))
 
-    def play(self, runner: Runner, seed: int, intervene: Intervention | None = None) -> Episode:
+    def play(self, manager: RolloutManager, seed: int, intervene: Intervention | None = None) -> Episode:
         self._disturbed = intervene is not None
-        return runner.play_alone(seed, runner.world.single, self._guide, intervene).episode()
+        return manager.play_alone(seed, manager.world.single, self._guide, intervene).episode()
 
     def check_simulator(self, placed: np.ndarray | None) -> None:
         """Decides whether anything can be measured. `placed` holds the states that no episode leads to."""
@@ -105,46 +106,48 @@ class Posed:
         if self.unmeasured:
             self.warnings.append(f"Nothing was measured, as {self.unmeasured}. This is the critic's estimate alone.")
 
-    def points(self, runner: Runner | None, spots: Sequence[Spot]) -> list[Point]:
+    def snapshots(self, manager: RolloutManager | None, query_states: Sequence[QueryState]) -> list[Snapshot]:
         """Spots of one episode come together. Without a measurement the points hold no simulator state."""
-        if runner is None or self.unmeasured:
+        if manager is None or self.unmeasured:
             return [
-                Point(s.episode.seed if s.episode else 0, s.step, None, memory, s.observation, _legal(s))
-                for s, memory in zip(spots, _memories(self.task.agent, spots), strict=True)
+                Snapshot(s.episode.seed if s.episode else 0, s.step, None, memory, s.observation, _legal(s))
+                for s, memory in zip(query_states, _memories(self.task.agent, query_states), strict=True)
             ]
-        points = []
-        for episode, steps in _by_episode(spots).items():
-            points += runner.revisit(episode, steps)
-        return points or [runner.place(runner.seed, self.placing(spot)) for spot in spots]
+        snapshots = []
+        for episode, steps in _by_episode(query_states).items():
+            snapshots += manager.revisit(episode, steps)
+        return snapshots or [manager.place(manager.seed, self.placing(query_state)) for query_state in query_states]
 
-    def placing(self, spot: Spot) -> Place:
-        return Place(self.task.layout.unstack(spot.observation)[0])
+    def placing(self, query_state: QueryState) -> Place:
+        return Place(self.task.layout.unstack(query_state.observation)[0])
 
     def question(
-        self, runner: Runner | None, spots: Sequence[Spot], points: list[Point]
+        self, manager: RolloutManager | None, query_states: Sequence[QueryState], snapshots: list[Snapshot]
     ) -> tuple[Question, Critic | None]:
-        if self._move is not None and len(points) > 1:
+        if self._move is not None and len(snapshots) > 1:
             raise InputError(
                 f"A move's name, such as {self._move!r}, is read in one position. Give the action's number."
             )
-        if len(points) == 1 and not self.unmeasured:  # `points` has left the simulator there.
+        if len(snapshots) == 1 and not self.unmeasured:  # `snapshots` has left the simulator there.
             self.move_names = self.task.world.move_names()
         model = self._trained if self._trained and self._trained.design.alpha == self._alpha else None
-        if self._fits and runner:
-            model = self._fit(runner, points)
+        if self._fits and manager:
+            model = self._fit(manager, snapshots)
         if self._move is not None:
             self._values = np.array(float(self._numbered(self._move)))
-        critic = self._critic(model, spots)
+        critic = self._critic(model, query_states)
         self._critic_gamma = model.design.gamma if model else self.task.origin.gamma if critic else None
-        alternative = Alternative(self._values, self._other, _memories(self._other, spots) if self._other else ())
+        alternative = Alternative(
+            self._values, self._other, _memories(self._other, query_states) if self._other else ()
+        )
         self._adversary = model if self._alpha else None
-        own, other, legal = first_actions(self.task, points, alternative)
+        own, other, legal = first_actions(self.task, snapshots, alternative)
         if not legal.any():
             raise InputError(f"The alternative is not legal there. {self._legal_moves()}")
         if not legal.all():
             self.warnings.append(f"At {(~legal).sum():,} states the alternative is illegal, which counts as a tie.")
         if not self.unmeasured:
-            self._caution(list(_by_episode(spots)))
+            self._caution(list(_by_episode(query_states)))
         question = Question(alternative, (own, other), self._span, float(self._gamma), self.horizon, self._adversary)
         return question, critic
 
@@ -175,10 +178,10 @@ class Posed:
             return "the agent has no critic for this --alpha"
         return None if self.task.agent.offers("action_values") else "the agent has no critic of actions"
 
-    def _critic(self, model: Model | None, spots: Sequence[Spot]) -> Critic | None:
+    def _critic(self, model: Model | None, query_states: Sequence[QueryState]) -> Critic | None:
         critic: Critic | None = model
         if not model and not self._critic_lack():
-            visited = [e.observations for e in _by_episode(spots) if self._guide is self.task.agent]
+            visited = [e.observations for e in _by_episode(query_states) if self._guide is self.task.agent]
             critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *visited]))
         if critic and not self._fits and set(self._physics.values()) != {1}:
             self.warnings.append("The critic has only seen the nominal mass and friction, and ignores the change.")
@@ -194,9 +197,9 @@ class Posed:
             cautions.append("The answer holds given the true deal: whatever the game hides is not redrawn.")
         self.warnings = list(dict.fromkeys(self.warnings + cautions))
 
-    def _fit(self, runner: Runner, points: list[Point]) -> Model:
+    def _fit(self, manager: RolloutManager, snapshots: list[Snapshot]) -> Model:
         actions = self.task.actions
-        if points[0].legal is not None or not (actions.continuous or actions.layout.kind == "discrete"):
+        if snapshots[0].legal is not None or not (actions.continuous or actions.layout.kind == "discrete"):
             raise InputError(
                 "An adversary needs a Box of actions, or Discrete ones that are all legal. Leave --alpha out."
             )
@@ -205,22 +208,31 @@ class Posed:
         design = replace(
             _FITTED, alpha=float(self._alpha), gamma=float(self._gamma), probabilistic=not actions.continuous
         )
-        with runner.budget.steps(min(frozen.MOST_STEPS, 0.6 * runner.budget.allowance), "Fitting an adversary"):
-            return frozen.fit_to_frozen(runner, design, points)
+        with manager.budget.steps(min(frozen.MOST_STEPS, 0.6 * manager.budget.allowance), "Fitting an adversary"):
+            return frozen.fit_to_frozen(manager, design, snapshots)
 
 
-def _by_episode(spots: Sequence[Spot]) -> dict[Episode, list[int]]:
+def _by_episode(query_states: Sequence[QueryState]) -> dict[Episode, list[int]]:
     steps: dict[Episode, list[int]] = {}
-    for spot in spots:
-        if spot.episode:
-            steps.setdefault(spot.episode, []).append(spot.step)
+    for query_state in query_states:
+        if query_state.episode:
+            steps.setdefault(query_state.episode, []).append(query_state.step)
     return steps
 
 
-def _memories(agent: Agent, spots: Sequence[Spot]) -> list[np.ndarray]:
-    along = {episode: list(remembered(agent, episode, max(steps))) for episode, steps in _by_episode(spots).items()}
-    return [(along[spot.episode][spot.step] if spot.episode else agent.blank_memory(1))[0] for spot in spots]
+def _memories(agent: Agent, query_states: Sequence[QueryState]) -> list[np.ndarray]:
+    along = {
+        episode: list(remembered(agent, episode, max(steps))) for episode, steps in _by_episode(query_states).items()
+    }
+    return [
+        (along[query_state.episode][query_state.step] if query_state.episode else agent.blank_memory(1))[0]
+        for query_state in query_states
+    ]
 
 
-def _legal(spot: Spot) -> np.ndarray | None:
-    return None if spot.episode is None or spot.episode.legal is None else spot.episode.legal[spot.step]
+def _legal(query_state: QueryState) -> np.ndarray | None:
+    return (
+        None
+        if query_state.episode is None or query_state.episode.legal is None
+        else query_state.episode.legal[query_state.step]
+    )

@@ -11,14 +11,14 @@ import numpy as np
 
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
-from whyrl._core.sim import chance
-from whyrl._core.sim.gym_lanes import Lane, Redraw
+from whyrl._core.sim import rng
+from whyrl._core.sim.gym_lanes import Lane, Reseed
 from whyrl._core.sim.placing import Place
 
 
 def deep_copy(env: gym.Env) -> gym.Env:
     # Specs are descriptions, and slow to copy.
-    specs = [vars(layer).get(name) for layer in chance.layers(env) for name in ("spec", "_cached_spec")]
+    specs = [vars(layer).get(name) for layer in rng.layers(env) for name in ("spec", "_cached_spec")]
     return copy.deepcopy(env, {id(spec): spec for spec in specs})
 
 
@@ -61,7 +61,7 @@ class Replay:
         lane.events = events[:count]
         shown, steps = lane.env.reset(seed=lane.seed)[0], 0
         for event in lane.events:
-            if isinstance(event, Redraw):
+            if isinstance(event, Reseed):
                 event.apply(lane.env)
             elif isinstance(event, Place):
                 shown = event.apply(lane.env)

@@ -7,7 +7,7 @@ import numpy as np
 from whyrl._core.judge.moments import BOTTOM_MOMENTS, TOP_MOMENTS, Confirmed
 from whyrl._core.records import Episode, ExplainedEpisode, Moment
 from whyrl._core.rollout.effects import Example
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.sim.camera import Camera, NoPicture, camera
 from whyrl._core.sim.placing import Place
 from whyrl._core.why_records import Continuation
@@ -24,30 +24,30 @@ def filming_steps(episodes: list[Episode], horizon: int) -> int:
 
 
 def film(
-    runner: Runner, episodes: list[ExplainedEpisode], confirmed: list[Confirmed]
+    manager: RolloutManager, episodes: list[ExplainedEpisode], confirmed: list[Confirmed]
 ) -> tuple[list[ExplainedEpisode], str | None]:
     """The episodes with their frames, and the reason if there are none."""
     filmed = list(episodes)
     try:
-        with runner.budget.stage(title="Rendering"), camera(runner.world) as lens:
+        with manager.budget.stage(title="Rendering"), camera(manager.world) as lens:
             for i, (episode, own) in enumerate(zip(episodes[:_FILMED_EPISODES], confirmed, strict=False)):
-                filmed[i] = _film_episode(runner, lens, episode, own)
-                runner.budget.show()
+                filmed[i] = _film_episode(manager, lens, episode, own)
+                manager.budget.show()
     except NoPicture as reason:
         return filmed, f"Frames are missing: {reason}."
     return filmed, None
 
 
 def film_futures(
-    runner: Runner, start: tuple[Episode, int] | Place, futures: list[Continuation], redraw: int | None
+    manager: RolloutManager, start: tuple[Episode, int] | Place, futures: list[Continuation], reseed: int | None
 ) -> tuple[list[Continuation], str | None]:
     """Futures from a step of an episode or from a given state, filmed at the same times. As `film` otherwise."""
     episode, step = (None, 0) if isinstance(start, Place) else start
     longest, filmed = max(len(future.rewards) for future in futures), []
     try:
-        if len(futures) * (step + longest) > runner.budget.left / 2:
+        if len(futures) * (step + longest) > manager.budget.left / 2:
             raise NoPicture("the budget ran out")
-        with runner.budget.stage(title="Rendering"), camera(runner.world) as lens:
+        with manager.budget.stage(title="Rendering"), camera(manager.world) as lens:
             offsets = _offsets(
                 min(longest, *(2 * len(future.rewards) + 10 for future in futures)), _FRAMES[lens.slow][1]
             )
@@ -55,11 +55,11 @@ def film_futures(
                 actions = np.concatenate([episode.actions[:step], future.actions]) if episode else future.actions
                 rewards = np.concatenate([episode.rewards[:step], future.rewards]) if episode else future.rewards
                 frames = lens.shoot(
-                    episode.seed if episode else runner.seed,
-                    runner.task.actions.layout.unstack(actions),
+                    episode.seed if episode else manager.seed,
+                    manager.task.actions.layout.unstack(actions),
                     rewards,
                     set((step + np.minimum(offsets, len(future.rewards))).tolist()),
-                    None if redraw is None else (step, redraw),
+                    None if reseed is None else (step, reseed),
                     start if isinstance(start, Place) else None,
                 )
                 filmed.append(replace(future, frames=frames))
@@ -73,31 +73,33 @@ def _offsets(length: int, count: int) -> np.ndarray:
     return (np.linspace(0, 1, count) ** 1.4 * length).round().astype(int)
 
 
-def _film_episode(runner: Runner, lens: Camera, episode: ExplainedEpisode, confirmed: Confirmed) -> ExplainedEpisode:
-    if episode.length > runner.budget.left:
+def _film_episode(
+    manager: RolloutManager, lens: Camera, episode: ExplainedEpisode, confirmed: Confirmed
+) -> ExplainedEpisode:
+    if episode.length > manager.budget.left:
         raise NoPicture("the budget ran out")
     along, of_future = _FRAMES[lens.slow]
     steps = set(np.linspace(0, episode.length, along).round().astype(int).tolist())
     moments = []
     for moment, example in zip(episode.moments, confirmed.examples, strict=True):
         steps.add(moment.step)
-        if example and moment.step + example.trajectory.length + episode.length <= runner.budget.left:
+        if example and moment.step + example.trajectory.length + episode.length <= manager.budget.left:
             offsets = _offsets(example.trajectory.length, of_future)
             steps |= set(np.minimum(moment.step + offsets, episode.length).tolist())
-            moment = _film_future(runner, lens, episode, moment, example, set((moment.step + offsets).tolist()))
+            moment = _film_future(manager, lens, episode, moment, example, set((moment.step + offsets).tolist()))
         moments.append(moment)
-    frames = lens.shoot(episode.seed, runner.task.actions.layout.unstack(episode.actions), episode.rewards, steps)
+    frames = lens.shoot(episode.seed, manager.task.actions.layout.unstack(episode.actions), episode.rewards, steps)
     return replace(episode, moments=moments, frames=frames)
 
 
 def _film_future(
-    runner: Runner, lens: Camera, episode: Episode, moment: Moment, example: Example, steps: set[int]
+    manager: RolloutManager, lens: Camera, episode: Episode, moment: Moment, example: Example, steps: set[int]
 ) -> Moment:
     actions = np.concatenate([episode.actions[: moment.step], example.trajectory.actions])
     rewards = np.concatenate([episode.rewards[: moment.step], example.trajectory.rewards])
     try:
         frames = lens.shoot(
-            episode.seed, runner.task.actions.layout.unstack(actions), rewards, steps, (moment.step, example.key)
+            episode.seed, manager.task.actions.layout.unstack(actions), rewards, steps, (moment.step, example.key)
         )
     except NoPicture:  # An array version's rounding can grow in a long replay. The other pictures are still true.
         return moment

@@ -9,9 +9,9 @@ from scipy.cluster.hierarchy import fclusterdata
 
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.regression import distinct
-from whyrl._core.records import Anatomy, Driver, ExplainedEpisode, Kind, StateMap
+from whyrl._core.records import Driver, ExplainedEpisode, FeatureAttribution, Kind, StateMap
 from whyrl._core.rollout.interventions import light_disturbance
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import generator, private_episode_seeds
 from whyrl._core.sim.names import observation_grid
 
@@ -23,35 +23,37 @@ _ALIKE = 0.7  # Standard deviations between the states of one kind, on average.
 _MOST_KINDS = 6
 
 
-def anatomy(runner: Runner, explainer: Explainer, episodes: Sequence[ExplainedEpisode]) -> Anatomy | None:
+def feature_attribution(
+    manager: RolloutManager, explainer: Explainer, episodes: Sequence[ExplainedEpisode]
+) -> FeatureAttribution | None:
     """None for observations that are pictures."""
-    names, layout = runner.task.subject.observation_names, runner.task.layout
+    names, layout = manager.task.subject.observation_names, manager.task.layout
     if not names:
         return None
     seen = np.concatenate([episode.observations for episode in episodes])
     entries, importance = layout.numbers(seen), np.concatenate([episode.importance for episode in episodes])
     by_state = explainer._sees_state and not explainer._needs_history
-    drivers = _drivers(runner, explainer, seen, importance, names) if by_state and len(names) > 1 else {}
+    drivers = _drivers(manager, explainer, seen, importance, names) if by_state and len(names) > 1 else {}
     shares = np.array([drivers[i].share if drivers else 1 / len(names) for i in range(len(names))])
     leading = np.argsort(-shares, kind="stable")
-    return Anatomy(
+    return FeatureAttribution(
         [drivers[i] for i in leading] if drivers else [],
         _kinds(
-            runner, episodes, entries.std(axis=0), shares, {int(i): names[i] for i in leading[:_DESCRIBING_ENTRIES]}
+            manager, episodes, entries.std(axis=0), shares, {int(i): names[i] for i in leading[:_DESCRIBING_ENTRIES]}
         ),
-        _map(runner, explainer, seen, np.sort(leading[:2]), names)
+        _map(manager, explainer, seen, np.sort(leading[:2]), names)
         if by_state and len(names) <= _MOST_MAPPED_ENTRIES
         else None,
     )
 
 
 def _drivers(
-    runner: Runner, explainer: Explainer, seen: np.ndarray, importance: np.ndarray, names: list[str]
+    manager: RolloutManager, explainer: Explainer, seen: np.ndarray, importance: np.ndarray, names: list[str]
 ) -> dict[int, Driver]:
     """Shapley values of the score at the top states, against other states of the same episodes."""
     from captum.attr import ShapleyValueSampling
 
-    entries, rng = runner.task.layout.numbers(seen), generator(runner.seed, "drivers")
+    entries, rng = manager.task.layout.numbers(seen), generator(manager.seed, "drivers")
     top = np.argsort(-importance, kind="stable")[: max(1, round(_TOP_SHARE * len(seen)))]
     inputs, baselines = (torch.from_numpy(entries[rng.choice(rows, _ATTRIBUTED_STATES)]) for rows in (top, len(seen)))
 
@@ -75,26 +77,28 @@ def _drivers(
     }
 
 
-def _map(runner: Runner, explainer: Explainer, seen: np.ndarray, shown: np.ndarray, names: list[str]) -> StateMap:
+def _map(
+    manager: RolloutManager, explainer: Explainer, seen: np.ndarray, shown: np.ndarray, names: list[str]
+) -> StateMap:
     """Over states that the agent does reach, since the score means little elsewhere."""
-    count = runner.episodes_within(min(runner.budget.allowance, 2 * _MAPPED_STATES), 0, 500)
-    more = runner.play(private_episode_seeds(runner.seed, "map", count), "map", light_disturbance)
+    count = manager.episodes_within(min(manager.budget.allowance, 2 * _MAPPED_STATES), 0, 500)
+    more = manager.play(private_episode_seeds(manager.seed, "map", count), "map", light_disturbance)
     seen = np.concatenate([seen, *(episode.observations for episode in more)])
-    seen = seen[generator(runner.seed, "map").permutation(distinct(seen)[0])[:_MAPPED_STATES]]
-    states, grid = runner.task.layout.numbers(seen)[:, shown], observation_grid(runner.world.source.first)
+    seen = seen[generator(manager.seed, "map").permutation(distinct(seen)[0])[:_MAPPED_STATES]]
+    states, grid = manager.task.layout.numbers(seen)[:, shown], observation_grid(manager.world.env_factory.first)
     return StateMap(
         [names[i] for i in shown], states.astype(np.float32), explainer.importance(seen).astype(np.float32), grid
     )
 
 
 def _kinds(
-    runner: Runner,
+    manager: RolloutManager,
     episodes: Sequence[ExplainedEpisode],
     spread: np.ndarray,
     shares: np.ndarray,
     describing: dict[int, str],
 ) -> list[Kind]:
-    layout, kinds = runner.task.layout, []
+    layout, kinds = manager.task.layout, []
     for sign in ("helpful", "harmful"):
         found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == sign]
         if len(found) < 2:

@@ -7,7 +7,7 @@ from torch import nn
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer, regress
 from whyrl._core.rollout.interventions import light_disturbance
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import private_episode_seeds
 
 _MOST_STEPS = 400_000
@@ -15,7 +15,7 @@ _LAMBDA = 0.95
 _ROUNDS, _UPDATES = 16, 200
 
 
-class Critic(nn.Module):
+class ValueNetwork(nn.Module):
     center_and_spread: torch.Tensor
 
     def __init__(self, layout: Layout) -> None:
@@ -27,12 +27,12 @@ class Critic(nn.Module):
         center, spread = self.center_and_spread.tolist()
         return center + spread * self.scorer.predict(observations)
 
-    def fit(self, runner: Runner, gamma: float) -> None:
+    def fit(self, manager: RolloutManager, gamma: float) -> None:
         """λ-returns. Disturbed episodes cover the nearby states, and a return stops short of a random action."""
-        count = runner.episodes_within(min(_MOST_STEPS, 0.8 * runner.budget.allowance), high=runner.most_held)
-        seeds = private_episode_seeds(runner.seed, "critic", count)
-        if not (episodes := runner.play(seeds, "critic", light_disturbance)):
-            raise runner.budget.too_small("to fit a value function")
+        count = manager.episodes_within(min(_MOST_STEPS, 0.8 * manager.budget.allowance), high=manager.most_held)
+        seeds = private_episode_seeds(manager.seed, "critic", count)
+        if not (episodes := manager.play(seeds, "critic", light_disturbance)):
+            raise manager.budget.too_small("to fit a value function")
         seen = np.concatenate([e.observations for e in episodes])
         after = np.concatenate([part for e in episodes for part in (e.observations[1:], e.last_observation)])
         rewards, own = np.concatenate([e.rewards for e in episodes]), ~np.concatenate([e.overridden for e in episodes])

@@ -9,40 +9,40 @@ from stable_baselines3.common.preprocessing import maybe_transpose
 from stable_baselines3.common.vec_env import VecEnv
 
 from whyrl._core.agents.frame_stack import leaves
-from whyrl._core.retrain.arena import Arena
+from whyrl._core.retrain.restart_env import RestartEnv
 
 Inputs = Callable[[np.ndarray, np.ndarray], tuple[Any, np.ndarray]]
 
 
-class ArenaEnv(VecEnv):
+class RestartVecEnv(VecEnv):
     """The arena as a policy sees it: behind the agent's frozen normalisation and its frame stack."""
 
     def __init__(
-        self, arena: Arena, observations: spaces.Space, actions: spaces.Space, inputs: Inputs, unit: float
+        self, restart_env: RestartEnv, observations: spaces.Space, actions: spaces.Space, inputs: Inputs, unit: float
     ) -> None:
-        self.arena, self._inputs, self._unit = arena, inputs, unit
-        super().__init__(arena.lanes, observations, actions)
+        self.restart_env, self._inputs, self._unit = restart_env, inputs, unit
+        super().__init__(restart_env.lanes, observations, actions)
 
     def reset(self) -> Any:
-        self._memory = self.arena.memory.copy()
+        self._memory = self.restart_env.memory.copy()
         return self._show()
 
     def step_async(self, actions: np.ndarray) -> None:
         self._actions = actions
 
     def step_wait(self) -> Any:
-        stepped, infos = self.arena.step(self._actions), [dict[str, Any]() for _ in range(self.num_envs)]
+        stepped, infos = self.restart_env.step(self._actions), [dict[str, Any]() for _ in range(self.num_envs)]
         for lane in np.flatnonzero(stepped.ended):
             last = self._seen(stepped.steps.after[[lane]], self._memory[[lane]])[0]
             infos[lane]["terminal_observation"] = (
                 {k: v[0] for k, v in last.items()} if isinstance(last, dict) else last[0]
             )
             infos[lane]["TimeLimit.truncated"] = not stepped.steps.outcome.terminated[lane]
-            self._memory[lane] = self.arena.memory[lane]
+            self._memory[lane] = self.restart_env.memory[lane]
         return self._show(), (stepped.rewards / self._unit).astype(np.float32), stepped.ended, infos
 
     def _show(self) -> Any:
-        seen, frames = self._seen(self.arena.observations, self._memory)
+        seen, frames = self._seen(self.restart_env.observations, self._memory)
         self._memory[:, : frames.shape[1]] = frames
         return seen
 
@@ -57,7 +57,7 @@ class ArenaEnv(VecEnv):
 
     def env_method(self, method_name: str, *_: Any, **__: Any) -> Any:
         """MaskablePPO asks for `action_masks`."""
-        legal = self.arena.legal
+        legal = self.restart_env.legal
         return np.ones((self.num_envs, spaces.flatdim(self.action_space)), bool) if legal is None else legal
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:

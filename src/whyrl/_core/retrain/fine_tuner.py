@@ -5,19 +5,19 @@ from typing import Protocol
 import torch
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.retrain.arena import Lesson
+from whyrl._core.retrain.restart_env import TrainingPhase
 
 Weights = dict[str, torch.Tensor]
 
 
-class Pupil(Protocol):
+class FineTuner(Protocol):
     """It works on a copy: the user's own agent never changes."""
 
     @property
     def agent(self) -> Agent:
         """As it plays now."""
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, phase: TrainingPhase) -> None:
         """Within the runner's allowance."""
 
     def weights(self) -> Weights:

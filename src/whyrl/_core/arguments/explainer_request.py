@@ -8,7 +8,7 @@ from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.importance.explainer import Explainer, Options
 from whyrl._core.importance.methods import METHODS, default_method, fit_method, load_explainer, require_suitable
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.span import choose_span
 from whyrl._core.rollout.task import Task
 from whyrl._core.storage import PathLike
@@ -30,19 +30,19 @@ class Request:
     def name(self, task: Task) -> str:
         return self.method.method if isinstance(self.method, Explainer) else self.method or default_method(task)
 
-    def settle_span(self, runner: Runner) -> None:
-        self.span_open &= runner.world.can_restore
+    def settle_span(self, manager: RolloutManager) -> None:
+        self.span_open &= manager.world.can_restore
         if self.span_open:
-            share = min(_SPAN_SHARE, _MOST_SPAN_STEPS / max(runner.budget.allowance, 1))
-            with runner.budget.stage(share, "Choosing the span"):
-                self.settings = replace(self.settings, span=choose_span(runner, self.settings))
+            share = min(_SPAN_SHARE, _MOST_SPAN_STEPS / max(manager.budget.allowance, 1))
+            with manager.budget.stage(share, "Choosing the span"):
+                self.settings = replace(self.settings, span=choose_span(manager, self.settings))
 
-    def explainer(self, runner: Runner) -> Explainer:
+    def explainer(self, manager: RolloutManager) -> Explainer:
         """Fitted within the runner's allowance, unless it is already."""
         if isinstance(self.method, Explainer):
             return self.method
-        require_suitable(self.name(runner.task), runner.task, self.options)  # An audit may have found a fault since.
-        return fit_method(self.name(runner.task), runner, self.settings, self.options)
+        require_suitable(self.name(manager.task), manager.task, self.options)  # An audit may have found a fault since.
+        return fit_method(self.name(manager.task), manager, self.settings, self.options)
 
     def warnings(self, task: Task) -> list[str]:
         fitted, subject = self.method._description if isinstance(self.method, Explainer) else None, task.subject

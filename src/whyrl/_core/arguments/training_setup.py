@@ -8,15 +8,15 @@ import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Origin
+from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
+from whyrl._core.loading import agents
+from whyrl._core.loading.environments import is_id, open_environment, split
+from whyrl._core.loading.games import Players
 from whyrl._core.robust.trainer import ROUND, Plan
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.why_records import TrainSettings
-from whyrl._core.workflows import agents
-from whyrl._core.workflows.arguments import MAX_EPISODES, episode_seeds, require_run
-from whyrl._core.workflows.environments import is_id, open_environment, split
-from whyrl._core.workflows.games import Company
 
 ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "dr-", "ar-", "drnr-")]
 ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
@@ -97,12 +97,12 @@ def _design(given: dict[str, Any]) -> dict[str, Any]:
 def _task(given: dict[str, Any], origin: Origin, algo: str) -> Task:
     """With an idle agent, which is all that the self-check needs."""
     with seeded_globals("load"):
-        name, source, _ = open_environment(
-            given["env"], given.get("env_kwargs"), given.get("max_steps"), origin, Company()
+        name, env_factory, _ = open_environment(
+            given["env"], given.get("env_kwargs"), given.get("max_steps"), origin, Players()
         )
-        actions = ActionSet(source.first.action_space)
-        idle = agents.build(lambda observation: (actions.low + actions.high) / 2, source)
-    task = Task(idle, source, origin, algo, name, False, split(given.get("parts"), None))
+        actions = ActionSet(env_factory.first.action_space)
+        idle = agents.build(lambda observation: (actions.low + actions.high) / 2, env_factory)
+    task = Task(idle, env_factory, origin, algo, name, False, split(given.get("parts"), None))
     if not task.actions.continuous:
         raise InputError(
             f"{algo} needs continuous actions, and {name} has discrete ones: {task.actions.layout}. Train with another "

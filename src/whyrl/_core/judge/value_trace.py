@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from whyrl._core.records import Collapse, EffectSettings, Episode, Outlook
+from whyrl._core.records import Collapse, EffectSettings, Episode, ValueTrace
 from whyrl._core.rollout.budget import OutOfBudget
 from whyrl._core.rollout.effects import affordable_samples, arms_per_sample
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import derive
 from whyrl._core.stats import discounted
 
@@ -17,27 +17,27 @@ _STANDARD_ERRORS = 3  # The largest of many drops is being tested.
 _NOTABLE = 0.2  # Of the expected return.
 
 
-def outlook(runner: Runner, episode: Episode, settings: EffectSettings) -> Outlook | None:
+def value_trace(manager: RolloutManager, episode: Episode, settings: EffectSettings) -> ValueTrace | None:
     """None if the allowance is too small."""
-    by_chance = arms_per_sample(runner) == 2
-    rollouts = 0.8 * affordable_samples(runner, settings.horizon) * arms_per_sample(runner)
+    by_chance = arms_per_sample(manager) == 2
+    rollouts = 0.8 * affordable_samples(manager, settings.horizon) * arms_per_sample(manager)
     count = int(min(episode.length, _POINTS, rollouts / (_REPEATS[0] if by_chance else 1)))
     if count < min(episode.length, 5):
         return None
     steps = np.unique(np.linspace(0, episode.length - 1, count).round().astype(int))
     repeats = int(np.clip(rollouts / count, *_REPEATS)) if by_chance else 1
     picks = np.repeat(np.arange(len(steps)), repeats)
-    keys = derive(runner.seed, "outlook", episode.seed, steps[picks], np.arange(len(picks)) % repeats)
+    keys = derive(manager.seed, "outlook", episode.seed, steps[picks], np.arange(len(picks)) % repeats)
     try:
-        points = runner.revisit(episode, steps.tolist())
-        played = runner.branch(points, picks, keys, None, settings.horizon, settings.gamma, True).trajectories
+        snapshots = manager.revisit(episode, steps.tolist())
+        played = manager.branch(snapshots, picks, keys, None, settings.horizon, settings.gamma, True).trajectories
     except OutOfBudget:
         return None
     rewards = [[rollout.rewards for rollout in played[i : i + repeats]] for i in range(0, len(played), repeats)]
     values, variances = np.array([_expected(own, settings.horizon, settings.gamma) for own in rewards]).T
     if variances.max() > 1e-9 * np.abs(values).max() ** 2:
-        return Outlook(steps, values, _worst_luck(episode, steps, rewards, settings))
-    return Outlook(steps, values, lasting_fall(steps, values) if episode.terminated else None)
+        return ValueTrace(steps, values, _worst_luck(episode, steps, rewards, settings))
+    return ValueTrace(steps, values, lasting_fall(steps, values) if episode.terminated else None)
 
 
 def _expected(rollouts: list[np.ndarray], horizon: int, gamma: float) -> tuple[float, float]:

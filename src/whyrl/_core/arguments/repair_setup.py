@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from whyrl._core.arguments.explainer_request import Method, Request
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.importance.explainer import Explainer, lacks_restores
 from whyrl._core.records import EffectSettings
@@ -14,13 +15,12 @@ from whyrl._core.repair_records import RepairSettings
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
 from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, learns_off_policy, returns_of
-from whyrl._core.retrain.standing import failure_bar
+from whyrl._core.retrain.evaluation import failure_bar
 from whyrl._core.rollout.budget import default_budget, rounded
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import spare_training
-from whyrl._core.workflows.request import Method, Request
 
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
@@ -66,34 +66,42 @@ def require_same_run(settings: RepairSettings, names: tuple[str, str], task: Tas
 
 
 def begin(
-    runner: Runner, asked: Request, strategy: str, episodes: int | None, budget: int | None
-) -> tuple[files.Run, Explainer | None]:
-    task, guided = runner.task, strategy in GUIDED
-    runner.audit([runner.play_reported(private_episode_seeds(runner.seed, "first look", 1)[0])])
-    settings = _plan(runner, asked.settings, strategy, asked.name(task) if guided else None, episodes, budget)
+    manager: RolloutManager, asked: Request, strategy: str, episodes: int | None, budget: int | None
+) -> tuple[files.RepairRun, Explainer | None]:
+    task, guided = manager.task, strategy in GUIDED
+    manager.audit([manager.play_reported(private_episode_seeds(manager.seed, "first look", 1)[0])])
+    settings = _plan(manager, asked.settings, strategy, asked.name(task) if guided else None, episodes, budget)
     returns = returns_of(
-        runner, task.agent, private_episode_seeds(runner.seed, "selecting", settings.selecting_episodes)
+        manager, task.agent, private_episode_seeds(manager.seed, "selecting", settings.selecting_episodes)
     )
-    before, explainer = runner.budget.spent, None
-    with runner.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
+    before, explainer = manager.budget.spent, None
+    with manager.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
         if guided:
-            asked.settle_span(runner)
-            explainer = asked.explainer(runner)
-    bar, settings = failure_bar(returns, runner.world.start.random_returns), replace(settings, span=asked.settings.span)
-    return files.Run(settings, task.names, bar, runner.budget.spent - before), explainer
+            asked.settle_span(manager)
+            explainer = asked.explainer(manager)
+    bar, settings = (
+        failure_bar(returns, manager.world.start.random_returns),
+        replace(settings, span=asked.settings.span),
+    )
+    return files.RepairRun(settings, task.names, bar, manager.budget.spent - before), explainer
 
 
 def _plan(
-    runner: Runner, effect: EffectSettings, strategy: str, method: str | None, episodes: int | None, budget: int | None
+    manager: RolloutManager,
+    effect: EffectSettings,
+    strategy: str,
+    method: str | None,
+    episodes: int | None,
+    budget: int | None,
 ) -> RepairSettings:
     """A budget leaves room for judging agents whose episodes have grown longer."""
-    length, arms = runner.typical_length, len({strategy, *CONTROLS})
-    most = _MOST_OFF_POLICY_STEPS if learns_off_policy(runner.task.agent) else _MOST_STEPS
-    each = min(most, default_budget(runner.task, _EFFORT))
+    length, arms = manager.typical_length, len({strategy, *CONTROLS})
+    most = _MOST_OFF_POLICY_STEPS if learns_off_policy(manager.task.agent) else _MOST_STEPS
+    each = min(most, default_budget(manager.task, _EFFORT))
     if budget:
-        length = min(_GROWTH * length, runner.longest, runner.task.traits.decided_within or math.inf)
-        each = int(runner.budget.left / 2 / arms)
-    share = _ARRAY_SELECTING_SHARE if runner.world.has_arrays and not budget else _SELECTING_SHARE
+        length = min(_GROWTH * length, manager.longest, manager.task.traits.decided_within or math.inf)
+        each = int(manager.budget.left / 2 / arms)
+    share = _ARRAY_SELECTING_SHARE if manager.world.has_arrays and not budget else _SELECTING_SHARE
     selecting = int(np.clip(share * each / length, *_SELECTING))
     episodes = episodes or (
         int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
@@ -101,10 +109,10 @@ def _plan(
     # Among few episodes, one outlier can hide a large gain.
     accepting = max(_ACCEPTING_PER_SELECTING * selecting, min(episodes, _TEST_EPISODES))
     judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
-    if budget and (each := int(0.97 * (runner.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
+    if budget and (each := int(0.97 * (manager.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
         raise InputError(
             f"The --budget is too small to train and to judge {arms} agents. "
-            f"Give at least {rounded(runner.budget.spent + 1.4 * judging + 1100 * arms):,}, or leave it out."
+            f"Give at least {rounded(manager.budget.spent + 1.4 * judging + 1100 * arms):,}, or leave it out."
         )
-    run = int(runner.seed), int(episodes), budget and int(budget), each, selecting, accepting
+    run = int(manager.seed), int(episodes), budget and int(budget), each, selecting, accepting
     return RepairSettings(*vars(effect).values(), strategy, method, *run)  # type: ignore[call-arg]

@@ -7,70 +7,74 @@ import gymnasium as gym
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 from whyrl._core.agents.agent import Origin
-from whyrl._core.catalog.venues import GAMES, is_game
+from whyrl._core.catalog.game_specs import GAMES, is_game
 from whyrl._core.errors import InputError, brief, import_extra, require_int
 from whyrl._core.games.pong import make_pong
+from whyrl._core.loading.games import Players, open_game
+from whyrl._core.loading.imports import import_attribute, import_module, names_attribute
 from whyrl._core.sim import atari
-from whyrl._core.sim import source as sources
-from whyrl._core.sim.chance import layers
+from whyrl._core.sim import env_factory as sources
+from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.parts import Naming, Split
-from whyrl._core.sim.source import Source
+from whyrl._core.sim.rng import layers
 from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, known_wrapper
-from whyrl._core.workflows.games import Company, open_game
-from whyrl._core.workflows.imports import import_attribute, import_module, names_attribute
 
 MAX_TIME_LIMIT = 1_000_000
 
 
 class Opened(NamedTuple):
     name: str
-    source: Source
+    env_factory: EnvFactory
     warnings: list[str]
 
 
 def open_environment(
-    env: Any, arguments: dict[str, Any] | None, max_steps: int | None, origin: Origin, company: Company
+    env: Any, arguments: dict[str, Any] | None, max_steps: int | None, origin: Origin, players: Players
 ) -> Opened:
     if max_steps is not None:
         require_int("max_steps", max_steps, 1, MAX_TIME_LIMIT)
     if not isinstance(arguments or {}, dict):
         raise InputError(f"env_kwargs must be a dict of the environment's arguments, not {arguments!r}.")
-    name, source = _open_env(env, arguments or {}, origin, company)
-    warnings = _apply_wrappers(source, origin, env_is_users=not is_id(env))
-    if atari.is_atari(source.first):
-        warnings += _set_up_atari(source, origin)
+    name, env_factory = _open_env(env, arguments or {}, origin, players)
+    warnings = _apply_wrappers(env_factory, origin, env_is_users=not is_id(env))
+    if atari.is_atari(env_factory.first):
+        warnings += _set_up_atari(env_factory, origin)
     if origin.env_name and origin.env_kwargs and not arguments and not isinstance(env, str | None):
         warnings.append(f"The agent was trained with the arguments {origin.env_kwargs}. Check that yours has them.")
-    if has_running_statistics(source.first):
-        source.wrap(freeze_statistics)
+    if has_running_statistics(env_factory.first):
+        env_factory.wrap(freeze_statistics)
         origin.substitutions.append("The running statistics of the environment's wrappers were frozen.")
     if max_steps:
-        source.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(max_steps)))
-    if (source.time_limit or 0) > MAX_TIME_LIMIT:
+        env_factory.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(max_steps)))
+    if (env_factory.time_limit or 0) > MAX_TIME_LIMIT:
         raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
-    return Opened(name, source, warnings)
+    return Opened(name, env_factory, warnings)
 
 
-def _set_up_atari(source: Source, origin: Origin) -> list[str]:
+def _set_up_atari(env_factory: EnvFactory, origin: Origin) -> list[str]:
     """Returns warnings."""
     warnings = []
     pictures = getattr(origin.observation_space, "shape", None) or ()
-    if pictures[1:] == (84, 84) and source.layout.shape[:2] != (84, 84) and source.layout.shape[1:] != (84, 84):
+    if (
+        pictures[1:] == (84, 84)
+        and env_factory.layout.shape[:2] != (84, 84)
+        and env_factory.layout.shape[1:] != (84, 84)
+    ):
         import_extra("cv2", "atari")
-        if atari.frames_per_step(source.first) > 1:
+        if atari.frames_per_step(env_factory.first) > 1:
             warnings.append(
                 "This game skips frames itself, and AtariWrapper skips four times as many. Unless the agent was "
                 "trained so, give the id that ends in NoFrameskip-v4."
             )
-        source.wrap(AtariWrapper)
+        env_factory.wrap(AtariWrapper)
         origin.substitutions.append(
             "The agent sees 84×84 pixels, so Stable-Baselines3's AtariWrapper was applied with its defaults."
         )
-    if atari.ends_with_a_life(source.first):
+    if atari.ends_with_a_life(env_factory.first):
         origin.substitutions.append("The wrappers end an episode with a lost life, so each is a new game's first life.")
-    if atari.changes_the_score(source.first):
+    if atari.changes_the_score(env_factory.first):
         origin.recorded_returns = []
-    source.wrap(atari.restorable)
+    env_factory.wrap(atari.restorable)
     return warnings
 
 
@@ -96,7 +100,7 @@ def is_id(env: Any) -> bool:
     return env is None or (isinstance(env, str) and not names_attribute(env))
 
 
-def _open_env(env: Any, arguments: dict[str, Any], origin: Origin, company: Company) -> tuple[str, Source]:
+def _open_env(env: Any, arguments: dict[str, Any], origin: Origin, players: Players) -> tuple[str, EnvFactory]:
     named = origin.env_id if env is None else env
     found: Any = import_attribute(env) if isinstance(env, str) and names_attribute(env) else named
     found = make_pong if isinstance(named, str) and named == "pong" else found
@@ -108,17 +112,17 @@ def _open_env(env: Any, arguments: dict[str, Any], origin: Origin, company: Comp
     elif arguments and (is_game(found) or not is_id(env)):
         raise InputError("env_kwargs go to a Gymnasium id or to a factory, and this environment is neither.")
     if is_game(found):
-        return open_game(found, company, origin, partial(factory, **arguments) if factory else None)
+        return open_game(found, players, origin, partial(factory, **arguments) if factory else None)
     if factory or not is_id(env):
-        source = sources.from_factory(found, factory, arguments) if factory else sources.from_instance(found)
-        name = named if isinstance(named, str) else _name(source.first)
+        env_factory = sources.from_factory(found, factory, arguments) if factory else sources.from_instance(found)
+        name = named if isinstance(named, str) else _name(env_factory.first)
     else:
-        name, source = _open_registered(env, arguments, origin)
-    company.refuse(found, name)
-    return name, source
+        name, env_factory = _open_registered(env, arguments, origin)
+    players.refuse(found, name)
+    return name, env_factory
 
 
-def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin) -> tuple[str, Source]:
+def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin) -> tuple[str, EnvFactory]:
     if env and ":" in env:  # Typed by the user. An id from a file is looked up as it stands.
         module, _, env = env.partition(":")
         import_module(module)
@@ -140,16 +144,16 @@ def _with_recorded(arguments: dict[str, Any], origin: Origin) -> dict[str, Any]:
     return origin.env_kwargs | arguments
 
 
-def _apply_wrappers(source: Source, origin: Origin, env_is_users: bool) -> list[str]:
+def _apply_wrappers(env_factory: EnvFactory, origin: Origin, env_is_users: bool) -> list[str]:
     """The recorded wrappers that the environment lacks. Returns warnings."""
     warnings = []
-    present = {type(layer).__name__ for layer in layers(source.first)} if env_is_users else set()
+    present = {type(layer).__name__ for layer in layers(env_factory.first)} if env_is_users else set()
     for path, arguments in origin.wrappers:
         if (name := path.rpartition(".")[2]) in present:
             continue
         if wrapper := known_wrapper(path, arguments):
             try:
-                source.wrap(wrapper)
+                env_factory.wrap(wrapper)
             except Exception as error:
                 raise InputError(
                     f"The agent's wrapper {name} does not fit this environment ({brief(error)})."

@@ -21,24 +21,24 @@ from whyrl._core.agents.onnx_file import OnnxFile
 from whyrl._core.agents.saved import Sb3Parts
 from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.agents.sb3_spaces import require_matching_actions, require_matching_spaces, spaces_differ
-from whyrl._core.catalog import entrants
-from whyrl._core.catalog.entrants import CATALOG, Entrant
+from whyrl._core.catalog import agent_specs
+from whyrl._core.catalog.agent_specs import CATALOG, AgentSpec
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.games.doudizhu.networks import holds_checkpoint
 from whyrl._core.games.spiel.bots import is_bot
 from whyrl._core.games.starcraft import is_starcraft_agent
 from whyrl._core.games.table import View
+from whyrl._core.loading.imports import import_attribute, names_attribute
+from whyrl._core.loading.repaired import Repaired, read_repaired
 from whyrl._core.robust.files import Trained, holds_agent, read_trained
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.rollout.task import Task
+from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.gym_lanes import GymLanes
-from whyrl._core.sim.simulator import Odometer
-from whyrl._core.sim.source import Source
+from whyrl._core.sim.simulator import StepCounter
 from whyrl._core.storage import PathLike, holds_repair
-from whyrl._core.workflows.imports import import_attribute, names_attribute
-from whyrl._core.workflows.repaired import Repaired, read_repaired
 
-Found = Sb3Parts | Trained | Entrant | Repaired | OnnxFile | Policy | Callable[[Any], Any]
+Found = Sb3Parts | Trained | AgentSpec | Repaired | OnnxFile | Policy | Callable[[Any], Any]
 
 
 def name_of(agent: Any) -> str:
@@ -65,7 +65,7 @@ def look_up(agent: Any, extractor: Any = None, base: Any = None) -> Any:
         if path.suffix.lower() == ".onnx":
             return OnnxFile(path)
         if holds_checkpoint(path):
-            return entrants.douzero(path)
+            return agent_specs.douzero(path)
         return read_trained(path) if holds_agent(path) else saved.read_saved(path)
     if name in CATALOG:
         bundled = CATALOG[name]()
@@ -102,12 +102,12 @@ def recognize(agent: Any) -> Found:
     if isinstance(agent, BaseAlgorithm | BasePolicy):
         return live.read_live(agent)
     if is_bot(agent):
-        return entrants.bot(agent)
+        return agent_specs.bot(agent)
     if is_starcraft_agent(agent):
-        return entrants.starcraft_agent(agent)
+        return agent_specs.starcraft_agent(agent)
     if isinstance(agent, torch.nn.Module):
         return Policy(agent)
-    if not (isinstance(agent, Sb3Parts | Trained | Entrant | Repaired | OnnxFile | Policy) or callable(agent)):
+    if not (isinstance(agent, Sb3Parts | Trained | AgentSpec | Repaired | OnnxFile | Policy) or callable(agent)):
         raise InputError(
             f"A {type(agent).__name__} is not an agent. Pass a path, a Stable-Baselines3 model, a torch.nn.Module, "
             "or a function from one observation to one action."
@@ -119,7 +119,7 @@ def view_of(found: Found | None) -> View:
     """A network that takes one array is not shown the action mask that PettingZoo packs with it."""
     if isinstance(found, Repaired):
         return view_of(found.base)
-    if isinstance(found, Entrant):
+    if isinstance(found, AgentSpec):
         return found.view
     if isinstance(found, Sb3Parts):
         return "own" if isinstance(found.policy.observation_space, gym.spaces.Dict) else "bare"
@@ -127,24 +127,32 @@ def view_of(found: Found | None) -> View:
     return "bare" if is_module or isinstance(found, OnnxFile) else "own"
 
 
-def build(found: Found, source: Source, normalization: PathLike | None = None, stochastic: bool = False) -> Agent:
-    env = source.first
+def build(
+    found: Found, env_factory: EnvFactory, normalization: PathLike | None = None, stochastic: bool = False
+) -> Agent:
+    env = env_factory.first
     if isinstance(found, Repaired):
-        return found.finish(build(found.base, source, normalization or found.statistics, stochastic), source)
+        return found.finish(build(found.base, env_factory, normalization or found.statistics, stochastic), env_factory)
     if isinstance(found, Sb3Parts):
         if normalization:
             found.normalizer = normalizer.from_file(Path(normalization).expanduser())
         found.origin.reward_unit = found.normalizer.reward_unit if found.normalizer else 1.0
         stack = require_matching_spaces(found, env.observation_space, env.action_space)
         return Sb3Agent(
-            found.policy, env.observation_space, found.normalizer, stack, stochastic, found.schooling, env.action_space
+            found.policy,
+            env.observation_space,
+            found.normalizer,
+            stack,
+            stochastic,
+            found.algorithm_settings,
+            env.action_space,
         )
     if isinstance(found, OnnxFile | Policy):
-        network = found.network(source.layout) if isinstance(found, OnnxFile) else from_policy(found)
+        network = found.network(env_factory.layout) if isinstance(found, OnnxFile) else from_policy(found)
         statistics = normalizer.from_file(Path(normalization).expanduser()) if normalization else None
-        actions, example = ActionSet(env.action_space), _first_observation(source)
-        return ForeignAgent(network, source.layout, actions, example, statistics, stochastic)
-    if isinstance(found, Entrant):
+        actions, example = ActionSet(env.action_space), _first_observation(env_factory)
+        return ForeignAgent(network, env_factory.layout, actions, example, statistics, stochastic)
+    if isinstance(found, AgentSpec):
         if normalization:
             raise InputError("This agent takes the game's own observations. Drop --normalization.")
         agent = found.take_seat(env.unwrapped)
@@ -152,24 +160,24 @@ def build(found: Found, source: Source, normalization: PathLike | None = None, s
     if normalization or stochastic:
         raise InputError("normalization and stochastic do not apply to this kind of agent, which does its own.")
     if isinstance(found, Trained):
-        if found.model.observations != source.layout:
-            raise spaces_differ(found.model.observations, source.layout)
+        if found.model.observations != env_factory.layout:
+            raise spaces_differ(found.model.observations, env_factory.layout)
         require_matching_actions(found.model.code.space, env.action_space)
         return RobustAgent(found.model)
-    return FunctionAgent(found, source.layout, _first_observation(source)[0])
+    return FunctionAgent(found, env_factory.layout, _first_observation(env_factory)[0])
 
 
 def companion(task: Task, other: Any) -> Agent:
     """A second agent in the task's environment."""
     if not isinstance(other, Task):
-        return build(recognize(look_up(other)), task.source)
+        return build(recognize(look_up(other)), task.env_factory)
     if other.layout != task.layout:
         raise spaces_differ(other.layout, task.layout)
     require_matching_actions(other.actions.space, task.actions.space)
     return other.agent
 
 
-def _first_observation(source: Source) -> tuple[np.ndarray, np.ndarray | None]:
-    sim = GymLanes(lambda: source.first, source.layout, Odometer(), 1)
+def _first_observation(env_factory: EnvFactory) -> tuple[np.ndarray, np.ndarray | None]:
+    sim = GymLanes(lambda: env_factory.first, env_factory.layout, StepCounter(), 1)
     sim.reset([0])
     return sim.observations, sim.legal

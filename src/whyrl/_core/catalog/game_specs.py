@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from whyrl._core.agents.agent import Origin
-from whyrl._core.catalog.entrants import BOARDS, CATALOG, Entrant, board_agent
+from whyrl._core.catalog.agent_specs import BOARDS, CATALOG, AgentSpec, board_agent
 from whyrl._core.errors import import_extra
 from whyrl._core.games.doudizhu.table import DouDizhu
 from whyrl._core.games.petting import is_petting_zoo, petting_game
@@ -18,7 +18,7 @@ from whyrl._core.games.table import Game, Seating
 from whyrl._core.storage import PathLike
 
 
-class Venue(NamedTuple):
+class GameSpec(NamedTuple):
     name: str
     table: Callable[[Seating], Game]
     opponent: Any = "random"  # None where the others cannot be changed.
@@ -49,7 +49,7 @@ def _is_spiel(env: Any) -> bool:
     return "pyspiel" in sys.modules and isinstance(env, sys.modules["pyspiel"].Game)
 
 
-def venue(game: Any, assets: PathLike | None, make: Callable[[], Any] | None = None) -> Venue:
+def game_spec(game: Any, assets: PathLike | None, make: Callable[[], Any] | None = None) -> GameSpec:
     """`make` gives further instances of a game that came as an object."""
     if isinstance(game, str) and game in GAMES:
         return _listed(game, assets)
@@ -57,30 +57,32 @@ def venue(game: Any, assets: PathLike | None, make: Callable[[], Any] | None = N
         loaded = load_game(game.removeprefix(PREFIX)) if isinstance(game, str) else game
         name = f"{PREFIX}{str(loaded).removesuffix('()')}"
         twin = next((listed for listed, own in BOARDS.items() if name == PREFIX + own), None)
-        return Venue(name, partial(_named, twin, partial(SpielGame, loaded)))
+        return GameSpec(name, partial(_named, twin, partial(SpielGame, loaded)))
     if is_starcraft(game):
-        return Venue("StarCraft II", partial(StarCraft, game), None, is_fresh=False)
+        return GameSpec("StarCraft II", partial(StarCraft, game), None, is_fresh=False)
     name = str(getattr(game, "metadata", {}).get("name", type(game.unwrapped).__name__))
-    return Venue(name, lambda seating: petting_game(make() if make else game, seating), is_fresh=bool(make))
+    return GameSpec(name, lambda seating: petting_game(make() if make else game, seating), is_fresh=bool(make))
 
 
-def _listed(name: str, assets: PathLike | None) -> Venue:
+def _listed(name: str, assets: PathLike | None) -> GameSpec:
     if name in BOARDS:
         table = partial(_named, name, partial(SpielGame, load_game(BOARDS[name])))
         if name == "breakthrough":  # A search of any strength takes ten times as long as all the rest of a step.
-            sampling = Entrant(Origin(), partial(board_agent, name, stochastic=True))
-            return Venue(name, table, sampling, "The opponent is the bundled network, which samples its moves.")
+            sampling = AgentSpec(Origin(), partial(board_agent, name, stochastic=True))
+            return GameSpec(name, table, sampling, "The opponent is the bundled network, which samples its moves.")
         simulations = 20 if name == "tic-tac-toe" else 100
-        return Venue(name, table, f"mcts:{simulations}", f"The opponent is a tree search of {simulations} simulations.")
+        return GameSpec(
+            name, table, f"mcts:{simulations}", f"The opponent is a tree search of {simulations} simulations."
+        )
     if name == "doudizhu":
-        return Venue(name, partial(_named, name, DouDizhu), name, "The other two players are the bundled networks.")
+        return GameSpec(name, partial(_named, name, DouDizhu), name, "The other two players are the bundled networks.")
     if name == "smax":
         note = "Every other unit follows JaxMARL's heuristic policy."
-        return Venue("SMAX 2s3z, a stand-in for StarCraft II", partial(_named, name, Smax), None, note)
+        return GameSpec("SMAX 2s3z, a stand-in for StarCraft II", partial(_named, name, Smax), None, note)
     import_extra("mujoco", "mujoco")
     duel = getattr(import_extra("whyrl._core.games.humanoids.table", "mujoco"), _HUMANOIDS[name])
     note = "This is a port to today's MuJoCo, and the opponent is the published v1 policy."
-    return Venue(name, partial(_named, name, partial(duel, assets)), name, note)
+    return GameSpec(name, partial(_named, name, partial(duel, assets)), name, note)
 
 
 def _named(name: str | None, table: Callable[[Seating], Game], seating: Seating) -> Game:

@@ -8,14 +8,14 @@ from whyrl._core.actions import ActionSet
 from whyrl._core.agents import saved
 from whyrl._core.agents.agent import Agent, Origin
 from whyrl._core.agents.onnx_file import OnnxFile
-from whyrl._core.catalog import entrants
-from whyrl._core.catalog.venues import is_listed_opponent
+from whyrl._core.catalog import agent_specs
+from whyrl._core.catalog.game_specs import is_listed_opponent
 from whyrl._core.errors import InputError
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import AMENDMENTS, Amended
 from whyrl._core.robust.files import read_trained
 from whyrl._core.seeds import seeded_globals
-from whyrl._core.sim.source import Source
+from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.storage import REPAIRED_FILE
 
 
@@ -30,14 +30,14 @@ class Repaired:
     def statistics(self) -> Path | None:
         return self.folder / files.STATISTICS_FILE if files.STATISTICS_FILE in self.description.files else None
 
-    def finish(self, base: Any, source: Source) -> Agent:
+    def finish(self, base: Any, env_factory: EnvFactory) -> Agent:
         if files.NETWORK_FILE in self.description.files:
             files.load_weights(base.network, self.folder / files.NETWORK_FILE)
         if self.description.amendment is None:
             return base
         with seeded_globals("build"):
             amendment = AMENDMENTS[self.description.amendment](
-                source.layout, actions := ActionSet(source.first.action_space)
+                env_factory.layout, actions := ActionSet(env_factory.first.action_space)
             )
         files.load_weights(amendment, self.folder / files.AMENDMENT_FILE)
         return Amended(base, amendment, actions)
@@ -69,12 +69,12 @@ def read_repaired(folder: Path, extractor: type | None, given: Any) -> Repaired:
 def _base(description: files.Description, folder: Path, extractor: type | None) -> Any:
     name = description.recipe.catalog_name
     if description.base == "sb3":
-        return saved.read_saved(folder / files.MODEL_FILE, extractor or entrants.extractor_of(name))
-    if description.base == "catalog" and name not in entrants.CATALOG:
+        return saved.read_saved(folder / files.MODEL_FILE, extractor or agent_specs.extractor_of(name))
+    if description.base == "catalog" and name not in agent_specs.CATALOG:
         raise InputError(f"{folder} repairs the catalog's {name!r}, which this whyrl lacks. Upgrade whyrl.")
     return {
         "robust": lambda: read_trained(folder),
         "onnx": lambda: OnnxFile(folder / files.ONNX_FILE),
-        "douzero": lambda: entrants.douzero(None),
-        "catalog": lambda: entrants.CATALOG[str(name)](),
+        "douzero": lambda: agent_specs.douzero(None),
+        "catalog": lambda: agent_specs.CATALOG[str(name)](),
     }[description.base]()

@@ -21,7 +21,7 @@ def standardized(features: Array, center: Array, spread: Array) -> Array:
     return ((features - center) / spread).clip(-_CLIP, _CLIP)
 
 
-class Replay:
+class ReplayBuffer:
     """A row holds features, the executed action, the reward's parts with their remainder, whether the episode went
     on, and the next features. For a frozen agent it also holds that agent's action at both states.
     """
@@ -76,7 +76,7 @@ class Replay:
         gamma: float,
         parts: int,
         generators: Sequence[np.random.Generator],
-        reach: int = 1,
+        n_step: int = 1,
         rows: torch.Tensor | None = None,
     ) -> Batch:
         """`count` of them, along a first axis, from the buffer's own `rows` or from a copy of them on a device.
@@ -92,7 +92,7 @@ class Replay:
 
         seen, actions, rewards, going, after, *own = columns(0)
         discounts, joined = gamma * going, going > 0
-        for ahead in range(1, reach):
+        for ahead in range(1, n_step):
             later, _, more, going, last = columns(ahead)
             joined &= (later == after).all(dim=3, keepdim=True)
             rewards, after = rewards + joined * discounts * more, torch.where(joined, last, after)

@@ -14,9 +14,9 @@ from safetensors.torch import load_file
 from stable_baselines3 import PPO
 
 from whyrl._core.agents.agent import Agent, Origin
+from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.saved import Sb3Parts
 from whyrl._core.agents.sb3_policy import rebuild
-from whyrl._core.agents.schooling import Schooling
 from whyrl._core.errors import InputError
 from whyrl._core.games import pong_net
 from whyrl._core.games.doudizhu.networks import CardAgent, DouZeroNet, SmallNet, read_checkpoint
@@ -37,7 +37,7 @@ _WEAK_KICKER = 3
 
 
 @dataclass
-class Entrant:
+class AgentSpec:
     """An agent that is made for its seat at a game."""
 
     origin: Origin
@@ -46,21 +46,21 @@ class Entrant:
     samples: bool = False
 
 
-def _for_game(game: str, take_seat: Callable[[Any], Agent], samples: bool = False) -> Entrant:
+def _for_game(game: str, take_seat: Callable[[Any], Agent], samples: bool = False) -> AgentSpec:
     def checked(env: Any) -> Agent:
         if getattr(env, "catalog_name", None) != game:
             raise InputError(f"This agent plays {game} only. Leave --env out, or give --env {game}.")
         return take_seat(env)
 
-    return Entrant(Origin(env_id=game), checked, samples=samples)
+    return AgentSpec(Origin(env_id=game), checked, samples=samples)
 
 
 def _ppo(name: str, env_id: str, spaces: tuple[gym.Space, gym.Space], arguments: dict[str, Any]) -> Sb3Parts:
     with safe_open(path := FOLDER / f"{name}.safetensors", "pt") as file:
         metadata = file.metadata()
     origin = Origin(*spaces, env_id, gamma=float(metadata["gamma"]), recorded_returns=[float(metadata["return"])])
-    schooling = Schooling(PPO, arguments, {"gamma": origin.gamma})
-    return Sb3Parts(rebuild(_PPO_POLICY, *spaces, arguments, load_file(path)), origin, None, schooling)
+    algorithm_settings = AlgorithmSettings(PPO, arguments, {"gamma": origin.gamma})
+    return Sb3Parts(rebuild(_PPO_POLICY, *spaces, arguments, load_file(path)), origin, None, algorithm_settings)
 
 
 def _classic(name: str, env_id: str) -> Sb3Parts:
@@ -90,11 +90,11 @@ def _card_agent(env: DouDizhu) -> CardAgent:
     return CardAgent(networks[env.seat])
 
 
-def _humanoid(game: str, version: int = 1) -> Entrant:
+def _humanoid(game: str, version: int = 1) -> AgentSpec:
     return _for_game(game, lambda env: env.published(version), samples=True)
 
 
-def douzero(path: Path | None) -> Entrant:
+def douzero(path: Path | None) -> AgentSpec:
     """Without a path, the weights are still to be loaded."""
     return _for_game(
         "doudizhu", lambda env: CardAgent(read_checkpoint(path, env.seat) if path else DouZeroNet(env.seat))
@@ -105,7 +105,7 @@ def extractor_of(name: str | None) -> type | None:
     return pong_net.SlimCnn if name in ("pong", "pong-weak") else None
 
 
-def bot(given: Any) -> Entrant:
+def bot(given: Any) -> AgentSpec:
     def take_seat(env: Any) -> Agent:
         if not isinstance(env, SpielGame):
             raise InputError("A bot plays OpenSpiel's games only. Name one with --env, such as openspiel/connect_four.")
@@ -113,19 +113,19 @@ def bot(given: Any) -> Entrant:
             raise InputError("A bot can be the agent or an opponent, but it cannot stand in for another agent.")
         return BotAgent(given, env.game)
 
-    return Entrant(Origin(), take_seat, "history", samples=True)
+    return AgentSpec(Origin(), take_seat, "history", samples=True)
 
 
-def starcraft_agent(given: Any) -> Entrant:
+def starcraft_agent(given: Any) -> AgentSpec:
     def take_seat(env: Any) -> Agent:
         if not isinstance(env, StarCraft):
             raise InputError("A PySC2 agent plays in a PySC2 environment only. Give one as env.")
         return StarCraftAgent(given, env)
 
-    return Entrant(Origin(), take_seat, samples=True)
+    return AgentSpec(Origin(), take_seat, samples=True)
 
 
-CATALOG: dict[str, Callable[[], Sb3Parts | Trained | Entrant]] = {
+CATALOG: dict[str, Callable[[], Sb3Parts | Trained | AgentSpec]] = {
     "cartpole": partial(_classic, "cartpole", "CartPole-v1"),
     "pendulum": partial(_classic, "pendulum", "Pendulum-v1"),
     **{name: partial(read_trained, FOLDER / name) for name in ("cliffworld", "cliffworld-naive")},

@@ -10,8 +10,8 @@ from torch import nn
 
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Adam, Scorer
-from whyrl._core.rollout.recording import Point
-from whyrl._core.rollout.runner import Runner
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator
 from whyrl._core.sim.parts import Steps
 
@@ -20,11 +20,11 @@ _REPLAYING_SHARE = 0.1  # Of the steps. Where a restore is a replay, it would ot
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingPhase:
     """One period of training."""
 
     purpose: str
-    moments: Sequence[Point]
+    moments: Sequence[Snapshot]
     share: float  # Of the episodes that start at one of the moments.
     curious: bool  # Whether new states earn a bonus.
     progress: tuple[float, float]  # The share of all training that is done before it, and after it.
@@ -63,22 +63,22 @@ class Stepped(NamedTuple):
     ended: np.ndarray
 
 
-class Arena:
+class RestartEnv:
     """Lanes that each start anew when their episode ends."""
 
-    def __init__(self, runner: Runner, lanes: int) -> None:
-        self._runner, self._sims = runner, runner.world.apart(lanes)
+    def __init__(self, manager: RolloutManager, lanes: int) -> None:
+        self._manager, self._sims = manager, manager.world.apart(lanes)
         self._ages = np.zeros(len(self._sims), int)
         self._novelty: Novelty | None = None
         self._spare_steps = 0.0
         self.lanes = len(self._sims)
-        self.memory = runner.task.agent.blank_memory(self.lanes)  # As it was at each lane's start.
+        self.memory = manager.task.agent.blank_memory(self.lanes)  # As it was at each lane's start.
 
-    def begin(self, lesson: Lesson) -> None:
-        self._lesson, self._rng = lesson, generator(self._runner.seed, lesson.purpose)
-        if lesson.curious and not self._novelty:
-            usual = np.concatenate([probe.observations for probe in self._runner.world.start.probes])
-            self._novelty = Novelty(self._runner.task.layout, usual)
+    def begin(self, phase: TrainingPhase) -> None:
+        self._phase, self._rng = phase, generator(self._manager.seed, phase.purpose)
+        if phase.curious and not self._novelty:
+            usual = np.concatenate([probe.observations for probe in self._manager.world.start.probes])
+            self._novelty = Novelty(self._manager.task.layout, usual)
         # A lone lane is the one that has played other episodes since.
         for lane in np.flatnonzero((self._ages == 0) | (self.lanes == 1)).tolist():
             self._start(lane)
@@ -94,29 +94,29 @@ class Arena:
 
     @property
     def can_go_on(self) -> bool:
-        return self._runner.budget.allowance >= self.lanes
+        return self._manager.budget.allowance >= self.lanes
 
     def step(self, actions: np.ndarray) -> Stepped:
-        actions, seen = self._runner.task.actions.checked(actions), self.observations
-        outcome = self._runner.world.step_apart(self._sims, actions)
+        actions, seen = self._manager.task.actions.checked(actions), self.observations
+        outcome = self._manager.world.step_apart(self._sims, actions)
         steps = Steps(seen, actions, outcome, self.observations)
         self._ages += 1
         self._spare_steps += _REPLAYING_SHARE * self.lanes
-        ended = outcome.terminated | outcome.truncated | (self._ages >= self._runner.longest)
+        ended = outcome.terminated | outcome.truncated | (self._ages >= self._manager.longest)
         for lane in np.flatnonzero(ended).tolist():
             self._start(lane)
         return Stepped(steps, outcome.rewards + (self._novelty(steps.after) if self._novelty else 0), ended)
 
     def _start(self, lane: int) -> None:
-        sim, lesson, rng, runner = self._sims[lane], self._lesson, self._rng, self._runner
-        point = lesson.moments[int(rng.integers(len(lesson.moments)))] if lesson.moments else None
-        replayed = runner.world.replays * point.step if point else 0
-        if point and rng.random() < lesson.share and replayed <= min(self._spare_steps, runner.budget.allowance):
-            sim.restore([point.state], np.zeros(1, int))
-            sim.redraw(rng.integers(2**63, size=1).astype(np.uint64))
-            self.memory[lane] = point.memory
+        sim, phase, rng, manager = self._sims[lane], self._phase, self._rng, self._manager
+        snapshot = phase.moments[int(rng.integers(len(phase.moments)))] if phase.moments else None
+        replayed = manager.world.replays * snapshot.step if snapshot else 0
+        if snapshot and rng.random() < phase.share and replayed <= min(self._spare_steps, manager.budget.allowance):
+            sim.restore([snapshot.state], np.zeros(1, int))
+            sim.reseed(rng.integers(2**63, size=1).astype(np.uint64))
+            self.memory[lane] = snapshot.memory
             self._spare_steps -= replayed
         else:
             sim.reset([FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))])
-            self.memory[lane] = runner.task.agent.blank_memory(1)[0]
+            self.memory[lane] = manager.task.agent.blank_memory(1)[0]
         self._ages[lane] = 0

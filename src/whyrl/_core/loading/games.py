@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from whyrl._core.agents.agent import Origin
-from whyrl._core.catalog.venues import GAMES, Venue, is_game, is_listed_opponent, needs_assets, venue
+from whyrl._core.catalog.game_specs import GAMES, GameSpec, game_spec, is_game, is_listed_opponent, needs_assets
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.games.pong import make_pong
-from whyrl._core.games.table import Rival, Seating, View, seat_number
+from whyrl._core.games.table import Opponent, Seating, View, seat_number
+from whyrl._core.loading import agents
+from whyrl._core.loading.imports import names_attribute
 from whyrl._core.rollout.task import Task
-from whyrl._core.sim import source as sources
-from whyrl._core.sim.source import Source
+from whyrl._core.sim import env_factory as sources
+from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.storage import PathLike
-from whyrl._core.workflows import agents
-from whyrl._core.workflows.imports import names_attribute
 
 
-class Company(NamedTuple):
+class Players(NamedTuple):
     """What the user said of a game's players."""
 
     seat: int | str | None = None
@@ -34,27 +34,29 @@ class Company(NamedTuple):
             raise InputError(f"--seat and --opponent are for games with several players, and {name} has one.")
 
 
-def open_game(game: Any, company: Company, origin: Origin, make: Callable[[], Any] | None = None) -> tuple[str, Source]:
-    place = venue(game, company.assets, make)
-    company.refuse(game, place.name)
-    empty = place.table(Seating(company.seat, company.view))
+def open_game(
+    game: Any, players: Players, origin: Origin, make: Callable[[], Any] | None = None
+) -> tuple[str, EnvFactory]:
+    place = game_spec(game, players.assets, make)
+    players.refuse(game, place.name)
+    empty = place.table(Seating(players.seat, players.view))
     others = [seat for seat in range(len(empty.seats)) if seat != empty.seat]
-    if place.opponent is None and company.opponent is not None:
+    if place.opponent is None and players.opponent is not None:
         raise InputError(f"The other players of {place.name} cannot be changed. Drop --opponent.")
-    chosen = _by_seat(place.opponent if company.opponent is None else company.opponent, others, empty.seats)
+    chosen = _by_seat(place.opponent if players.opponent is None else players.opponent, others, empty.seats)
     chosen = {seat: opponent for seat, opponent in chosen.items() if opponent is not None}
     # An agent is tried on a first observation, and reaching one may take moves by the others.
-    stand_ins = {seat: Rival(None, place.table(Seating(seat))) for seat in ([*chosen, empty.seat] if chosen else ())}
-    rivals = {seat: _rival(place, seat, opponent, stand_ins) for seat, opponent in chosen.items()}
+    stand_ins = {seat: Opponent(None, place.table(Seating(seat))) for seat in ([*chosen, empty.seat] if chosen else ())}
+    opponents = {seat: _opponent(place, seat, opponent, stand_ins) for seat, opponent in chosen.items()}
     if len(empty.seats) > 1:
         origin.substitutions.append(f"The agent has seat {empty.seats[empty.seat]}.")
-    if company.opponent is not None:
+    if players.opponent is not None:
         names = dict.fromkeys(map(agents.name_of, chosen.values()))
         origin.substitutions.append(f"The other players are {', '.join(names)}.")
     elif others:
         origin.substitutions.append(place.note or "The other players move at random. Name one with --opponent.")
-    seating = Seating(empty.seat, company.view, rivals)
-    return place.name, Source(place.table(seating), (lambda *_: place.table(seating)) if place.is_fresh else None)
+    seating = Seating(empty.seat, players.view, opponents)
+    return place.name, EnvFactory(place.table(seating), (lambda *_: place.table(seating)) if place.is_fresh else None)
 
 
 def _by_seat(opponent: Any, others: list[int], names: tuple[str, ...]) -> dict[int, Any]:
@@ -66,13 +68,13 @@ def _by_seat(opponent: Any, others: list[int], names: tuple[str, ...]) -> dict[i
     return {seat: chosen[seat] for seat in others}
 
 
-def _rival(place: Venue, seat: int, opponent: Any, stand_ins: dict[int, Rival]) -> Rival:
+def _opponent(place: GameSpec, seat: int, opponent: Any, stand_ins: dict[int, Opponent]) -> Opponent:
     if isinstance(opponent, Task):
         raise InputError("An opponent is given as an agent is, not as a task. Pass what you would pass to whyrl.load.")
     found = None if isinstance(opponent, str) and opponent == "random" else agents.recognize(agents.look_up(opponent))
     view = agents.view_of(found)
     env = place.table(Seating(seat, view, stand_ins))
-    return Rival(None if found is None else agents.build(found, sources.from_instance(env)), env, view)
+    return Opponent(None if found is None else agents.build(found, sources.from_instance(env)), env, view)
 
 
 def make_game(
@@ -84,12 +86,12 @@ def make_game(
         # A saved agent may record these arguments, and a file must never make whyrl import anything.
         raise InputError("whyrl/Game-v0 imports no opponent by name. Pass the object itself, or use --opponent.")
     if game == "pong":
-        Company(seat, opponent, assets).refuse(game, game)
+        Players(seat, opponent, assets).refuse(game, game)
         return make_pong(render_mode)
     if not is_game(game):
         raise InputError(
             f"Unknown game {game!r}.{did_you_mean(str(game), GAMES)} Give pong, {', '.join(GAMES)} or openspiel/NAME."
         )
-    env = open_game(game, Company(seat, opponent, assets), Origin())[1].first
+    env = open_game(game, Players(seat, opponent, assets), Origin())[1].first
     env.render_mode = render_mode
     return env

@@ -14,24 +14,24 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode
 from whyrl._core.rollout.budget import Budget, OutOfBudget, progress_bar
-from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.dispatch import Dispatcher, Job, dispatching
+from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.rollout.ledger import Ledger
-from whyrl._core.rollout.recording import Point, Recorder, Trajectory
-from whyrl._core.rollout.roller import (
+from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
+from whyrl._core.rollout.task import Task
+from whyrl._core.rollout.worker import (
     MAX_UNLIMITED_STEPS,
     Branches,
     Branching,
     Playing,
-    Roller,
+    RolloutWorker,
     Watcher,
     episode_key,
-    saved_point,
+    take_snapshot,
 )
-from whyrl._core.rollout.task import Task
-from whyrl._core.rollout.workers import Job, Workers, hiring
 from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
-from whyrl._core.sim.keepers import Diverged
 from whyrl._core.sim.placing import Place
+from whyrl._core.sim.snapshotters import Diverged
 
 _JOBS_OF_A_PLAY, _FEWEST_LANES = 4, 8  # A few long episodes still make several jobs.
 _STEPS_OF_A_JOB = 1000  # Of reported episodes.
@@ -39,15 +39,15 @@ _AUDITED_EPISODES = 5
 _MOST_OBSERVATION_BYTES = 2**28
 
 
-class Runner(Roller):
-    def __init__(self, task: Task, seed: int, budget: Budget, workers: Workers) -> None:
+class RolloutManager(RolloutWorker):
+    def __init__(self, task: Task, seed: int, budget: Budget, workers: Dispatcher) -> None:
         super().__init__(task, seed, budget)
         self.workers = workers
         self._episode_steps, self._episodes = self.world.start.probes[0].length, 1
         self._longest_seen = self._episode_steps
         self._branch_steps: dict[int, tuple[float, int]] = {}  # By horizon: their sum and their number.
 
-    def with_agent(self, agent: Agent) -> "Runner":
+    def with_agent(self, agent: Agent) -> "RolloutManager":
         """On the same budget."""
         twin = copy.copy(self)
         twin.task = self.task.with_agent(agent)
@@ -103,7 +103,7 @@ class Runner(Roller):
         seeds: Sequence[int],
         purpose: str,
         intervene: Intervention | None = None,
-        save: Callable[[Tick], np.ndarray] | None = None,
+        save: Callable[[StepBatch], np.ndarray] | None = None,
         observations: bool = True,
         watch: Watcher | None = None,
     ) -> list[Trajectory]:
@@ -140,7 +140,7 @@ class Runner(Roller):
         episodes = min(episodes, self.most_held) if observations else episodes
         states = min(states, self.world.most_states)
         share, seeds = states / (episodes * self.typical_length), private_episode_seeds(self.seed, purpose, episodes)
-        return self.play(seeds, purpose, intervene, lambda tick: tick.coin("save") < share, observations)
+        return self.play(seeds, purpose, intervene, lambda batch: batch.coin("save") < share, observations)
 
     def audit(self, episodes: Sequence[Episode]) -> None:
         """Hold the restore against reported episodes too: as many as a fifth of the budget surely covers."""
@@ -151,9 +151,9 @@ class Runner(Roller):
             if self.world.lanes is not lanes:
                 self.workers.close()  # They restore in the way that has just failed.
 
-    def revisit(self, episode: Episode, steps: Sequence[int]) -> list[Point]:
+    def revisit(self, episode: Episode, steps: Sequence[int]) -> list[Snapshot]:
         """Points at the given steps of a reported episode. `single` is left at the latest. Raises OutOfBudget."""
-        sim, wanted, points = self.world.single, set(steps), {}
+        sim, wanted, snapshots = self.world.single, set(steps), {}
         if max(wanted) > self.budget.left:
             raise OutOfBudget
         memories = remembered(self.task.agent, episode, max(wanted))
@@ -164,25 +164,25 @@ class Runner(Roller):
             if not np.array_equal(sim.observations, episode.observations[step : step + 1]):
                 raise Diverged(episode.seed, step)
             if step in wanted:
-                points[step] = saved_point(sim, 0, episode.seed, step, memory)
-        return [points[step] for step in steps]
+                snapshots[step] = take_snapshot(sim, 0, episode.seed, step, memory)
+        return [snapshots[step] for step in steps]
 
-    def place(self, seed: int, place: Place) -> Point:
+    def place(self, seed: int, place: Place) -> Snapshot:
         """A point in a given state, at the start of an episode. `single` is left there."""
         self.world.single.reset([seed])
         self.world.single.place(place)
-        return saved_point(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
+        return take_snapshot(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
 
     def branch(
         self,
-        points: Sequence[Point],
+        snapshots: Sequence[Snapshot],
         picks: np.ndarray,
         keys: np.ndarray,
         intervene: Intervention | None,
         horizon: int,
         gamma: float,
         record: bool = False,
-        redraw: bool = True,
+        reseed: bool = True,
         value: Callable[[np.ndarray], np.ndarray] | None = None,
         watch: Watcher | None = None,
         by_part: bool = False,
@@ -193,10 +193,10 @@ class Runner(Roller):
         Without `redraw` the simulator keeps the episode's own chance. `value` stands in for what follows the horizon.
         Where the budget runs out this raises OutOfBudget or, with `partly`, leaves the remaining returns NaN.
         """
-        how, jobs = Branching(horizon, gamma, intervene, record, redraw, by_part, value, watch), []
+        how, jobs = Branching(horizon, gamma, intervene, record, reseed, by_part, value, watch), []
         for first, own in _groups(picks, self.world.lanes.max_lanes).items():
             used, own = np.unique(own, return_inverse=True)
-            starts = [points[pick] for pick in used]
+            starts = [snapshots[pick] for pick in used]
             replayed = sum(starts[pick].step for pick in own) if self.world.replays else 0
             work = partial(self._branch_lanes, how, first, starts, own, keys[first : first + len(own)])
             jobs.append(Job(work, len(own) * horizon + replayed))
@@ -242,9 +242,9 @@ def _groups(entries: Any, size: int) -> dict[int, Any]:
 @contextmanager
 def running(
     task: Task, seed: int, budget: float = math.inf, workers: int | None = 1, ray: str | None = None
-) -> Iterator[Runner]:
+) -> Iterator[RolloutManager]:
     """Everything inside gives the same numbers for the same seed, and leaves the caller's random state alone."""
     with progress_bar() as progress, one_thread():
         steps = Budget(task, budget, progress)
-        with hiring(task, steps, workers, ray) as hired, seeded_globals(seed, "run"):
-            yield Runner(task, int(seed), steps, hired)
+        with dispatching(task, steps, workers, ray) as dispatcher, seeded_globals(seed, "run"):
+            yield RolloutManager(task, int(seed), steps, dispatcher)

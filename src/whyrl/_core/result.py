@@ -30,6 +30,7 @@ class Result(ABC):
     warnings: list[str]
     subject: Subject
     steps_used: int
+    partial: bool = False  # Whether the run was interrupted, or stopped before it covered what was asked.
 
     def __repr__(self) -> str:
         return "\n".join([*self.findings, *(f"Warning: {warning}" for warning in self.warnings)])

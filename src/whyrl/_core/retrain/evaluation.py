@@ -4,7 +4,7 @@ import numpy as np
 from scipy.stats import binomtest
 
 from whyrl._core.records import Interval
-from whyrl._core.repair_records import Standing
+from whyrl._core.repair_records import Evaluation
 from whyrl._core.stats import failing_loss, mean_interval, resampled
 
 
@@ -14,12 +14,12 @@ def failure_bar(returns: np.ndarray, random_returns: list[float]) -> float:
     return good - failing_loss(good, random_returns)
 
 
-def standing(returns: np.ndarray, failing_below: float, seed: int) -> Standing:
+def evaluation(returns: np.ndarray, failing_below: float, seed: int) -> Evaluation:
     failed, tenth = int((returns < failing_below).sum()), max(1, len(returns) // 10)
     rate = binomtest(failed, len(returns)).proportion_ci()
     worst = resampled(lambda rows: np.sort(returns[rows])[:tenth].mean(), len(returns), seed)
     assert worst
-    return Standing(
+    return Evaluation(
         **vars(mean_interval(returns)),
         failure_rate=Interval(failed / len(returns), float(rate.low), float(rate.high)),
         worst_tenth=worst,

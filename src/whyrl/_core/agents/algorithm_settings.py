@@ -29,13 +29,15 @@ _KEPT = (
 
 
 @dataclass
-class Schooling:
+class AlgorithmSettings:
     algorithm: type[BaseAlgorithm]
     policy_arguments: dict[str, Any]
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def schooling_of(policy: BasePolicy, arguments: dict[str, Any], fields: Mapping[str, Any], entropy: Any) -> Schooling:
+def algorithm_settings_of(
+    policy: BasePolicy, arguments: dict[str, Any], fields: Mapping[str, Any], entropy: Any
+) -> AlgorithmSettings:
     """`fields` are the model's, and `entropy` is the logarithm of SAC's learned weight of it, if there is one."""
     modules = [kind.__module__ for kind in type(policy).__mro__]
     algorithm: Any = next(own for module in modules for prefix, own in _ALGORITHMS.items() if module.startswith(prefix))
@@ -46,4 +48,4 @@ def schooling_of(policy: BasePolicy, arguments: dict[str, Any], fields: Mapping[
     settings = {name: fields[name] for name in _KEPT if isinstance(fields.get(name), int | float)}
     if entropy is not None:
         settings["ent_coef"] = f"auto_{max(float(entropy.detach().exp()), 1e-8):.8f}"
-    return Schooling(algorithm, arguments, settings)
+    return AlgorithmSettings(algorithm, arguments, settings)

@@ -14,8 +14,8 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 from whyrl._core.errors import InputError, brief, did_you_mean, install_line
 from whyrl._core.layout import Layout
 from whyrl._core.sim import atari, mujoco_state, registration  # noqa: F401
-from whyrl._core.sim.chance import layers
-from whyrl._core.sim.keepers import deep_copy
+from whyrl._core.sim.rng import layers
+from whyrl._core.sim.snapshotters import deep_copy
 
 _EXTRA_OF_PACKAGE = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
@@ -36,7 +36,7 @@ class Absent(gym.Env):
         raise InputError(UNRECORDED)
 
 
-class Source:
+class EnvFactory:
     def __init__(self, first: gym.Env, make: Maker | None, constructor: Callable[..., Any] | None = None) -> None:
         """Without `make`, other instances are cloned from `first`. `constructor` shows which arguments it takes."""
         self.first, self.constructor = first, constructor
@@ -61,7 +61,7 @@ class Source:
     def clone(self) -> gym.Env:
         return _clone(self.first)
 
-    def changed(self, arguments: dict[str, Any], edit: Callable[[gym.Env], None]) -> "Source":
+    def changed(self, arguments: dict[str, Any], edit: Callable[[gym.Env], None]) -> "EnvFactory":
         """Another source, whose instances are made with these arguments and then edited."""
         make = self._make
 
@@ -73,7 +73,7 @@ class Source:
             return env
 
         try:
-            twin = Source(edited(False, {}), edited)
+            twin = EnvFactory(edited(False, {}), edited)
         except InputError:
             raise
         except Exception as error:
@@ -124,8 +124,8 @@ def _copy_with(env: gym.Env, kept: list[dict[str, Any]]) -> gym.Env:
     return twin
 
 
-def from_instance(env: gym.Env) -> Source:
-    return Source(_checked(env), None)
+def from_instance(env: gym.Env) -> EnvFactory:
+    return EnvFactory(_checked(env), None)
 
 
 def made(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -139,11 +139,11 @@ def made(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         ) from error
 
 
-def from_factory(first: Any, factory: Callable[..., Any], arguments: dict[str, Any]) -> Source:
-    return Source(_checked(first), lambda rendering, changes: factory(**arguments | changes), factory)
+def from_factory(first: Any, factory: Callable[..., Any], arguments: dict[str, Any]) -> EnvFactory:
+    return EnvFactory(_checked(first), lambda rendering, changes: factory(**arguments | changes), factory)
 
 
-def from_id(env_id: str, arguments: dict[str, Any]) -> Source:
+def from_id(env_id: str, arguments: dict[str, Any]) -> EnvFactory:
     """`env_id` is registered: see `current_id`."""
     arguments = {name: value for name, value in arguments.items() if name != "render_mode"}
 
@@ -155,7 +155,7 @@ def from_id(env_id: str, arguments: dict[str, Any]) -> Source:
 
     try:
         first = make(False, {})
-        return Source(first, make, type(first.unwrapped))
+        return EnvFactory(first, make, type(first.unwrapped))
     except InputError:
         raise
     except Exception as error:

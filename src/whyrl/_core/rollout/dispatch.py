@@ -31,7 +31,7 @@ class WorkerError(RuntimeError):
     pass
 
 
-class Workers:
+class Dispatcher:
     """Workers that the user has not `asked` for start only once they would pay, and are dropped at any obstacle."""
 
     def __init__(
@@ -112,7 +112,7 @@ class Workers:
             warnings.warn(f"whyrl goes on without workers, as a job failed there: {outcome.text}", stacklevel=1)
             return result
         result, steps = self._common.loads(outcome)
-        self._task.world.odometer.steps += steps
+        self._task.world.step_counter.steps += steps
         self._budget.show()
         return result
 
@@ -128,12 +128,12 @@ class Workers:
 
 
 @contextmanager
-def hiring(task: Task, budget: Budget, count: int | None, ray: str | None) -> Iterator[Workers]:
+def dispatching(task: Task, budget: Budget, count: int | None, ray: str | None) -> Iterator[Dispatcher]:
     if count is not None:
         require_int("workers", count, 1, MAX_WORKERS)
     with ExitStack() as stack:
         cores = loky.cpu_count() if ray is None else stack.enter_context(ray_cluster(str(ray)))
         asked, start = count is not None or ray is not None, LocalProcess if ray is None else RayProcess
-        workers = Workers(task, budget, int(count or cores), asked, start)
+        workers = Dispatcher(task, budget, int(count or cores), asked, start)
         stack.callback(workers.close)
         yield workers

@@ -9,9 +9,9 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import InputError
 from whyrl._core.records import Episode
 from whyrl._core.rollout.budget import Budget, OutOfBudget
-from whyrl._core.rollout.interventions import Intervention, Tick
+from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.rollout.ledger import Ledger
-from whyrl._core.rollout.recording import Point, Recorder, Trajectory
+from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, seeded_globals
 from whyrl._core.sim.simulator import Outcome, Simulator
@@ -19,28 +19,28 @@ from whyrl._core.sim.simulator import Outcome, Simulator
 MAX_UNLIMITED_STEPS = 30_000  # Of an episode without a time limit. Atari's own limit is 27,000 agent steps.
 _STEPS_PER_PROGRESS_UPDATE = 64
 
-Watcher = Callable[[Tick, Outcome, np.ndarray], None]  # Also given the observations that followed.
+Watcher = Callable[[StepBatch, Outcome, np.ndarray], None]  # Also given the observations that followed.
 
 
 class Playing(NamedTuple):
-    """How the episodes of `Runner.play` go."""
+    """How the episodes of `RolloutManager.play` go."""
 
     purpose: str
     limit: int
     intervene: Intervention | None
-    save: Callable[[Tick], np.ndarray] | None
+    save: Callable[[StepBatch], np.ndarray] | None
     observations: bool
     watch: Watcher | None
 
 
 class Branching(NamedTuple):
-    """How the rollouts of `Runner.branch` go."""
+    """How the rollouts of `RolloutManager.branch` go."""
 
     horizon: int
     gamma: float
     intervene: Intervention | None
     record: bool
-    redraw: bool
+    reseed: bool
     by_part: bool
     value: Callable[[np.ndarray], np.ndarray] | None
     watch: Watcher | None
@@ -53,7 +53,7 @@ class Branches(NamedTuple):
     ledger: Ledger
 
 
-class Roller:
+class RolloutWorker:
     def __init__(self, task: Task, seed: int, budget: Budget) -> None:
         self.task, self.seed, self.budget = task, seed, budget
         self.world = task.world
@@ -85,12 +85,12 @@ class Roller:
         """`seeds` are by lane."""
         sim, agent, recorder = self.world.lanes, self.task.agent.quick, Recorder(how.observations)
 
-        def saving(tick: Tick) -> None:
+        def saving(batch: StepBatch) -> None:
             if how.intervene:
-                how.intervene(tick)
-            for row in np.flatnonzero(how.save(tick)).tolist() if how.save else ():
-                lane = int(tick.lanes[row])
-                recorder.points[lane].append(saved_point(sim, row, seeds[lane], tick.step, tick.memory))
+                how.intervene(batch)
+            for row in np.flatnonzero(how.save(batch)).tolist() if how.save else ():
+                lane = int(batch.lanes[row])
+                recorder.snapshots[lane].append(take_snapshot(sim, row, seeds[lane], batch.step, batch.memory))
 
         keys, memory = derive(self.seed, how.purpose, np.array(list(seeds.values()))), agent.blank_memory(len(seeds))
         with seeded_globals(int(keys[0])):
@@ -99,16 +99,16 @@ class Roller:
         return recorder.trajectories(seeds)
 
     def _branch_lanes(
-        self, how: Branching, first: int, starts: Sequence[Point], picks: np.ndarray, keys: np.ndarray
+        self, how: Branching, first: int, starts: Sequence[Snapshot], picks: np.ndarray, keys: np.ndarray
     ) -> tuple[Branches, int]:
         """The lanes are numbered from `first`. Also gives the steps that followed the restore."""
         sim, agent, lanes = self.world.lanes, self.task.agent.quick, first + np.arange(len(picks))
         returns, recorder, ledger = np.zeros(len(picks)), Recorder(False), Ledger()
 
-        def add(tick: Tick, outcome: Outcome, after: np.ndarray) -> None:
-            rows = slice(None) if len(tick.lanes) == len(returns) else tick.lanes - first
-            returns[rows] += how.gamma**tick.step * outcome.rewards
-            if how.value and tick.step == how.horizon - 1:
+        def add(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
+            rows = slice(None) if len(batch.lanes) == len(returns) else batch.lanes - first
+            returns[rows] += how.gamma**batch.step * outcome.rewards
+            if how.value and batch.step == how.horizon - 1:
                 returns[rows] += how.gamma**how.horizon * how.value(after) * ~outcome.terminated
 
         counting = ledger.watcher(self.world.parts, lanes, how.gamma) if how.by_part else None
@@ -116,10 +116,10 @@ class Roller:
         if self.world.replays and sum(starts[pick].step for pick in picks) > self.budget.left:
             raise OutOfBudget
         with seeded_globals(int(keys[0])):
-            sim.restore([point.state for point in starts], picks)
-            if how.redraw:
-                sim.redraw(keys)
-            memory, restored = np.stack([point.memory for point in starts])[picks], self.budget.spent
+            sim.restore([snapshot.state for snapshot in starts], picks)
+            if how.reseed:
+                sim.reseed(keys)
+            memory, restored = np.stack([snapshot.memory for snapshot in starts])[picks], self.budget.spent
             self.roll(sim, agent, memory, keys, lanes, how.intervene, how.horizon, *watchers)
         seeds = {first + row: starts[pick].seed for row, pick in enumerate(picks)} if how.record else {}
         return Branches(returns, sim.drew(), recorder.trajectories(seeds), ledger), self.budget.spent - restored
@@ -143,12 +143,14 @@ class Roller:
             step_keys = derive(keys, step)
             chosen, next_memory = agent.act(sim.observations, memory, sim.legal, step_keys)
             actions, untouched = task.actions.checked(chosen), np.zeros(len(lanes), bool)
-            tick = Tick(step, lanes, sim.observations, sim.legal, memory, step_keys, actions, untouched, task.actions)
+            batch = StepBatch(
+                step, lanes, sim.observations, sim.legal, memory, step_keys, actions, untouched, task.actions
+            )
             if intervene:
-                intervene(tick)
-            outcome = sim.step(tick.actions)
+                intervene(batch)
+            outcome = sim.step(batch.actions)
             for watch in filter(None, watchers):
-                watch(tick, outcome, sim.observations)
+                watch(batch, outcome, sim.observations)
             if step % _STEPS_PER_PROGRESS_UPDATE == 0:
                 self.budget.show()
             memory, going = next_memory, ~(outcome.terminated | outcome.truncated)
@@ -171,6 +173,6 @@ def episode_key(seed: int | Sequence[int]) -> np.ndarray:
     return derive(seed, "reported")
 
 
-def saved_point(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Point:
+def take_snapshot(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Snapshot:
     legal = None if sim.legal is None else sim.legal[row].copy()
-    return Point(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal)
+    return Snapshot(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal)

@@ -1,0 +1,1 @@
+"""From the arguments of the public functions to checked settings."""
