@@ -152,7 +152,6 @@ class Verdict:
     random_effect: float | None = None
     suggested_budget: int | None = None
     suggested_episodes: int | None = None
-    suggested_time: int | None = None  # In seconds.
 
 
 @dataclass(frozen=True)

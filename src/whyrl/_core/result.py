@@ -44,6 +44,9 @@ class Result(ABC):
         spare_training(folder)
         self._write(folder)
 
+    def _mark_partial(self, reason: str) -> None:
+        vars(self).update(partial=True, warnings=[reason, *self.warnings])
+
     def _write(self, folder: PathLike) -> None:
         arrays: dict[str, Any] = {}
         fields = TypeAdapter(type(self)).dump_python(self, mode="json", by_alias=True, context=arrays)

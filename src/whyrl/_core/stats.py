@@ -1,6 +1,7 @@
 """Intervals, and sums of discounted rewards."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,35 @@ from whyrl._core.seeds import generator
 
 _FAILURE = 0.25
 _RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Means:
+    """Of the samples at each of some states. A mean is 0 where there are none."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    squared_deviations: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, states: np.ndarray, size: int) -> "Means":
+        count = np.bincount(states, minlength=size)
+        mean = np.bincount(states, values, size) / np.maximum(count, 1)
+        return cls(count, mean, np.bincount(states, (values - mean[states]) ** 2, size))
+
+    @property
+    def variance(self) -> np.ndarray:
+        """Of each mean."""
+        return self.squared_deviations / np.maximum(self.count * (self.count - 1), 1)
+
+    def spreads(self, surprise: float) -> np.ndarray:
+        """Of one sample, as `mean_interval` counts it."""
+        return np.sqrt((self.squared_deviations + 2 * surprise**2) / np.maximum(self.count - 1, 1))
+
+    def half_widths(self, surprise: float) -> np.ndarray:
+        """Of each state's `mean_interval`, and infinite below two samples."""
+        count = np.maximum(self.count, 2)
+        return np.where(self.count > 1, stdtrit(count - 1, 0.975) * self.spreads(surprise) / np.sqrt(count), np.inf)
 
 
 def mean_interval(samples: np.ndarray, surprise: float = 0.0) -> Interval:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeGuard
 
 from whyrl._core.errors import InputError, require_int
-from whyrl._core.rollout.budget import MAX_BUDGET
+from whyrl._core.schedule.budget import MAX_BUDGET
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import FIRST_PRIVATE_SEED
 from whyrl._core.storage import check_writable

@@ -18,7 +18,7 @@ from whyrl._core.loading import agents
 from whyrl._core.records import Episode
 from whyrl._core.robust import frozen
 from whyrl._core.robust.model import Model, RobustAgent
-from whyrl._core.rollout.budget import default_budget
+from whyrl._core.schedule.budget import default_budget
 from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.manager import RolloutManager, remembered
 from whyrl._core.rollout.recording import Snapshot

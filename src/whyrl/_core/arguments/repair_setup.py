@@ -16,7 +16,7 @@ from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
 from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, learns_off_policy, returns_of
 from whyrl._core.retrain.evaluation import failure_bar
-from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.schedule.budget import default_budget, rounded
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds

@@ -1,32 +1,44 @@
 """`branch`: measures effects by branching the simulator, and fits a network to them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_restores
 from whyrl._core.importance.regression import EffectModel, distinct
-from whyrl._core.importance.survey import survey
-from whyrl._core.records import EffectSettings, Episode, Training
-from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.records import EffectSettings, Training
+from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.shortcut import Shortened, shortened
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import generator
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
+from whyrl._core.schedule.scheduler import Goal
+from whyrl._core.seeds import generator, seeded_globals
+
+Measured = tuple[np.ndarray, np.ndarray, np.ndarray]  # Observations, with the mean and the count of their samples.
 
 _ROUNDS = 4
-_PLAY_SHARE = 0.1
-# A round. With more budget than that needs, each state is measured more often.
-_MOST_STATES, _MOST_ARRAY_STATES = 2000, 8000
+# Of a round. With more steps than they need, each state is measured more often.
+_MOST_STATES = 2000
+_MOST_ARRAY_STATES = 8000
 _CANDIDATES_PER_STATE = 3
 _FEWEST_REPEATS = 3
 _NOISE = 0.1
+_AIMED_NOISE = 0.7
+_AIMED_QUANTILE = 0.8
+_GUIDE_UPDATES = 200
+_STATES_PER_UPDATE = 8
+_UPDATES = (400, 3000)
+_FIRST_ROUND_SAMPLES = 200
+_GUIDED_STATES = 500  # A rough fit to fewer would guide nothing.
 
 
 class Branch(Explainer):
     _in_reward_units = True
+    _surveys = True
     _network: EffectModel
 
     @classmethod
@@ -39,62 +51,122 @@ class Branch(Explainer):
     def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         return self._network.predict(observations), memory
 
-    def _survey(
-        self, manager: RolloutManager, episodes: Sequence[Episode], settings: EffectSettings
-    ) -> list[np.ndarray]:
-        return survey(
-            manager, episodes, [self.score(episode) for episode in episodes], shortened(manager.task, settings)
-        )
-
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
-        settings, measured, threshold = shortened(manager.task, self._description.settings), [], np.inf
-        # Where rollouts are scarce enough to be shortened, more states tell more than more repeats.
-        fewest = 0 if isinstance(settings, Shortened) else _FEWEST_REPEATS
-        most_states = _MOST_ARRAY_STATES if manager.world.has_arrays else _MOST_STATES
+        data = TrainingData(manager, self._description.settings)
         for round_ in range(_ROUNDS):
-            with manager.budget.stage(1 / (_ROUNDS - round_)):
-                samples = affordable_samples(manager, settings.horizon)
-                states = int(np.clip(samples / (fewest + 1), 1, most_states))
-                snapshots = self._visit(manager, round_, _CANDIDATES_PER_STATE * states, threshold)
-                if not snapshots:
-                    continue
-                observations = np.concatenate([snapshot.observation for snapshot in snapshots])
-                effects = Effects(manager, snapshots, settings, f"branch {round_}")
-                repeats = max(fewest, int(np.ceil(affordable_samples(manager, settings.horizon) / states)))
-                effects.measure(repeats * self._allocate(manager, round_, observations, states))
-            kept = effects.count > 0
-            measured.append((observations[kept], effects.mean[kept], effects.count[kept]))
-            seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
-            if len(seen) and round_ < _ROUNDS - 1:  # A rough fit, to guide the next round.
-                self._network.fit(seen, means, counts, updates=200, members=1)
-                threshold = float(np.quantile(self._network.predict(observations), 0.8))
-        if not sum(len(counts) for _, _, counts in measured):
-            raise manager.budget.too_small("to measure any effect")
-        self._network.fit(seen, means, counts, updates=int(np.clip(len(seen) / 8, 400, 3000)))
+            with manager.budget.equal_part(_ROUNDS - round_):
+                data.collect(guided=True)
+        if not data.states:
+            raise BudgetTooSmall("to measure any effect")
+        return self._fit_to(data.measured)
+
+    def _fit_to(self, measured: list[Measured]) -> Training:
+        """Without any samples, it scores every state 0."""
+        if not measured:
+            return Training(figures={"states": 0, "rollouts": 0})
+        seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
+        self._network.fit(seen, means, counts, updates=int(np.clip(len(seen) / _STATES_PER_UPDATE, *_UPDATES)))
         return Training(figures={"states": len(seen), "rollouts": int(counts.sum())})
 
-    def _visit(self, manager: RolloutManager, round_: int, wanted: int, threshold: float) -> list[Snapshot]:
+
+class TrainingData:
+    """Effects at states of private episodes, collected in rounds. A rough fit to the earlier ones guides the next."""
+
+    def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
+        self.measured: list[Measured] = []
+        self.most_states = _MOST_ARRAY_STATES if manager.world.has_arrays else _MOST_STATES
+        self._manager = manager
+        self._settings = shortened(manager.task, settings)
+        self._guide: EffectModel | None = None
+        self._threshold = np.inf
+        self._round = 0
+
+    @property
+    def states(self) -> int:
+        return sum(len(counts) for _, _, counts in self.measured)
+
+    @property
+    def sample_steps(self) -> float:
+        return sample_steps(self._manager, self._settings.horizon)
+
+    def collect(self, guided: bool) -> None:
+        """One round, within the allowance."""
+        budget = self._manager.budget
+        if guided and self.measured:
+            self._refit_guide()
+        # Where rollouts are scarce enough to be shortened, more states tell more than more repeats.
+        fewest = 0 if isinstance(self._settings, Shortened) else _FEWEST_REPEATS
+        states = int(np.clip(budget.allowance / self.sample_steps / (fewest + 1), 1, self.most_states))
+        if snapshots := self._visit(_CANDIDATES_PER_STATE * states):
+            observations = np.concatenate([snapshot.observation for snapshot in snapshots])
+            effects = Effects(self._manager, snapshots, self._settings, f"branch {self._round}")
+            repeats = max(fewest, int(np.ceil(budget.allowance / self.sample_steps / states)))
+            effects.sample_within(repeats * self._allocate(observations, states))
+            means = effects.estimates
+            if (kept := means.count > 0).any():
+                self.measured.append((observations[kept], means.mean[kept], means.count[kept]))
+        self._round += 1
+
+    def _refit_guide(self) -> None:
+        with seeded_globals(self._manager.seed, "guide", self._round):
+            self._guide = EffectModel(self._manager.task.layout)
+            seen, means, counts = map(np.concatenate, zip(*self.measured, strict=True))
+            self._guide.fit(seen, means, counts, updates=_GUIDE_UPDATES, members=1)
+        self._threshold = float(np.quantile(self._guide.predict(self._visited), _AIMED_QUANTILE))
+
+    def _visit(self, wanted: int) -> list[Snapshot]:
         """States of the agent's own episodes, and of disturbed ones: an attack or a live mishap leads there."""
-        count = manager.episodes_within(_PLAY_SHARE * manager.budget.allowance, high=wanted)
-        kinds = (np.arange(count) + round_) % 3  # Undisturbed; disturbed anywhere; disturbed where it matters.
+        manager = self._manager
+        guide = self._guide
+        threshold = self._threshold
+        count = manager.episodes_within(manager.budget.share(phases.BRANCH_EPISODES), high=wanted)
+        kinds = (np.arange(count) + self._round) % 3  # Undisturbed; disturbed anywhere; disturbed where it matters.
 
         def disturb(batch: StepBatch) -> None:
-            kind, coin = kinds[batch.lanes], batch.coin("disturb")
+            kind = kinds[batch.lanes]
+            coin = batch.coin("disturb")
             where = (kind > 0) & (coin < _NOISE)
-            if np.isfinite(threshold) and (aimed := kind == 2).any():
-                where[aimed] = (self._network.predict(batch.observations[aimed]) > threshold) & (coin[aimed] < 0.7)
+            if guide and (aimed := kind == 2).any():
+                where[aimed] = (guide.predict(batch.observations[aimed]) > threshold) & (coin[aimed] < _AIMED_NOISE)
             batch.blind(where)
 
-        episodes = manager.play_saving(f"branch states {round_}", count, wanted, disturb)
-        return [snapshot for episode in episodes for snapshot in episode.snapshots]
+        episodes = manager.play_saving(f"branch states {self._round}", count, wanted, disturb)
+        snapshots = [snapshot for episode in episodes for snapshot in episode.snapshots]
+        if snapshots:
+            self._visited = np.concatenate([snapshot.observation for snapshot in snapshots])
+        return snapshots
 
-    def _allocate(self, manager: RolloutManager, round_: int, observations: np.ndarray, states: int) -> np.ndarray:
+    def _allocate(self, observations: np.ndarray, states: int) -> np.ndarray:
         """How often each state is drawn. Large effects are the noisy ones, and rare states count as common ones do."""
         _, groups = distinct(observations)
-        size = np.log1p(np.abs(self._network.predict(observations)) / (float(self._network.unit) or 1))
+        guide = self._guide
+        size = np.log1p(np.abs(guide.predict(observations)) / (float(guide.unit) or 1)) if guide else 0
         weights = (1 + size) / np.bincount(groups)[groups]
         # Systematic sampling: a state is drawn twice only if its weight calls for it.
-        marks = np.floor(
-            np.cumsum(weights) / weights.sum() * states + generator(manager.seed, "allocate", round_).random()
-        )
-        return np.diff(marks, prepend=0).astype(int)
+        offset = generator(self._manager.seed, "allocate", self._round).random()
+        return np.diff(np.floor(np.cumsum(weights) / weights.sum() * states + offset), prepend=0).astype(int)
+
+
+class NetworkData(Goal):
+    """Data for the network that `explain` saves. It gets only the steps that the report can spare."""
+
+    title = "Measuring other episodes for the network"
+    weight = phases.NETWORK
+
+    def __init__(self, manager: RolloutManager, settings: EffectSettings, spare: Callable[[], float]) -> None:
+        """`spare` is 0 while the report is vague, and 1 once it is clear."""
+        self.data = TrainingData(manager, settings)
+        self._budget = manager.budget
+        self._spare = spare
+
+    def uncertainty(self) -> float:
+        enough = self.spent > _ROUNDS * self.data.most_states * (_FEWEST_REPEATS + 1) * self.data.sample_steps
+        return 0 if enough else self._spare()
+
+    def least_steps(self) -> float:
+        """Each round is as long as all before it, so that there are few rough fits."""
+        return max(_FIRST_ROUND_SAMPLES * self.data.sample_steps, self.spent)
+
+    def advance(self, steps: float) -> None:
+        with self._budget.steps(steps):
+            self.data.collect(guided=self.data.states >= _GUIDED_STATES)

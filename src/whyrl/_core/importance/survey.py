@@ -1,130 +1,176 @@
-"""Measures the steps of given episodes directly, most often where their ranking is still in doubt."""
+"""Measures the steps of the reported episodes directly, most often where their ranking is still in doubt."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from whyrl._core.importance.regression import distinct
+from whyrl._core.importance.smoothing import Neighbours, posterior
 from whyrl._core.importance.tally import Tally, can_tally
-from whyrl._core.records import EffectSettings, Episode
-from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.effects import Effects, affordable_samples, arms_per_sample
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.manager import RolloutManager
-from whyrl._core.rollout.shortcut import Shortened
-from whyrl._core.stats import discounted
+from whyrl._core.rollout.revisited import Revisited
+from whyrl._core.rollout.shortcut import Shortened, shortened
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal, allocate, coarse_to_fine, uncertainty_of
+from whyrl._core.stats import Means, discounted
 
-_MOST_POINTS = 10_000
-_SHARES = (0.4, 0.5, 0.6, 1.0)  # Of what each round finds left.
-_FEWEST_ROLLOUTS, _MOST_ROLLOUTS = 4, 64  # That a round gives a step. The most doubles with each round.
-_TOP_PER_BOTTOM = 3  # As among the moments.
-_PRIOR_SAMPLES = 4
-_GROUPS = 4
-_MOST_POOLED, _STANDARD_ERRORS = 20_000, 4
-
-
-def survey(
-    manager: RolloutManager, episodes: Sequence[Episode], priors: list[np.ndarray], settings: EffectSettings
-) -> list[np.ndarray]:
-    """Each step's effect: its own rollouts and the network's `priors`, weighted by how far each can be trusted."""
-    stride = -(-sum(episode.length for episode in episodes) // min(_MOST_POINTS, manager.world.most_states))
-    steps = [range(0, episode.length, stride) for episode in episodes]
-    try:
-        snapshots = [
-            snapshot for episode, at in zip(episodes, steps, strict=True) for snapshot in manager.revisit(episode, at)
-        ]
-    except OutOfBudget:
-        return priors
-    owners = np.repeat(np.arange(len(episodes)), list(map(len, steps)))
-    prior = np.concatenate([scores[::stride] for scores in priors])
-    tally = Tally() if can_tally(manager.task, settings) else None
-    certain = arms_per_sample(manager) == 1 and not tally and not isinstance(settings, Shortened)
-    mirrored = certain and manager.task.actions.continuous
-    effects, each = Effects(manager, snapshots, settings, "survey", watch=tally, mirrored=mirrored), 1 + mirrored
-    if certain:
-        ahead = (episode.rewards[step:] for episode, at in zip(episodes, steps, strict=True) for step in at)
-        effects.recall([discounted(rewards[: settings.horizon], settings.gamma) for rewards in ahead])
-    mean, doubt = prior, np.abs(prior)
-    for round_, share in enumerate(_SHARES):
-        if round_ == 1 and tally and tally.recurs:
-            mean = _pooled(manager, effects, tally, prior, settings)
-            break
-        with manager.budget.stage(share):
-            affordable = affordable_samples(manager, settings.horizon) / _FEWEST_ROLLOUTS
-            count = int(min(len(snapshots) / 2**round_ + len(episodes), len(snapshots), affordable))
-            chosen = _contenders(mean, doubt, owners, count) if round_ else _spread(len(snapshots), count)
-            repeats = np.zeros(len(snapshots), int)
-            repeats[chosen] = max(2, effects.affordable_repeats(_MOST_ROLLOUTS * 2**round_ // each, chosen))
-            effects.measure(repeats)
-        expected = prior + from_neighbours(effects.mean - prior, effects.count > 0, owners)
-        mean, doubt = posterior(expected, effects.mean, effects.squared_deviations, effects.count)
-    surveyed = [scores.copy() for scores in priors]
-    for owner, scores in enumerate(surveyed):
-        scores[::stride] = mean[owners == owner]
-    return surveyed
+_BREADTH = 0.5  # Of each batch, spread evenly, since a step that looks harmless so far may still decide an episode.
+_FEWEST_SAMPLES = 16  # At every step, before the ranking can count as clear.
+_MOST_SAMPLES = 20_000
+_LEADERS = 5  # So many of an episode's contenders get about the same number of samples.
+_TOP_PER_BOTTOM = 2
+_MOST_FEATURES = 1024  # Of an observation whose distance from another is taken to mean something.
+_STANDARD_ERRORS = 4
 
 
-def _pooled(
-    manager: RolloutManager, effects: Effects, tally: Tally, prior: np.ndarray, settings: EffectSettings
-) -> np.ndarray:
-    """Spends the rest on each position by its noise. The tally counts only where a step's own mean bears it out."""
-    _, positions = np.unique(
-        tally.number(np.concatenate([p.observation for p in effects.snapshots])), return_inverse=True
-    )
-    spread = np.sqrt(effects.squared_deviations / np.maximum(effects.count, 1))
-    copies = np.bincount(positions)[positions]
-    weights = (np.bincount(positions, spread)[positions] / copies + (spread.mean() or 1)) / np.sqrt(copies)
-    samples = min(affordable_samples(manager, settings.horizon), _MOST_POOLED * len(weights))
-    effects.measure(np.ceil(samples * weights / weights.sum()).astype(int))
-    pooled = tally.effects(effects.snapshots, settings)
-    own, _ = posterior(prior, effects.mean, effects.squared_deviations, effects.count)
-    # An opponent that remembers, or a rule such as a threefold repetition, makes equal positions differ.
-    noise = np.sqrt(effects.variance + (effects.largest_difference / np.maximum(effects.count, 1)) ** 2)
-    return np.where(np.abs(pooled - effects.mean) <= _STANDARD_ERRORS * noise, pooled, own)
+class Scores(NamedTuple):
+    """Of one episode's steps."""
+
+    importance: np.ndarray
+    doubt: np.ndarray  # Its standard deviation.
 
 
-def _spread(steps: int, count: int) -> np.ndarray:
-    """Evenly, since the steps that the network overlooks are the ones to find."""
-    return ((np.arange(count) + 0.5) * steps / max(count, 1)).astype(int)
+class Survey(Goal):
+    title = "Measuring the episodes' steps"
+    weight = phases.SURVEY
+
+    def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
+        self._manager = manager
+        self._settings = settings = shortened(manager.task, settings)
+        self._tally = Tally() if can_tally(manager.task, settings) else None
+        self._recalls = not (manager.is_stochastic or self._tally or isinstance(settings, Shortened))
+        mirrored = self._recalls and manager.task.actions.continuous
+        self._effects = Effects(manager, [], settings, "survey", watch=self._tally, mirrored=mirrored)
+        self._episodes: dict[Revisited, np.ndarray] = {}  # With the states of each one's grid.
+
+    def follow(self, episodes: Sequence[Revisited]) -> None:
+        """The episodes to survey from now on."""
+        if list(episodes) == list(self._episodes):
+            return
+        for dropped in [episode for episode in self._episodes if episode not in episodes]:
+            self._effects.forget(self._episodes[dropped])
+        self._episodes = {own: self._episodes[own] if own in self._episodes else self._add(own) for own in episodes}
+        for stale in ("_rows", "_estimate"):
+            vars(self).pop(stale, None)
+
+    def scores(self, episode: Revisited) -> Scores | None:
+        """None until one of its steps has been measured. Between the steps of its grid, they are interpolated."""
+        states = self._episodes.get(episode)
+        if states is None or not self._effects.count[states].any():
+            return None
+        rows = self._rows.owners == list(self._episodes).index(episode)
+        mean, doubt = (column[rows] for column in self._estimate)
+        steps = np.arange(episode.episode.length)
+        prior = np.zeros(len(steps)) if episode.scores is None else episode.scores
+        return Scores(
+            prior + np.interp(steps, episode.grid, mean - prior[episode.grid]), np.interp(steps, episode.grid, doubt)
+        )
+
+    def measured(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The observation, the mean and the count of each step that has samples."""
+        means = self._means()
+        kept = means.count > 0
+        return self._rows.observations[kept], means.mean[kept], means.count[kept]
+
+    @property
+    def samples(self) -> int:
+        return int(self._effects.count[self._rows.states].sum()) if self._episodes else 0
+
+    def uncertainty(self) -> float:
+        if not self._episodes:
+            return 0
+        count = self._effects.count[self._rows.states]
+        if count.min() < _FEWEST_SAMPLES:
+            return 1
+        mean, doubt = self._estimate
+        return uncertainty_of(2 * doubt[count < _MOST_SAMPLES].max(initial=0), np.abs(mean).max())
+
+    def advance(self, steps: float) -> None:
+        states = self._rows.states
+        costs = self._effects.costs()[states]
+        order = self._rows.order
+        count = self._effects.count[states]
+        repeats = np.zeros(len(self._effects.count), int)
+        if self._pools:
+            repeats[states] = allocate(steps, count, costs, self._pooled_spreads(), _MOST_SAMPLES)
+        else:
+            repeats[states[order]] = allocate(_BREADTH * steps, count[order], costs[order], most=_MOST_SAMPLES)
+            if count.any():
+                count = count + repeats[states]
+                repeats[states] += allocate((1 - _BREADTH) * steps, count, costs, self._contention(), _MOST_SAMPLES)
+        vars(self).pop("_estimate", None)
+        self._effects.sample(repeats)
+        if self._tally and self._tally.is_hopeless:  # Without it, the rollouts can go to workers.
+            self._tally = self._effects.watch = None
+
+    def _add(self, episode: Revisited) -> np.ndarray:
+        states = self._effects.add([episode.snapshots[step] for step in episode.grid])
+        if self._recalls:
+            ahead = (episode.episode.rewards[step : step + self._settings.horizon] for step in episode.grid)
+            self._effects.recall(states, [discounted(rewards, self._settings.gamma) for rewards in ahead])
+        return states
+
+    @cached_property
+    def _rows(self) -> "_Rows":
+        return _Rows(self._episodes, self._manager)
+
+    @property
+    def _pools(self) -> bool:
+        return self._tally is not None and self._tally.recurs
+
+    def _means(self) -> Means:
+        means = self._effects.estimates
+        states = self._rows.states
+        return Means(means.count[states], means.mean[states], means.squared_deviations[states])
+
+    @cached_property
+    def _estimate(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of each row's effect."""
+        rows = self._rows
+        means = self._means()
+        mean, doubt = posterior(rows.prior + rows.neighbours.guess(means.mean - rows.prior, means.count), means)
+        if not (self._tally and self._pools):
+            return mean, doubt
+        pooled = self._tally.effects([self._effects.snapshots[state] for state in rows.states], self._settings)
+        # An opponent that remembers, or a rule such as a threefold repetition, makes equal positions differ.
+        noise = np.sqrt(means.variance + (self._effects.largest_difference / np.maximum(means.count, 1)) ** 2)
+        return np.where(np.abs(pooled - means.mean) <= _STANDARD_ERRORS * noise, pooled, mean), doubt
+
+    def _contention(self) -> np.ndarray:
+        """Falls with a step's rank among those of its episode that may yet have the highest effect, or the lowest."""
+        mean, doubt = self._estimate
+        owners = self._rows.owners
+        firsts = np.searchsorted(owners, owners)
+        top, bottom = (np.argsort(np.lexsort((sign * mean - 2 * doubt, owners))) - firsts for sign in (-1, 1))
+        bottom = np.where(mean - 2 * doubt < 0, _TOP_PER_BOTTOM * bottom, np.inf)
+        return 1 / (_LEADERS + np.minimum(top, bottom))
+
+    def _pooled_spreads(self) -> np.ndarray:
+        """Steps in the same position share their samples."""
+        means = self._means()
+        positions = self._rows.twins
+        spread = np.sqrt(means.squared_deviations / np.maximum(means.count, 1))
+        copies = np.bincount(positions)[positions]
+        return (np.bincount(positions, spread)[positions] / copies + (spread.mean() or 1)) / np.sqrt(copies)
 
 
-def _contenders(mean: np.ndarray, doubt: np.ndarray, owners: np.ndarray, count: int) -> np.ndarray:
-    """The steps of each episode that may yet turn out to have the highest effect, or the lowest."""
-    top, bottom = (
-        np.argsort(np.lexsort((sign * mean - 2 * doubt, owners))) - np.searchsorted(owners, owners) for sign in (-1, 1)
-    )
-    return np.argsort(np.minimum(top, _TOP_PER_BOTTOM * bottom), kind="stable")[:count]
+class _Rows:
+    """The surveyed steps of all episodes, end to end."""
 
-
-def from_neighbours(misses: np.ndarray, measured: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """Each step's miss, guessed from the nearest other measured steps, as far as such guesses prove right."""
-    guesses = np.zeros(len(misses))
-    for steps in np.split(np.arange(len(misses)), np.flatnonzero(np.diff(owners)) + 1):
-        if len(known := steps[measured[steps]]) > 2:
-            guesses[steps] = np.interp(steps, known, misses[known])
-            for half in (0, 1):
-                guesses[known[half::2]] = np.interp(known[half::2], known[1 - half :: 2], misses[known[1 - half :: 2]])
-    spread = guesses[measured] @ guesses[measured]
-    return guesses * np.clip(guesses[measured] @ misses[measured] / (spread or 1), 0, 1)
-
-
-def posterior(
-    prior: np.ndarray, mean: np.ndarray, squared_deviations: np.ndarray, count: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Empirical Bayes: the mean and the standard deviation of each effect.
-
-    How wrong the network is, and how noisy a rollout, are estimated among steps of similar predicted size.
-    """
-    estimate, doubt = prior.copy(), np.abs(prior)
-    for group in np.array_split(np.argsort(np.abs(prior), kind="stable"), _GROUPS):
-        if not len(measured := group[count[group] > 1]):
-            continue
-        n, miss = count[measured], mean[measured] - prior[measured]
-        typical_noise = squared_deviations[measured].sum() / (n - 1).sum()
-        noise = (squared_deviations[measured] + _PRIOR_SAMPLES * typical_noise) / (n - 1 + _PRIOR_SAMPLES) / n
-        network_error = max(np.average(miss**2 - noise, weights=n), 0.1 * noise.mean())
-        # A step far from its prediction is evidence that the network cannot see what matters there.
-        error = np.maximum(network_error, miss**2 - 4 * noise)
-        trust = np.divide(error, error + noise, out=np.ones(len(n)), where=noise > 0)
-        estimate[measured] += trust * miss
-        doubt[group] = np.sqrt(network_error)
-        doubt[measured] = np.sqrt(trust * noise)
-    return estimate, doubt
+    def __init__(self, episodes: dict[Revisited, np.ndarray], manager: RolloutManager) -> None:
+        layout = manager.task.layout
+        self.states = np.concatenate(list(episodes.values()))
+        self.owners = np.repeat(np.arange(len(episodes)), [len(own.grid) for own in episodes])
+        self.observations = np.concatenate([own.episode.observations[own.grid] for own in episodes])
+        self.prior = np.concatenate(
+            [np.zeros(len(own.grid)) if own.scores is None else own.scores[own.grid] for own in episodes]
+        )
+        places = np.concatenate([coarse_to_fine(len(own.grid)) / len(own.grid) for own in episodes])
+        self.order = np.argsort(places, kind="stable")
+        _, self.twins = distinct(self.observations)
+        features = layout.features(self.observations) if layout.feature_count <= _MOST_FEATURES else None
+        self.neighbours = Neighbours(self.owners, self.twins, features)

@@ -1,4 +1,4 @@
-"""In a small game the same positions recur in all rollouts, so pooling them tells far more than each point's own."""
+"""In a small game the same positions recur in all rollouts, so pooling them tells far more than each step's own."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -16,6 +16,7 @@ from whyrl._core.sim.simulator import Outcome
 _OVER = 0  # The number of the position that follows a game's last move.
 _VISITS_PER_POSITION = 3
 _MOST_POSITIONS = 100_000
+_TRIAL_VISITS = 30_000
 
 
 def can_tally(task: Task, settings: EffectSettings) -> bool:
@@ -44,8 +45,13 @@ class Tally:
     def recurs(self) -> bool:
         return _VISITS_PER_POSITION * len(self._numbers) < min(self._seen.total(), _MOST_POSITIONS)
 
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether the game has proved too large."""
+        return self._seen.total() > _TRIAL_VISITS and not self.recurs
+
     def effects(self, snapshots: Sequence[Snapshot], settings: EffectSettings) -> np.ndarray:
-        """NaN at a point where some legal move was never tried."""
+        """NaN at a state where some legal move was never tried."""
         asked = self.number(np.concatenate([snapshot.observation for snapshot in snapshots]))
         before, actions, at_random, rewards, after = map(np.array, zip(*self._seen, strict=True))
         counts, size = np.array(list(self._seen.values()), float), 1 + len(self._numbers)

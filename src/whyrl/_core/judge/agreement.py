@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from whyrl._core.records import EffectSettings, Episode, Interval
-from whyrl._core.rollout.budget import OutOfBudget
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import generator

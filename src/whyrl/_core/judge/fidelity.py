@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from whyrl._core.records import Episode, Interval
-from whyrl._core.rollout.budget import OutOfBudget
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.windows import Window, equal_window, longest_top_run, window_changes
 from whyrl._core.seeds import generator

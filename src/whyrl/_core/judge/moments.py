@@ -1,25 +1,32 @@
 """Picks an episode's moments from both ends of its importance, and measures them again on new rollouts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from whyrl._core.records import EffectSettings, Episode, Future, Moment
-from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.effects import Effects, Example, affordable_samples
+from whyrl._core.importance.survey import Scores
+from whyrl._core.records import EffectSettings, Future, Moment
+from whyrl._core.rollout.comparison import Rollout
+from whyrl._core.rollout.effects import Effects, effect_of
 from whyrl._core.rollout.manager import RolloutManager
-from whyrl._core.seeds import generator
+from whyrl._core.rollout.revisited import Revisited
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal, allocate, uncertainty_of
 from whyrl._core.stats import mean_interval, telling
 
-TOP_MOMENTS, BOTTOM_MOMENTS = 3, 2
-FEWEST_ROLLOUTS = 4
-_MOST_ROLLOUTS = 1024
-_MOMENT_SHARE = 0.65
-_CONTROLS = (8, 64)  # Random steps an episode: the fewest and the most.
+TOP_MOMENTS = 3
+BOTTOM_MOMENTS = 2
+FEWEST_ROLLOUTS = 4  # For an interval.
+_ROLLOUTS_TO_ADMIT = 8  # With few steps, a few moments are measured rather than all of them too thinly.
+_ROLLOUTS_TO_STOP = 32  # Before a narrow interval is believed.
+_MOST_ROLLOUTS = 4096
 _NOTABLE_MISTAKE = 0.1  # Of the episode's largest importance.
 _EXAMPLES = 64
+# A moment gives way only to a step that beats it by this much, since its rollouts would be wasted.
+_LEAD_IN_DOUBTS = 1.0
+_LEAD_IN_SIZE = 0.1
 
 
 class Pick(NamedTuple):
@@ -27,21 +34,26 @@ class Pick(NamedTuple):
     tail: Literal["top", "bottom"]
 
 
-def pick_moments(importance: np.ndarray, span: int, in_reward_units: bool) -> list[Pick]:
+def pick_moments(importance: np.ndarray, span: int, in_reward_units: bool, among: np.ndarray | None = None) -> list[Pick]:
     """Peaks that lie apart. Where the scale has no zero, the lowest step is the one candidate for a mistake."""
     length = len(importance)
-    apart, free, picks = max(span, -(-length // 40)), np.ones(length, bool), []
+    apart = max(span, -(-length // 40))
+    free = np.ones(length, bool) if among is None else np.isin(np.arange(length), among)
+    picks: list[Pick] = []
 
     def take(tail: Literal["top", "bottom"], order: np.ndarray, count: int) -> None:
-        for step in order.tolist():
-            if count and free[step]:
-                picks.append(Pick(step, tail))
-                free[max(0, step - apart + 1) : step + apart], count = False, count - 1
+        while count and len(order := order[free[order]]):
+            step = int(order[0])
+            picks.append(Pick(step, tail))
+            free[max(0, step - apart + 1) : step + apart] = False
+            count -= 1
 
-    ascending, descending = np.argsort(importance, kind="stable"), np.argsort(-importance, kind="stable")
+    ascending = np.argsort(importance, kind="stable")
     if in_reward_units:
         take("bottom", ascending[importance[ascending] < -_NOTABLE_MISTAKE * np.abs(importance).max()], BOTTOM_MOMENTS)
-    take("top", descending, min(TOP_MOMENTS, -(-length // 5)))
+    if not free.any():  # A short episode that is all mistakes.
+        return picks
+    take("top", np.argsort(-importance, kind="stable"), min(TOP_MOMENTS, -(-length // 5)))
     if not in_reward_units:
         take("bottom", ascending, 1)
     return sorted(picks, key=lambda pick: pick.tail != "top")
@@ -52,8 +64,17 @@ class Confirmed:
     """One episode's moments, each with a rollout to show, and the effects at randomly chosen steps."""
 
     moments: list[Moment]
-    examples: list[Example | None]
+    examples: list[Rollout | None]
     controls: np.ndarray
+
+    def mistakes_first(self) -> "Confirmed":
+        """The proven ones by size, and then those that only lean that way."""
+
+        def rank(i: int) -> tuple[bool, float]:
+            return self.moments[i].kind != "harmful", min(self.moments[i].effect or 0, 0)
+
+        order = sorted(range(len(self.moments)), key=rank)
+        return Confirmed([self.moments[i] for i in order], [self.examples[i] for i in order], self.controls)
 
 
 def unchecked(picks: list[Pick], span: int) -> Confirmed:
@@ -61,63 +82,117 @@ def unchecked(picks: list[Pick], span: int) -> Confirmed:
     return Confirmed(moments, [None] * len(picks), np.zeros(0))
 
 
-def fewest_checking_steps(manager: RolloutManager, horizon: int) -> float:
-    """For one episode: twice the fewest rollouts at each moment, and two at each of the fewest random steps."""
-    samples = 2 * (FEWEST_ROLLOUTS * (TOP_MOMENTS + BOTTOM_MOMENTS) + _CONTROLS[0])
-    return samples * manager.budget.allowance / max(affordable_samples(manager, horizon), 1e-9)
+class Moments(Goal):
+    """These rollouts never take part in choosing a moment, so its interval is free of the winner's curse."""
 
+    title = "Checking the top moments"
+    weight = phases.MOMENTS
 
-def confirm(
-    manager: RolloutManager, episodes: Sequence[Episode], picks: list[list[Pick]], settings: EffectSettings
-) -> list[Confirmed]:
-    chosen, candidates = [], []
-    try:
-        for episode, own in zip(episodes, picks, strict=True):
-            # With replacement, so that even the shortest episode has enough of them to compare with.
-            random_steps = generator(manager.seed, "controls", episode.seed).integers(episode.length, size=_CONTROLS[1])
-            snapshots = manager.revisit(episode, [pick.step for pick in own] + random_steps.tolist())
-            chosen += snapshots[: len(own)]
-            candidates.append(snapshots[len(own) :])
-    except OutOfBudget:
-        return [unchecked(own, settings.span) for own in picks]
-    at_moments = Effects(manager, chosen, settings, "moments", _EXAMPLES, manager.world.parts.tells_more)
-    with manager.budget.stage(_MOMENT_SHARE):
-        at_moments.measure(_MOST_ROLLOUTS)
-    per_episode = affordable_samples(manager, settings.horizon) / len(episodes)
-    wanted = int(np.clip(per_episode / _control_repeats(at_moments), *_CONTROLS))
-    at_random = Effects(
-        manager, [snapshot for snapshots in candidates for snapshot in snapshots[:wanted]], settings, "controls"
-    )
-    at_random.measure(_MOST_ROLLOUTS // 8)
-    seen = max(at_moments.largest_difference, at_random.largest_difference)
-    surprise = seen or float(np.abs(at_moments.agent_returns).max()) or 1.0
-    measured = iter(zip(at_moments.samples(), at_moments.examples, at_moments.by_part(), strict=True))
-    results = []
-    for i, own in enumerate(picks):
-        result, rows = unchecked(own, settings.span), slice(i * wanted, (i + 1) * wanted)
-        result.controls = at_random.mean[rows][at_random.count[rows] > 0]
-        for j, (pick, (samples, examples, stakes)) in enumerate(zip(own, measured, strict=False)):
+    def __init__(self, manager: RolloutManager, settings: EffectSettings, in_reward_units: bool) -> None:
+        self.effects = Effects(manager, [], settings, "moments", _EXAMPLES, manager.world.parts.tells_more)
+        self._span = settings.span
+        self._in_reward_units = in_reward_units
+        self._scores: dict[Revisited, Scores] = {}
+        self._states: dict[tuple[Revisited, int], int] = {}
+        self._wanted: dict[Revisited, list[Pick]] = {}
+        self._shown: dict[Revisited, list[Pick]] = {}  # They stand until the wanted ones have caught up.
+
+    def follow(self, scores: Mapping[Revisited, Scores]) -> None:
+        """The episodes to explain from now on, with their importance as it stands."""
+        self._scores = dict(scores)
+        self._wanted = {episode: self._pick(episode, own) for episode, own in scores.items()}
+        self._shown = {episode: self._shown.get(episode, []) for episode in scores}
+        dropped = [place for place in self._states if place[0] not in scores]
+        self.effects.forget([self._states.pop(place) for place in dropped])
+        new = [(e, step) for e, picks in self._wanted.items() for step, _ in picks if (e, step) not in self._states]
+        states = self.effects.add([episode.snapshots[step] for episode, step in new])
+        self._states.update(zip(new, states.tolist(), strict=True))
+        self._catch_up()
+
+    def uncertainty(self) -> float:
+        return float(self._uncertainties(self._queue()).max(initial=0))
+
+    def advance(self, steps: float) -> None:
+        states = self._queue()
+        costs = self.effects.costs()
+        count = self.effects.count
+        affordable = count[states].sum() + steps / costs[states].mean()
+        states = states[self._uncertainties(states) > 0][: max(1, int(affordable / _ROLLOUTS_TO_ADMIT))]
+        spreads = self.effects.estimates.spreads(self.surprise)[states]
+        # A new moment's spread is unknown, and it should neither starve nor take all.
+        known = count[states] >= _ROLLOUTS_TO_ADMIT
+        spreads = np.where(known, spreads, spreads[known].max() if known.any() else 1.0)
+        repeats = np.zeros(len(count), int)
+        repeats[states] = allocate(steps, count[states], costs[states], spreads, _MOST_ROLLOUTS)
+        try:
+            self.effects.sample(repeats)
+        finally:
+            self._catch_up()
+
+    @property
+    def surprise(self) -> float:
+        """How far off an outcome could lie that has not been sampled yet."""
+        return self.effects.largest_difference or float(np.abs(self.effects.agent_returns).max(initial=0)) or 1.0
+
+    def confirmed(self, episode: Revisited, surprise: float) -> Confirmed:
+        importance = self._scores[episode].importance
+        picks = sorted(self._shown[episode], key=lambda pick: (pick.tail != "top", -_sign(pick) * importance[pick.step]))
+        result = unchecked(picks, self._span)
+        for i, pick in enumerate(picks):
+            state = self._states[episode, pick.step]
+            samples = effect_of(self.effects.of_state(state))[:, 0]
             if len(samples) >= FEWEST_ROLLOUTS:
-                differences = np.array([example.difference for example in examples])
-                example = result.examples[j] = examples[telling(differences, samples.mean())]
-                result.moments[j] = replace(_moment(pick, settings.span, samples, surprise, example), **stakes)
-        results.append(result)
-    return results
+                recorded = self.effects.recorded[state]
+                differences = np.array([effect_of(rollout.returns)[0] for rollout in recorded])
+                example = result.examples[i] = recorded[telling(differences, samples.mean())]
+                moment = _moment(pick, self._span, samples, surprise, example)
+                result.moments[i] = replace(moment, **self.effects.by_part(state))
+        return result
+
+    def _pick(self, episode: Revisited, scores: Scores) -> list[Pick]:
+        if scores is self._scores.get(episode) and not scores.doubt.any() and episode in self._wanted:
+            return self._wanted[episode]
+        importance = scores.importance.copy()
+        for pick in self._wanted.get(episode, []):
+            lead = _LEAD_IN_DOUBTS * scores.doubt[pick.step] + _LEAD_IN_SIZE * abs(importance[pick.step])
+            importance[pick.step] += _sign(pick) * lead
+        return pick_moments(importance, self._span, self._in_reward_units, np.array(list(episode.snapshots)))
+
+    def _queue(self) -> np.ndarray:
+        """The wanted moments' states, the most extreme first."""
+        places = [(episode, pick) for episode, picks in self._wanted.items() for pick in picks]
+        sizes = [self._scores[episode].importance[pick.step] for episode, pick in places]
+        order = np.argsort(-(np.abs(sizes) if self._in_reward_units else np.array(sizes)), kind="stable")
+        return np.array([self._states[episode, pick.step] for episode, pick in places], int)[order]
+
+    def _uncertainties(self, states: np.ndarray) -> np.ndarray:
+        means = self.effects.estimates
+        count = means.count[states]
+        scale = np.abs(means.mean[states][count >= _ROLLOUTS_TO_STOP]).max(initial=0) or self.surprise
+        widths = means.half_widths(self.surprise)[states]
+        open_ = np.where(count < _ROLLOUTS_TO_STOP, 1.0, [uncertainty_of(width, scale) for width in widths])
+        return np.where(count < _MOST_ROLLOUTS, open_, 0.0)
+
+    def _catch_up(self) -> None:
+        for episode, wanted in self._wanted.items():
+            new, old = (
+                self.effects.count[[self._states[episode, pick.step] for pick in picks]]
+                for picks in (wanted, self._shown[episode])
+            )
+            if not len(old) or (2 * new.min() >= old.min() and 2 * new.sum() >= old.sum()):
+                self._shown[episode] = wanted
 
 
-def _control_repeats(at_moments: Effects) -> float:
-    """Enough rollouts that a control's noise is a quarter of a moment's effect. More controls beat more than that."""
-    noise = at_moments.squared_deviations.sum() / max(at_moments.count.sum(), 1)
-    return max(FEWEST_ROLLOUTS, 16 * noise / (np.mean(at_moments.mean**2) or 1))
+def _sign(pick: Pick) -> int:
+    return 1 if pick.tail == "top" else -1
 
 
-def _moment(pick: Pick, span: int, samples: np.ndarray, surprise: float, example: Example) -> Moment:
+def _moment(pick: Pick, span: int, samples: np.ndarray, surprise: float, example: Rollout) -> Moment:
     effect = mean_interval(samples, surprise)
     kind: Literal["helpful", "harmful", "unclear"] = (
         "helpful" if effect.low > 0 else "harmful" if effect.high < 0 else "unclear"
     )
-    as_far = samples >= example.difference if effect.mean >= 0 else samples <= example.difference
-    future = Future(
-        float(example.difference), float(as_far.mean()), example.trajectory.terminated, example.trajectory.rewards
-    )
+    difference = float(effect_of(example.returns)[0])
+    as_far = samples >= difference if effect.mean >= 0 else samples <= difference
+    future = Future(difference, float(as_far.mean()), example.trajectory.terminated, example.trajectory.rewards)
     return Moment(pick.step, span, effect.mean, effect.low, effect.high, kind, pick.tail, len(samples), future)

@@ -1,43 +1,81 @@
 """Where, in a failed episode, the agent's own expected return collapsed."""
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 
 from whyrl._core.records import Collapse, EffectSettings, Episode, ValueTrace
-from whyrl._core.rollout.budget import OutOfBudget
-from whyrl._core.rollout.effects import affordable_samples, arms_per_sample
+from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.manager import RolloutManager
-from whyrl._core.seeds import derive
+from whyrl._core.rollout.revisited import Revisited
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal, allocate, coarse_to_fine
 from whyrl._core.stats import discounted
 
-_POINTS = 40
-_REPEATS = (4, 128)
+_FEWEST_STEPS = 5
+_MOST_STEPS = 40
+_FEWEST_REPEATS = 4
+_MOST_REPEATS = 128
 _STANDARD_ERRORS = 3  # The largest of many drops is being tested.
 _NOTABLE = 0.2  # Of the expected return.
 
 
-def value_trace(manager: RolloutManager, episode: Episode, settings: EffectSettings) -> ValueTrace | None:
-    """None if the allowance is too small."""
-    by_chance = arms_per_sample(manager) == 2
-    rollouts = 0.8 * affordable_samples(manager, settings.horizon) * arms_per_sample(manager)
-    count = int(min(episode.length, _POINTS, rollouts / (_REPEATS[0] if by_chance else 1)))
-    if count < min(episode.length, 5):
-        return None
-    steps = np.unique(np.linspace(0, episode.length - 1, count).round().astype(int))
-    repeats = int(np.clip(rollouts / count, *_REPEATS)) if by_chance else 1
-    picks = np.repeat(np.arange(len(steps)), repeats)
-    keys = derive(manager.seed, "outlook", episode.seed, steps[picks], np.arange(len(picks)) % repeats)
-    try:
-        snapshots = manager.revisit(episode, steps.tolist())
-        played = manager.branch(snapshots, picks, keys, None, settings.horizon, settings.gamma, True).trajectories
-    except OutOfBudget:
-        return None
-    rewards = [[rollout.rewards for rollout in played[i : i + repeats]] for i in range(0, len(played), repeats)]
-    values, variances = np.array([_expected(own, settings.horizon, settings.gamma) for own in rewards]).T
-    if variances.max() > 1e-9 * np.abs(values).max() ** 2:
-        return ValueTrace(steps, values, _worst_luck(episode, steps, rewards, settings))
-    return ValueTrace(steps, values, lasting_fall(steps, values) if episode.terminated else None)
+def traced_steps(episode: Episode) -> list[int]:
+    return np.unique(np.linspace(0, episode.length - 1, _MOST_STEPS).round().astype(int)).tolist()
+
+
+class ValueTraces(Goal):
+    title = "Tracing the expected return"
+    weight = phases.VALUE_TRACE
+
+    def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
+        self._settings = settings
+        self._fewest, self._most = (_FEWEST_REPEATS, _MOST_REPEATS) if manager.is_stochastic else (1, 1)
+        measure = Measure(settings.horizon, settings.gamma)
+        self._rollouts = Comparison(manager, [], [Arm(recorded=self._most)], measure, "value trace")
+        self._states: dict[Revisited, np.ndarray] = {}
+
+    def follow(self, episodes: Sequence[Revisited]) -> None:
+        for dropped in self._states.keys() - set(episodes):
+            self._rollouts.forget(self._states[dropped])
+        self._states = {own: self._states[own] if own in self._states else self._add(own) for own in episodes}
+
+    def uncertainty(self) -> float:
+        return float(any((self._rollouts.count[states] < self._most).any() for states in self._states.values()))
+
+    def advance(self, steps: float) -> None:
+        """A coarse trace of every episode comes first, then a finer one, and then more rollouts at each step."""
+        places = np.concatenate([np.append(coarse_to_fine(len(own) - 1), -1) for own in self._states.values()])
+        states = np.concatenate(list(self._states.values()))[np.argsort(places, kind="stable")]
+        count = self._rollouts.count
+        costs = self._rollouts.costs()
+        repeats = np.zeros(len(count), int)
+        if len(short := states[count[states] < self._fewest]):
+            short = short[: 1 + np.searchsorted(np.cumsum(self._fewest * costs[short]), steps)]
+            repeats[short] = self._fewest - count[short]
+        else:
+            repeats[states] = allocate(steps, count[states], costs[states], most=self._most)
+        self._rollouts.sample(repeats)
+
+    def trace(self, revisited: Revisited) -> ValueTrace | None:
+        """None if it is not followed, or too few of its steps were reached."""
+        states = self._states.get(revisited, np.zeros(0, int))
+        states = states[self._rollouts.count[states] >= self._fewest]
+        episode = revisited.episode
+        if len(states) < min(episode.length, _FEWEST_STEPS):
+            return None
+        settings = self._settings
+        steps = np.array([self._rollouts.snapshots[state].step for state in states])
+        rewards = [[rollout.trajectory.rewards for rollout in self._rollouts.recorded[state]] for state in states]
+        values, variances = np.array([_expected(own, settings.horizon, settings.gamma) for own in rewards]).T
+        if variances.max() > 1e-9 * np.abs(values).max() ** 2:
+            return ValueTrace(steps, values, _worst_luck(episode, steps, rewards, settings))
+        return ValueTrace(steps, values, lasting_fall(steps, values) if episode.terminated else None)
+
+    def _add(self, episode: Revisited) -> np.ndarray:
+        return self._rollouts.add([episode.snapshots[step] for step in traced_steps(episode.episode)])
 
 
 def _expected(rollouts: list[np.ndarray], horizon: int, gamma: float) -> tuple[float, float]:
@@ -66,7 +104,7 @@ def _worst_luck(
 
 
 def lasting_fall(steps: np.ndarray, values: np.ndarray) -> Collapse | None:
-    """Without chance nothing is a surprise: this is the slide from the last high to below half way down."""
+    """Without randomness nothing is a surprise: this is the slide from the last high to below half way down."""
     high, low = values.max(), values.min()
     top = np.flatnonzero(values >= high - 0.1 * (high - low))[-1]
     below = top + np.flatnonzero(values[top:] < (high + low) / 2)

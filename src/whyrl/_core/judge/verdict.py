@@ -7,7 +7,7 @@ import numpy as np
 
 from whyrl._core.judge.moments import Confirmed
 from whyrl._core.records import Verdict
-from whyrl._core.rollout.budget import rounded
+from whyrl._core.schedule.budget import rounded
 from whyrl._core.seeds import generator
 
 _RESAMPLES = 4000

@@ -9,7 +9,7 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.retrain.amendments import Amended, Corrections, LookUp
 from whyrl._core.retrain.fine_tuner import Weights, copied
 from whyrl._core.retrain.restart_env import TrainingPhase
-from whyrl._core.rollout.budget import OutOfBudget
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.rollout.effects import arms_per_sample
 from whyrl._core.rollout.interventions import StepBatch, blind_window
 from whyrl._core.rollout.manager import RolloutManager

@@ -9,7 +9,7 @@ import numpy as np
 
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Episode
-from whyrl._core.rollout.budget import OutOfBudget
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.windows import equal_window, longest_top_run

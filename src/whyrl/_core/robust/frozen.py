@@ -11,7 +11,7 @@ from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model
 from whyrl._core.robust.replay_buffer import ReplayBuffer
 from whyrl._core.robust.tuning import SHORT, tuning_for
-from whyrl._core.rollout.budget import OutOfBudget
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import loky
 
 from whyrl._core.errors import InputError, brief, require_int
-from whyrl._core.rollout.budget import Budget
+from whyrl._core.schedule.budget import Budget
 from whyrl._core.rollout.pool import Pool
 from whyrl._core.rollout.processes import LocalProcess, Process, RayProcess, ray_cluster
 from whyrl._core.rollout.shipping import Failure, answers, pack
@@ -76,6 +76,14 @@ class Dispatcher:
             self._pool.close()
         self._pool = None
 
+    def _mind_the_clock(self) -> None:
+        """Jobs that are out when the time ends are dropped, and their steps are not counted."""
+        try:
+            self._budget.require(0)
+        except BaseException:
+            self.close()
+            raise
+
     def _fits(self, *jobs: Job) -> bool:
         return sum(job.most_steps for job in jobs) <= self._budget.left
 
@@ -93,7 +101,7 @@ class Dispatcher:
         self._pool.grow_to(min(self.count, waiting))
         if not (self._asked or self._pool.ready.done() or self._pool.broken.done()):
             return None
-        if failure := self._pool.outcome(self._pool.ready):
+        if failure := self._pool.outcome(self._pool.ready, self._mind_the_clock):
             self._give_up(failure)
             return None
         try:
@@ -104,7 +112,8 @@ class Dispatcher:
     def _collect(self, job: Job, future: Future[bytes | Failure]) -> Any:
         if not self._pool:
             return job.work()
-        if isinstance(outcome := self._pool.outcome(future), Failure):
+        self._mind_the_clock()
+        if isinstance(outcome := self._pool.outcome(future, self._mind_the_clock), Failure):
             self.close()
             # If the user's code failed, it now fails here, with its own type and traceback.
             result = job.work() if outcome.is_traceback or not self._asked else None

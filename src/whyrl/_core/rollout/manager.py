@@ -1,10 +1,10 @@
-"""Plays episodes and branches, in jobs whose shape depends on nothing but the request."""
+"""Plays episodes and saves their states, in jobs whose shape depends on nothing but the request."""
 
 import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -13,16 +13,16 @@ import numpy as np
 from whyrl._core.agents.agent import Agent
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode
-from whyrl._core.rollout.budget import Budget, OutOfBudget, progress_bar
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import Budget, Limits, OutOfBudget
+from whyrl._core.schedule.clock import Clock
+from whyrl._core.schedule.progress import progress_bar
 from whyrl._core.rollout.dispatch import Dispatcher, Job, dispatching
 from whyrl._core.rollout.interventions import Intervention, StepBatch
-from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.worker import (
     MAX_UNLIMITED_STEPS,
-    Branches,
-    Branching,
     Playing,
     RolloutWorker,
     Watcher,
@@ -35,8 +35,10 @@ from whyrl._core.sim.snapshotters import Diverged
 
 _JOBS_OF_A_PLAY, _FEWEST_LANES = 4, 8  # A few long episodes still make several jobs.
 _STEPS_OF_A_JOB = 1000  # Of reported episodes.
-_AUDITED_EPISODES = 5
+AUDITED_EPISODES = 5
 _MOST_OBSERVATION_BYTES = 2**28
+_CHECK_SECONDS = 15.0
+_CHECK_SHARE = 0.1  # Of the time.
 
 
 class RolloutManager(RolloutWorker):
@@ -68,6 +70,11 @@ class RolloutManager(RolloutWorker):
         """The episodes whose observations may be in memory at once. It only binds for pictures."""
         return max(2, int(_MOST_OBSERVATION_BYTES / self.world.observation_bytes / self.typical_length))
 
+    @property
+    def is_stochastic(self) -> bool:
+        """For planning only: whether the agent's arm must be played again is decided rollout by rollout."""
+        return self.world.draws or not self.task.agent.repeatable
+
     def episodes_within(self, steps: float, low: int = 1, high: int = 10**6) -> int:
         return int(np.clip(steps / self.typical_length, low, high))
 
@@ -79,6 +86,11 @@ class RolloutManager(RolloutWorker):
     def typical_branch_steps(self, horizon: int) -> float:
         """What a branch from the middle of a typical episode is expected to cost."""
         return float(self.branch_steps(np.array(self.typical_length / 2), horizon))
+
+    def note_branches(self, horizon: int, rollouts: int, steps: int) -> None:
+        if rollouts:
+            total, count = self._branch_steps.get(horizon, (0, 0))
+            self._branch_steps[horizon] = total + steps, count + rollouts
 
     def play_reported(self, seed: int) -> Episode:
         return self._noted(*self._play_reported([seed]))
@@ -93,10 +105,10 @@ class RolloutManager(RolloutWorker):
     def play_each_reported(self, seeds: Sequence[int]) -> Iterator[Episode]:
         groups = _groups(seeds, self.episodes_within(_STEPS_OF_A_JOB, high=self.most_held))
         jobs = [Job(partial(self._play_reported, own), len(own) * self.step_limit) for own in groups.values()]
-        with self.budget.stage(title="Playing episodes"):
-            for done, episode in enumerate(itertools.chain.from_iterable(self.workers.run(jobs)), 1):
-                yield self._noted(episode)
-                self.budget.show(done / len(seeds))
+        self.budget.announce("Playing episodes")
+        for done, episode in enumerate(itertools.chain.from_iterable(self.workers.run(jobs)), 1):
+            yield self._noted(episode)
+            self.budget.show(done / len(seeds) if math.isinf(self.budget.total) else None)
 
     def play(
         self,
@@ -107,7 +119,7 @@ class RolloutManager(RolloutWorker):
         observations: bool = True,
         watch: Watcher | None = None,
     ) -> list[Trajectory]:
-        """Many episodes side by side. `save` marks the lanes whose state to keep as points.
+        """Many episodes side by side. `save` marks the lanes whose state to keep as snapshots.
 
         Without `observations` they are not recorded, which for pictures saves gigabytes.
         Where the budget runs out, the episodes of that job and of later ones are left out.
@@ -122,7 +134,7 @@ class RolloutManager(RolloutWorker):
         ]
         played: list[Trajectory] = []
         with suppress(OutOfBudget):
-            for episodes in self._run(jobs, watch):
+            for episodes in self.run(jobs, watch):
                 played += episodes
         if not intervene:
             self._count(played)
@@ -136,26 +148,30 @@ class RolloutManager(RolloutWorker):
         intervene: Intervention | None = None,
         observations: bool = False,
     ) -> list[Trajectory]:
-        """Private episodes, with about so many of their states saved by lot."""
+        """Private episodes, with about so many of their states saved at random."""
         episodes = min(episodes, self.most_held) if observations else episodes
         states = min(states, self.world.most_states)
         share, seeds = states / (episodes * self.typical_length), private_episode_seeds(self.seed, purpose, episodes)
         return self.play(seeds, purpose, intervene, lambda batch: batch.coin("save") < share, observations)
 
     def audit(self, episodes: Sequence[Episode]) -> None:
-        """Hold the restore against reported episodes too: as many as a fifth of the budget surely covers."""
-        worst = np.cumsum([self.world.audit_steps(episode.length) for episode in episodes[:_AUDITED_EPISODES]])
-        if count := int(np.searchsorted(worst, self.budget.left / 5)):
-            lanes = self.world.lanes
-            self.world.audit(episodes[:count])
-            if self.world.lanes is not lanes:
-                self.workers.close()  # They restore in the way that has just failed.
+        """Holds the restore against reported episodes too: as many as its phase surely covers."""
+        worst = np.cumsum([self.world.audit_steps(episode.length) for episode in episodes[:AUDITED_EPISODES]])
+        if count := int(np.searchsorted(worst, self.budget.share(phases.AUDITING))):
+            self.audit_all(episodes[:count])
+
+    def audit_all(self, episodes: Sequence[Episode]) -> bool:
+        """Whether the way of restoring held. If not, the world has moved to another, and earlier snapshots are void."""
+        lanes = self.world.lanes
+        self.world.audit(episodes)
+        if self.world.lanes is not lanes:
+            self.workers.close()  # They restore in the way that has just failed.
+        return self.world.lanes is lanes
 
     def revisit(self, episode: Episode, steps: Sequence[int]) -> list[Snapshot]:
-        """Points at the given steps of a reported episode. `single` is left at the latest. Raises OutOfBudget."""
+        """Snapshots at the given steps of a reported episode. `single` is left at the latest. Raises OutOfBudget."""
         sim, wanted, snapshots = self.world.single, set(steps), {}
-        if max(wanted) > self.budget.left:
-            raise OutOfBudget
+        self.budget.require(max(wanted))
         memories = remembered(self.task.agent, episode, max(wanted))
         sim.reset([episode.seed])
         for step, memory in enumerate(memories):
@@ -168,50 +184,12 @@ class RolloutManager(RolloutWorker):
         return [snapshots[step] for step in steps]
 
     def place(self, seed: int, place: Place) -> Snapshot:
-        """A point in a given state, at the start of an episode. `single` is left there."""
+        """A snapshot in a given state, at the start of an episode. `single` is left there."""
         self.world.single.reset([seed])
         self.world.single.place(place)
         return take_snapshot(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
 
-    def branch(
-        self,
-        snapshots: Sequence[Snapshot],
-        picks: np.ndarray,
-        keys: np.ndarray,
-        intervene: Intervention | None,
-        horizon: int,
-        gamma: float,
-        record: bool = False,
-        reseed: bool = True,
-        value: Callable[[np.ndarray], np.ndarray] | None = None,
-        watch: Watcher | None = None,
-        by_part: bool = False,
-        partly: bool = False,
-    ) -> Branches:
-        """Lane i goes on from `points[picks[i]]` with the chance of `keys[i]`.
-
-        Without `redraw` the simulator keeps the episode's own chance. `value` stands in for what follows the horizon.
-        Where the budget runs out this raises OutOfBudget or, with `partly`, leaves the remaining returns NaN.
-        """
-        how, jobs = Branching(horizon, gamma, intervene, record, reseed, by_part, value, watch), []
-        for first, own in _groups(picks, self.world.lanes.max_lanes).items():
-            used, own = np.unique(own, return_inverse=True)
-            starts = [snapshots[pick] for pick in used]
-            replayed = sum(starts[pick].step for pick in own) if self.world.replays else 0
-            work = partial(self._branch_lanes, how, first, starts, own, keys[first : first + len(own)])
-            jobs.append(Job(work, len(own) * horizon + replayed))
-        branches, done = Branches(np.full(len(picks), np.nan), np.zeros(len(picks), bool), [], Ledger()), 0
-        with suppress(OutOfBudget) if partly else nullcontext():
-            for part, steps in self._run(jobs, watch):
-                lanes = slice(done, done := done + len(part.returns))
-                total, count = self._branch_steps.get(horizon, (0, 0))
-                self._branch_steps[horizon] = total + steps, count + len(part.returns)
-                branches.returns[lanes], branches.drew[lanes] = part.returns, part.drew
-                branches.trajectories.extend(part.trajectories)
-                branches.ledger.extend(part.ledger)
-        return branches
-
-    def _run(self, jobs: Sequence[Job], watch: Watcher | None) -> Iterator[Any]:
+    def run(self, jobs: Sequence[Job], watch: Watcher | None) -> Iterator[Any]:
         return self.workers.run(jobs, here=watch is not None, quick=self.world.has_arrays)
 
     def _noted(self, episode: Episode) -> Episode:
@@ -239,12 +217,20 @@ def _groups(entries: Any, size: int) -> dict[int, Any]:
     return {first: entries[first : first + size] for first in range(0, len(entries), size)}
 
 
+def check_seconds(clock: Clock | None) -> float:
+    """What the thorough self-check may take."""
+    return min(_CHECK_SECONDS, _CHECK_SHARE * clock.seconds) if clock else _CHECK_SECONDS
+
+
 @contextmanager
 def running(
-    task: Task, seed: int, budget: float = math.inf, workers: int | None = 1, ray: str | None = None
+    task: Task, seed: int, budget: Limits | float = math.inf, workers: int | None = 1, ray: str | None = None
 ) -> Iterator[RolloutManager]:
     """Everything inside gives the same numbers for the same seed, and leaves the caller's random state alone."""
+    limits = budget if isinstance(budget, Limits) else Limits(budget)
+    if not limits.clock:  # A run with a clock has been through the thorough self-check, as far as its time allowed.
+        task.world.deepen(check_seconds(None))
     with progress_bar() as progress, one_thread():
-        steps = Budget(task, budget, progress)
+        steps = Budget(task.world.step_counter, limits, progress)
         with dispatching(task, steps, workers, ray) as dispatcher, seeded_globals(seed, "run"):
             yield RolloutManager(task, int(seed), steps, dispatcher)

@@ -12,6 +12,7 @@ from whyrl._core.rollout.processes import Died, Process
 from whyrl._core.rollout.shipping import Failure, perform, settle
 
 _MOST_DEATHS = 3  # In a row.
+_POLL_SECONDS = 0.2
 
 
 class Pool:
@@ -32,8 +33,10 @@ class Pool:
         self._jobs.put((job, future := Future[bytes | Failure]()))
         return future
 
-    def outcome(self, future: Future[Any]) -> Any:
-        wait([future, self.broken], return_when=FIRST_COMPLETED)
+    def outcome(self, future: Future[Any], meanwhile: Callable[[], None]) -> Any:
+        """`meanwhile` is called several times a second, and may end the wait by raising."""
+        while not wait([future, self.broken], _POLL_SECONDS, FIRST_COMPLETED).done:
+            meanwhile()
         return (future if future.done() else self.broken).result()
 
     def close(self) -> None:

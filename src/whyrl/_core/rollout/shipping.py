@@ -1,7 +1,6 @@
 """Sends a task and its jobs to a worker. These pickles only ever pass between the processes of one run."""
 
 import io
-import math
 import pickle
 import traceback
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import numpy as np
 
 from whyrl._core.errors import brief
 from whyrl._core.networks import one_thread
-from whyrl._core.rollout.budget import Budget
+from whyrl._core.schedule.budget import Budget, Limits
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive, seeded_globals
 from whyrl._core.sim.self_check import Mismatch
@@ -77,7 +76,7 @@ def settle(cargo: bytes) -> Failure | None:
         with one_thread(), seeded_globals("settle"):
             objects, expected = pickle.loads(cargo)
             task = objects[0]
-            common = Common([budget := Budget(task, math.inf, None), *objects])
+            common = Common([budget := Budget(task.world.step_counter, Limits()), *objects])
             task.world.check_copy(lambda states: common.loads(common.dumps(states)))
             if not np.allclose(answers(task), expected, atol=1e-4):  # Another machine may round differently.
                 raise Mismatch("the agent's actions differed, so it may have a generator or a memory of its own")

@@ -10,10 +10,13 @@ from dataclasses import replace
 import numpy as np
 
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.defaults import default_budget
+from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.shortcut import shortened
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _RUNS = (3, 8, 16)
@@ -21,17 +24,51 @@ _NOTICEABLE = 0.04
 _ACCOUNTS_FOR = 0.7
 _STANDARD_ERRORS = 2.5
 _NEGLIGIBLE = 1e-3  # Of the agent's return.
-_SAVED_STEPS, _MOST_STATES = 1000, 3000
+_SAVED_STEPS = 1000
+_MOST_STATES = 3000
 _WINDOWS = 3
+_MOST_RETESTS = 64
+_FEWEST_SAMPLES = 40  # Of an attempt.
+_LONGER_ATTEMPT = 6
 
 Stretch = list[Snapshot]
+
+
+class SpanSearch(Goal):
+    """Chooses the span several times, each time on more rollouts, so that a short run has an answer too."""
+
+    title = "Choosing the span"
+    weight = phases.SPAN
+
+    def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
+        self.span: int | None = 1 if manager.task.traits.turn_based else None
+        self._manager = manager
+        self._settings = settings
+        longest = min(phases.SPAN_OF_DEFAULT * default_budget(manager.task), phases.CHOOSING_SPAN.most)
+        fewest = _FEWEST_SAMPLES * sample_steps(manager, shortened(manager.task, settings).horizon)
+        self._attempts = [] if self.span else [longest]  # Their steps, the next one last.
+        while self._attempts and self._attempts[-1] / _LONGER_ATTEMPT >= fewest:
+            self._attempts.append(self._attempts[-1] / _LONGER_ATTEMPT)
+
+    def uncertainty(self) -> float:
+        return float(bool(self._attempts))
+
+    def least_steps(self) -> float:
+        return self._attempts[-1]
+
+    def advance(self, steps: float) -> None:
+        with self._manager.budget.steps(self._attempts[-1]):
+            span = choose_span(self._manager, self._settings)
+        if not self._manager.budget.exhausted:  # An attempt that was cut short does not count.
+            self.span = span
+            self._attempts.pop()
 
 
 def choose_span(manager: RolloutManager, settings: EffectSettings) -> int:
     if manager.task.traits.turn_based:
         return 1
     settings = shortened(manager.task, settings)
-    steps = min(manager.budget.allowance / 8, 12 * _SAVED_STEPS, manager.world.most_states)
+    steps = min(manager.budget.share(phases.SPAN_EPISODES), manager.world.most_states)
     count = manager.episodes_within(steps, high=64)
     seeds = private_episode_seeds(manager.seed, "span", count)
     episodes = manager.play(
@@ -40,7 +77,7 @@ def choose_span(manager: RolloutManager, settings: EffectSettings) -> int:
     # A run as long as an episode would point nowhere.
     runs = [run for run in _RUNS if run <= min(settings.horizon, manager.typical_length / 3)]
     starts = [(episode.snapshots, i) for episode in episodes for i in range(len(episode.snapshots))]
-    samples = 0.6 * affordable_samples(manager, settings.horizon) / (len(runs) + 1)
+    samples = manager.budget.share(phases.SPAN_SCREENING) / sample_steps(manager, settings.horizon) / (len(runs) + 1)
     states = int(min(len(starts), _MOST_STATES, samples))
     if not runs or states < 2:
         return 1
@@ -51,22 +88,23 @@ def choose_span(manager: RolloutManager, settings: EffectSettings) -> int:
         effects = Effects(
             manager, [snapshots[i] for snapshots, i in starts[::stride]], replace(settings, span=run), "span"
         )
-        effects.measure(int(np.clip(min(samples, _MOST_STATES) / states, 1, 8)))
+        effects.sample_within(int(np.clip(min(samples, _MOST_STATES) / states, 1, 8)))
         return effects
 
     # A step between numbered states is a whole move, not a tick of control.
     if manager.task.layout.kind == "discrete" and screen(1).largest_difference:
         return 1
-    at_stake = abs(screen(settings.horizon, stride=2).mean.mean())
+    at_stake = abs(screen(settings.horizon, stride=2).estimates.mean.mean())
     for run in runs:
-        if abs((screened := screen(run)).mean.mean()) > _NOTICEABLE * at_stake:
+        if abs((screened := screen(run)).estimates.mean.mean()) > _NOTICEABLE * at_stake:
             break
-    estimates, floor = screened.mean, _NEGLIGIBLE * np.abs(screened.agent_returns).mean()
+    estimates = screened.estimates.mean
+    floor = _NEGLIGIBLE * np.abs(screened.agent_returns).mean()
     order = [i for i in np.argsort(-np.abs(estimates), kind="stable")[:_WINDOWS] if abs(estimates[i]) > floor]
     if not order:
         return 1
     if run == runs[0] and (singles := screen(1)).largest_difference:
-        return run if _compounds(estimates, run * singles.mean) else 1
+        return run if _compounds(estimates, run * singles.estimates.mean) else 1
     windows = [starts[i][0][starts[i][1] :][:run] for i in order]
     return 1 if _one_step_decides(manager, windows, np.sign(estimates[order]), replace(settings, span=run)) else run
 
@@ -82,19 +120,18 @@ def _one_step_decides(
 ) -> bool:
     """A lone deciding step is rarely among the sampled states, but it is inside the long runs that did harm."""
     single = replace(settings, span=1)
-    apart = _measured(manager, [snapshot for window in windows for snapshot in window], single, "apart", 0.5)
-    by_window = np.split(apart.mean, np.cumsum(list(map(len, windows)))[:-1])
+    with manager.budget.phase(phases.SPAN_RETEST):
+        apart = _measured(manager, [snapshot for window in windows for snapshot in window], single, "apart")
+    by_window = np.split(apart, np.cumsum(list(map(len, windows)))[:-1])
     best = [window[int(np.argmax(sign * means))] for window, sign, means in zip(windows, signs, by_window, strict=True)]
-    alone = _measured(manager, best, single, "alone", 0.5)
-    together = _measured(manager, [window[0] for window in windows], settings, "together", 1)
-    return bool(signs @ alone.mean > _ACCOUNTS_FOR * signs @ together.mean > 0)
+    with manager.budget.phase(phases.SPAN_RETEST):
+        alone = _measured(manager, best, single, "alone")
+    together = _measured(manager, [window[0] for window in windows], settings, "together")
+    return bool(signs @ alone > _ACCOUNTS_FOR * signs @ together > 0)
 
 
-def _measured(
-    manager: RolloutManager, snapshots: list[Snapshot], settings: EffectSettings, purpose: str, share: float
-) -> Effects:
+def _measured(manager: RolloutManager, snapshots: list[Snapshot], settings: EffectSettings, purpose: str) -> np.ndarray:
     """Afresh, since the windows were picked for their large estimates."""
     effects = Effects(manager, snapshots, settings, f"span {purpose}")
-    with manager.budget.stage(share):
-        effects.measure(max(2, effects.affordable_repeats(64)))
-    return effects
+    effects.sample_within(_MOST_RETESTS)
+    return effects.estimates.mean

@@ -1,35 +1,42 @@
 """Tries each of some actions at saved states."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from whyrl._core.rollout.comparison import AGENT, Arm, Comparison
 from whyrl._core.rollout.interventions import hold
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
-from whyrl._core.seeds import derive
+from whyrl._core.rollout.worker import Measure
 
 
 def try_each(
     manager: RolloutManager,
     snapshots: Sequence[Snapshot],
     actions: np.ndarray,
-    purpose: str,
-    repeats: int,
     span: int,
-    **rollout: Any,
+    measure: Measure,
+    purpose: str,
+    repeats: int = 1,
+    against_agent: bool = False,
 ) -> np.ndarray:
-    """`[points, actions]`: the mean return after holding each action. NaN where it is illegal.
+    """`[states, actions]`: the mean return after holding each action, or with `against_agent` its gain over the agent.
 
-    A point's actions share their chance. If the budget runs out among them, its whole row is NaN.
+    It is NaN where the action is illegal, and at the states that the allowance did not reach.
     """
     allowed = manager.task.actions.allowed_among(actions, (snapshot.legal for snapshot in snapshots))
-    picks, turns, tried = np.repeat(allowed[:, None], repeats, axis=1).nonzero()
-    keys, values = derive(manager.seed, purpose, picks, turns), np.zeros((len(snapshots), len(actions)))
-    returns = manager.branch(snapshots, picks, keys, hold(actions[tried], span), partly=True, **rollout).returns
-    np.add.at(values, (picks, tried), returns / repeats)
-    return np.where(allowed.reshape(values.shape) & np.isfinite(values).all(axis=1, keepdims=True), values, np.nan)
+    allowed = allowed.reshape(len(snapshots), len(actions))
+    arms = [holding(action, span, legal) for action, legal in zip(actions, allowed.T, strict=True)]
+    trials = Comparison(manager, snapshots, arms + [AGENT] * against_agent, measure, purpose)
+    trials.sample_within(repeats)
+    returns = trials.returns[:, : len(actions), 0] - (trials.returns[:, -1:, 0] if against_agent else 0)
+    means = np.column_stack([trials.means(own).mean for own in returns.T])
+    return np.where(allowed & (trials.count > 0)[:, None], means, np.nan)
+
+
+def holding(action: np.ndarray, span: int, applies: np.ndarray | None = None) -> Arm:
+    return Arm(lambda states, repeats: hold(np.repeat([action], len(states), axis=0), span), applies)
 
 
 def usual_choices(manager: RolloutManager, actions: np.ndarray) -> float:

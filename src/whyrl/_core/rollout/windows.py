@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from whyrl._core.records import Episode
+from whyrl._core.rollout.comparison import AGENT, Arm, Comparison
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
-from whyrl._core.seeds import derive
+from whyrl._core.rollout.worker import Measure
 
 EQUAL_SHARE = 0.05
 
@@ -20,7 +21,7 @@ class Window(NamedTuple):
 
 
 def equal_window(importance: np.ndarray, rng: np.random.Generator) -> Window:
-    """5% of the episode, where mean importance is highest. Ties go by lot, or a flat score would always go first."""
+    """5% of the episode, where mean importance is highest. Ties go at random, or a flat score would always go first."""
     length = max(1, round(EQUAL_SHARE * len(importance)))
     sums = np.convolve(importance, np.ones(length), "valid")
     return Window(int(rng.choice(np.flatnonzero(sums >= sums.max() - 1e-12 * np.abs(sums).max()))), length)
@@ -43,19 +44,19 @@ def window_changes(
     repeats: int,
     exclude_own: bool,
 ) -> np.ndarray:
-    """`[windows, repeats]`, undiscounted; NaN beyond the budget. The arguments are parallel lists.
+    """`[windows, repeats]`, undiscounted. The arguments are parallel lists. Raises OutOfBudget.
 
-    Each rollout keeps its episode's own chance, so the episode itself is the other arm, unless the agent samples.
+    Each rollout keeps its episode's own randomness, so the episode itself is the other arm, unless the agent samples.
     Windows of one episode share their random actions.
     """
     asked = [(snapshot.seed, *window) for snapshot, window in zip(snapshots, windows, strict=True)]
     _, firsts, inverse = np.unique(asked, axis=0, return_index=True, return_inverse=True)
-    picks, seeds, lengths = np.repeat(firsts, repeats), *np.array(asked).T[::2]
-    keys = derive(manager.seed, "windows", seeds[picks], np.arange(len(picks)) % repeats)
-    blinding = blind_window(0, lengths[picks], exclude_own)
-    after = manager.branch(snapshots, picks, keys, blinding, manager.longest, 1.0, reseed=False, partly=True).returns
-    if not manager.task.agent.repeatable:
-        after -= manager.branch(snapshots, picks, keys, None, manager.longest, 1.0, reseed=False, partly=True).returns
-        return after.reshape(-1, repeats)[inverse]
-    unhindered = [episode.rewards[window.start :].sum() for episode, window in zip(episodes, windows, strict=True)]
-    return after.reshape(-1, repeats)[inverse] - np.array(unhindered)[:, None]
+    lengths = np.array([windows[i].length for i in firsts])
+    blinding = Arm(lambda states, _: blind_window(0, lengths[states], exclude_own))
+    measure = Measure(manager.longest, 1.0, reseed=False)
+    trials = Comparison(manager, [snapshots[i] for i in firsts], [AGENT, blinding], measure, "windows")
+    if manager.task.agent.repeatable:
+        trials.recall(np.arange(len(firsts)), [episodes[i].rewards[windows[i].start :].sum() for i in firsts])
+    trials.sample(repeats)
+    changes = trials.returns[:, 1, 0] - trials.returns[:, 0, 0]
+    return changes.reshape(-1, repeats)[inverse]

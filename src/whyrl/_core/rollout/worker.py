@@ -8,7 +8,7 @@ import numpy as np
 from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import InputError
 from whyrl._core.records import Episode
-from whyrl._core.rollout.budget import Budget, OutOfBudget
+from whyrl._core.schedule.budget import Budget
 from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
@@ -33,24 +33,22 @@ class Playing(NamedTuple):
     watch: Watcher | None
 
 
-class Branching(NamedTuple):
-    """How the rollouts of `RolloutManager.branch` go."""
+class Measure(NamedTuple):
+    """What counts of a rollout from a saved state."""
 
     horizon: int
     gamma: float
-    intervene: Intervention | None
-    record: bool
-    reseed: bool
-    by_part: bool
-    value: Callable[[np.ndarray], np.ndarray] | None
-    watch: Watcher | None
+    reseed: bool = True  # Without it, the simulator keeps the episode's own randomness.
+    by_part: bool = False
+    value: Callable[[np.ndarray], np.ndarray] | None = None  # Stands in for what follows the horizon.
 
 
 class Branches(NamedTuple):
-    returns: np.ndarray  # Discounted.
-    drew: np.ndarray
+    returns: np.ndarray  # [lanes, columns]: the discounted return, and then its parts if they were asked for.
+    drew: np.ndarray  # Whether each lane used the simulator's new randomness.
+    by_step: list[np.ndarray]  # The parts, summed over the lanes.
     trajectories: list[Trajectory]  # Without observations, and only if asked for.
-    ledger: Ledger
+    steps: int  # After the restore.
 
 
 class RolloutWorker:
@@ -64,15 +62,12 @@ class RolloutWorker:
         return self.task.time_limit or MAX_UNLIMITED_STEPS
 
     def play_alone(self, seed: int, sim: Simulator, agent: Agent, intervene: Intervention | None = None) -> Trajectory:
-        """In a real environment, one observation at a time, so that users can replay it in their own script."""
+        """In a real environment, one observation at a time, so that users can replay it. Raises OutOfBudget."""
         recorder = Recorder()
         with seeded_globals(seed, "reported"):
             sim.reset([seed])
             memory, keys = agent.blank_memory(1), episode_key(seed)
-            try:
-                self.roll(sim, agent, memory, keys, np.arange(1), intervene, self.step_limit, recorder.add)
-            except OutOfBudget:
-                raise self.budget.too_small("to play the episodes") from None
+            self.roll(sim, agent, memory, keys, np.arange(1), intervene, self.step_limit, recorder.add)
         [played] = recorder.trajectories([seed])
         if not played.ended:
             raise never_ended(played)
@@ -98,31 +93,45 @@ class RolloutWorker:
             self.roll(sim, agent, memory, keys, np.array(list(seeds)), saving, how.limit, recorder.add, how.watch)
         return recorder.trajectories(seeds)
 
-    def _branch_lanes(
-        self, how: Branching, first: int, starts: Sequence[Snapshot], picks: np.ndarray, keys: np.ndarray
-    ) -> tuple[Branches, int]:
-        """The lanes are numbered from `first`. Also gives the steps that followed the restore."""
-        sim, agent, lanes = self.world.lanes, self.task.agent.quick, first + np.arange(len(picks))
-        returns, recorder, ledger = np.zeros(len(picks)), Recorder(False), Ledger()
+    def branch(
+        self,
+        starts: Sequence[Snapshot],
+        picks: np.ndarray,
+        keys: np.ndarray,
+        intervene: Intervention | None,
+        measure: Measure,
+        record: bool = False,
+        watch: Watcher | None = None,
+    ) -> Branches:
+        """Lane i goes on from `starts[picks[i]]` with the randomness of `keys[i]`. Only `Comparison` calls this."""
+        sim = self.world.lanes
+        lanes = np.arange(len(picks))
+        returns = np.zeros(len(picks))
+        recorder = Recorder(False)
+        ledger = Ledger(self.world.parts, len(picks), measure.gamma) if measure.by_part else None
 
         def add(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
-            rows = slice(None) if len(batch.lanes) == len(returns) else batch.lanes - first
-            returns[rows] += how.gamma**batch.step * outcome.rewards
-            if how.value and batch.step == how.horizon - 1:
-                returns[rows] += how.gamma**how.horizon * how.value(after) * ~outcome.terminated
+            rows = slice(None) if len(batch.lanes) == len(returns) else batch.lanes
+            returns[rows] += measure.gamma**batch.step * outcome.rewards
+            if measure.value and batch.step == measure.horizon - 1:
+                returns[rows] += measure.gamma**measure.horizon * measure.value(after) * ~outcome.terminated
 
-        counting = ledger.watcher(self.world.parts, lanes, how.gamma) if how.by_part else None
-        watchers = add, how.watch, counting, recorder.add if how.record else None
-        if self.world.replays and sum(starts[pick].step for pick in picks) > self.budget.left:
-            raise OutOfBudget
+        self.budget.require(sum(starts[pick].step for pick in picks) if self.world.replays else 0)
         with seeded_globals(int(keys[0])):
             sim.restore([snapshot.state for snapshot in starts], picks)
-            if how.reseed:
+            if measure.reseed:
                 sim.reseed(keys)
-            memory, restored = np.stack([snapshot.memory for snapshot in starts])[picks], self.budget.spent
-            self.roll(sim, agent, memory, keys, lanes, how.intervene, how.horizon, *watchers)
-        seeds = {first + row: starts[pick].seed for row, pick in enumerate(picks)} if how.record else {}
-        return Branches(returns, sim.drew(), recorder.trajectories(seeds), ledger), self.budget.spent - restored
+            memory = np.stack([snapshot.memory for snapshot in starts])[picks]
+            restored = self.budget.spent
+            watchers = add, watch, ledger, recorder.add if record else None
+            self.roll(sim, self.task.agent.quick, memory, keys, lanes, intervene, measure.horizon, *watchers)
+        return Branches(
+            np.column_stack([returns, ledger.totals]) if ledger else returns[:, None],
+            sim.drew() if measure.reseed else np.zeros(len(picks), bool),
+            ledger.by_step if ledger else [],
+            recorder.trajectories([starts[pick].seed for pick in picks] if record else []),
+            self.budget.spent - restored,
+        )
 
     def roll(
         self,
@@ -138,8 +147,7 @@ class RolloutWorker:
         """The one loop in which an agent steps a simulator."""
         task = self.task
         for step in range(limit):
-            if len(lanes) > self.budget.left:
-                raise OutOfBudget
+            self.budget.require(len(lanes))
             step_keys = derive(keys, step)
             chosen, next_memory = agent.act(sim.observations, memory, sim.legal, step_keys)
             actions, untouched = task.actions.checked(chosen), np.zeros(len(lanes), bool)

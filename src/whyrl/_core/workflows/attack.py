@@ -12,7 +12,7 @@ from whyrl._core.judge.worst_action import worst_strike
 from whyrl._core.records import AttackSettings, Damage, EffectSettings
 from whyrl._core.report import attack as report
 from whyrl._core.result import Result
-from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.schedule.budget import default_budget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.workflows.fit import FIT_EFFORT

@@ -14,7 +14,7 @@ from whyrl._core.errors import InputError, require_number
 from whyrl._core.importance.explainer import Explainer, lacks_restores
 from whyrl._core.judge.margins import calibrate_margins
 from whyrl._core.layout import Layout
-from whyrl._core.rollout.budget import default_budget
+from whyrl._core.schedule.budget import default_budget
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
 

@@ -15,7 +15,7 @@ from whyrl._core.judge.scoring import score_methods
 from whyrl._core.records import CompareSettings, Interval, Scores
 from whyrl._core.report import compare as report
 from whyrl._core.result import Result
-from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.schedule.budget import default_budget, rounded
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
 from whyrl._core.workflows.fit import FIT_EFFORT

@@ -28,7 +28,7 @@ from whyrl._core.records import (
 from whyrl._core.report import explain as report
 from whyrl._core.report.explain_findings import findings
 from whyrl._core.result import Result
-from whyrl._core.rollout.budget import default_budget, rounded
+from whyrl._core.schedule.budget import default_budget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.stats import failing_loss

@@ -4,7 +4,7 @@ from whyrl._core.arguments.checks import require_run
 from whyrl._core.arguments.explainer_request import request
 from whyrl._core.errors import InputError
 from whyrl._core.importance.explainer import Explainer
-from whyrl._core.rollout.budget import default_budget
+from whyrl._core.schedule.budget import default_budget
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
 

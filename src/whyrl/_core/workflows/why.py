@@ -21,7 +21,7 @@ from whyrl._core.records import Listed
 from whyrl._core.report import why as report
 from whyrl._core.report import why_findings
 from whyrl._core.result import Result
-from whyrl._core.rollout.budget import OutOfBudget, rounded
+from whyrl._core.schedule.budget import OutOfBudget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.why_records import Continuation, Contrast, Prospect, WhySettings

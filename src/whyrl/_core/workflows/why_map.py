@@ -18,7 +18,7 @@ from whyrl._core.contrast.question import AdversaryMode
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
 from whyrl._core.report import why_map as report
 from whyrl._core.result import Result
-from whyrl._core.rollout.budget import OutOfBudget, rounded
+from whyrl._core.schedule.budget import OutOfBudget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.noise import action_noise
 from whyrl._core.rollout.task import Task

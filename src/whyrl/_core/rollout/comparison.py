@@ -1,0 +1,288 @@
+"""The one estimator: states, arms and a measure in, and paired samples out."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.rollout.dispatch import Job
+from whyrl._core.rollout.interventions import Intervention
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot, Trajectory
+from whyrl._core.rollout.worker import Branches, Measure, RolloutWorker, Watcher
+from whyrl._core.schedule.budget import OutOfBudget
+from whyrl._core.seeds import derive
+from whyrl._core.stats import Means
+
+_FEWEST_LANES = 4  # Of a job, so that a call of the agent is worth its cost.
+_JOBS_OF_A_BATCH = 32  # So many workers can share one.
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One way to go on from a state.
+
+    `intervention` is called for each job, with each lane's state and repeat, and gives what changes the agent's
+    actions there. Without one, the agent plays on alone. `applies` marks the states at which the arm can be played.
+    """
+
+    intervention: Callable[[np.ndarray, np.ndarray], Intervention] | None = None
+    applies: np.ndarray | None = None
+    recorded: int = 0  # So many of each state's first rollouts are kept whole.
+
+    @classmethod
+    def of(cls, intervene: Intervention, recorded: int = 0) -> "Arm":
+        """The same intervention in every lane."""
+        return cls(lambda states, repeats: intervene, recorded=recorded)
+
+
+AGENT = Arm()
+
+
+class Rollout(NamedTuple):
+    returns: np.ndarray  # The sample that it belongs to: `[arms, columns]`.
+    key: int
+    trajectory: Trajectory
+
+
+class _Lanes(NamedTuple):
+    """The samples of one job."""
+
+    states: np.ndarray
+    repeats: np.ndarray
+    keys: np.ndarray
+    fixed: np.ndarray  # The agent's own return where it is already known, and else NaN.
+
+
+class _Played(NamedTuple):
+    returns: np.ndarray  # [lanes, arms, columns]
+    fixed: np.ndarray
+    drew: bool
+    by_step: list[list[np.ndarray]]  # For each arm.
+    trajectories: dict[int, Trajectory]  # By lane.
+    rollouts: int
+    steps: int  # After the restores.
+
+
+class Comparison:
+    """Plays every arm from a state with the same randomness, as often as it is asked to.
+
+    `returns[sample, arm, 0]` is a discounted return. Under `measure.by_part`, the columns of `Parts` follow it.
+    Each `purpose` has randomness of its own, so a moment that was picked under one is measured afresh under another.
+    """
+
+    def __init__(
+        self,
+        manager: RolloutManager,
+        snapshots: Sequence[Snapshot],
+        arms: Sequence[Arm],
+        measure: Measure,
+        purpose: str,
+        watch: Watcher | None = None,
+    ) -> None:
+        """With a `watch`, which sees every step, the rollouts stay in this process."""
+        self.watch = watch
+        self.snapshots: list[Snapshot] = []
+        self.count = np.zeros(0, int)  # By state.
+        self.recorded: list[list[Rollout]] = []  # By state.
+        self.drew = False  # Whether any rollout used the simulator's randomness.
+        self.by_step: list[list[np.ndarray]] = [[] for _ in arms]  # Each arm's parts, summed over the samples.
+        columns = 1 + (manager.world.parts.width if measure.by_part else 0)
+        self.states = np.zeros(0, int)  # By sample, as the next two are.
+        self.keys = np.zeros(0, np.uint64)
+        self.returns = np.zeros((0, len(arms), columns))
+        self._manager = manager
+        self._arms = arms
+        self._measure = measure
+        self._purpose = purpose
+        self._steps = np.zeros(0, int)
+        self._state_keys = np.zeros(0, np.uint64)
+        self._listings: Counter[tuple[int, int]] = Counter()
+        # The agent's return where its rollout used no randomness. Playing that one again would tell nothing new.
+        self._fixed = np.zeros((0, columns))
+        self.add(snapshots)
+
+    def add(self, snapshots: Sequence[Snapshot]) -> np.ndarray:
+        """More states, whose numbers are returned. One that is listed twice gets other randomness the second time."""
+        labels = np.zeros((3, len(snapshots)), int)
+        for i, snapshot in enumerate(snapshots):
+            labels[:, i] = snapshot.seed, snapshot.step, self._listings[snapshot.seed, snapshot.step]
+            self._listings[snapshot.seed, snapshot.step] += 1
+        if not self._measure.reseed:  # The states of an episode then share its randomness, and that of their arms.
+            labels[1:] = 0
+        added = len(self.snapshots) + np.arange(len(snapshots))
+        self.snapshots += snapshots
+        self.recorded += [[] for _ in snapshots]
+        self.count = np.append(self.count, np.zeros(len(snapshots), int))
+        self._steps = np.append(self._steps, [snapshot.step for snapshot in snapshots]).astype(int)
+        self._state_keys = np.append(self._state_keys, derive(self._manager.seed, self._purpose, *labels))
+        self._fixed = np.vstack([self._fixed, np.full((len(snapshots), self._fixed.shape[1]), np.nan)])
+        return added
+
+    def forget(self, states: Sequence[int] | np.ndarray) -> None:
+        """Frees the memory of states that will not be sampled again."""
+        for state in states:
+            self.snapshots[state] = replace(self.snapshots[state], state=None)
+            self.recorded[state] = []
+
+    def recall(self, states: np.ndarray, returns: Sequence[float]) -> None:
+        """The agent's own return from these states, known from an episode that would play the same again."""
+        self._fixed[states, 0] = returns
+
+    def means(self, values: np.ndarray) -> Means:
+        """`values` has one entry for each sample."""
+        return Means.of(values, self.states, len(self.snapshots))
+
+    def of_state(self, state: int) -> np.ndarray:
+        """`[repeats, arms, columns]`."""
+        return self.returns[self.states == state]
+
+    def costs(self) -> np.ndarray:
+        """The steps that one more sample at each state should take."""
+        rollouts = np.zeros(len(self.snapshots))
+        for arm in self._arms:
+            if arm.intervention or arm.recorded or self._manager.is_stochastic:
+                rollouts += 1 if arm.applies is None else arm.applies
+            else:
+                rollouts += np.isnan(self._fixed[:, 0]) & (self.count == 0)
+        return np.maximum(rollouts * self._manager.branch_steps(self._steps, self._measure.horizon), 1)
+
+    def sample(self, repeats: np.ndarray | int) -> None:
+        """So many more samples at each state. Raises OutOfBudget, and keeps the jobs that were finished by then."""
+        self._play(*self._listed(repeats))
+
+    def sample_within(self, repeats: np.ndarray | int) -> None:
+        """The same, as far as the phase's allowance goes. Where it runs out, all states lose alike."""
+        states, turns = self._listed(repeats)
+        wanted = np.broadcast_to(repeats, self.count.shape)
+        order = np.argsort((turns - self.count[states]) / wanted[states], kind="stable")
+        states, turns = states[order], turns[order]
+        with suppress(OutOfBudget):
+            while len(states) and (size := self._batch_size(states)):
+                self._play(states[:size], turns[:size])
+                states, turns = states[size:], turns[size:]
+
+    def _listed(self, repeats: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        wanted = np.broadcast_to(repeats, self.count.shape)
+        states = np.repeat(np.arange(len(wanted)), wanted)
+        return states, self.count[states] + np.arange(len(states)) - np.repeat(np.cumsum(wanted) - wanted, wanted)
+
+    def _batch_size(self, states: np.ndarray) -> int:
+        """Costs are estimates, so a batch takes only half of the allowance, until one job would finish it."""
+        lanes = self._manager.world.lanes.max_lanes
+        allowance = self._manager.budget.allowance
+        steps = np.cumsum(self.costs()[states[: _JOBS_OF_A_BATCH * lanes]])
+        fitting, safe = np.searchsorted(steps, [allowance, allowance / 2], side="right")
+        return int(max(safe, min(fitting, _FEWEST_LANES if not self._manager.world.has_arrays else lanes)))
+
+    def _play(self, states: np.ndarray, repeats: np.ndarray) -> None:
+        manager = self._manager
+        keys = derive(self._state_keys[states], repeats)
+        parts = [
+            _Lanes(states[rows], repeats[rows], keys[rows], self._fixed[states[rows]])
+            for rows in np.array_split(np.arange(len(states)), self._job_count(len(states)))
+            if len(rows)
+        ]
+        finished = [(self.states, self.keys, self.returns)]
+        try:
+            results = manager.run([self._job(lanes) for lanes in parts], self.watch)
+            for played, lanes in zip(results, parts, strict=True):
+                self._note(lanes, played)
+                finished.append((lanes.states, lanes.keys, played.returns))
+        finally:
+            self.states, self.keys, self.returns = map(np.concatenate, zip(*finished, strict=True))
+            self.count = np.bincount(self.states, minlength=len(self.snapshots))
+
+    def _job_count(self, samples: int) -> int:
+        """An even number where there are enough samples, as most machines have an even number of cores."""
+        world = self._manager.world
+        needed = max(1, math.ceil(samples / world.lanes.max_lanes))
+        if world.has_arrays or samples < 2 * _FEWEST_LANES:
+            return needed
+        return needed + needed % 2
+
+    def _job(self, lanes: _Lanes) -> Job:
+        manager = self._manager
+        snapshots = {int(state): self.snapshots[state] for state in np.unique(lanes.states)}
+        replayed = manager.world.replays * self._steps[lanes.states].sum()
+        most_steps = len(self._arms) * (len(lanes.states) * self._measure.horizon + replayed)
+        return Job(partial(_play_arms, manager, snapshots, self._arms, self._measure, self.watch, lanes), most_steps)
+
+    def _note(self, lanes: _Lanes, played: _Played) -> None:
+        known = ~np.isnan(played.fixed[:, 0])
+        self._fixed[lanes.states[known]] = played.fixed[known]
+        self._manager.note_branches(self._measure.horizon, played.rollouts, played.steps)
+        self.drew |= played.drew
+        self.by_step = list(map(_summed, self.by_step, played.by_step))
+        for lane, trajectory in played.trajectories.items():
+            self.recorded[lanes.states[lane]].append(Rollout(played.returns[lane], int(lanes.keys[lane]), trajectory))
+
+
+def _play_arms(
+    worker: RolloutWorker,
+    snapshots: dict[int, Snapshot],
+    arms: Sequence[Arm],
+    measure: Measure,
+    watch: Watcher | None,
+    lanes: _Lanes,
+) -> _Played:
+    """One job. It plays all the arms of its samples, so that no sample is ever kept without its pair."""
+    returns = np.full((len(lanes.states), len(arms), lanes.fixed.shape[1]), np.nan)
+    fixed = lanes.fixed.copy()
+    played: list[list[Branches]] = [[] for _ in arms]
+    trajectories: dict[int, Trajectory] = {}
+
+    def play(number: int, rows: np.ndarray) -> Branches:
+        arm = arms[number]
+        states = lanes.states[rows]
+        kept = lanes.repeats[rows] < arm.recorded
+        used, picks = np.unique(states, return_inverse=True)
+        intervene = arm.intervention(states, lanes.repeats[rows]) if arm.intervention else None
+        starts = [snapshots[state] for state in used.tolist()]
+        branches = worker.branch(starts, picks, lanes.keys[rows], intervene, measure, bool(kept.any()), watch)
+        returns[rows, number] = branches.returns
+        trajectories.update((int(rows[i]), branches.trajectories[i]) for i in np.flatnonzero(kept))
+        played[number].append(branches)
+        return branches
+
+    def play_agent(number: int) -> None:
+        """Once at each state. Only where that used randomness is it played for the other samples too."""
+        _, firsts, groups = np.unique(lanes.states, return_index=True, return_inverse=True)
+        if not (worker.world.draws and measure.reseed) and len(rows := firsts[np.isnan(fixed[firsts, 0])]):
+            play_and_fix(number, rows)
+            fixed[:] = fixed[firsts][groups]
+        returns[:, number] = np.where(np.isnan(fixed), returns[:, number], fixed)
+        if len(rows := np.flatnonzero(np.isnan(returns[:, number, 0]))):
+            play_and_fix(number, rows)
+
+    def play_and_fix(number: int, rows: np.ndarray) -> None:
+        branches = play(number, rows)
+        fixed[rows[~branches.drew]] = branches.returns[~branches.drew]
+
+    for number, arm in enumerate(arms):
+        rows = np.arange(len(lanes.states)) if arm.applies is None else np.flatnonzero(arm.applies[lanes.states])
+        if arm is AGENT and worker.task.agent.repeatable:
+            play_agent(number)
+        elif len(rows):
+            play(number, rows)
+    every = list(itertools.chain.from_iterable(played))
+    return _Played(
+        returns,
+        fixed,
+        any(branches.drew.any() for branches in every),
+        [_summed(*(branches.by_step for branches in own)) for own in played],
+        trajectories,
+        sum(len(branches.returns) for branches in every),
+        sum(branches.steps for branches in every),
+    )
+
+
+def _summed(*series: list[np.ndarray]) -> list[np.ndarray]:
+    """Step by step, of series of any lengths."""
+    return [np.sum([row for row in rows if row is not None], axis=0) for rows in itertools.zip_longest(*series)]

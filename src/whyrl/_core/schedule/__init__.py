@@ -1,0 +1,1 @@
+"""How a run spends its steps and its time. No other package divides a budget."""
