@@ -7,15 +7,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
 from stable_baselines3 import A2C, DQN, SAC
 
 import toys
 import whyrl
 from marks import slow
 from whyrl._core.importance.methods import METHODS
-from whyrl._core.importance.value_network import lambda_returns
 
 
 def seen_in(task, episodes=1):
@@ -59,17 +56,6 @@ def test_value_keeps_whichever_of_its_two_forms_does_better(gate, absolute):
     explainer = whyrl.fit(whyrl.load(toys.always_one, lambda: Costly(gate)), "value", span=1, budget=8000)
     assert explainer.training.figures["absolute"] == absolute
     assert explainer.importance(np.arange(20)[:, None] / 20).argmax() == gate
-
-
-@given(st.lists(st.tuples(st.floats(-1, 1), st.sampled_from([0, 0.5, 1]), st.floats(-1, 1)), min_size=1, max_size=40))
-def test_lambda_returns_equal_the_recursion(rows):
-    rewards, trace, values = np.array(rows, float).T
-    trace[-1], expected = 0, [0.0]
-    for reward, weight, value in zip(rewards[::-1], trace[::-1], values[::-1], strict=True):
-        expected.insert(0, reward + 0.9 * ((1 - weight) * value + weight * expected[0]))
-    np.testing.assert_allclose(
-        lambda_returns(rewards, np.full(len(rows), 0.9), trace, values), expected[:-1], atol=1e-9
-    )
 
 
 @pytest.mark.slow

@@ -11,14 +11,24 @@ from toys import Gate, always_one
 from whyrl._core.importance import ppo
 from whyrl._core.importance.return_gap import Gap, return_error
 from whyrl._core.importance.statemask import next_lambda, next_price, shift_within_noise
+from whyrl._core.layout import Layout
+from whyrl._core.networks import Scorer
 from whyrl._core.report.words import percent
 from whyrl._core.sim.traits import Traits
 
 
-def test_advantages_worked_by_hand():
-    # Surprises: 1 + 0.5·2 − 1 = 1, and 0 + 0.5·8 − 2 = 2.
-    found = ppo.advantages(np.array([1.0, 0.0]), np.array([1.0, 2.0, 8.0]), gamma=0.5)
-    np.testing.assert_allclose(found, [1 + 0.5 * 0.95 * 2, 2])
+def test_advantages_worked_by_hand(monkeypatch):
+    trainer = ppo.MaskTrainer(Scorer(Layout("box", (1,))), gamma=0.5, scale=1.0, typical_value=0.0, guide=None)
+    monkeypatch.setattr(trainer._critic, "predict", lambda observations, lengths: observations[:, 0])
+    steps = {"observations": np.array([[1.0], [2.0]]), "rewards": np.array([1.0, 0.0]), "overridden": np.zeros(2, bool)}
+    episodes = [
+        SimpleNamespace(**steps, length=2, legal=None, last_observation=np.array([[8.0]]), terminated=terminated)
+        for terminated in (False, True, False)
+    ]
+    # TD errors: 1 + 0.5·2 − 1 = 1, and then 0 + 0.5·8 − 2 = 2 at a time limit, or 0 − 2 at a terminal state.
+    truncated = [1 + 0.5 * 0.95 * 2, 2]
+    terminated = [1 - 0.5 * 0.95 * 2, -2]
+    np.testing.assert_allclose(trainer.prepare(episodes).advantage, truncated + terminated + truncated, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("terminated", "last"), [(True, 0 - 2), (False, 0.5 * 8 - 2)])

@@ -9,26 +9,19 @@ from torch.nn import functional
 
 from whyrl._core.importance.return_gap import is_forced
 from whyrl._core.networks import Adam, Scorer
+from whyrl._core.returns import lambda_returns
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.shortcut import Value
 
 CLIP = 0.2
-GAE_LAMBDA, _GUIDED_GAE_LAMBDA = 0.95, 0.3
+_GAE_LAMBDA, _GUIDED_GAE_LAMBDA = 0.95, 0.3
 EXPLORING = 0.6  # The share of training over which the early barrier fades.
 _EARLY_BARRIER, _BARRIER_PER_W = 0.03, 0.01
 _LEARNING_RATE = 3e-3
-_GAE_REACH = 400  # Steps, after which the weights are below 1e-8.
 _MOST_CHANGE = 0.04  # In P(blind), on average, in one round.
 _UPDATES, _MOST_PASSES = 24, 4
 _MOST_PER_UPDATE = 1024
 _GUIDE_ROWS = 1024
-
-
-def advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float = GAE_LAMBDA) -> np.ndarray:
-    """GAE for one episode. `values` has one entry more than `rewards`: the value after the last step."""
-    surprises = rewards + gamma * values[1:] - values[:-1]
-    decay = gamma * gae_lambda
-    return np.convolve(surprises[::-1], decay ** np.arange(min(len(rewards), _GAE_REACH)))[: len(rewards)][::-1]
 
 
 def shaping(guide: Value, episode: Trajectory, gamma: float) -> np.ndarray:
@@ -91,7 +84,7 @@ class MaskTrainer:
         self._mask, self._critic = mask, Scorer(mask.layout, recurrent=bool(mask.lstm))
         self._critic.load_state_dict(dict(mask.named_buffers()), strict=False)
         self._gamma, self._scale, self._offset = gamma, scale, 0.0 if guide else typical_value / scale
-        self._guide, self._gae_lambda = guide, _GUIDED_GAE_LAMBDA if guide else GAE_LAMBDA
+        self._guide, self._gae_lambda = guide, _GUIDED_GAE_LAMBDA if guide else _GAE_LAMBDA
         self._mask_optimizer, self._critic_optimizer = Adam(mask.parameters()), Adam(self._critic.parameters())
 
     def update(self, batch: Batch, sign: float, w: float, progress: float) -> float:
@@ -136,17 +129,7 @@ class MaskTrainer:
         """`bonus` is a reward for each blinded step."""
         lengths = [episode.length for episode in episodes]
         observations = np.concatenate([episode.observations for episode in episodes])
-        to_the_end = np.concatenate([part for e in episodes for part in (e.observations, e.last_observation)])
-        ends = np.cumsum(np.add(lengths, 1)) - 1
-        values = self._critic.predict(to_the_end, [length + 1 for length in lengths]) + self._offset
-        values, last_values = np.delete(values, ends), values[ends]
-        by_episode = np.split(values, np.cumsum(lengths)[:-1])
-        advantage = np.concatenate(
-            [
-                self._advantages(episode, np.append(own, 0 if episode.terminated else last), bonus)
-                for episode, own, last in zip(episodes, by_episode, last_values, strict=True)
-            ]
-        )
+        values, returns = self._values_and_returns(episodes, bonus)
         blinded = torch.from_numpy(np.concatenate([episode.overridden for episode in episodes]))
         forced = np.concatenate([is_forced(episode.legal, episode.length) for episode in episodes])
         return Batch(
@@ -154,13 +137,29 @@ class MaskTrainer:
             lengths,
             blinded,
             self._log_prob(observations, lengths, blinded),
-            torch.from_numpy(advantage * ~forced).float(),
-            torch.from_numpy(advantage + values).float(),
+            torch.from_numpy((returns - values) * ~forced).float(),
+            torch.from_numpy(returns).float(),
             self._gamma ** np.concatenate(list(map(np.arange, lengths))) / len(episodes),
         )
 
-    def _advantages(self, episode: Trajectory, values: np.ndarray, bonus: float) -> np.ndarray:
+    def _values_and_returns(self, episodes: Sequence[Trajectory], bonus: float) -> tuple[np.ndarray, np.ndarray]:
+        """The critic's value before each step, and the λ-return from it. Their difference is GAE."""
+        lengths = np.array([episode.length for episode in episodes])
+        to_the_end = np.concatenate([part for e in episodes for part in (e.observations, e.last_observation)])
+        all_values = self._critic.predict(to_the_end, (lengths + 1).tolist()) + self._offset
+        final_states = np.cumsum(lengths + 1) - 1
+        values = np.delete(all_values, final_states)
+        next_values = np.delete(all_values, final_states - lengths)
+        lasts = np.cumsum(lengths) - 1
+        discounts = np.full(len(values), self._gamma, np.float64)
+        discounts[lasts] *= [not episode.terminated for episode in episodes]
+        lambdas = np.full(len(values), self._gae_lambda)
+        lambdas[lasts] = 0
+        rewards = np.concatenate([self._rewards(episode, bonus) for episode in episodes])
+        return values, lambda_returns(rewards, discounts, next_values, lambdas)
+
+    def _rewards(self, episode: Trajectory, bonus: float) -> np.ndarray:
         rewards = episode.rewards + bonus * episode.overridden
         if self._guide:
             rewards = rewards + shaping(self._guide, episode, self._gamma)
-        return advantages(rewards / self._scale, values, self._gamma, self._gae_lambda)
+        return rewards / self._scale

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from whyrl._core.returns import lambda_returns
 from whyrl._core.robust.learner import Batch
 
 MAX_BYTES = 2**31
@@ -63,11 +64,10 @@ class ReplayBuffer:
     def settle_unit(self, gamma: float) -> None:
         """The size of the returns in the rows so far, which must be in the order played."""
         _, _, rewards, going, *_ = self._columns(self.filled)
-        onwards, squares = np.zeros(len(rewards)), np.zeros(len(rewards))
-        for step in reversed(range(rewards.shape[1])):
-            onwards = rewards[:, step].sum(axis=1) + gamma * going[:, step, 0] * onwards
-            squares += onwards**2
-        self.unit[:, 0, 0] = np.where(squares > 0, np.sqrt(squares / rewards.shape[1]), 1)
+        for seed in range(len(rewards)):
+            totals = rewards[seed].sum(axis=1)
+            returns = lambda_returns(totals, gamma * going[seed, :, 0], np.zeros(len(totals)), lambdas=1.0)
+            self.unit[seed] = np.sqrt(np.mean(returns**2)) or 1
 
     def batches(
         self,
@@ -81,7 +81,7 @@ class ReplayBuffer:
     ) -> Batch:
         """`count` of them, along a first axis, from the buffer's own `rows` or from a copy of them on a device.
 
-        Only the first `parts` of the reward are given. A row takes in up to `reach` steps of its episode.
+        Only the first `parts` of the reward are given. A row takes in up to `n_step` steps of its episode.
         """
         rows, (seeds, capacity, _) = torch.from_numpy(self.rows) if rows is None else rows, self.rows.shape
         picks = np.stack([rng.integers(self.filled.shape[1], size=(count, size)) for rng in generators], axis=1)
