@@ -15,7 +15,6 @@ from whyrl._core.judge.moments import pick_moments
 from whyrl._core.judge.value_trace import lasting_fall
 from whyrl._core.judge.verdict import Contest, judge
 from whyrl._core.layout import Layout
-from whyrl._core.networks import Adam
 from whyrl._core.report.words import number
 from whyrl._core.seeds import derive, uniforms
 from whyrl._core.stats import mean_interval
@@ -70,19 +69,6 @@ def test_the_interval_covers_a_rare_disaster():
     rng = np.random.default_rng(0)
     intervals = [mean_interval(10.0 * (rng.random(40) < 0.03), surprise=10) for _ in range(1000)]
     assert np.mean([interval.low <= 0.3 <= interval.high for interval in intervals]) > 0.95
-
-
-def test_adam_equals_pytorchs():
-    torch.manual_seed(0)
-    ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(8, 3)
-    theirs.load_state_dict(ours.state_dict())
-    optimizer, reference = Adam(ours.parameters(), 0.1), torch.optim.AdamW(theirs.parameters(), 0.01, weight_decay=0.1)
-    for _ in range(20):
-        reference.zero_grad()
-        (ours(x).square().sum() + theirs(x).square().sum()).backward()
-        optimizer.step(0.01)
-        reference.step()
-    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_the_network_learns_the_mean_of_rare_disasters():

@@ -1,8 +1,11 @@
-"""The small network that explainers fit to observations."""
+"""The small network that explainers fit to observations, and the loop that fits it."""
 
+import copy
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,11 +15,17 @@ from torch.nn import functional
 
 from whyrl._core.encoders import Encoder
 from whyrl._core.layout import Layout
+from whyrl._core.optimizer import Adam
 
 WIDTH = 64
 _FREQUENCIES = [2 / 2**i for i in range(10)]  # Radians a step.
 _FEATURES_PER_CHUNK = 2**22
-_VECTOR = 64
+_MOST_ROWS_PER_CHUNK = 2048
+_BATCH_SIZE = 256
+_CONVOLUTION_BATCH_SIZE = 64
+_ONE_HOT_WEIGHT_STD = 0.6  # Gives one active input the size that a standardised vector would have.
+_LEARNING_RATE = 5e-3
+_WEIGHT_DECAY = 0.01
 _thread_pools = functools.cache(ThreadpoolController)
 
 
@@ -33,14 +42,14 @@ class Scorer(nn.Module):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         self.first = nn.Linear(self.encoder.width, WIDTH)
-        if layout.kind == "discrete":  # One active input: give it the size that a standardised vector would have.
-            nn.init.normal_(self.first.weight, std=0.6)
+        if layout.kind == "discrete":
+            nn.init.normal_(self.first.weight, std=_ONE_HOT_WEIGHT_STD)
         self.second = nn.Linear(WIDTH, WIDTH)
         self.lstm = nn.LSTM(WIDTH, WIDTH) if recurrent else None
         # An LSTM is slow to learn counting.
         self.clock = nn.Linear(2 * len(_FREQUENCIES), WIDTH) if recurrent else None
         self.memory_size = (1 + 2 * WIDTH) * recurrent
-        self.batch_size = 64 if self.encoder.convolves else 256
+        self.batch_size = _CONVOLUTION_BATCH_SIZE if self.encoder.convolves else _BATCH_SIZE
 
     def standardize_to(self, observations: np.ndarray) -> None:
         self.encoder.standardize_to(observations)
@@ -56,7 +65,7 @@ class Scorer(nn.Module):
         if self.layout.kind == "discrete" and len(observations) > self.layout.feature_count and not self.lstm:
             distinct, inverse = np.unique(observations, return_inverse=True)
             return self.predict(distinct)[inverse]
-        rows = int(np.clip(_FEATURES_PER_CHUNK // self.layout.feature_count, 1, 2048))
+        rows = int(np.clip(_FEATURES_PER_CHUNK // self.layout.feature_count, 1, _MOST_ROWS_PER_CHUNK))
         chunks = (self._embed(self.features(observations[i : i + rows])) for i in range(0, len(observations), rows))
         scores = [self._finish(chunk, lengths) for chunk in ([torch.cat(list(chunks))] if self.lstm else chunks)]
         return torch.cat(scores).double().numpy() if scores else np.zeros(0)
@@ -91,7 +100,7 @@ class Scorer(nn.Module):
         return self.head(functional.silu(self.second(embedded))).squeeze(-1)
 
 
-class Table(nn.Module):
+class FittedArray(nn.Module):
     """Fitted numbers whose shape is not known beforehand."""
 
     values: torch.Tensor
@@ -99,11 +108,11 @@ class Table(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("values", torch.zeros(0, dtype=torch.float64))
-        self.register_load_state_dict_pre_hook(Table._take_shape)
+        self.register_load_state_dict_pre_hook(FittedArray._take_shape)
 
     @staticmethod
-    def _take_shape(table: "Table", weights: dict[str, torch.Tensor], prefix: str, *_: object) -> None:
-        table.values = torch.empty_like(weights[f"{prefix}values"])
+    def _take_shape(array: "FittedArray", weights: dict[str, torch.Tensor], prefix: str, *_: object) -> None:
+        array.values = torch.empty_like(weights[f"{prefix}values"])
 
     def set(self, values: np.ndarray) -> None:
         self.values = torch.tensor(values, dtype=torch.float64)
@@ -112,63 +121,62 @@ class Table(nn.Module):
         return self.values.numpy()
 
 
-def regress(scorer: Scorer, observations: np.ndarray, targets: np.ndarray, updates: int, rate: float = 5e-3) -> None:
-    """Least squares from the present weights. Targets should be of about unit size, or NaN to leave one out."""
-    optimizer, wanted = Adam(scorer.parameters(), weight_decay=0.01), torch.from_numpy(targets).float()
-    for update in range(updates):
-        rows = torch.randint(len(wanted), (scorer.batch_size,))
-        misses = scorer(scorer.features(observations[rows.numpy()])) - wanted[rows]
-        misses[misses.isfinite()].square().mean().backward()
-        optimizer.step(rate * (1 - update / updates))
+@dataclass(frozen=True)
+class EarlyStopping:
+    """Training ends once `error` has not improved for `patience` updates, and the best weights are kept."""
+
+    error: Callable[[], float]  # Of the present weights, on held-out rows.
+    check_every: int
+    patience: int
 
 
-class Adam:
-    """AdamW on one flat copy of the parameters, which it gathers in place.
+def minimize(
+    scorer: Scorer,
+    loss: Callable[[np.ndarray], torch.Tensor],
+    row_count: int,
+    updates: int,
+    rate: float,
+    weight_decay: float,
+    early_stopping: EarlyStopping | None = None,
+) -> None:
+    """The regression loop: AdamW from the present weights, at a `rate` that falls linearly to zero.
 
-    On networks this small, `torch.optim` spends longer on bookkeeping than on arithmetic, and seconds on imports.
+    `loss` takes the row numbers of a random minibatch, or all `row_count` of them if they fit into one.
     """
+    optimizer = Adam(scorer.parameters(), weight_decay)
+    best_error = math.inf
+    best_update = 0
+    best_weights = None
+    for update in range(1, updates + 1):
+        if row_count > scorer.batch_size:
+            rows = torch.randint(row_count, (scorer.batch_size,)).numpy()
+        else:
+            rows = np.arange(row_count)
+        loss(rows).backward()
+        optimizer.step(rate * (1 - (update - 1) / updates))
+        if early_stopping and (update % early_stopping.check_every == 0 or update == updates):
+            with torch.no_grad():
+                error = early_stopping.error()
+            if error < best_error:
+                best_error = error
+                best_update = update
+                best_weights = copy.deepcopy(scorer.state_dict())
+            elif update > best_update + early_stopping.patience:
+                break
+    if best_weights is not None:
+        scorer.load_state_dict(best_weights)
 
-    def __init__(self, parameters: Iterable[torch.Tensor], weight_decay: float = 0.0) -> None:
-        parameters = list(parameters)
-        sizes = [parameter.numel() for parameter in parameters]
-        flat = nn.utils.parameters_to_vector(parameters).detach()
-        # The kernel rounds an incomplete last vector differently, and a weight's place must not matter.
-        self._padded = flat.new_zeros(4, len(flat) + -len(flat) % _VECTOR)
-        self.weights, self._gradient, self._mean, self._square = self._padded[:, : len(flat)]
-        self.weights.copy_(flat)
-        self._decay, self._steps = weight_decay, flat.new_zeros((), dtype=torch.int64)
-        for parameter, weights, gradient in zip(
-            parameters, self.weights.split(sizes), self._gradient.split(sizes), strict=True
-        ):
-            parameter.data, parameter.grad = weights.view_as(parameter), gradient.view_as(parameter)
 
-    def step(self, rate: float | torch.Tensor) -> None:
-        """Applies the gradients, and clears them for autograd's next sum."""
-        self.apply(rate)
-        self._gradient.zero_()
+def regress(
+    scorer: Scorer, observations: np.ndarray, targets: np.ndarray, updates: int, rate: float = _LEARNING_RATE
+) -> None:
+    """Least squares from the present weights. Targets should be of about unit size, or NaN to leave one out."""
 
-    def apply(self, rate: float | torch.Tensor) -> None:
-        """By the kernel of `torch.optim.AdamW(fused=True)`. With a tensor for `rate` nothing leaves the device."""
-        weights, gradient, mean, square = self._padded
-        torch._fused_adamw_(
-            [weights],
-            [gradient],
-            [mean],
-            [square],
-            [],
-            [self._steps.add_(1).float()],
-            lr=rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=self._decay,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+    def squared_error(rows: np.ndarray) -> torch.Tensor:
+        errors = scorer(scorer.features(observations[rows])) - torch.from_numpy(targets[rows]).float()
+        return errors[errors.isfinite()].square().mean()
 
-    def state(self) -> dict[str, torch.Tensor]:
-        """Views, so that copying into them restores it."""
-        return {"weights": self.weights, "mean": self._mean, "square": self._square, "steps": self._steps}
+    minimize(scorer, squared_error, len(targets), updates, rate, _WEIGHT_DECAY)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import numpy as np
 
 from whyrl._core.importance.agent_reader import AgentReader
 from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_restores
-from whyrl._core.networks import Table
+from whyrl._core.networks import FittedArray
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.effects import Effects, affordable_samples
 from whyrl._core.rollout.manager import RolloutManager
@@ -27,8 +27,8 @@ class Entropy(AgentReader):
     def _lacks(cls, task: Task) -> str | None:
         return None if task.agent.offers("entropy") else "needs a distribution over actions, which this agent lacks"
 
-    def _build(self) -> Table:
-        return Table()
+    def _build(self) -> FittedArray:
+        return FittedArray()
 
     def _read(self, insight: Any, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         return -insight.entropy(observations, memory, legal)
@@ -42,8 +42,8 @@ class Random(Explainer):
 
     _sees_state = False
 
-    def _build(self) -> Table:
-        return Table()
+    def _build(self) -> FittedArray:
+        return FittedArray()
 
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
         return Training(figures={"seed": manager.seed})
@@ -60,10 +60,10 @@ class ByTime(Explainer):
 
     _needs_history = True
     _sees_state = False
-    _network: Table
+    _network: FittedArray
 
-    def _build(self) -> Table:
-        return Table()
+    def _build(self) -> FittedArray:
+        return FittedArray()
 
     def _at(self, steps: np.ndarray, episode: Episode | None) -> np.ndarray:
         """`episode` is None while it is still being played."""

@@ -8,7 +8,7 @@ from torch import nn
 from torch.distributions import Categorical, Normal
 
 from whyrl._core.encoders import Encoder
-from whyrl._core.networks import Adam
+from whyrl._core.optimizer import Adam
 
 _HIDDEN = 8
 _INDUCING = 100

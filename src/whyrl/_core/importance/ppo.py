@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional
 
 from whyrl._core.importance.return_gap import is_forced
-from whyrl._core.networks import Adam, Scorer
+from whyrl._core.networks import Scorer
+from whyrl._core.optimizer import Adam
 from whyrl._core.returns import lambda_returns
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.shortcut import Value

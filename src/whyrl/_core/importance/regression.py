@@ -1,6 +1,5 @@
 """Fits a network to noisy effects that span orders of magnitude."""
 
-import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,14 +7,19 @@ import torch
 from torch import nn
 
 from whyrl._core.layout import Layout
-from whyrl._core.networks import Adam, Scorer
+from whyrl._core.networks import EarlyStopping, Scorer, minimize
 
 MEMBERS = 3
 _FOLDS = 5
 _LEARNING_RATE = 6e-3
 _WEIGHT_DECAY = 0.05
 _RELATIVE = 0.2  # 0 fits absolute errors, and 1 relative ones.
-_UPDATES_PER_CHECK, _PATIENCE = 20, 15
+_CONVOLUTION_RATE_DIVISOR = 3
+_BLOCKS_PER_FOLD = 10  # Of neighbouring rows, which are too alike to be held out one by one.
+_FEWEST_UPDATES_PER_CHECK = 20
+_CHECKS = 30  # In a long fit.
+_LEAST_PATIENCE = 300  # Updates.
+_MOST_COMPRESSED = 10
 
 
 class EffectModel(nn.Module):
@@ -54,7 +58,7 @@ class EffectModel(nn.Module):
         self.trained.fill_(members)
         if not self.unit:
             return
-        folds = np.arange(len(means)) // max(1, len(means) // (10 * _FOLDS)) % _FOLDS
+        folds = np.arange(len(means)) // max(1, len(means) // (_BLOCKS_PER_FOLD * _FOLDS)) % _FOLDS
         for i in range(members):
             self.members[i] = scorer = Scorer(self._layout)
             scorer.standardize_to(observations)
@@ -65,7 +69,7 @@ class EffectModel(nn.Module):
             training, validation = (
                 _pooled(scorer, observations[rows], means[rows] / float(self.unit), counts[rows]) for rows in splits
             )
-            _train(scorer, training, validation, updates)
+            _fit_member(scorer, training, validation, updates)
 
 
 class _Rows(NamedTuple):
@@ -74,36 +78,36 @@ class _Rows(NamedTuple):
     weights: torch.Tensor
 
 
-def _train(scorer: Scorer, training: _Rows, validation: _Rows, updates: int) -> None:
-    optimizer, count = Adam(scorer.parameters(), _WEIGHT_DECAY), len(training.targets)
-    rate = _LEARNING_RATE / (3 if scorer.encoder.convolves else 1)
-    best: tuple[float, int, dict[str, Any]] = np.inf, 0, {}
-    for update in range(1, updates + 1):
-        rows = torch.randint(count, (scorer.batch_size,)) if count > scorer.batch_size else slice(None)
-        compressed = scorer(training.features[rows])
+def _fit_member(scorer: Scorer, training: _Rows, validation: _Rows, updates: int) -> None:
+    def surrogate_loss(rows: np.ndarray) -> torch.Tensor:
+        features, targets, weights = (column.index_select(0, torch.from_numpy(rows)) for column in training)
+        compressed = scorer(features)
         # Compressing noisy targets would shrink rare disasters. This gradient vanishes at the true mean instead.
+        # It is written out, since autograd's gradient of `_deviance` is 0 at 0, where a scorer starts.
         predicted = _expanded(compressed.detach())
-        gradient = training.weights[rows] * (predicted - training.targets[rows]) / (1 + predicted.abs()) ** _RELATIVE
-        compressed.backward(gradient / len(gradient))
-        optimizer.step(rate * (1 - (update - 1) / updates))
-        if update % max(_UPDATES_PER_CHECK, updates // 30) == 0 or update == updates:
-            with torch.no_grad():
-                error = float(validation.weights @ _deviance(scorer(validation.features), validation.targets))
-            if error < best[0]:
-                best = error, update, copy.deepcopy(scorer.state_dict())
-            elif update > best[1] + max(_PATIENCE * _UPDATES_PER_CHECK, updates // 2):
-                break
-    scorer.load_state_dict(best[2])
+        gradient = weights * (predicted - targets) / (1 + predicted.abs()) ** _RELATIVE
+        return compressed @ (gradient / len(rows))
+
+    def validation_error() -> float:
+        return float(validation.weights @ _deviance(scorer(validation.features), validation.targets))
+
+    early_stopping = EarlyStopping(
+        validation_error,
+        check_every=max(_FEWEST_UPDATES_PER_CHECK, updates // _CHECKS),
+        patience=max(_LEAST_PATIENCE, updates // 2),
+    )
+    rate = _LEARNING_RATE / (_CONVOLUTION_RATE_DIVISOR if scorer.encoder.convolves else 1)
+    minimize(scorer, surrogate_loss, len(training.targets), updates, rate, _WEIGHT_DECAY, early_stopping)
 
 
 def _deviance(compressed: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The loss whose gradient `_train` follows, up to a constant."""
-    size, up, down = compressed.abs().clamp(max=10), 1 - _RELATIVE, -_RELATIVE
+    """The loss whose gradient `_fit_member` follows, up to a constant."""
+    size, up, down = compressed.abs().clamp(max=_MOST_COMPRESSED), 1 - _RELATIVE, -_RELATIVE
     return (up * size).expm1() / up - (1 + targets * compressed.sign()) * (down * size).expm1() / down
 
 
 def _expanded(compressed: torch.Tensor) -> torch.Tensor:
-    return compressed.sign() * compressed.abs().clamp(max=10).expm1()
+    return compressed.sign() * compressed.abs().clamp(max=_MOST_COMPRESSED).expm1()
 
 
 def distinct(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.costs import network_seconds
 from whyrl._core.encoders import Encoder
 from whyrl._core.layout import Layout
-from whyrl._core.networks import Scorer, Table
+from whyrl._core.networks import FittedArray, Scorer
 
 Kind = Literal["correct", "table"]
 CANDIDATES, MEMBERS = 8, 3
@@ -43,7 +43,7 @@ class LookUp(nn.Module):
 
     def __init__(self, layout: Layout, actions: ActionSet) -> None:
         super().__init__()
-        self.encoder, self.states, self.moves, self._actions = Encoder(layout), Table(), Table(), actions
+        self.encoder, self.states, self.moves, self._actions = Encoder(layout), FittedArray(), FittedArray(), actions
 
     def scaled(self, observations: np.ndarray) -> torch.Tensor:
         return ((self.encoder.features(observations) - self.encoder.center) / self.encoder.spread).double()

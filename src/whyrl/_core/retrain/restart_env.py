@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from whyrl._core.layout import Layout
-from whyrl._core.networks import Adam, Scorer
+from whyrl._core.networks import Scorer
+from whyrl._core.optimizer import Adam
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator
