@@ -122,7 +122,7 @@ def test_a_killed_repair_resumes(doors_model, tmp_path, whyrl_command):
         process.send_signal(signal.SIGKILL)
     assert not (tmp_path / "result.json").exists()
     assert "has not finished" in whyrl_command(f"check {tmp_path}")[2]
-    assert "has the seed 0, not 1" in whyrl_command(f"{line} --resume --seed 1")[2]
+    assert "seed was 0, not 1" in whyrl_command(f"{line} --resume --seed 1")[2]
     assert whyrl_command(f"{line} --resume")[0] == 0
     result = whyrl.read(tmp_path)
     assert result.steps_used <= 14_000

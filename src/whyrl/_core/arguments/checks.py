@@ -1,14 +1,11 @@
 """Checks of the arguments that several public functions share."""
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import TypeGuard
+from collections.abc import Sequence
 
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.rollout.budget import MAX_BUDGET
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import FIRST_PRIVATE_SEED
-from whyrl._core.storage import check_writable
 
 MAX_EPISODES = 100_000
 
@@ -19,18 +16,6 @@ def require_run(task: Task, seed: int, budget: int | None = None) -> None:
     require_int("seed", seed, 0, FIRST_PRIVATE_SEED - MAX_EPISODES)
     if budget is not None:
         require_int("budget", budget, 1, MAX_BUDGET)
-
-
-def resumes_run(folder: Path | None, resume: bool, holds: Callable[[Path], bool], kind: str) -> TypeGuard[Path]:
-    """Whether the folder `holds` an earlier run to go on with."""
-    if folder is None:
-        if resume:
-            raise InputError("resume needs the folder of the run, as out.")
-        return False
-    check_writable(folder)
-    if holds(folder) and not resume:
-        raise InputError(f"{folder} already holds {kind}. Go on with it by --resume, or choose another --out.")
-    return holds(folder)
 
 
 def episode_seeds(seed: int, episodes: int, named: Sequence[int] | None = None) -> list[int]:

@@ -1,9 +1,8 @@
 """What `repair` settles before any training: the strategy, the folder, and each arm's share of the budget."""
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -56,13 +55,6 @@ def require_free(folder: Path) -> None:
         name for name in (files.MODEL_FILE, files.STATISTICS_FILE, files.ONNX_FILE) if (folder / name).exists()
     ]:
         raise InputError(f"{folder} holds a {taken[0]}, which a repair never overwrites. Choose another --out.")
-
-
-def require_same_run(settings: RepairSettings, names: tuple[str, str], task: Task, given: dict[str, Any]) -> None:
-    earlier = asdict(settings) | dict(zip(("agent", "environment"), names, strict=True))
-    for name, value in (given | dict(zip(("agent", "environment"), task.names, strict=True))).items():
-        if earlier[name] != value:
-            raise InputError(f"The run to resume has the {name} {earlier[name]}, not {value}. Repeat its command.")
 
 
 def begin(

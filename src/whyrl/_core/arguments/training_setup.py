@@ -62,19 +62,6 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
     return task, settings, plan
 
 
-def require_same_run(settings: TrainSettings, earlier: TrainSettings) -> None:
-    """The time limit and the budget may change, since an agent that learns to last can outgrow both."""
-    changed = [
-        f"{name} was {was}, not {now}"
-        for (name, was), now in zip(asdict(earlier).items(), asdict(settings).values(), strict=True)
-        if was != now and name not in ("max_steps", "budget")
-    ]
-    if changed:
-        raise InputError(
-            f"The run cannot resume with other settings: {changed[0]}. Leave it out, or choose another --out."
-        )
-
-
 def _design(given: dict[str, Any]) -> dict[str, Any]:
     if (algo := given.get("algo", "drnr-ddpg")) not in ALGORITHMS:
         raise InputError(

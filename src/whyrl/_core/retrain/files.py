@@ -11,13 +11,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 from pydantic import TypeAdapter
-from safetensors import safe_open
 from safetensors.torch import load, save
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3 import Sb3Agent
+from whyrl._core.checkpoints import CheckpointFile
 from whyrl._core.repair_records import LearningCurve, Recipe, RepairSettings
 from whyrl._core.retrain.amendments import Amended, Corrections, Kind
 from whyrl._core.retrain.arms import ArmState
@@ -32,8 +32,6 @@ from whyrl._core.storage import (
     read_limited,
     read_versioned,
     reading,
-    require_format,
-    write_files,
 )
 
 FORMAT = 1
@@ -135,24 +133,23 @@ class RepairRun:
     courses: dict[str, LearningCurve] = field(default_factory=dict)
 
 
+CHECKPOINT = CheckpointFile(REPAIR_CHECKPOINT_FILE, FORMAT, RepairRun)
+
+
 def write_checkpoint(folder: Path, run: RepairRun, arms: dict[str, ArmState], explainer: dict[str, bytes]) -> None:
-    """One file, so that a kill leaves the old checkpoint or the new one."""
     tensors: Weights = {
         f"{arm}/{which}/{name}": tensor.clone()
         for arm, state in arms.items()
         for which in ("latest", "best")
         for name, tensor in getattr(state, which).items()
     }
-    metadata = {"format": str(FORMAT), "run": TypeAdapter(RepairRun).dump_json(run).decode()}
-    write_files(folder, explainer | {REPAIR_CHECKPOINT_FILE: save(tensors, metadata)})
+    CHECKPOINT.write(folder, run, tensors, beside=explainer)
 
 
-def read_checkpoint(folder: Path) -> tuple[RepairRun, dict[str, ArmState]]:
-    with reading(path := folder / REPAIR_CHECKPOINT_FILE, "a checkpoint"), safe_open(path, "pt") as file:
-        require_format(path, int(file.metadata()["format"]), FORMAT)
-        run = TypeAdapter(RepairRun).validate_json(file.metadata()["run"])
-        arms = {name: ArmState(course) for name, course in run.courses.items()}
-        for key in file.keys():  # noqa: SIM118
+def read_arms(folder: Path, run: RepairRun) -> dict[str, ArmState]:
+    arms = {name: ArmState(course) for name, course in run.courses.items()}
+    with CHECKPOINT.reading_tensors(folder) as tensors:
+        for key, tensor in tensors.items():
             arm, which, name = key.split("/", 2)
-            getattr(arms[arm], which)[name] = file.get_tensor(key).clone()
-    return run, arms
+            getattr(arms[arm], which)[name] = tensor.clone()
+    return arms

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import TypeAdapter
-from safetensors import safe_open
 from safetensors.numpy import load, save
 
 from whyrl._core.agents.agent import Origin
+from whyrl._core.checkpoints import CheckpointFile
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.robust.disturbance import ActionCode
@@ -24,8 +24,6 @@ from whyrl._core.storage import (
     read_limited,
     read_versioned,
     reading,
-    require_format,
-    write_files,
 )
 from whyrl._core.why_records import TrainSettings
 
@@ -102,23 +100,19 @@ class Checkpoint:
     progress: Progress
 
 
+CHECKPOINT = CheckpointFile(CHECKPOINT_FILE, FORMAT, Checkpoint)
+
+
 def write_checkpoint(folder: Path, trainer: Trainer, settings: TrainSettings) -> None:
-    """One file, so that a kill leaves the old checkpoint or the new one."""
-    run = TypeAdapter(Checkpoint).dump_json(Checkpoint(settings, trainer.plan, trainer.progress)).decode()
     arrays = trainer.state() | {"rows": np.ascontiguousarray(trainer.replay.filled)}
-    write_files(folder, {CHECKPOINT_FILE: save(arrays, {"format": str(FORMAT), "run": run})})
-
-
-def read_checkpoint(folder: Path) -> Checkpoint:
-    with reading(path := folder / CHECKPOINT_FILE, "a checkpoint"), safe_open(path, "np") as file:
-        require_format(path, int(file.metadata()["format"]), FORMAT)
-        return TypeAdapter(Checkpoint).validate_json(file.metadata()["run"])
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    CHECKPOINT.write(folder, Checkpoint(settings, trainer.plan, trainer.progress), tensors)
 
 
 def restore_checkpoint(folder: Path, trainer: Trainer, checkpoint: Checkpoint) -> None:
     trainer.progress = checkpoint.progress
     trainer.rebuild()
-    with reading(path := folder / CHECKPOINT_FILE, "a checkpoint of this environment"), safe_open(path, "np") as file:
+    with CHECKPOINT.reading_tensors(folder) as tensors:
         for name, array in trainer.state().items():
-            array[...] = file.get_tensor(name)
-        trainer.replay.filled[...] = file.get_tensor("rows")
+            array[...] = tensors[name].numpy()
+        trainer.replay.filled[...] = tensors["rows"].numpy()

@@ -1,17 +1,18 @@
 """`whyrl.repair`: retrains an agent from the moments that it gets wrong, and proves the repair."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run, resumes_run
+from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
 from whyrl._core.arguments.explainer_request import Method, request
-from whyrl._core.arguments.repair_setup import begin, choose_strategy, require_free, require_same_run
+from whyrl._core.arguments.repair_setup import begin, choose_strategy, require_free
 from whyrl._core.cautions import task_warnings
+from whyrl._core.checkpoints import find_earlier_run, require_same_settings
 from whyrl._core.errors import require_int
 from whyrl._core.importance.methods import load_explainer
 from whyrl._core.records import Interval
@@ -25,7 +26,7 @@ from whyrl._core.retrain.evaluation import evaluation, failure_bar, gain
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
-from whyrl._core.storage import REPAIR_CHECKPOINT_FILE, REPAIRED_FILE, PathLike, holds_repair
+from whyrl._core.storage import REPAIRED_FILE, PathLike, holds_repair
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -98,15 +99,24 @@ def repair(
     strategy, folder = choose_strategy(task, strategy, method), None if out is None else Path(out).expanduser()
     guided = strategy in GUIDED
     asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
-    earlier = _earlier_run(folder, resume)
+    earlier = find_earlier_run(
+        folder,
+        resume,
+        kind="a repair",
+        checkpoint=files.CHECKPOINT,
+        holds_run=holds_repair,
+        read_finished=_read_finished,
+        require_free=require_free,
+    )
     given = {"strategy": strategy, "method": asked.name(task) if guided else None, "seed": seed, "budget": budget}
     given |= {"episodes": episodes} if episodes else {}
+    if earlier:
+        given |= {"agent": task.names[0], "environment": task.names[1]}
+        require_same_settings(_settings_of(earlier), given, "Repeat its command.")
     if isinstance(earlier, RepairResult):
-        require_same_run(earlier.settings, (earlier.subject.agent, earlier.subject.env), task, given)
         return earlier
-    run, arms = earlier or (None, {})
-    if run:
-        require_same_run(run.settings, run.subject, task, given)
+    run = earlier
+    arms = files.read_arms(folder, run) if folder and run else {}
 
     spent = run.steps_used if run else 0
     with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as manager:
@@ -130,19 +140,17 @@ def repair(
         result = _conclude(manager, run, agents, spent, asked.warnings(task))
     if folder:
         result._write(folder)
-        (folder / REPAIR_CHECKPOINT_FILE).unlink()
+        files.CHECKPOINT.remove(folder)
     return result
 
 
-def _earlier_run(
-    folder: Path | None, resume: bool
-) -> tuple[files.RepairRun, dict[str, ArmState]] | RepairResult | None:
-    if resumes_run(folder, resume, holds_repair, "a repair"):
-        unfinished = (folder / REPAIR_CHECKPOINT_FILE).exists()
-        return files.read_checkpoint(folder) if unfinished else read_result(folder, [RepairResult])
-    if folder:
-        require_free(folder)
-    return None
+def _read_finished(folder: Path) -> RepairResult:
+    return read_result(folder, [RepairResult])
+
+
+def _settings_of(run: files.RepairRun | RepairResult) -> dict[str, Any]:
+    agent, environment = (run.subject.agent, run.subject.env) if isinstance(run, RepairResult) else run.subject
+    return asdict(run.settings) | {"agent": agent, "environment": environment}
 
 
 def _conclude(

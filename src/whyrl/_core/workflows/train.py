@@ -3,14 +3,15 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from whyrl._core.arguments.checks import episode_seeds, resumes_run
-from whyrl._core.arguments.training_setup import require_same_run, set_up
+from whyrl._core.arguments.checks import episode_seeds
+from whyrl._core.arguments.training_setup import set_up
+from whyrl._core.checkpoints import find_earlier_run, require_same_settings
 from whyrl._core.records import Episode
 from whyrl._core.report import train as report
 from whyrl._core.result import Result, read_result
@@ -20,10 +21,11 @@ from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.updates import require_device
 from whyrl._core.rollout.manager import RolloutManager, running
-from whyrl._core.storage import CHECKPOINT_FILE, PathLike, spare_training, write_files
+from whyrl._core.storage import PathLike, spare_training, write_files
 from whyrl._core.why_records import Run, TrainSettings
 
 _AGENT_FILES = (files.DESCRIPTION_FILE, files.WEIGHTS_FILE)
+_MAY_CHANGE_ON_RESUMING = ("max_steps", "budget")  # An agent that learns to last can outgrow both.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,10 +101,19 @@ def train(
     }
     require_device(device)
     folder = None if out is None else Path(out).expanduser()
-    earlier = _earlier_run(folder, resume)
+    earlier = find_earlier_run(
+        folder,
+        resume,
+        kind="a training run",
+        checkpoint=files.CHECKPOINT,
+        holds_run=files.holds_agent,
+        read_finished=_read_finished,
+        require_free=spare_training,
+    )
     task, settings, plan = set_up(asked, earlier.settings if earlier else None)
     if earlier:
-        require_same_run(settings, earlier.settings)
+        fixed = {name: value for name, value in asdict(settings).items() if name not in _MAY_CHANGE_ON_RESUMING}
+        require_same_settings(asdict(earlier.settings), fixed, "Leave it out, or choose another --out.")
     if isinstance(earlier, TrainResult):
         return earlier
 
@@ -120,17 +131,12 @@ def train(
         result = _conclude(manager, trainer, settings, spent)
     if folder:
         result._write(folder)
-        (folder / CHECKPOINT_FILE).unlink()
+        files.CHECKPOINT.remove(folder)
     return result
 
 
-def _earlier_run(folder: Path | None, resume: bool) -> files.Checkpoint | TrainResult | None:
-    if resumes_run(folder, resume, files.holds_agent, "a training run"):
-        unfinished = (folder / CHECKPOINT_FILE).exists()
-        return files.read_checkpoint(folder) if unfinished else read_result(folder, [TrainResult])
-    if folder:
-        spare_training(folder)
-    return None
+def _read_finished(folder: Path) -> TrainResult:
+    return read_result(folder, [TrainResult])
 
 
 def _conclude(manager: RolloutManager, trainer: Trainer, settings: TrainSettings, spent_before: int) -> TrainResult:
