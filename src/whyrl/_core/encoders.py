@@ -10,8 +10,11 @@ from torch import nn
 
 from whyrl._core.layout import Layout
 
-_SMALLEST_BOARD, _SMALLEST_PICTURE, _POOLED_SIDE = 5, 24, 40
-_CHANNELS, _GRID_WIDTH = 16, 64
+_SMALLEST_BOARD = 5
+_SMALLEST_PICTURE = 24
+_POOLED_SIDE = 40
+_CHANNELS = 16
+_GRID_WIDTH = 64
 _MOST_FEATURES_AT_TWO_SCALES = 512
 _MOST_SAMPLED = 2**24  # Numbers from which the statistics are taken.
 
@@ -48,7 +51,8 @@ class Grid(NamedTuple):
             return None
         pairs = list(itertools.pairwise(leaf.shape))
         axis = max(range(len(pairs)), key=lambda i: (min(pairs[i]), -max(pairs[i]), i))
-        (height, width), side = pairs[axis], min(pairs[axis])
+        (height, width) = pairs[axis]
+        side = min(pairs[axis])
         if side < (_SMALLEST_BOARD if len(leaf.shape) > 2 else _SMALLEST_PICTURE):
             return None
         pooling = max(1, side // _POOLED_SIDE)
@@ -60,7 +64,8 @@ class Grid(NamedTuple):
 
     def features(self, batch: np.ndarray) -> torch.Tensor:
         """Sums strided views, which is four times as fast as `avg_pool2d` on planes this small."""
-        planes, side = np.moveaxis(batch, (self.axis + 1, self.axis + 2), (-2, -1)), self.pooling
+        planes = np.moveaxis(batch, (self.axis + 1, self.axis + 2), (-2, -1))
+        side = self.pooling
         rows = np.add.reduce([planes[..., i : self.height * side : side, :] for i in range(side)], dtype=np.float32)
         sums = np.add.reduce([rows[..., i : self.width * side : side] for i in range(side)])
         return torch.from_numpy(sums.reshape(len(batch), -1) / side**2)
@@ -118,7 +123,8 @@ class Encoder(nn.Module):
 
     def standardize_to(self, observations: np.ndarray) -> None:
         features = self.features(observations[:: -(-len(observations) * self._layout.feature_count // _MOST_SAMPLED)])
-        spread, center = features.std(dim=0, correction=0), features.median(dim=0).values
+        spread = features.std(dim=0, correction=0)
+        center = features.median(dim=0).values
         # Flags and one-hot entries are on a good scale already, and a rare one would be blown up.
         keep = ((features == 0) | (features == 1)).all(dim=0)
         for pixels, kept in list(zip(spread.split(self._sizes), keep.split(self._sizes), strict=True))[1:]:

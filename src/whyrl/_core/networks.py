@@ -37,7 +37,8 @@ class Scorer(nn.Module):
 
     def __init__(self, layout: Layout, outputs: int = 1, recurrent: bool = False) -> None:
         super().__init__()
-        self.layout, self.encoder = layout, Encoder(layout)
+        self.layout = layout
+        self.encoder = Encoder(layout)
         self.head = nn.Linear(WIDTH, outputs)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)

@@ -13,7 +13,8 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
 
-_MOST_EPISODES, _MOST_FEATURES = 2000, 2**26
+_MOST_EPISODES = 2000
+_MOST_FEATURES = 2**26
 _MOST_STEPS = 1000  # Of an episode. The model sees the last ones.
 _MOST_OUTCOMES = 3  # With more distinct returns than win, draw and loss, the return is regressed.
 
@@ -26,7 +27,8 @@ class Edge(ByTime):
         return None if importlib.util.find_spec("gpytorch") else f"needs the edge extra ({install_line('edge')})"
 
     def _at(self, steps: np.ndarray, episode: Episode | None) -> np.ndarray:
-        table, figures = self._network.get(), self.training.figures
+        table = self._network.get()
+        figures = self.training.figures
         # Episodes are padded on the left, so a live one is taken to have the usual length and outcome.
         length, outcome = (
             (episode.length, episode.return_) if episode else (int(figures["usual_length"]), figures["usual_return"])
@@ -38,7 +40,8 @@ class Edge(ByTime):
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
         from whyrl._core.importance.edge_model import train
 
-        encoder, actions = Encoder(manager.task.layout), manager.task.actions.layout
+        encoder = Encoder(manager.task.layout)
+        actions = manager.task.actions.layout
         width = encoder.feature_count + actions.feature_count
         steps = min(0.8 * manager.budget.allowance, _MOST_FEATURES / width)
         count = manager.episodes_within(steps, 2, min(_MOST_EPISODES, manager.most_held))
@@ -46,7 +49,8 @@ class Edge(ByTime):
             raise manager.budget.too_small("to collect episodes")
         encoder.standardize_to(np.concatenate([episode.observations for episode in episodes]))
         played = actions.features(np.concatenate([episode.actions for episode in episodes]))
-        center, spread = played.mean(axis=0), played.std(axis=0) + 1e-6
+        center = played.mean(axis=0)
+        spread = played.std(axis=0) + 1e-6
         rows = [
             np.hstack(
                 [

@@ -15,7 +15,8 @@ _INDUCING = 100
 _LEARNING_RATE = 0.01
 _L1 = 0.01
 _SAMPLES = 8
-_STEPS_PER_BATCH, _STEPS_IN_ALL = 2000, 2_000_000
+_STEPS_PER_BATCH = 2000
+_STEPS_IN_ALL = 2_000_000
 
 
 class _Process(gpytorch.models.ApproximateGP):
@@ -37,7 +38,8 @@ class _Process(gpytorch.models.ApproximateGP):
 class _Model(nn.Module):
     def __init__(self, encoder: Encoder, examples: list[torch.Tensor], steps: int, outputs: int) -> None:
         super().__init__()
-        self.encoder, self._steps = encoder, steps
+        self.encoder = encoder
+        self._steps = steps
         width = examples[0].shape[1] - encoder.feature_count + encoder.width
         self.mixer = nn.Sequential(nn.Linear(width, 32), nn.ReLU(), nn.Linear(32, 16))
         self.memory = nn.GRU(16, _HIDDEN, batch_first=True)
@@ -47,7 +49,8 @@ class _Model(nn.Module):
         inducing = snapshots[torch.randint(len(snapshots), (_INDUCING,))]
         self.process = _Process(inducing + 0.1 * torch.randn_like(inducing))
         self.weights = nn.Parameter(0.01 * torch.randn(outputs, steps))
-        self.bias, self.log_noise = nn.Parameter(torch.zeros(())), nn.Parameter(torch.zeros(()))
+        self.bias = nn.Parameter(torch.zeros(()))
+        self.log_noise = nn.Parameter(torch.zeros(()))
 
     def snapshots(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         seen, actions = torch.cat(inputs).tensor_split([self.encoder.feature_count], dim=1)
@@ -71,10 +74,13 @@ def train(
     encoder: Encoder, inputs: list[np.ndarray], outcomes: np.ndarray, outputs: int
 ) -> tuple[np.ndarray, list[float]]:
     """An episode has a row of state and action features a step. Returns `[outputs, steps]` weights, and losses."""
-    x, y = list(map(torch.from_numpy, inputs)), torch.from_numpy(outcomes.astype(np.float32))
-    episodes, steps = len(x), max(map(len, x))
+    x = list(map(torch.from_numpy, inputs))
+    y = torch.from_numpy(outcomes.astype(np.float32))
+    episodes = len(x)
+    steps = max(map(len, x))
     size = int(np.clip(_STEPS_PER_BATCH // steps, 8, 64))
-    model, losses = _Model(encoder, x[:size], steps, outputs), []
+    model = _Model(encoder, x[:size], steps, outputs)
+    losses = []
     optimizer = Adam(model.parameters())
     updates = int(np.clip(min(_STEPS_IN_ALL / (1 + 4 * encoder.convolves) / steps, 100 * episodes) / size, 50, 500))
     for _ in range(updates):

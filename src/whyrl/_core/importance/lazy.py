@@ -17,7 +17,8 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.trials import try_each, usual_choices
 
 _CANDIDATES = 32
-_MOST_STATES, _MOST_BRANCHES = 8000, 400_000
+_MOST_STATES = 8000
+_MOST_BRANCHES = 400_000
 _STOCHASTIC_REPEATS = 8
 _RESTORE_STEPS = 4  # A restore takes about as long as this many steps, which matters where a branch is one step.
 
@@ -75,10 +76,8 @@ class Lazy(AgentReader):
         values = try_each(manager, snapshots, actions, "lazy", repeats, span=1, horizon=1, gamma=gamma, value=value)
         if not (reached := np.isfinite(values).any(axis=1)).any():
             raise manager.budget.too_small("to try the actions")
-        snapshots, values = (
-            [snapshot for snapshot, kept in zip(snapshots, reached, strict=True) if kept],
-            values[reached],
-        )
+        snapshots = [snapshot for snapshot, kept in zip(snapshots, reached, strict=True) if kept]
+        values = values[reached]
         # Noise inflates a maximum, so visits to one state are pooled first.
         seen = np.concatenate([snapshot.observation for snapshot in snapshots])
         firsts, groups = distinct(seen)

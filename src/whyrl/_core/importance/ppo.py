@@ -15,12 +15,15 @@ from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.shortcut import Value
 
 CLIP = 0.2
-_GAE_LAMBDA, _GUIDED_GAE_LAMBDA = 0.95, 0.3
+_GAE_LAMBDA = 0.95
+_GUIDED_GAE_LAMBDA = 0.3
 EXPLORING = 0.6  # The share of training over which the early barrier fades.
-_EARLY_BARRIER, _BARRIER_PER_W = 0.03, 0.01
+_EARLY_BARRIER = 0.03
+_BARRIER_PER_W = 0.01
 _LEARNING_RATE = 3e-3
 _MOST_CHANGE = 0.04  # In P(blind), on average, in one round.
-_UPDATES, _MOST_PASSES = 24, 4
+_UPDATES = 24
+_MOST_PASSES = 4
 _MOST_PER_UPDATE = 1024
 _GUIDE_ROWS = 1024
 
@@ -55,7 +58,8 @@ def objective(
     The sign goes on the advantage, inside the minimum, so that the clip limits a step in both directions.
     The barrier keeps P(blind) off 0 and 1, where learning would stop and the logits would no longer rank states.
     """
-    ratio, advantage = (log_prob(logits, blinded) - old_log_prob).exp(), sign * advantage
+    ratio = (log_prob(logits, blinded) - old_log_prob).exp()
+    advantage = sign * advantage
     surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
     chance = logits.sigmoid()
     barrier = functional.logsigmoid(logits) + functional.logsigmoid(-logits)
@@ -82,11 +86,16 @@ class MaskTrainer:
 
         All three are in reward units. With a guide, a step is judged mostly by the next one, not by the outcome.
         """
-        self._mask, self._critic = mask, Scorer(mask.layout, recurrent=bool(mask.lstm))
+        self._mask = mask
+        self._critic = Scorer(mask.layout, recurrent=bool(mask.lstm))
         self._critic.load_state_dict(dict(mask.named_buffers()), strict=False)
-        self._gamma, self._scale, self._offset = gamma, scale, 0.0 if guide else typical_value / scale
-        self._guide, self._gae_lambda = guide, _GUIDED_GAE_LAMBDA if guide else _GAE_LAMBDA
-        self._mask_optimizer, self._critic_optimizer = Adam(mask.parameters()), Adam(self._critic.parameters())
+        self._gamma = gamma
+        self._scale = scale
+        self._offset = 0.0 if guide else typical_value / scale
+        self._guide = guide
+        self._gae_lambda = _GUIDED_GAE_LAMBDA if guide else _GAE_LAMBDA
+        self._mask_optimizer = Adam(mask.parameters())
+        self._critic_optimizer = Adam(self._critic.parameters())
 
     def update(self, batch: Batch, sign: float, w: float, progress: float) -> float:
         """One round, in which a sign of 0 trains the critic alone. Returns S, the expected gain, over the scale."""
@@ -97,7 +106,9 @@ class MaskTrainer:
             loss.backward()
             self._critic_optimizer.step(_LEARNING_RATE)
             if sign:
-                logits, old, blinded = self._mask(features, lengths), batch.old_log_prob[rows], batch.blinded[rows]
+                logits = self._mask(features, lengths)
+                old = batch.old_log_prob[rows]
+                blinded = batch.blinded[rows]
                 # The clip does not restrain the w term, which would run on to "always blind" in one round.
                 change = (log_prob(logits.detach(), blinded).exp() - old.exp()).abs().mean()
                 if change > _MOST_CHANGE * (1.2 - progress):
@@ -115,7 +126,8 @@ class MaskTrainer:
         size = max(128, min(total // 6, _MOST_PER_UPDATE), total // (2 * _UPDATES))
         passes = min(_MOST_PASSES // (1 + self._mask.encoder.convolves), -(-size * _UPDATES // total))
         if self._mask.lstm:
-            spans, each = torch.arange(total).split(lengths), max(1, size * len(lengths) // total)
+            spans = torch.arange(total).split(lengths)
+            each = max(1, size * len(lengths) // total)
             order = torch.cat([torch.randperm(len(spans)) for _ in range(passes)])
             for picks in order.split(each)[: max(_UPDATES, len(spans) // each)]:
                 yield torch.cat([spans[i] for i in picks]), [lengths[i] for i in picks]

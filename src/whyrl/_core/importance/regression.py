@@ -102,7 +102,9 @@ def _fit_member(scorer: Scorer, training: _Rows, validation: _Rows, updates: int
 
 def _deviance(compressed: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """The loss whose gradient `_fit_member` follows, up to a constant."""
-    size, up, down = compressed.abs().clamp(max=_MOST_COMPRESSED), 1 - _RELATIVE, -_RELATIVE
+    size = compressed.abs().clamp(max=_MOST_COMPRESSED)
+    up = 1 - _RELATIVE
+    down = -_RELATIVE
     return (up * size).expm1() / up - (1 + targets * compressed.sign()) * (down * size).expm1() / down
 
 
@@ -120,7 +122,8 @@ def distinct(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _pooled(scorer: Scorer, observations: np.ndarray, means: np.ndarray, counts: np.ndarray) -> _Rows:
     firsts, groups = distinct(observations)
     totals = np.bincount(groups, counts)
-    targets, weights = np.bincount(groups, means * counts) / totals, np.sqrt(totals) / np.sqrt(totals).mean()
+    targets = np.bincount(groups, means * counts) / totals
+    weights = np.sqrt(totals) / np.sqrt(totals).mean()
     return _Rows(
         scorer.features(observations[firsts]), torch.from_numpy(targets).float(), torch.from_numpy(weights).float()
     )

@@ -63,7 +63,8 @@ class Reference:
     """The agent's own returns on a pool of seeds. Masked episodes reuse them, so that luck in the start cancels."""
 
     def __init__(self, manager: RolloutManager, gamma: float, count: int) -> None:
-        seeds, held = private_episode_seeds(manager.seed, "mask pool", count), manager.most_held
+        seeds = private_episode_seeds(manager.seed, "mask pool", count)
+        held = manager.most_held
         episodes = manager.play(seeds[:held], "mask pool") + manager.play(seeds[held:], "mask pool", observations=False)
         self.seeds = [episode.seed for episode in episodes]
         blind = manager.play(self.seeds[: max(1, min(64, count // 4))], "mask floor", blind_always)

@@ -19,7 +19,8 @@ TOLERANCE = 0.005
 _ITERATIONS = 80
 _ENOUGH_EPISODES = 100  # A round. Fewer wins and losses cannot tell which steps mattered.
 _CRITIC_ONLY = 2  # Iterations: a mask that followed an untrained critic would lock in its noise.
-_FIRST_PRICE, _PRICE_RANGE = 3e-4, (1e-6, 0.3)
+_FIRST_PRICE = 3e-4
+_PRICE_RANGE = (1e-6, 0.3)
 _FIRST_EPISODE_PRICE = 0.06  # Of blinding every step. A short game's moves each carry much of its return.
 _PRICE_RATE = 0.15
 _MOST_W = 1.0
@@ -81,7 +82,8 @@ class StateMask(Explainer):
         return _importance(self._network.predict(observations, [episode.length]), episode.legal)
 
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
-        settings, budget = self._description.settings, manager.budget
+        settings = self._description.settings
+        budget = manager.budget
         options = replace(options, w=self._usual_w) if options.w is None else options
         reference = Reference(manager, settings.gamma, manager.episodes_within(0.08 * budget.allowance, 2, 4000))
         self._network.standardize_to(reference.observations)
@@ -107,7 +109,9 @@ class StateMask(Explainer):
         guide = own_value(manager.task) if manager.task.traits.stakes and count < _ENOUGH_EPISODES else None
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0], guide)
         first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / manager.typical_length)
-        intervene, price, lam = masking(self._network, settings.exclude_own), first_price, 0.0
+        intervene = masking(self._network, settings.exclude_own)
+        price = first_price
+        lam = 0.0
         curves: dict[str, list[float]] = defaultdict(list)
         for iteration in range(iterations):
             episodes = manager.budget.allowance and manager.play(
@@ -116,7 +120,8 @@ class StateMask(Explainer):
             if not episodes:
                 break
             bonus = options.w if self._w_is_reward and options.w else 0.0
-            batch, gap = trainer.prepare(episodes, bonus), reference.gap(episodes)
+            batch = trainer.prepare(episodes, bonus)
+            gap = reference.gap(episodes)
             # w weighs against normalised advantages. Held as a price, it cannot swamp them once failures widen them.
             w = min(price / batch.spread, _MOST_W) if options.w is None else options.w
             row = {
@@ -141,7 +146,8 @@ class StateMask(Explainer):
     def _calibrate(self, manager: RolloutManager, reference: Reference, tolerance: float) -> None:
         """The last update may have overshot. Lower all logits, which keeps their ranking, until the return holds."""
         count = manager.episodes_within(manager.budget.allowance / 4, 0, len(reference.seeds))
-        exclude_own, gaps = self._description.settings.exclude_own, {}
+        exclude_own = self._description.settings.exclude_own
+        gaps = {}
         for shift in _SHIFTS:
             seeds = reference.next_seeds(min(count, manager.episodes_within(manager.budget.allowance, 0)))
             intervene = masking(self._network, exclude_own, shift)

@@ -31,11 +31,15 @@ class ActionCode:
 
     def __init__(self, space: Any) -> None:
         self._low: np.ndarray
-        self.space, self.discrete = space, isinstance(space, spaces.Discrete)
+        self.space = space
+        self.discrete = isinstance(space, spaces.Discrete)
         if isinstance(space, spaces.Discrete):
-            self.width, self._low = int(space.n), np.asarray(space.start)
+            self.width = int(space.n)
+            self._low = np.asarray(space.start)
         else:
-            self.width, self._low, self._high = space.low.size, space.low.ravel(), space.high.ravel()
+            self.width = space.low.size
+            self._low = space.low.ravel()
+            self._high = space.high.ravel()
             self._half = (self._high - self._low) / 2
 
     def encode(self, actions: np.ndarray) -> np.ndarray:

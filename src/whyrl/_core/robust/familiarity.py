@@ -2,7 +2,8 @@
 
 import numpy as np
 
-_BANK, _TRIED = 2048, 512
+_BANK = 2048
+_TRIED = 512
 _MOST_BANK_NUMBERS = 2**19
 _ROOM = 1.25  # Times the distance within which 99% of the learned states have a neighbour.
 _ROWS_PER_CHUNK = 2048

@@ -28,9 +28,12 @@ from whyrl._core.storage import (
 from whyrl._core.why_records import TrainSettings
 
 FORMAT = 1
-DESCRIPTION_FILE, WEIGHTS_FILE = "agent.json", AGENT_WEIGHTS_FILE
-_MAX_DESCRIPTION_BYTES, _MAX_WEIGHTS_BYTES = 16 * 2**20, 2**31
-_STACKS, _TENSORS_A_STACK = ("actor", "adversary", "critics"), 6
+DESCRIPTION_FILE = "agent.json"
+WEIGHTS_FILE = AGENT_WEIGHTS_FILE
+_MAX_DESCRIPTION_BYTES = 16 * 2**20
+_MAX_WEIGHTS_BYTES = 2**31
+_STACKS = ("actor", "adversary", "critics")
+_TENSORS_A_STACK = 6
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,8 @@ def read_trained(path: Path) -> Trained:
     with reading(file := folder / DESCRIPTION_FILE, "a whyrl agent"):
         found = TypeAdapter(_Description).validate_python(read_versioned(file, FORMAT, _MAX_DESCRIPTION_BYTES))
     with reading(file := folder / WEIGHTS_FILE, "this agent's weights"):
-        arrays, settings = load(read_limited(file, _MAX_WEIGHTS_BYTES)), found.settings
+        arrays = load(read_limited(file, _MAX_WEIGHTS_BYTES))
+        settings = found.settings
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds NaN or infinity")
         actor, adversary, critics = (
@@ -87,7 +91,9 @@ def read_trained(path: Path) -> Trained:
         model = Model(settings, found.observations, code, found.parts, actor, adversary, critics, *scales)
         model.require_consistent()
     origin = Origin(None, code.space, settings.env_id, settings.env_kwargs, gamma=settings.gamma)
-    origin.recorded_returns, origin.parts, origin.env_name = found.returns, settings.parts, settings.env
+    origin.recorded_returns = found.returns
+    origin.parts = settings.parts
+    origin.env_name = settings.env
     if settings.max_steps:
         origin.wrappers.append(("gymnasium.wrappers.TimeLimit", {"max_episode_steps": settings.max_steps}))
     return Trained(model, origin)

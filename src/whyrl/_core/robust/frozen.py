@@ -22,7 +22,9 @@ from whyrl._core.stats import discounted
 from whyrl._core.why_records import Design
 
 MOST_STEPS = 120_000
-_ROUNDS, _STEPS_AN_UPDATE, _UPDATES_A_DRAW = 12, 10, 50
+_ROUNDS = 12
+_STEPS_AN_UPDATE = 10
+_UPDATES_A_DRAW = 50
 _SETTLING_ROUNDS = 3
 _TAU = 0.05  # With the agent fixed, targets can move faster.
 _RANDOM_SHARE = 0.1
@@ -31,8 +33,10 @@ _BRANCH_STEPS = 30
 
 def fit_to_frozen(manager: RolloutManager, design: Design, snapshots: Sequence[Snapshot]) -> Model:
     """From disturbed episodes, and from short branches at the `snapshots` that will be asked about."""
-    task, parts = manager.task, manager.world.parts
-    code, features = ActionCode(task.actions.space), task.layout.feature_count
+    task = manager.task
+    parts = manager.world.parts
+    code = ActionCode(task.actions.space)
+    features = task.layout.feature_count
     learner = Learner(
         design,
         replace(SHORT, tau=_TAU, huber_delta=tuning_for(design.gamma).huber_delta),
@@ -43,7 +47,8 @@ def fit_to_frozen(manager: RolloutManager, design: Design, snapshots: Sequence[S
         manager.world.draws or not task.agent.repeatable,
     )
     replay = ReplayBuffer(1, 2 * MOST_STEPS, features, code.width, len(parts.names), frozen=True)
-    rng, adversary = generator(manager.seed, "frozen"), None if code.discrete else learner.adversary
+    rng = generator(manager.seed, "frozen")
+    adversary = None if code.discrete else learner.adversary
 
     def model() -> Model:
         return Model.of(learner, replay, 0, task.layout, code, parts.names)
@@ -87,8 +92,10 @@ class _Collector:
 
     def __init__(self, manager: RolloutManager, model: Model) -> None:
         self.rows: list[np.ndarray] = []
-        self._parts, self._model = manager.world.parts, model
-        self._waiting, self._own = np.zeros(0), np.zeros(0)
+        self._parts = manager.world.parts
+        self._model = model
+        self._waiting = np.zeros(0)
+        self._own = np.zeros(0)
 
     def act(self, batch: StepBatch) -> None:
         self._own = self._model.code.encode(batch.actions)
@@ -98,9 +105,11 @@ class _Collector:
         batch.blind(batch.coin("explore") < (_RANDOM_SHARE if batch.step else 0.8))
 
     def watch(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
-        model, rewards = self._model, self._parts(Steps(batch.observations, batch.actions, outcome, after))
+        model = self._model
+        rewards = self._parts(Steps(batch.observations, batch.actions, outcome, after))
         seen, next_seen = map(model.observations.features, (batch.observations, after))
-        actions, going = model.code.encode(batch.actions), ~outcome.terminated
+        actions = model.code.encode(batch.actions)
+        going = ~outcome.terminated
         rows = np.column_stack([seen, actions, rewards[:, : len(model.parts)], going, next_seen, self._own])
         self.rows.append(np.hstack([rows, self._own])[~going])
         self._waiting = rows[going & ~outcome.truncated]

@@ -39,9 +39,13 @@ class Learner:
         by_chance: bool = True,
         device: torch.device | None = None,
     ) -> None:
-        self.design, self.parts, self._code, self._seeds = design, parts, code, len(seeds)
+        self.design = design
+        self.parts = parts
+        self._code = code
+        self._seeds = len(seeds)
         self._huber_delta = None if by_chance else tuning.huber_delta
-        self.tuning, self._arguments = tuning, (design, tuning, features, code, parts, seeds, by_chance)
+        self.tuning = tuning
+        self._arguments = (design, tuning, features, code, parts, seeds, by_chance)
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
 
@@ -52,7 +56,8 @@ class Learner:
         self.actor, self.adversary = (learning(name, features, code.width, 1) for name in ("actor", "adversary"))
         outputs = parts if design.shared_critic else 1
         self.critics = learning("critics", features + code.width, outputs, self._critics_each)
-        self._for_players, self._for_critics = Scratch(), Scratch()
+        self._for_players = Scratch()
+        self._for_critics = Scratch()
 
     @property
     def networks(self) -> dict[str, Learning]:
@@ -76,7 +81,8 @@ class Learner:
         `pace` scales the learning rates. `evaluating` drops TD3's pessimism, which helps control but biases values.
         Returns each seed's last squared error.
         """
-        design, tuning = self.design, self.tuning
+        design = self.design
+        tuning = self.tuning
         torch.set_flush_denormal(True)  # Adam's moments of dead units decay into numbers that are slow to compute with.
         try:
             columns = (own for own in batches if own is not None)
@@ -115,7 +121,8 @@ class Learner:
 
     def player_gradients(self, batch: Batch, player: Learning) -> None:
         """The actor ascends the critics' mean total, and the adversary descends it."""
-        is_actor, mixed = player is self.actor, self.design.alpha and not self.design.probabilistic
+        is_actor = player is self.actor
+        mixed = self.design.alpha and not self.design.probabilistic
         if mixed:
             other = self.adversary if is_actor else self.actor
             against = self._act(other.stack, batch.seen) if batch.own is None else batch.own
@@ -124,7 +131,8 @@ class Learner:
         if mixed:
             [(_, executed)] = self._disturbance.outcomes(*((action, against) if is_actor else (against, action)))
         # The player's share in the action is a constant factor, which Adam ignores, so it is left out.
-        critic_trace, rows = self._values(self.critics.stack, batch.seen, executed)[0], action.shape[1]
+        critic_trace = self._values(self.critics.stack, batch.seen, executed)[0]
+        rows = action.shape[1]
         slope = torch.full_like(critic_trace[-1], (-1 if is_actor else 1) / (rows * self.design.members))
         gradient = self.critics.stack.input_gradient(critic_trace, slope, action.shape[2], self._for_critics)
         gradient = gradient.unflatten(0, (self._seeds, -1)).sum(1).mul_(1 - action.square())

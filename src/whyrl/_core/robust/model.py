@@ -41,7 +41,9 @@ class Model:
     ) -> "Model":
         """A copy of what the learner has for its `seed`-th seed, as yet familiar with nothing."""
         actor, adversary, critics = (one.stack.slice(seed, len(replay.rows)) for one in learner.networks.values())
-        center, spread, unit = replay.center[seed].copy(), replay.spread[seed].copy(), float(replay.unit[seed, 0, 0])
+        center = replay.center[seed].copy()
+        spread = replay.spread[seed].copy()
+        unit = float(replay.unit[seed, 0, 0])
         return cls(
             learner.design,
             observations,
@@ -115,7 +117,8 @@ class RobustAgent(Agent):
     call_seconds = 30e-6
 
     def __init__(self, model: Model) -> None:
-        self.model, self.insight = model, _Insight(model)
+        self.model = model
+        self.insight = _Insight(model)
         self.row_seconds = network_seconds(sum(tensor.numel() for tensor in model.actor.tensors))
 
     def act(

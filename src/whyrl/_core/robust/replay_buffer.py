@@ -12,7 +12,8 @@ from whyrl._core.robust.learner import Batch
 
 MAX_BYTES = 2**31
 _CLIP = 10
-_SMOOTHING, _MOST_SMOOTHING = 0.2, 0.5
+_SMOOTHING = 0.2
+_MOST_SMOOTHING = 0.5
 
 
 Array = TypeVar("Array", np.ndarray, torch.Tensor)
@@ -34,7 +35,8 @@ class ReplayBuffer:
         capacity = max(1, min(capacity, MAX_BYTES // (4 * seeds * sum(self._widths))))
         self.rows = np.zeros((seeds, capacity, sum(self._widths)), np.float32)
         self.added = np.zeros((), np.int64)
-        self.center, self.spread = np.zeros((seeds, 1, features), np.float32), np.ones((seeds, 1, features), np.float32)
+        self.center = np.zeros((seeds, 1, features), np.float32)
+        self.spread = np.ones((seeds, 1, features), np.float32)
         self.unit = np.ones((seeds, 1, 1), np.float32)  # Of reward, so that values are of about unit size.
         self._moments = np.zeros((seeds, 2, 1, features))
 
@@ -59,7 +61,8 @@ class ReplayBuffer:
         if rescale:
             mean, square = self._moments.swapaxes(0, 1) / self.added
             spread = np.sqrt(np.maximum(square - mean**2, 0))
-            self.center[:], self.spread[:] = mean, np.where(spread > 1e-6 * (1 + np.abs(mean)), spread, 1)
+            self.center[:] = mean
+            self.spread[:] = np.where(spread > 1e-6 * (1 + np.abs(mean)), spread, 1)
 
     def settle_unit(self, gamma: float) -> None:
         """The size of the returns in the rows so far, which must be in the order played."""
@@ -83,7 +86,8 @@ class ReplayBuffer:
 
         Only the first `parts` of the reward are given. A row takes in up to `n_step` steps of its episode.
         """
-        rows, (seeds, capacity, _) = torch.from_numpy(self.rows) if rows is None else rows, self.rows.shape
+        rows = torch.from_numpy(self.rows) if rows is None else rows
+        (seeds, capacity, _) = self.rows.shape
         picks = np.stack([rng.integers(self.filled.shape[1], size=(count, size)) for rng in generators], axis=1)
 
         def columns(ahead: int) -> tuple[torch.Tensor, ...]:
@@ -91,12 +95,15 @@ class ReplayBuffer:
             return functional.embedding(places, rows.flatten(0, 1)).split(self._widths, dim=3)
 
         seen, actions, rewards, going, after, *own = columns(0)
-        discounts, joined = gamma * going, going > 0
+        discounts = gamma * going
+        joined = going > 0
         for ahead in range(1, n_step):
             later, _, more, going, last = columns(ahead)
             joined &= (later == after).all(dim=3, keepdim=True)
-            rewards, after = rewards + joined * discounts * more, torch.where(joined, last, after)
-            discounts, joined = torch.where(joined, discounts * gamma * going, discounts), joined & (going > 0)
+            rewards = rewards + joined * discounts * more
+            after = torch.where(joined, last, after)
+            discounts = torch.where(joined, discounts * gamma * going, discounts)
+            joined = joined & (going > 0)
         noise = np.stack([rng.standard_normal((count, size, actions.shape[3]), np.float32) for rng in generators], 1)
         center, spread, unit, drawn = (
             torch.from_numpy(a).to(rows.device) for a in (self.center, self.spread, self.unit, noise)

@@ -156,7 +156,8 @@ class Learning:
 
     def by_seed(self, seeds: int) -> dict[str, Tensor]:
         """The same views, layer by layer, with the seeds along the first axis of all but the count of steps."""
-        state, sizes = self.state(), [tensor.numel() for tensor in self.stack.tensors]
+        state = self.state()
+        sizes = [tensor.numel() for tensor in self.stack.tensors]
         return {"steps": state.pop("steps")} | {
             f"{key}.{i}": piece.view(seeds, -1)
             for key, flat in state.items()

@@ -71,8 +71,12 @@ class Trainer:
         device: str = "cpu",
         capacity: int | None = None,
     ) -> None:
-        task, world = manager.task, manager.world
-        self._manager, self._design, self.plan, self._seeds = manager, design, plan, list(seeds)
+        task = manager.task
+        world = manager.world
+        self._manager = manager
+        self._design = design
+        self.plan = plan
+        self._seeds = list(seeds)
         self._code = ActionCode(task.actions.space)
         self._sims = [
             world.alone(world.env_factory.changed({}, lambda env: None) if i else world.env_factory)
@@ -80,7 +84,8 @@ class Trainer:
         ]
         self._options = getattr(world.env_factory.first.unwrapped, "training_options", None)
         self._names = world.parts.names if design.by_part else [WHOLE]
-        capacity, self._device = capacity or min(_CAPACITY, plan.steps), device
+        capacity = capacity or min(_CAPACITY, plan.steps)
+        self._device = device
         self.replay = ReplayBuffer(len(seeds), capacity, task.layout.feature_count, self._code.width, len(self._names))
         # The remainder gets a critic only once it has shown.
         self.progress = Progress([Curve() for _ in seeds], parts=max(1, len(self._names) - 1), kept=[0] * len(seeds))
@@ -111,7 +116,8 @@ class Trainer:
 
     def periods(self) -> Iterator[None]:
         """Trains to the end of the plan, pausing after each period."""
-        plan, progress = self.plan, self.progress
+        plan = self.plan
+        progress = self.progress
         while progress.period < plan.periods:
             before = self._manager.budget.spent
             if progress.period == plan.periods - plan.settling:
@@ -126,14 +132,18 @@ class Trainer:
 
     def _share_out_period(self) -> None:
         """Each worker takes some of the seeds. A seed's numbers do not depend on which others train beside it."""
-        manager, progress, count = self._manager, self.progress, len(self._seeds)
+        manager = self._manager
+        progress = self.progress
+        count = len(self._seeds)
         if min(count, manager.workers.count) == 1 or not progress.period or self._device != "cpu":
             return self._period()
         groups = [slice(own[0], own[-1] + 1) for own in np.array_split(range(count), min(count, manager.workers.count))]
         steps = self.plan.steps // self.plan.periods + ROUND + self.plan.validation_episodes * manager.step_limit
-        jobs, before = [], manager.budget.spent
+        jobs = []
+        before = manager.budget.spent
         for own in groups:
-            seeds, so_far = self._seeds[own], replace(progress, curves=progress.curves[own], kept=progress.kept[own])
+            seeds = self._seeds[own]
+            so_far = replace(progress, curves=progress.curves[own], kept=progress.kept[own])
             make = partial(Trainer, manager, self._design, self.plan, seeds, capacity=self.replay.rows.shape[1])
             jobs.append(Job(partial(_one_period, make, so_far, dict(self._by_seed(own))), len(seeds) * steps))
         results = list(manager.workers.run(jobs))
@@ -142,7 +152,8 @@ class Trainer:
             manager.world.step_counter.steps -= manager.budget.spent - before
             return self._period()
         for own, (later, arrays) in zip(groups, results, strict=True):
-            progress.curves[own], progress.kept[own] = later.curves, later.kept
+            progress.curves[own] = later.curves
+            progress.kept[own] = later.kept
             for name, view in self._by_seed(own):
                 view[...] = arrays[name]
         return None
@@ -157,13 +168,16 @@ class Trainer:
         yield "rows", self.replay.filled[own]
 
     def _period(self) -> None:
-        plan, period, design = self.plan, self.progress.period, self._design
+        plan = self.plan
+        period = self.progress.period
+        design = self._design
         settling = period >= plan.periods - plan.settling
         rounds = (plan.steps_before(period + 1) - plan.steps_before(period)) // ROUND
         generators = [generator(seed, "training", period) for seed in self._seeds]
         for index, rng in enumerate(generators):
             self._start_episode(index, rng)
-        errors, self._noise = np.zeros(len(self._seeds)), np.zeros((len(self._seeds), self._code.width))
+        errors = np.zeros(len(self._seeds))
+        self._noise = np.zeros((len(self._seeds), self._code.width))
         updates = None
         for round_ in range(rounds):
             rows = np.stack([self._step(generators, period == 0, settling) for _ in range(ROUND)], axis=1)
@@ -190,10 +204,13 @@ class Trainer:
 
     def _step(self, generators: list[np.random.Generator], at_random: bool, settling: bool) -> np.ndarray:
         """One step of each seed's environment, as rows for the buffer."""
-        layout, design, width = self._manager.task.layout, self._design, self._code.width
+        layout = self._manager.task.layout
+        design = self._design
+        width = self._code.width
         features = layout.features(np.concatenate([sim.observations for sim in self._sims]))
         seen = standardized(features[:, None], self.replay.center, self.replay.spread)
-        fresh, memory = np.array([rng.standard_normal(width) for rng in generators]), self.learner.tuning.noise_memory
+        fresh = np.array([rng.standard_normal(width) for rng in generators])
+        memory = self.learner.tuning.noise_memory
         self._noise = memory * self._noise + np.sqrt(1 - memory**2) * fresh
         coins, lots, *uniform = np.array([rng.random(2 + width) for rng in generators]).T
         spread, random_share = _EXPLORATION[settling]
@@ -205,7 +222,8 @@ class Trainer:
         codes = np.where(at_random | (lots < random_share), 1.25 * (2 * np.array(uniform) - 1), codes.T).T.clip(-1, 1)
         rows = []
         for index, (sim, action) in enumerate(zip(self._sims, self._code.decode(codes)[:, None], strict=True)):
-            before, outcome = sim.observations, sim.step(action)
+            before = sim.observations
+            outcome = sim.step(action)
             rewards = outcome.rewards
             if design.by_part:
                 [row] = self._manager.world.parts(Steps(before, action, outcome, sim.observations))
@@ -222,7 +240,8 @@ class Trainer:
         self._sims[index].reset([FIRST_PRIVATE_SEED + int(rng.integers(FIRST_PRIVATE_SEED))], self._options)
 
     def _validate(self, index: int, curve: Curve) -> None:
-        model, seeds = self.model(index), private_episode_seeds(0, "validation", self.plan.validation_episodes)
+        model = self.model(index)
+        seeds = private_episode_seeds(0, "validation", self.plan.validation_episodes)
         disturbances = itertools.cycle(self._disturbances(model))
         played = [self._manager.play_alone(s, self._sims[index], RobustAgent(model), next(disturbances)) for s in seeds]
         if played:
@@ -256,7 +275,8 @@ class Trainer:
 
     def _add_remainder(self) -> None:
         """Widen the critics by one part, keeping all that was learned."""
-        playing, best = self._playing(), self._best
+        playing = self._playing()
+        best = self._best
         self.progress.parts += 1
         self.rebuild()
         for new, old in ((self._playing(), playing), (self._best, best)):

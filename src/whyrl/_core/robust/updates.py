@@ -27,15 +27,19 @@ def updater(learner: Learner, replay: ReplayBuffer, device: str) -> "Updates":
 
 class Updates:
     def __init__(self, learner: Learner, replay: ReplayBuffer) -> None:
-        self.learner, self._replay = learner, replay
-        self._working, self._rows = learner, torch.from_numpy(replay.rows)
+        self.learner = learner
+        self._replay = replay
+        self._working = learner
+        self._rows = torch.from_numpy(replay.rows)
 
     def round(
         self, count: int, generators: Sequence[np.random.Generator], lr_scale: float, settling: bool
     ) -> np.ndarray:
         """So many updates for each player, who while `settling` stays as it is. Sums each seed's squared errors."""
-        learner, errors = self._working, []
-        design, n_step = learner.design, 1 if settling else learner.tuning.n_step
+        learner = self._working
+        errors = []
+        design = learner.design
+        n_step = 1 if settling else learner.tuning.n_step
         for player in range(len(learner.players)):
             batches = self._replay.batches(
                 count, design.batch, design.gamma, learner.parts, generators, n_step, self._rows
@@ -66,13 +70,15 @@ class DeviceUpdates(Updates):
         self, count: int, generators: Sequence[np.random.Generator], lr_scale: float, settling: bool
     ) -> np.ndarray:
         new = np.arange(self._sent, int(self._replay.added)) % self._rows.shape[1]
-        self._rows[:, new], self._sent = self._rows.new_tensor(self._replay.rows[:, new]), int(self._replay.added)
+        self._rows[:, new] = self._rows.new_tensor(self._replay.rows[:, new])
+        self._sent = int(self._replay.added)
         errors = super().round(count, generators, lr_scale, settling)
         _copy(self._working.state(), self.learner.state())
         return errors
 
     def _learn(self, batches: Batch, player: int | None, lr_scale: float | Tensor) -> Tensor:
-        learn, lr_scale = super()._learn, self._rows.new_tensor(lr_scale)
+        learn = super()._learn
+        lr_scale = self._rows.new_tensor(lr_scale)
         if not self._rows.is_cuda:
             return learn(batches, player, lr_scale)
         with torch.cuda.device(self._rows.device):

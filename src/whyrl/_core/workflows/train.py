@@ -140,7 +140,9 @@ def _read_finished(folder: Path) -> TrainResult:
 
 
 def _conclude(manager: RolloutManager, trainer: Trainer, settings: TrainSettings, spent_before: int) -> TrainResult:
-    runs, played, agents = [], {}, {}
+    runs = []
+    played = {}
+    agents = {}
     for index, (seed, curve, kept) in enumerate(
         zip(settings.seeds, trainer.progress.curves, trainer.progress.kept, strict=True)
     ):
