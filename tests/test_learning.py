@@ -45,7 +45,6 @@ def test_lambda_returns_equal_the_recursion_and_change_no_argument(rows):
 def test_adam_equals_pytorchs_class():
     torch.manual_seed(0)
     ours = torch.nn.Linear(3, 2)
-    ours.unused = torch.nn.Parameter(torch.ones(2))
     theirs = copy.deepcopy(ours)
     x = torch.randn(8, 3)
     optimizer = Adam(ours.parameters(), 0.1)

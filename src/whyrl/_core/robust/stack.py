@@ -10,12 +10,10 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from whyrl._core.optimizer import Adam
 
 _LAST_LAYER_SCALE = 0.1
-_VECTOR_WIDTH = 64
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 
@@ -112,47 +110,25 @@ def _through(weights: Tensor, hidden: Tensor, gradient: Tensor, scratch: Scratch
 
 
 class Learning:
-    """A stack with its optimiser, and the target copy that trails it.
-
-    The stack's tensors become views of one flat tensor, so that a step is a few operations and not a few for each.
-    """
+    """A stack with its optimiser, and the target copy that trails it."""
 
     def __init__(self, stack: Stack) -> None:
         self.stack = stack
-        flat = torch.cat([tensor.flatten() for tensor in stack.tensors])
-        # Adam's kernel rounds an incomplete last vector differently, and a weight's place must not matter.
-        padded = functional.pad(flat, (0, -len(flat) % _VECTOR_WIDTH))
-        padded.grad = torch.zeros_like(padded)
-        self._optimizer = Adam([padded])
-        self._weights = padded[: len(flat)]
-        self._trailing = flat
-        self.target = Stack(self._views(self._trailing))
-        for tensor, weights, gradient in zip(stack.tensors, self._views(padded), self._views(padded.grad), strict=True):
-            tensor.data = weights
-            tensor.grad = gradient
-
-    def _views(self, flat: Tensor) -> list[Tensor]:
-        """In the shapes of the stack's tensors."""
-        pieces = flat[: len(self._weights)].split([tensor.numel() for tensor in self.stack.tensors])
-        return [piece.view_as(tensor) for piece, tensor in zip(pieces, self.stack.tensors, strict=True)]
+        self._optimizer = Adam(stack.tensors)
+        self._trailing = self._optimizer.weights.clone()
+        pieces = self._trailing.split([tensor.numel() for tensor in stack.tensors])
+        self.target = Stack([piece.view_as(tensor) for piece, tensor in zip(pieces, stack.tensors, strict=True)])
 
     def step(self, rate: float | Tensor, tau: float) -> None:
         self._optimizer.apply(rate)
-        self._trailing.lerp_(self._weights, tau)
+        self._trailing.lerp_(self._optimizer.weights, tau)
 
     def catch_up(self) -> None:
-        self._trailing.copy_(self._weights)
+        self._trailing.copy_(self._optimizer.weights)
 
     def state(self) -> dict[str, Tensor]:
         """Views, so that copying into them restores it."""
-        size = len(self._weights)
-        return {
-            "weights": self._weights,
-            "mean": self._optimizer.means[0][:size],
-            "square": self._optimizer.squares[0][:size],
-            "steps": self._optimizer.steps[0],
-            "target": self._trailing,
-        }
+        return self._optimizer.state() | {"target": self._trailing}
 
     def by_seed(self, seeds: int) -> dict[str, Tensor]:
         """The same views, layer by layer, with the seeds along the first axis of all but the count of steps."""
