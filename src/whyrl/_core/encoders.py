@@ -15,6 +15,9 @@ _SMALLEST_PICTURE = 24
 _POOLED_SIDE = 40
 _CHANNELS = 16
 _GRID_WIDTH = 64
+_BLOCKS = 2
+_CLIP = 10  # In standard deviations, as is the next.
+_FINEST_SCALE = 0.03
 _MOST_FEATURES_AT_TWO_SCALES = 512
 _MOST_SAMPLED = 2**24  # Numbers from which the statistics are taken.
 
@@ -72,7 +75,7 @@ class Grid(NamedTuple):
 
     def network(self) -> nn.Module:
         if min(self.height, self.width) < _SMALLEST_PICTURE:
-            tower = residual_tower(self.channels, _CHANNELS, blocks=2)
+            tower = residual_tower(self.channels, _CHANNELS, blocks=_BLOCKS)
             return nn.Sequential(tower, nn.Flatten(), nn.Linear(_CHANNELS * self.height * self.width, _GRID_WIDTH))
         first, second = (nn.Conv2d(inputs, _CHANNELS, 4, 2, 1) for inputs in (self.channels, _CHANNELS))
         for layer in (first, second):
@@ -134,10 +137,10 @@ class Encoder(nn.Module):
         self.center.copy_(torch.where(keep, 0, center))
         self.spread.copy_(torch.where(keep | (spread < 1e-8), 1, spread))
         usual = (features - center)[:, : self._plain].abs().median(dim=0).values / self.spread[: self._plain]
-        self.fine.copy_(torch.where(keep[: self._plain], 1, usual.clamp(min=0.03)))
+        self.fine.copy_(torch.where(keep[: self._plain], 1, usual.clamp(min=_FINEST_SCALE)))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        plain, *pictures = ((features - self.center) / self.spread).clamp(-10, 10).split(self._sizes, dim=1)
+        plain, *pictures = ((features - self.center) / self.spread).clamp(-_CLIP, _CLIP).split(self._sizes, dim=1)
         # A controller spends most steps near one state, where small differences decide.
         parts = [plain, 2 * plain / (plain.abs() + 2 * self.fine)] if self._two_scales else [plain]
         for network, grid, pixels in zip(self.convolutions, self._grids, pictures, strict=True):

@@ -16,6 +16,7 @@ from whyrl._core.seeds import private_episode_seeds
 _MOST_EPISODES = 2000
 _MOST_FEATURES = 2**26
 _MOST_STEPS = 1000  # Of an episode. The model sees the last ones.
+_CLIP = 10  # Of standardised actions.
 _MOST_OUTCOMES = 3  # With more distinct returns than win, draw and loss, the return is regressed.
 
 
@@ -55,7 +56,7 @@ class Edge(ByTime):
             np.hstack(
                 [
                     encoder.features(e.observations[-_MOST_STEPS:]).numpy(),
-                    ((actions.features(e.actions[-_MOST_STEPS:]) - center) / spread).clip(-10, 10),
+                    ((actions.features(e.actions[-_MOST_STEPS:]) - center) / spread).clip(-_CLIP, _CLIP),
                 ]
             )
             for e in episodes

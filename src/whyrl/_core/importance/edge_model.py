@@ -10,13 +10,22 @@ from torch.distributions import Categorical, Normal
 from whyrl._core.encoders import Encoder
 from whyrl._core.optimizer import Adam
 
+_MIXER_WIDTH = 32
+_MIXED = 16
 _HIDDEN = 8
 _INDUCING = 100
+_INDUCING_JITTER = 0.1
+_INITIAL_WEIGHT_STD = 0.01
+_LEAST_NOISE = 0.05
 _LEARNING_RATE = 0.01
 _L1 = 0.01
 _SAMPLES = 8
 _STEPS_PER_BATCH = 2000
 _STEPS_IN_ALL = 2_000_000
+_CONVOLUTION_COST = 5  # Of a step, against one without convolutions.
+_BATCH_EPISODES_RANGE = (8, 64)
+_UPDATES_RANGE = (50, 500)
+_MOST_EPOCHS = 100
 
 
 class _Process(gpytorch.models.ApproximateGP):
@@ -41,18 +50,18 @@ class _Model(nn.Module):
         self.encoder = encoder
         self._steps = steps
         width = examples[0].shape[1] - encoder.feature_count + encoder.width
-        self.mixer = nn.Sequential(nn.Linear(width, 32), nn.ReLU(), nn.Linear(32, 16))
-        self.memory = nn.GRU(16, _HIDDEN, batch_first=True)
+        self.mixer = nn.Sequential(nn.Linear(width, _MIXER_WIDTH), nn.ReLU(), nn.Linear(_MIXER_WIDTH, _MIXED))
+        self.memory = nn.GRU(_MIXED, _HIDDEN, batch_first=True)
         self.embedding = nn.Linear(_HIDDEN, _HIDDEN)
         with torch.no_grad():
-            snapshots = self.snapshots(examples)
-        inducing = snapshots[torch.randint(len(snapshots), (_INDUCING,))]
-        self.process = _Process(inducing + 0.1 * torch.randn_like(inducing))
-        self.weights = nn.Parameter(0.01 * torch.randn(outputs, steps))
+            latents = self.latents(examples)
+        inducing = latents[torch.randint(len(latents), (_INDUCING,))]
+        self.process = _Process(inducing + _INDUCING_JITTER * torch.randn_like(inducing))
+        self.weights = nn.Parameter(_INITIAL_WEIGHT_STD * torch.randn(outputs, steps))
         self.bias = nn.Parameter(torch.zeros(()))
         self.log_noise = nn.Parameter(torch.zeros(()))
 
-    def snapshots(self, inputs: list[torch.Tensor]) -> torch.Tensor:
+    def latents(self, inputs: list[torch.Tensor]) -> torch.Tensor:
         seen, actions = torch.cat(inputs).tensor_split([self.encoder.feature_count], dim=1)
         mixed = self.mixer(torch.cat([self.encoder(seen), actions], dim=1)).split(list(map(len, inputs)))
         states, _ = self.memory(
@@ -62,12 +71,12 @@ class _Model(nn.Module):
 
     def log_likelihood(self, inputs: list[torch.Tensor], outcomes: torch.Tensor) -> torch.Tensor:
         """Its expectation, over each step's marginal as in GPyTorch's own likelihoods."""
-        law = self.process(self.snapshots(inputs))
+        law = self.process(self.latents(inputs))
         values = Normal(law.mean, law.variance.sqrt()).rsample(torch.Size([_SAMPLES])).view(_SAMPLES, len(inputs), -1)
         mixed = values @ self.weights.T
         if len(self.weights) > 1:
             return Categorical(logits=mixed).log_prob(outcomes).mean()
-        return Normal(mixed[..., 0] + self.bias, 0.05 + self.log_noise.exp()).log_prob(outcomes).mean()
+        return Normal(mixed[..., 0] + self.bias, _LEAST_NOISE + self.log_noise.exp()).log_prob(outcomes).mean()
 
 
 def train(
@@ -78,11 +87,12 @@ def train(
     y = torch.from_numpy(outcomes.astype(np.float32))
     episodes = len(x)
     steps = max(map(len, x))
-    size = int(np.clip(_STEPS_PER_BATCH // steps, 8, 64))
+    size = int(np.clip(_STEPS_PER_BATCH // steps, *_BATCH_EPISODES_RANGE))
     model = _Model(encoder, x[:size], steps, outputs)
     losses = []
     optimizer = Adam(model.parameters())
-    updates = int(np.clip(min(_STEPS_IN_ALL / (1 + 4 * encoder.convolves) / steps, 100 * episodes) / size, 50, 500))
+    affordable_episodes = _STEPS_IN_ALL / (_CONVOLUTION_COST if encoder.convolves else 1) / steps
+    updates = int(np.clip(min(affordable_episodes, _MOST_EPOCHS * episodes) / size, *_UPDATES_RANGE))
     for _ in range(updates):
         rows = torch.randint(episodes, (size,))
         elbo = (

@@ -20,6 +20,7 @@ _CANDIDATES = 32
 _MOST_STATES = 8000
 _MOST_BRANCHES = 400_000
 _STOCHASTIC_REPEATS = 8
+_UPDATES = 2000
 _RESTORE_STEPS = 4  # A restore takes about as long as this many steps, which matters where a branch is one step.
 
 
@@ -85,5 +86,5 @@ class Lazy(AgentReader):
         pooled = np.column_stack([np.bincount(groups, column) for column in values.T]) / counts[:, None]
         usable = np.isfinite(pooled).any(axis=1)
         self._network.fit(
-            seen[firsts][usable], gap(pooled[usable]), counts[usable], updates=2000, members=1, exact=True
+            seen[firsts][usable], gap(pooled[usable]), counts[usable], updates=_UPDATES, members=1, exact=True
         )

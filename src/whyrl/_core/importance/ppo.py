@@ -20,10 +20,16 @@ _GUIDED_GAE_LAMBDA = 0.3
 EXPLORING = 0.6  # The share of training over which the early barrier fades.
 _EARLY_BARRIER = 0.03
 _BARRIER_PER_W = 0.01
-_LEARNING_RATE = 3e-3
+_CRITIC_LEARNING_RATE = 3e-3
+_MASK_LEARNING_RATE = 1.5e-3
 _MOST_CHANGE = 0.04  # In P(blind), on average, in one round.
+# The progress at which that limit, and the mask's rate, would reach 0. Training ends at 1.
+_CHANGE_FADES_AT = 1.2
+_MASK_RATE_FADES_AT = 1.05
 _UPDATES = 24
 _MOST_PASSES = 4
+_MINIBATCHES = 6  # In a pass, as far as the limits allow.
+_FEWEST_PER_UPDATE = 128
 _MOST_PER_UPDATE = 1024
 _GUIDE_ROWS = 1024
 
@@ -61,9 +67,9 @@ def objective(
     ratio = (log_prob(logits, blinded) - old_log_prob).exp()
     advantage = sign * advantage
     surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-    chance = logits.sigmoid()
+    p_blind = logits.sigmoid()
     barrier = functional.logsigmoid(logits) + functional.logsigmoid(-logits)
-    return (surrogate + w * chance + barrier_weight * barrier).mean()
+    return (surrogate + w * p_blind + barrier_weight * barrier).mean()
 
 
 class Batch(NamedTuple):
@@ -104,18 +110,18 @@ class MaskTrainer:
             features = self._mask.features(batch.observations[rows.numpy()])
             loss = functional.mse_loss(self._critic(features, lengths) + self._offset, batch.target[rows])
             loss.backward()
-            self._critic_optimizer.step(_LEARNING_RATE)
+            self._critic_optimizer.step(_CRITIC_LEARNING_RATE)
             if sign:
                 logits = self._mask(features, lengths)
                 old = batch.old_log_prob[rows]
                 blinded = batch.blinded[rows]
                 # The clip does not restrain the w term, which would run on to "always blind" in one round.
                 change = (log_prob(logits.detach(), blinded).exp() - old.exp()).abs().mean()
-                if change > _MOST_CHANGE * (1.2 - progress):
+                if change > _MOST_CHANGE * (_CHANGE_FADES_AT - progress):
                     sign = 0.0
                     continue
                 (-objective(logits, old, blinded, normalized[rows], sign, w, barrier_weight(w, progress))).backward()
-                self._mask_optimizer.step(_LEARNING_RATE / 2 * (1.05 - progress))
+                self._mask_optimizer.step(_MASK_LEARNING_RATE * (_MASK_RATE_FADES_AT - progress))
         ratio = (self._log_prob(batch.observations, batch.lengths, batch.blinded) - batch.old_log_prob).exp()
         # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.
         return float(batch.discount @ ((ratio - 1) * batch.advantage).numpy())
@@ -123,7 +129,7 @@ class MaskTrainer:
     def _minibatches(self, lengths: list[int]) -> Iterator[tuple[torch.Tensor, list[int]]]:
         """Shuffled rows. An LSTM gets whole episodes, with their lengths."""
         total = sum(lengths)
-        size = max(128, min(total // 6, _MOST_PER_UPDATE), total // (2 * _UPDATES))
+        size = max(_FEWEST_PER_UPDATE, min(total // _MINIBATCHES, _MOST_PER_UPDATE), total // (2 * _UPDATES))
         passes = min(_MOST_PASSES // (1 + self._mask.encoder.convolves), -(-size * _UPDATES // total))
         if self._mask.lstm:
             spans = torch.arange(total).split(lengths)

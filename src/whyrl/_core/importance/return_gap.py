@@ -14,6 +14,9 @@ from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import discounted, mean_interval, return_scale
 
+_MOST_BLIND_EPISODES = 64
+_MOST_STANDARDIZING_EPISODES = 256
+
 
 def is_forced(legal: np.ndarray | None, steps: int) -> np.ndarray:
     """Where only one action is legal, blinding changes nothing. A mask need not learn that from noisy returns."""
@@ -67,10 +70,12 @@ class Reference:
         held = manager.most_held
         episodes = manager.play(seeds[:held], "mask pool") + manager.play(seeds[held:], "mask pool", observations=False)
         self.seeds = [episode.seed for episode in episodes]
-        blind = manager.play(self.seeds[: max(1, min(64, count // 4))], "mask floor", blind_always)
+        blind = manager.play(self.seeds[: max(1, min(_MOST_BLIND_EPISODES, count // 4))], "mask floor", blind_always)
         if not blind:
             raise manager.budget.too_small("to train a mask")
-        self.observations = np.concatenate([episode.observations for episode in episodes[: min(256, held)]])
+        self.observations = np.concatenate(
+            [episode.observations for episode in episodes[: min(_MOST_STANDARDIZING_EPISODES, held)]]
+        )
         self._gamma = gamma
         self._returns = dict(zip(self.seeds, both_returns(episodes, gamma), strict=True))
         self.mean = np.mean(list(self._returns.values()), axis=0)

@@ -18,11 +18,13 @@ from whyrl._core.rollout.shortcut import own_value
 TOLERANCE = 0.005
 _ITERATIONS = 80
 _ENOUGH_EPISODES = 100  # A round. Fewer wins and losses cannot tell which steps mattered.
+_MOST_TEST_EPISODES = 2000
 _CRITIC_ONLY = 2  # Iterations: a mask that followed an untrained critic would lock in its noise.
 _FIRST_PRICE = 3e-4
 _PRICE_RANGE = (1e-6, 0.3)
 _FIRST_EPISODE_PRICE = 0.06  # Of blinding every step. A short game's moves each carry much of its return.
 _PRICE_RATE = 0.15
+_PRICE_CHANGE_RANGE = (-1.5, 1)
 _MOST_W = 1.0
 # Blinding half of the steps from the start would teach only about states that the agent never sees.
 _FIRST_LOGIT = -2.0
@@ -42,7 +44,7 @@ def next_price(price: float, gap: Gap, sign: float, tolerance: float) -> float:
     It falls when the return strays in the direction that the mask is resisting, and otherwise rises.
     """
     room = tolerance - max(-sign * gap.discounted, -sign * gap.undiscounted)
-    change = np.clip(room / max(tolerance, gap.standard_error), -1.5, 1)
+    change = np.clip(room / max(tolerance, gap.standard_error), *_PRICE_CHANGE_RANGE)
     return float(np.clip(price * np.exp(_PRICE_RATE * change), *_PRICE_RANGE))
 
 
@@ -93,7 +95,7 @@ class StateMask(Explainer):
         if options.w is None:
             with budget.stage(0.6):
                 self._calibrate(manager, reference, options.tolerance or TOLERANCE)
-        return Training(figures=self._held_out_figures(manager, 2000), curves=curves)
+        return Training(figures=self._held_out_figures(manager, _MOST_TEST_EPISODES), curves=curves)
 
     def _held_out_figures(self, manager: RolloutManager, most_episodes: int) -> dict[str, float]:
         settings, count = self._description.settings, manager.episodes_within(manager.budget.allowance / 2.2, 0)

@@ -5,15 +5,17 @@ import numpy as np
 _BANK = 2048
 _TRIED = 512
 _MOST_BANK_NUMBERS = 2**19
-_ROOM = 1.25  # Times the distance within which 99% of the learned states have a neighbour.
+_SMALLEST_BANK = 64
+_COVERAGE = 0.99
+_ROOM = 1.25  # Times the distance within which that share of the learned states have a neighbour.
 _ROWS_PER_CHUNK = 2048
 
 
 def remember(features: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     """From standardised features: a bank of them, and how far from it a state may lie."""
-    size = min(_BANK, max(64, _MOST_BANK_NUMBERS // features.shape[1]), -(-len(features) * 3 // 4))
+    size = min(_BANK, max(_SMALLEST_BANK, _MOST_BANK_NUMBERS // features.shape[1]), -(-len(features) * 3 // 4))
     bank, tried = np.split(features[rng.permutation(len(features))[: size + _TRIED]], [size])
-    return bank, _ROOM * float(np.quantile(distances(tried, bank), 0.99)) if len(tried) else 0.0
+    return bank, _ROOM * float(np.quantile(distances(tried, bank), _COVERAGE)) if len(tried) else 0.0
 
 
 def distances(features: np.ndarray, bank: np.ndarray) -> np.ndarray:

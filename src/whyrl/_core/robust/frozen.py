@@ -28,6 +28,7 @@ _UPDATES_A_DRAW = 50
 _SETTLING_ROUNDS = 3
 _TAU = 0.05  # With the agent fixed, targets can move faster.
 _RANDOM_SHARE = 0.1
+_FIRST_STEP_RANDOM_SHARE = 0.8
 _BRANCH_STEPS = 30
 
 
@@ -102,7 +103,7 @@ class _Collector:
         if batch.step:
             self.rows.append(np.hstack([self._waiting, self._own]))
         self._model.disturb(batch)
-        batch.blind(batch.coin("explore") < (_RANDOM_SHARE if batch.step else 0.8))
+        batch.blind(batch.coin("explore") < (_RANDOM_SHARE if batch.step else _FIRST_STEP_RANDOM_SHARE))
 
     def watch(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
         model = self._model

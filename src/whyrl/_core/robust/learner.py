@@ -36,16 +36,16 @@ class Learner:
         code: ActionCode,
         parts: int,
         seeds: Sequence[int],
-        by_chance: bool = True,
+        stochastic: bool = True,
         device: torch.device | None = None,
     ) -> None:
         self.design = design
         self.parts = parts
         self._code = code
         self._seeds = len(seeds)
-        self._huber_delta = None if by_chance else tuning.huber_delta
+        self._huber_delta = None if stochastic else tuning.huber_delta
         self.tuning = tuning
-        self._arguments = (design, tuning, features, code, parts, seeds, by_chance)
+        self._arguments = (design, tuning, features, code, parts, seeds, stochastic)
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
 
@@ -78,7 +78,7 @@ class Learner:
     def learn(self, batches: Batch, player: Learning | None, lr_scale: float | Tensor, evaluating: bool) -> Tensor:
         """A critic update from each stacked batch, and one of `player` with it or, in TD3, with every second.
 
-        `pace` scales the learning rates. `evaluating` drops TD3's pessimism, which helps control but biases values.
+        `lr_scale` scales the learning rates. `evaluating` drops TD3's pessimism, which helps control but biases values.
         Returns each seed's last squared error.
         """
         design = self.design
@@ -114,8 +114,8 @@ class Learner:
             )
         trace, values = self._values(self.critics.stack, batch.seen, batch.actions)
         errors = values - targets
-        pull = errors.clamp(-huber_delta, huber_delta) if huber_delta else errors
-        gradient = pull.flatten(0, 1).mT if self.design.shared_critic else pull.flatten(0, 2)[..., None]
+        clipped = errors.clamp(-huber_delta, huber_delta) if huber_delta else errors
+        gradient = clipped.flatten(0, 1).mT if self.design.shared_critic else clipped.flatten(0, 2)[..., None]
         self.critics.stack.backward(trace, gradient * (2 / errors.shape[-1]), self._for_critics)
         return errors
 

@@ -26,6 +26,9 @@ from whyrl._core.why_records import Curve, Design
 ROUND = 50  # Steps between updates, and updates of each player after them.
 _CAPACITY = 1_000_000
 _PUSHES = 4
+_RANDOM_STRETCH = 1.25  # Of random actions, since the best and the worst ones often lie on the bounds.
+_FINAL_LR_SCALE = 0.1
+_LR_SCALE_SLOPE = 2.7  # So that it starts to fall after two thirds of learning.
 # The spread of the noise on actions, and the share of wholly random ones: to learn, and to settle the critics.
 _EXPLORATION = {False: (0.2, 0.02), True: (0.2, 0.3)}
 
@@ -47,7 +50,7 @@ class Plan:
         learning = self.periods - self.settling
         if periods_done >= learning:
             return (self.periods - periods_done) / self.settling
-        return min(1.0, 0.1 + 2.7 * (1 - periods_done / learning))
+        return min(1.0, _FINAL_LR_SCALE + _LR_SCALE_SLOPE * (1 - periods_done / learning))
 
 
 @dataclass
@@ -212,14 +215,14 @@ class Trainer:
         fresh = np.array([rng.standard_normal(width) for rng in generators])
         memory = self.learner.tuning.noise_memory
         self._noise = memory * self._noise + np.sqrt(1 - memory**2) * fresh
-        coins, lots, *uniform = np.array([rng.random(2 + width) for rng in generators]).T
+        coins, exploration_coins, *uniform = np.array([rng.random(2 + width) for rng in generators]).T
         spread, random_share = _EXPLORATION[settling]
         codes = np.tanh(self.learner.actor.stack.predict(seen)[:, 0]) + spread * self._noise
         if design.alpha:
             adversary_action = np.tanh(self.learner.adversary.stack.predict(seen)[:, 0])
             codes = Disturbance(design.alpha, design.probabilistic).executed(codes, adversary_action, coins)
-        # Stretched, since the best and the worst actions often lie on the bounds.
-        codes = np.where(at_random | (lots < random_share), 1.25 * (2 * np.array(uniform) - 1), codes.T).T.clip(-1, 1)
+        random_codes = _RANDOM_STRETCH * (2 * np.array(uniform) - 1)
+        codes = np.where(at_random | (exploration_coins < random_share), random_codes, codes.T).T.clip(-1, 1)
         rows = []
         for index, (sim, action) in enumerate(zip(self._sims, self._code.decode(codes)[:, None], strict=True)):
             before = sim.observations
@@ -282,8 +285,8 @@ class Trainer:
         for new, old in ((self._playing(), playing), (self._best, best)):
             for name, array in new.items():
                 members = self._design.members if name.startswith("critics") else 1
-                env_factory, target = (a.reshape(len(a), members, -1, *a.shape[2:]) for a in (old[name], array))
-                target[tuple(map(slice, env_factory.shape))] = env_factory
+                source, target = (a.reshape(len(a), members, -1, *a.shape[2:]) for a in (old[name], array))
+                target[tuple(map(slice, source.shape))] = source
         for network in self.learner.networks.values():
             network.catch_up()
 

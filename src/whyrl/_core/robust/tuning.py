@@ -16,17 +16,34 @@ class Tuning:
     tau: float
     n_step: int  # The steps that a target spans while learning.
     noise_memory: float  # The correlation of exploration noise from one step to the next.
-    # Huber's threshold for settling critics. Without chance a target's median is its mean, and fitting medians keeps
-    # the edge of a cliff sharp. Over a long horizon it leaves stray values unchecked, and they grow without bound.
+    # Huber's threshold for settling critics. Without randomness a target's median is its mean, and fitting medians
+    # keeps a cliff's edge sharp. Over a long horizon it leaves stray values unchecked, and they grow without bound.
     huber_delta: float | None = None
 
 
 # A nimble adversary, or the actor learns to cancel its habits instead of withstanding it.
 SHORT = Tuning(
-    3e-3, 3e-4, 1.5e-3, actor_penalty=1e-4, adversary_penalty=2e-3, tau=0.02, n_step=1, noise_memory=0, huber_delta=0.02
+    critic_rate=3e-3,
+    actor_rate=3e-4,
+    adversary_rate=1.5e-3,
+    actor_penalty=1e-4,
+    adversary_penalty=2e-3,
+    tau=0.02,
+    n_step=1,
+    noise_memory=0,
+    huber_delta=0.02,
 )
 # Against a nimble adversary and with quick critics, a walker settles for standing still or for one lunge.
-LONG = Tuning(1e-3, 3e-4, 3e-4, actor_penalty=2e-3, adversary_penalty=1e-4, tau=0.01, n_step=4, noise_memory=0.75)
+LONG = Tuning(
+    critic_rate=1e-3,
+    actor_rate=3e-4,
+    adversary_rate=3e-4,
+    actor_penalty=2e-3,
+    adversary_penalty=1e-4,
+    tau=0.01,
+    n_step=4,
+    noise_memory=0.75,
+)
 
 
 def tuning_for(gamma: float) -> Tuning:

@@ -81,14 +81,15 @@ class DeviceUpdates(Updates):
         lr_scale = self._rows.new_tensor(lr_scale)
         if not self._rows.is_cuda:
             return learn(batches, player, lr_scale)
+        inputs = [lr_scale, *(column for column in batches if column is not None)]
         with torch.cuda.device(self._rows.device):
             if player not in self._graphs:
                 self._graphs[player] = _Graph(
                     lambda *given: learn(Batch(*given[1:]), player, given[0]),
-                    [lr_scale, *batches[:6]],
+                    inputs,
                     self._working.state(),
                 )
-            return self._graphs[player]([lr_scale, *batches[:6]])
+            return self._graphs[player](inputs)
 
 
 class _Graph:
@@ -113,5 +114,5 @@ class _Graph:
 
 
 def _copy(sources: list[Tensor], targets: list[Tensor]) -> None:
-    for env_factory, target in zip(sources, targets, strict=True):
-        target.copy_(env_factory)
+    for source, target in zip(sources, targets, strict=True):
+        target.copy_(source)
