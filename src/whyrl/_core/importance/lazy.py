@@ -17,8 +17,10 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.trials import try_each, usual_choices
 
 _CANDIDATES = 32
-_MOST_STATES, _MOST_BRANCHES = 8000, 400_000
+_MOST_STATES = 8000
+_MOST_BRANCHES = 400_000
 _STOCHASTIC_REPEATS = 8
+_UPDATES = 2000
 _RESTORE_STEPS = 4  # A restore takes about as long as this many steps, which matters where a branch is one step.
 
 
@@ -75,10 +77,8 @@ class Lazy(AgentReader):
         values = try_each(manager, snapshots, actions, "lazy", repeats, span=1, horizon=1, gamma=gamma, value=value)
         if not (reached := np.isfinite(values).any(axis=1)).any():
             raise manager.budget.too_small("to try the actions")
-        snapshots, values = (
-            [snapshot for snapshot, kept in zip(snapshots, reached, strict=True) if kept],
-            values[reached],
-        )
+        snapshots = [snapshot for snapshot, kept in zip(snapshots, reached, strict=True) if kept]
+        values = values[reached]
         # Noise inflates a maximum, so visits to one state are pooled first.
         seen = np.concatenate([snapshot.observation for snapshot in snapshots])
         firsts, groups = distinct(seen)
@@ -86,5 +86,5 @@ class Lazy(AgentReader):
         pooled = np.column_stack([np.bincount(groups, column) for column in values.T]) / counts[:, None]
         usable = np.isfinite(pooled).any(axis=1)
         self._network.fit(
-            seen[firsts][usable], gap(pooled[usable]), counts[usable], updates=2000, members=1, exact=True
+            seen[firsts][usable], gap(pooled[usable]), counts[usable], updates=_UPDATES, members=1, exact=True
         )

@@ -8,27 +8,30 @@ import torch
 from torch.nn import functional
 
 from whyrl._core.importance.return_gap import is_forced
-from whyrl._core.networks import Adam, Scorer
+from whyrl._core.networks import Scorer
+from whyrl._core.optimizer import Adam
+from whyrl._core.returns import lambda_returns
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.shortcut import Value
 
 CLIP = 0.2
-GAE_LAMBDA, _GUIDED_GAE_LAMBDA = 0.95, 0.3
+_GAE_LAMBDA = 0.95
+_GUIDED_GAE_LAMBDA = 0.3
 EXPLORING = 0.6  # The share of training over which the early barrier fades.
-_EARLY_BARRIER, _BARRIER_PER_W = 0.03, 0.01
-_LEARNING_RATE = 3e-3
-_GAE_REACH = 400  # Steps, after which the weights are below 1e-8.
+_EARLY_BARRIER = 0.03
+_BARRIER_PER_W = 0.01
+_CRITIC_LEARNING_RATE = 3e-3
+_MASK_LEARNING_RATE = 1.5e-3
 _MOST_CHANGE = 0.04  # In P(blind), on average, in one round.
-_UPDATES, _MOST_PASSES = 24, 4
+# The progress at which that limit, and the mask's rate, would reach 0. Training ends at 1.
+_CHANGE_FADES_AT = 1.2
+_MASK_RATE_FADES_AT = 1.05
+_UPDATES = 24
+_MOST_PASSES = 4
+_MINIBATCHES = 6  # In a pass, as far as the limits allow.
+_FEWEST_PER_UPDATE = 128
 _MOST_PER_UPDATE = 1024
 _GUIDE_ROWS = 1024
-
-
-def advantages(rewards: np.ndarray, values: np.ndarray, gamma: float, gae_lambda: float = GAE_LAMBDA) -> np.ndarray:
-    """GAE for one episode. `values` has one entry more than `rewards`: the value after the last step."""
-    surprises = rewards + gamma * values[1:] - values[:-1]
-    decay = gamma * gae_lambda
-    return np.convolve(surprises[::-1], decay ** np.arange(min(len(rewards), _GAE_REACH)))[: len(rewards)][::-1]
 
 
 def shaping(guide: Value, episode: Trajectory, gamma: float) -> np.ndarray:
@@ -61,11 +64,12 @@ def objective(
     The sign goes on the advantage, inside the minimum, so that the clip limits a step in both directions.
     The barrier keeps P(blind) off 0 and 1, where learning would stop and the logits would no longer rank states.
     """
-    ratio, advantage = (log_prob(logits, blinded) - old_log_prob).exp(), sign * advantage
+    ratio = (log_prob(logits, blinded) - old_log_prob).exp()
+    advantage = sign * advantage
     surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-    chance = logits.sigmoid()
+    p_blind = logits.sigmoid()
     barrier = functional.logsigmoid(logits) + functional.logsigmoid(-logits)
-    return (surrogate + w * chance + barrier_weight * barrier).mean()
+    return (surrogate + w * p_blind + barrier_weight * barrier).mean()
 
 
 class Batch(NamedTuple):
@@ -88,11 +92,16 @@ class MaskTrainer:
 
         All three are in reward units. With a guide, a step is judged mostly by the next one, not by the outcome.
         """
-        self._mask, self._critic = mask, Scorer(mask.layout, recurrent=bool(mask.lstm))
+        self._mask = mask
+        self._critic = Scorer(mask.layout, recurrent=bool(mask.lstm))
         self._critic.load_state_dict(dict(mask.named_buffers()), strict=False)
-        self._gamma, self._scale, self._offset = gamma, scale, 0.0 if guide else typical_value / scale
-        self._guide, self._gae_lambda = guide, _GUIDED_GAE_LAMBDA if guide else GAE_LAMBDA
-        self._mask_optimizer, self._critic_optimizer = Adam(mask.parameters()), Adam(self._critic.parameters())
+        self._gamma = gamma
+        self._scale = scale
+        self._offset = 0.0 if guide else typical_value / scale
+        self._guide = guide
+        self._gae_lambda = _GUIDED_GAE_LAMBDA if guide else _GAE_LAMBDA
+        self._mask_optimizer = Adam(mask.parameters())
+        self._critic_optimizer = Adam(self._critic.parameters())
 
     def update(self, batch: Batch, sign: float, w: float, progress: float) -> float:
         """One round, in which a sign of 0 trains the critic alone. Returns S, the expected gain, over the scale."""
@@ -101,16 +110,18 @@ class MaskTrainer:
             features = self._mask.features(batch.observations[rows.numpy()])
             loss = functional.mse_loss(self._critic(features, lengths) + self._offset, batch.target[rows])
             loss.backward()
-            self._critic_optimizer.step(_LEARNING_RATE)
+            self._critic_optimizer.step(_CRITIC_LEARNING_RATE)
             if sign:
-                logits, old, blinded = self._mask(features, lengths), batch.old_log_prob[rows], batch.blinded[rows]
+                logits = self._mask(features, lengths)
+                old = batch.old_log_prob[rows]
+                blinded = batch.blinded[rows]
                 # The clip does not restrain the w term, which would run on to "always blind" in one round.
                 change = (log_prob(logits.detach(), blinded).exp() - old.exp()).abs().mean()
-                if change > _MOST_CHANGE * (1.2 - progress):
+                if change > _MOST_CHANGE * (_CHANGE_FADES_AT - progress):
                     sign = 0.0
                     continue
                 (-objective(logits, old, blinded, normalized[rows], sign, w, barrier_weight(w, progress))).backward()
-                self._mask_optimizer.step(_LEARNING_RATE / 2 * (1.05 - progress))
+                self._mask_optimizer.step(_MASK_LEARNING_RATE * (_MASK_RATE_FADES_AT - progress))
         ratio = (self._log_prob(batch.observations, batch.lengths, batch.blinded) - batch.old_log_prob).exp()
         # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.
         return float(batch.discount @ ((ratio - 1) * batch.advantage).numpy())
@@ -118,10 +129,11 @@ class MaskTrainer:
     def _minibatches(self, lengths: list[int]) -> Iterator[tuple[torch.Tensor, list[int]]]:
         """Shuffled rows. An LSTM gets whole episodes, with their lengths."""
         total = sum(lengths)
-        size = max(128, min(total // 6, _MOST_PER_UPDATE), total // (2 * _UPDATES))
+        size = max(_FEWEST_PER_UPDATE, min(total // _MINIBATCHES, _MOST_PER_UPDATE), total // (2 * _UPDATES))
         passes = min(_MOST_PASSES // (1 + self._mask.encoder.convolves), -(-size * _UPDATES // total))
         if self._mask.lstm:
-            spans, each = torch.arange(total).split(lengths), max(1, size * len(lengths) // total)
+            spans = torch.arange(total).split(lengths)
+            each = max(1, size * len(lengths) // total)
             order = torch.cat([torch.randperm(len(spans)) for _ in range(passes)])
             for picks in order.split(each)[: max(_UPDATES, len(spans) // each)]:
                 yield torch.cat([spans[i] for i in picks]), [lengths[i] for i in picks]
@@ -136,17 +148,7 @@ class MaskTrainer:
         """`bonus` is a reward for each blinded step."""
         lengths = [episode.length for episode in episodes]
         observations = np.concatenate([episode.observations for episode in episodes])
-        to_the_end = np.concatenate([part for e in episodes for part in (e.observations, e.last_observation)])
-        ends = np.cumsum(np.add(lengths, 1)) - 1
-        values = self._critic.predict(to_the_end, [length + 1 for length in lengths]) + self._offset
-        values, last_values = np.delete(values, ends), values[ends]
-        by_episode = np.split(values, np.cumsum(lengths)[:-1])
-        advantage = np.concatenate(
-            [
-                self._advantages(episode, np.append(own, 0 if episode.terminated else last), bonus)
-                for episode, own, last in zip(episodes, by_episode, last_values, strict=True)
-            ]
-        )
+        values, returns = self._values_and_returns(episodes, bonus)
         blinded = torch.from_numpy(np.concatenate([episode.overridden for episode in episodes]))
         forced = np.concatenate([is_forced(episode.legal, episode.length) for episode in episodes])
         return Batch(
@@ -154,13 +156,29 @@ class MaskTrainer:
             lengths,
             blinded,
             self._log_prob(observations, lengths, blinded),
-            torch.from_numpy(advantage * ~forced).float(),
-            torch.from_numpy(advantage + values).float(),
+            torch.from_numpy((returns - values) * ~forced).float(),
+            torch.from_numpy(returns).float(),
             self._gamma ** np.concatenate(list(map(np.arange, lengths))) / len(episodes),
         )
 
-    def _advantages(self, episode: Trajectory, values: np.ndarray, bonus: float) -> np.ndarray:
+    def _values_and_returns(self, episodes: Sequence[Trajectory], bonus: float) -> tuple[np.ndarray, np.ndarray]:
+        """The critic's value before each step, and the λ-return from it. Their difference is GAE."""
+        lengths = np.array([episode.length for episode in episodes])
+        to_the_end = np.concatenate([part for e in episodes for part in (e.observations, e.last_observation)])
+        all_values = self._critic.predict(to_the_end, (lengths + 1).tolist()) + self._offset
+        final_states = np.cumsum(lengths + 1) - 1
+        values = np.delete(all_values, final_states)
+        next_values = np.delete(all_values, final_states - lengths)
+        lasts = np.cumsum(lengths) - 1
+        discounts = np.full(len(values), self._gamma, np.float64)
+        discounts[lasts] *= [not episode.terminated for episode in episodes]
+        lambdas = np.full(len(values), self._gae_lambda)
+        lambdas[lasts] = 0
+        rewards = np.concatenate([self._rewards(episode, bonus) for episode in episodes])
+        return values, lambda_returns(rewards, discounts, next_values, lambdas)
+
+    def _rewards(self, episode: Trajectory, bonus: float) -> np.ndarray:
         rewards = episode.rewards + bonus * episode.overridden
         if self._guide:
             rewards = rewards + shaping(self._guide, episode, self._gamma)
-        return advantages(rewards / self._scale, values, self._gamma, self._gae_lambda)
+        return rewards / self._scale

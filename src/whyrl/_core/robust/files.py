@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from pydantic import TypeAdapter
-from safetensors import safe_open
 from safetensors.numpy import load, save
 
 from whyrl._core.agents.agent import Origin
+from whyrl._core.checkpoints import CheckpointFile
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.robust.disturbance import ActionCode
@@ -24,15 +24,16 @@ from whyrl._core.storage import (
     read_limited,
     read_versioned,
     reading,
-    require_format,
-    write_files,
 )
 from whyrl._core.why_records import TrainSettings
 
 FORMAT = 1
-DESCRIPTION_FILE, WEIGHTS_FILE = "agent.json", AGENT_WEIGHTS_FILE
-_MAX_DESCRIPTION_BYTES, _MAX_WEIGHTS_BYTES = 16 * 2**20, 2**31
-_STACKS, _TENSORS_A_STACK = ("actor", "adversary", "critics"), 6
+DESCRIPTION_FILE = "agent.json"
+WEIGHTS_FILE = AGENT_WEIGHTS_FILE
+_MAX_DESCRIPTION_BYTES = 16 * 2**20
+_MAX_WEIGHTS_BYTES = 2**31
+_STACKS = ("actor", "adversary", "critics")
+_TENSORS_A_STACK = 6
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ def read_trained(path: Path) -> Trained:
     with reading(file := folder / DESCRIPTION_FILE, "a whyrl agent"):
         found = TypeAdapter(_Description).validate_python(read_versioned(file, FORMAT, _MAX_DESCRIPTION_BYTES))
     with reading(file := folder / WEIGHTS_FILE, "this agent's weights"):
-        arrays, settings = load(read_limited(file, _MAX_WEIGHTS_BYTES)), found.settings
+        arrays = load(read_limited(file, _MAX_WEIGHTS_BYTES))
+        settings = found.settings
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError("it holds NaN or infinity")
         actor, adversary, critics = (
@@ -89,7 +91,9 @@ def read_trained(path: Path) -> Trained:
         model = Model(settings, found.observations, code, found.parts, actor, adversary, critics, *scales)
         model.require_consistent()
     origin = Origin(None, code.space, settings.env_id, settings.env_kwargs, gamma=settings.gamma)
-    origin.recorded_returns, origin.parts, origin.env_name = found.returns, settings.parts, settings.env
+    origin.recorded_returns = found.returns
+    origin.parts = settings.parts
+    origin.env_name = settings.env
     if settings.max_steps:
         origin.wrappers.append(("gymnasium.wrappers.TimeLimit", {"max_episode_steps": settings.max_steps}))
     return Trained(model, origin)
@@ -102,23 +106,19 @@ class Checkpoint:
     progress: Progress
 
 
+CHECKPOINT = CheckpointFile(CHECKPOINT_FILE, FORMAT, Checkpoint)
+
+
 def write_checkpoint(folder: Path, trainer: Trainer, settings: TrainSettings) -> None:
-    """One file, so that a kill leaves the old checkpoint or the new one."""
-    run = TypeAdapter(Checkpoint).dump_json(Checkpoint(settings, trainer.plan, trainer.progress)).decode()
     arrays = trainer.state() | {"rows": np.ascontiguousarray(trainer.replay.filled)}
-    write_files(folder, {CHECKPOINT_FILE: save(arrays, {"format": str(FORMAT), "run": run})})
-
-
-def read_checkpoint(folder: Path) -> Checkpoint:
-    with reading(path := folder / CHECKPOINT_FILE, "a checkpoint"), safe_open(path, "np") as file:
-        require_format(path, int(file.metadata()["format"]), FORMAT)
-        return TypeAdapter(Checkpoint).validate_json(file.metadata()["run"])
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    CHECKPOINT.write(folder, Checkpoint(settings, trainer.plan, trainer.progress), tensors)
 
 
 def restore_checkpoint(folder: Path, trainer: Trainer, checkpoint: Checkpoint) -> None:
     trainer.progress = checkpoint.progress
     trainer.rebuild()
-    with reading(path := folder / CHECKPOINT_FILE, "a checkpoint of this environment"), safe_open(path, "np") as file:
+    with CHECKPOINT.reading_tensors(folder) as tensors:
         for name, array in trainer.state().items():
-            array[...] = file.get_tensor(name)
-        trainer.replay.filled[...] = file.get_tensor("rows")
+            array[...] = tensors[name].numpy()
+        trainer.replay.filled[...] = tensors["rows"].numpy()

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from whyrl._core.networks import Adam
+from whyrl._core.optimizer import Adam
 
 _LAST_LAYER_SCALE = 0.1
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
@@ -113,7 +113,8 @@ class Learning:
     """A stack with its optimiser, and the target copy that trails it."""
 
     def __init__(self, stack: Stack) -> None:
-        self.stack, self._optimizer = stack, Adam(stack.tensors)
+        self.stack = stack
+        self._optimizer = Adam(stack.tensors)
         self._trailing = self._optimizer.weights.clone()
         pieces = self._trailing.split([tensor.numel() for tensor in stack.tensors])
         self.target = Stack([piece.view_as(tensor) for piece, tensor in zip(pieces, stack.tensors, strict=True)])
@@ -131,7 +132,8 @@ class Learning:
 
     def by_seed(self, seeds: int) -> dict[str, Tensor]:
         """The same views, layer by layer, with the seeds along the first axis of all but the count of steps."""
-        state, sizes = self.state(), [tensor.numel() for tensor in self.stack.tensors]
+        state = self.state()
+        sizes = [tensor.numel() for tensor in self.stack.tensors]
         return {"steps": state.pop("steps")} | {
             f"{key}.{i}": piece.view(seeds, -1)
             for key, flat in state.items()
