@@ -31,7 +31,7 @@ from whyrl._core.rollout.manager import running
 
 def shorten(monkeypatch):
     """Two periods in place of ten."""
-    for module in ("retrain.arms", "workflows.repair_setup"):
+    for module in ("retrain.arms", "arguments.repair_setup"):
         monkeypatch.setattr(f"whyrl._core.{module}.PERIODS", 2)
 
 
@@ -174,8 +174,8 @@ def test_an_old_zoo_agent_keeps_its_entropy_weight_and_loads_in_todays_library(z
 @pytest.mark.parametrize(("name", "budget"), [("cliffworld-naive", 15_000), ("tic-tac-toe-weak", 4000)])
 def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, monkeypatch):
     shorten(monkeypatch)
-    for module in ("repair", "repair_setup"):
-        monkeypatch.setattr(f"whyrl._core.workflows.{module}.CONTROLS", ("plain",))
+    for module in ("workflows.repair", "arguments.repair_setup"):
+        monkeypatch.setattr(f"whyrl._core.{module}.CONTROLS", ("plain",))
     # Accepted whatever it gained, so that the tuned weights are the ones saved.
     monkeypatch.setattr("whyrl._core.workflows.repair.gain", lambda *_: whyrl._core.records.Interval(1, 1, 1))
     result = whyrl.repair(whyrl.load(name), strategy="plain", episodes=20, budget=budget, out=tmp_path)

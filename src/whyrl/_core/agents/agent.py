@@ -1,13 +1,12 @@
-"""The agent protocol, and what a saved agent says about itself."""
+"""The agent protocol."""
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from gymnasium import spaces
 
+from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.errors import InputError
 
 
@@ -31,6 +30,9 @@ class Agent(ABC):
     opaque = False  # The user's own code, which may read the environment or keep a memory of its own.
     memory_size = 0
     insight: Insight | None = None
+    normalizer = Normalizer({}, math.inf)  # What its observations pass through. This one changes nothing.
+    amendment: Any = None  # The override that a repair has put on it.
+    robust_model: Any = None  # The adversary and the critics of each reward part, if it was trained with them.
     call_seconds = 0.0  # Nominal time of `act` for a batch, apart from its rows.
     row_seconds = 0.0
 
@@ -45,6 +47,10 @@ class Agent(ABC):
         """The agent for bulk work. It may round differently, as a change of batch size does anyway."""
         return self
 
+    @property
+    def unamended(self) -> "Agent":
+        return self
+
     def sampling(self) -> "Agent":
         raise InputError("This agent has no action distribution to sample. Drop --stochastic.")
 
@@ -53,28 +59,3 @@ class Agent(ABC):
 
     def blank_memory(self, lanes: int) -> np.ndarray:
         return np.zeros((lanes, self.memory_size), np.float32)
-
-
-@dataclass
-class Origin:
-    """What is known of an agent's training. Everything here may come from an untrusted file."""
-
-    observation_space: spaces.Space | None = None
-    action_space: spaces.Space | None = None
-    env_id: str | None = None
-    env_kwargs: dict[str, Any] = field(default_factory=dict)
-    wrappers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
-    parts: list[str] = field(default_factory=list)  # Keys of `info` that split the reward.
-    env_name: str | None = None  # As it was typed for training. It may name code, so it is only ever compared.
-    frame_stack: int = 1
-    gamma: float | None = None
-    recorded_returns: list[float] = field(default_factory=list)
-    normalization: str | None = None  # Where the statistics came from.
-    reward_unit: float = 1.0  # Of the critic, which under VecNormalize learns scaled rewards.
-    trained_normalized: bool = False
-    trained_steps: int = 0
-    catalog_name: str | None = None
-    onnx_files: list[Path] = field(default_factory=list)  # The model, and any weights that it keeps beside it.
-    seat: str | None = None
-    opponent: str | None = None
-    substitutions: list[str] = field(default_factory=list)

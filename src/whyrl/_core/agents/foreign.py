@@ -1,7 +1,6 @@
 """A policy from another library: any function of a batch, perhaps with memory, that gives actions or their scores."""
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -57,7 +56,7 @@ class ForeignAgent(Agent):
     ) -> None:
         """`example` is one real observation with its legal actions, each as a batch."""
         self._network, self._layout, self._actions, self._stochastic = network, layout, actions, stochastic
-        self.normalizer = normalizer or Normalizer({}, math.inf)
+        self.normalizer = normalizer or self.normalizer
         self.memory_size = sum(part.size for part in network.memory)
         trial = partial(self._outputs, example[0], self.blank_memory(1), example[1])
         with seeded_globals("trial call"):
@@ -100,7 +99,7 @@ class ForeignAgent(Agent):
         else:
             rows = []
             for i, key in enumerate(keys.tolist()):
-                for seed in self._seeders:  # The two arms of a branch then share the function's luck.
+                for seed in self._seeders:  # The two arms of a branch then share the function's random draws.
                     seed(key % 2**32)
                 rows.append(self._outputs(observations[[i]], memory[[i]], None if legal is None else legal[[i]]))
             outputs, memory = map(np.concatenate, zip(*rows, strict=True))

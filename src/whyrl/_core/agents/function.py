@@ -52,7 +52,7 @@ class FunctionAgent(Agent):
             )
 
     def _seeded_call(self, observation: Any, key: int) -> Any:
-        """The two arms of a branch then share the function's luck."""
+        """The two arms of a branch then share the function's random draws."""
         for seed in self._seeders:
             seed(key % 2**32)
         return self._function(observation)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.foreign import Memory, Network
 from whyrl._core.costs import network_seconds
 from whyrl._core.errors import InputError, import_extra
@@ -26,8 +25,9 @@ class OnnxFile:
         with reading(path, "an ONNX model"):
             refuse_oversized(path, path.stat().st_size, MAX_BYTES)
             self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self.origin = Origin(onnx_files=[file for file in (path, Path(f"{path}.data")) if file.exists()])
-        self._weights = sum(file.stat().st_size for file in self.origin.onnx_files) // 4
+        # The model, and any weights that it keeps beside it.
+        self.files = tuple(file for file in (path, Path(f"{path}.data")) if file.exists())
+        self._weights = sum(file.stat().st_size for file in self.files) // 4
 
     def network(self, layout: Layout) -> Network:
         inputs = {one.name: one for one in self._session.get_inputs()}

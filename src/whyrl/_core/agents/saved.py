@@ -2,29 +2,36 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents import normalizer
-from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.normalizer import Normalizer
+from whyrl._core.agents.origin import EnvRecord, TrainingRecord
 from whyrl._core.agents.sb3_zip import read_zip
 from whyrl._core.agents.zoo import read_settings
 from whyrl._core.errors import InputError
 from whyrl._core.storage import REPAIRED_FILE
 
-_SAME_TIME = 0.05  # Of the steps of training.
+# Statistics are from the agent's own time within this share of its steps of training, plus so many steps.
+_SAME_TIME_SHARE = 0.05
+_SAME_TIME_STEPS = 64
 
 
-@dataclass
+@dataclass(frozen=True)
 class Sb3Parts:
+    """All that was stored of an agent."""
+
     policy: BasePolicy
-    origin: Origin
+    algorithm_settings: AlgorithmSettings
+    training: TrainingRecord
+    environment: EnvRecord
     normalizer: Normalizer | None = None
-    algorithm_settings: AlgorithmSettings | None = None  # Known for a model, and not for a bare policy.
+    normalization: str | None = None  # The file of the statistics.
+    substitutions: tuple[str, ...] = ()
 
 
 def exists(path: Path) -> bool:
@@ -36,27 +43,44 @@ def exists(path: Path) -> bool:
 
 def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     archive = _archive(path)
-    policy, origin, algorithm_settings = read_zip(archive, extractor)
+    policy, training, algorithm_settings = read_zip(archive, extractor)
     settings = _zoo_settings(archive)
-    if settings:
-        read_settings(settings, origin)
-    named, found = _named_statistics(archive, settings), {}
-    for path in [named] if named else _nearby_statistics(archive) * origin.trained_normalized:
-        with suppress(*[] if named else [InputError]):
+    environment, normalized = read_settings(settings) if settings else (EnvRecord(), None)
+    if normalized is not None:
+        training = replace(training, normalized=normalized)
+    found = _find_statistics(archive, settings, training)
+    if found is None:
+        return Sb3Parts(policy, algorithm_settings, training, environment)
+    file, statistics = found
+    substitutions = _time_mismatch(training.steps, statistics.steps)
+    return Sb3Parts(policy, algorithm_settings, training, environment, statistics, str(file), substitutions)
+
+
+def _find_statistics(archive: Path, settings: Path | None, training: TrainingRecord) -> tuple[Path, Normalizer] | None:
+    if named := _named_statistics(archive, settings):
+        return named, normalizer.from_file(named)
+    if not training.normalized:
+        return None
+    found = {}
+    for path in _nearby_statistics(archive):
+        with suppress(InputError):
             found[path] = normalizer.from_file(path)
-    gaps = {path: abs(statistics.steps - origin.trained_steps) for path, statistics in found.items()}
-    # Files from the same time are other runs', unless they are copies. `load` then asks for the right one.
+    gaps = {path: abs(statistics.steps - training.steps) for path, statistics in found.items()}
     nearest = [path for path in gaps if gaps[path] == min(gaps.values())]
+    # Files from the same time are other runs', unless they are copies. `load` then asks for the right one.
     if len({repr(found[path].moments) for path in nearest}) != 1:
-        return Sb3Parts(policy, origin, None, algorithm_settings)
-    path = nearest[0]
-    origin.normalization, steps = str(path), found[path].steps
-    if steps and origin.trained_steps and abs(steps - origin.trained_steps) > _SAME_TIME * origin.trained_steps + 64:
-        origin.substitutions.append(
-            f"The agent was saved after {origin.trained_steps:,} steps of training, and the nearest normalisation "
-            f"statistics after {steps:,}."
-        )
-    return Sb3Parts(policy, origin, found[path], algorithm_settings)
+        return None
+    return nearest[0], found[nearest[0]]
+
+
+def _time_mismatch(agent_steps: int, statistics_steps: int) -> tuple[str, ...]:
+    tolerance = _SAME_TIME_SHARE * agent_steps + _SAME_TIME_STEPS
+    if not (agent_steps and statistics_steps) or abs(statistics_steps - agent_steps) <= tolerance:
+        return ()
+    return (
+        f"The agent was saved after {agent_steps:,} steps of training, and the nearest normalisation "
+        f"statistics after {statistics_steps:,}.",
+    )
 
 
 def _with_zip(path: Path) -> Path:

@@ -56,7 +56,7 @@ class Sb3Agent(Agent):
         self.repeatable = not stochastic
         self.insight = Sb3Insight(policy, self.inputs, self.options)
         self._layout = Layout.of(observation_space)
-        self.normalizer = normalizer or Normalizer({}, math.inf)
+        self.normalizer = normalizer or self.normalizer
         self._stack, self._stacked_size = stack, stack.memory_size if stack else 0
         lstm = policy.lstm_actor if isinstance(policy, RecurrentActorCriticPolicy) else None
         self._lstm_shape = (2, lstm.num_layers, lstm.hidden_size) if lstm else (0,)

@@ -2,28 +2,34 @@
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents.frame_stack import FrameStack, find_stack, fits, leaves
-from whyrl._core.agents.saved import Sb3Parts
+from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 
 _REMEDY = "Check --env, and apply the wrappers that the agent was trained under."
 
 
-def require_matching_spaces(parts: Sb3Parts, observations: spaces.Space, actions: spaces.Space) -> FrameStack | None:
+def require_matching_spaces(
+    policy: BasePolicy,
+    normalizer: Normalizer | None,
+    recorded_frames: int,
+    observations: spaces.Space,
+    actions: spaces.Space,
+) -> FrameStack | None:
     """Returns the frame stack under which they match, if they need one."""
-    expected, given, origin = parts.policy.observation_space, leaves(observations), parts.origin
-    stack = find_stack(expected, observations, origin.frame_stack if origin.frame_stack > 1 else None)
+    expected = policy.observation_space
+    given = leaves(observations)
+    stack = find_stack(expected, observations, recorded_frames if recorded_frames > 1 else None)
     wanted = leaves(expected)
     if not (
         stack or (wanted.keys() == given.keys() and all(fits(wanted[key], Layout.of(given[key])) for key in given))
     ):
         raise spaces_differ(Layout.of(expected), Layout.of(observations))
-    require_matching_actions(parts.policy.action_space, actions)
-    if stack and origin.frame_stack == 1:
-        origin.substitutions.append(f"The agent takes {stack.frames} frames, so they are stacked as by VecFrameStack.")
-    for key, shape in parts.normalizer.shapes().items() if parts.normalizer else ():
+    require_matching_actions(policy.action_space, actions)
+    for key, shape in normalizer.shapes().items() if normalizer else ():
         if key not in given or shape not in (given[key].shape, stack and stack.stacked_shape(key)):
             raise InputError(
                 f"The normalisation statistics have shape {shape}, but the observations are {Layout.of(observations)}. "

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 
 from whyrl._core.agents import inert_pickle
-from whyrl._core.agents.agent import Origin
 from whyrl._core.agents.algorithm_settings import AlgorithmSettings, algorithm_settings_of
 from whyrl._core.agents.inert_pickle import path_of, to_array
+from whyrl._core.agents.origin import TrainingRecord
 from whyrl._core.agents.sb3_policy import current_arguments, rebuild
 from whyrl._core.agents.torch_file import read_weights
 from whyrl._core.errors import InputError
@@ -25,7 +25,7 @@ MAX_ZIP_BYTES = 2**30
 MAX_DATA_BYTES = 128 * 2**20
 
 
-def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Origin, AlgorithmSettings]:
+def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, TrainingRecord, AlgorithmSettings]:
     with reading(path, "a Stable-Baselines3 zip"):
         refuse_oversized(path, path.stat().st_size, MAX_ZIP_BYTES)
         with zipfile.ZipFile(path) as archive:
@@ -43,19 +43,15 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Ori
         if extractor:
             arguments["features_extractor_class"] = extractor
         policy = rebuild(path_of(_field(data, "policy_class")), observation_space, action_space, arguments, weights)
-        origin = Origin(
-            observation_space,
-            action_space,
+        training = TrainingRecord(
             gamma=data["gamma"] if isinstance(data.get("gamma"), float | int) else None,
-            trained_steps=int(data.get("num_timesteps") or 0),
-            recorded_returns=_recorded_returns(data),
-            trained_normalized=_saw_normalized_observations(data),
+            steps=int(data.get("num_timesteps") or 0),
+            returns=tuple(_recorded_returns(data)),
+            normalized=_saw_normalized_observations(data),
+            observation_shape=observation_space.shape or (),
         )
-        return (
-            policy,
-            origin,
-            algorithm_settings_of(policy, current_arguments(arguments), data, variables.get("log_ent_coef")),
-        )
+        settings = algorithm_settings_of(policy, current_arguments(arguments), data, variables.get("log_ent_coef"))
+        return policy, training, settings
 
 
 def _field(data: dict[str, Any], name: str) -> Any:

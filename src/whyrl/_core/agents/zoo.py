@@ -1,12 +1,13 @@
 """Reads RL Zoo's `args.yml` and `config.yml` as data."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.origin import EnvRecord, Wrappers
 from whyrl._core.storage import read_limited, reading
 
 MAX_SETTINGS_BYTES = 2**20
@@ -30,33 +31,38 @@ _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _tuple)
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)
 
 
-def read_settings(folder: Path, origin: Origin) -> None:
-    """Add what the folder records to `origin`."""
+def read_settings(folder: Path) -> tuple[EnvRecord, bool | None]:
+    """The environment, and whether its observations were normalised, where the folder says."""
+    environment = EnvRecord()
+    normalized = None
     if (path := folder / "config.yml").is_file():
         with reading(path, "an RL Zoo settings file"):
             config = _mapping(path)
-            origin.wrappers = _wrappers(config.get("env_wrapper")) + _wrappers(config.get("vec_env_wrapper"))
-            origin.frame_stack = max(int(config.get("frame_stack") or 1), 1)
-            origin.env_kwargs = dict(config.get("env_kwargs") or {})
-            origin.trained_normalized = _normalizes_observations(config.get("normalize"))
+            environment = EnvRecord(
+                wrappers=_wrappers(config.get("env_wrapper")) + _wrappers(config.get("vec_env_wrapper")),
+                frame_stack=max(int(config.get("frame_stack") or 1), 1),
+                env_kwargs=dict(config.get("env_kwargs") or {}),
+            )
+            normalized = _normalizes_observations(config.get("normalize"))
     if (path := folder / "args.yml").is_file():
         with reading(path, "an RL Zoo settings file"):
             arguments = _mapping(path)
-            origin.env_id = arguments["env"].strip()
-            origin.env_kwargs |= arguments.get("env_kwargs") or {}
+            env_kwargs = environment.env_kwargs | dict(arguments.get("env_kwargs") or {})
+            environment = replace(environment, env_id=arguments["env"].strip(), env_kwargs=env_kwargs)
+    return environment, normalized
 
 
 def _mapping(path: Path) -> dict[str, Any]:
     return dict(yaml.load(read_limited(path, MAX_SETTINGS_BYTES), _Loader))
 
 
-def _wrappers(setting: Any) -> list[tuple[str, dict[str, Any]]]:
+def _wrappers(setting: Any) -> Wrappers:
     """The setting is a name, `{name: arguments}`, or a list of those."""
     wrappers = []
     for entry in setting if isinstance(setting, list) else [setting] if setting else []:
         [(name, arguments)] = entry.items() if isinstance(entry, dict) else [(entry, None)]
         wrappers.append((name.strip(), dict(arguments or {})))
-    return wrappers
+    return tuple(wrappers)
 
 
 def _normalizes_observations(setting: Any) -> bool:

@@ -17,7 +17,7 @@ from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.loading import agents
 from whyrl._core.records import Episode
 from whyrl._core.robust import frozen
-from whyrl._core.robust.model import Model, RobustAgent
+from whyrl._core.robust.model import Model
 from whyrl._core.rollout.budget import default_budget
 from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.manager import RolloutManager, remembered
@@ -56,7 +56,7 @@ class CounterfactualQuery:
         physics: dict[str, float],
         simulate: bool,
     ) -> None:
-        self._trained = trained = task.agent.model if isinstance(task.agent, RobustAgent) else None
+        self._trained = trained = task.agent.robust_model
         self._alpha = alpha = (trained.design.alpha if trained else 0.0) if alpha is None else alpha
         require_number("alpha", alpha, 0, 1)
         self._gamma = gamma = (trained.design.gamma if trained else task.gamma) if gamma is None else gamma

@@ -13,9 +13,9 @@ from whyrl._core.importance.explainer import Explainer, lacks_restores
 from whyrl._core.records import EffectSettings
 from whyrl._core.repair_records import RepairSettings
 from whyrl._core.retrain import files
-from whyrl._core.retrain.amendments import Amended
-from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, learns_off_policy, returns_of
+from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, returns_of
 from whyrl._core.retrain.evaluation import failure_bar
+from whyrl._core.retrain.repairable import fine_tuning_of, format_of
 from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
@@ -32,8 +32,8 @@ _GROWTH = 3  # A repaired agent's episodes may be this much longer.
 
 
 def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> str:
-    known, tunable, lack = (*GUIDED, *CONTROLS), can_be_tuned(task.agent), lacks_restores(task)
-    if isinstance(task.agent, Amended):
+    known, tunable, lack = (*GUIDED, *CONTROLS), fine_tuning_of(task) is not None, lacks_restores(task)
+    if task.agent.amendment is not None:
         raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
     usual = "rice" if task.traits.turn_based else "patch"  # Under patch, a game's opening would never be practised.
     strategy = strategy or ("correct" if not tunable else "plain" if lack else usual)
@@ -42,7 +42,9 @@ def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> 
             f"Unknown strategy {strategy!r}.{did_you_mean(str(strategy), known)} Give one of {', '.join(known)}."
         )
     if not tunable and strategy not in AMENDING:
-        raise InputError(f"{strategy} fine-tunes a network, and whyrl cannot train this agent. Use correct or table.")
+        raise InputError(
+            f"{strategy} fine-tunes a network, and {format_of(task).why_untrainable}. Use correct or table."
+        )
     if lack and strategy != "plain":
         raise InputError(f"{strategy} {lack}. Only an agent that can be trained can be repaired here, by plain.")
     if method is not None and strategy in CONTROLS:
@@ -96,7 +98,8 @@ def _plan(
 ) -> RepairSettings:
     """A budget leaves room for judging agents whose episodes have grown longer."""
     length, arms = manager.typical_length, len({strategy, *CONTROLS})
-    most = _MOST_OFF_POLICY_STEPS if learns_off_policy(manager.task.agent) else _MOST_STEPS
+    fine_tuning = fine_tuning_of(manager.task)
+    most = _MOST_OFF_POLICY_STEPS if fine_tuning and fine_tuning.off_policy else _MOST_STEPS
     each = min(most, default_budget(manager.task, _EFFORT))
     if budget:
         length = min(_GROWTH * length, manager.longest, manager.task.traits.decided_within or math.inf)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.actions import ActionSet
-from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.origin import EnvRecord, Origin, Setup
 from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
-from whyrl._core.loading import agents
-from whyrl._core.loading.environments import is_id, open_environment, split
-from whyrl._core.loading.games import Players
+from whyrl._core.loading.environments import EnvRequest, is_id, open_environment, split
+from whyrl._core.loading.formats.base import BuildOptions
+from whyrl._core.loading.formats.function import Function
 from whyrl._core.robust.trainer import ROUND, Plan
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
@@ -35,11 +35,11 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
         stored = {name: value for name, value in asdict(earlier).items() if name in asked and value is not None}
         given = stored | {"env": None} | given
     # An id from a file is only looked up, where one that the user typed may be imported.
-    origin = Origin(env_id=earlier.env_id if earlier else None)
-    if given.setdefault("env", None) is None and not origin.env_id:
+    recorded = EnvRecord(env_id=earlier.env_id if earlier else None)
+    if given.setdefault("env", None) is None and not recorded.env_id:
         raise InputError("Name the environment to train in, such as --env whyrl/CliffWorld-v0.")
     design, seed = _design(given), given.get("seed", 0)
-    task = _task(given, origin, algo := given.get("algo", "drnr-ddpg"))
+    task = _task(given, recorded, algo := given.get("algo", "drnr-ddpg"))
     require_run(task, seed, budget := given.get("budget"))
     require_int("The number of seeds", len(given.get("seeds", [seed])), 1, MAX_SEEDS)
     seeds = episode_seeds(seed, 1, given.get("seeds"))
@@ -94,15 +94,15 @@ def _design(given: dict[str, Any]) -> dict[str, Any]:
     return {"twins": base == "td3", "by_part": algo.startswith("dr"), "alpha": float(alpha)} | sizes | options
 
 
-def _task(given: dict[str, Any], origin: Origin, algo: str) -> Task:
+def _task(given: dict[str, Any], recorded: EnvRecord, algo: str) -> Task:
     """With an idle agent, which is all that the self-check needs."""
     with seeded_globals("load"):
-        name, env_factory, _ = open_environment(
-            given["env"], given.get("env_kwargs"), given.get("max_steps"), origin, Players()
-        )
-        actions = ActionSet(env_factory.first.action_space)
-        idle = agents.build(lambda observation: (actions.low + actions.high) / 2, env_factory)
-    task = Task(idle, env_factory, origin, algo, name, False, split(given.get("parts"), None))
+        opened = open_environment(EnvRequest(given["env"], given.get("env_kwargs"), given.get("max_steps")), recorded)
+        actions = ActionSet(opened.env_factory.first.action_space)
+        idle = Function(lambda observation: (actions.low + actions.high) / 2).build(opened.env_factory, BuildOptions())
+    name = opened.name
+    origin = Origin(environment=recorded, setup=Setup(opened.substitutions))
+    task = Task(idle.agent, opened.env_factory, origin, algo, name, False, split(given.get("parts"), None))
     if not task.actions.continuous:
         raise InputError(
             f"{algo} needs continuous actions, and {name} has discrete ones: {task.actions.layout}. Train with another "

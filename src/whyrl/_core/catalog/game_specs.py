@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from whyrl._core.agents.agent import Origin
 from whyrl._core.catalog.agent_specs import BOARDS, CATALOG, AgentSpec, board_agent
 from whyrl._core.errors import import_extra
 from whyrl._core.games.doudizhu.table import DouDizhu
@@ -68,7 +67,7 @@ def _listed(name: str, assets: PathLike | None) -> GameSpec:
     if name in BOARDS:
         table = partial(_named, name, partial(SpielGame, load_game(BOARDS[name])))
         if name == "breakthrough":  # A search of any strength takes ten times as long as all the rest of a step.
-            sampling = AgentSpec(Origin(), partial(board_agent, name, stochastic=True))
+            sampling = AgentSpec(partial(board_agent, name, stochastic=True))
             return GameSpec(name, table, sampling, "The opponent is the bundled network, which samples its moves.")
         simulations = 20 if name == "tic-tac-toe" else 100
         return GameSpec(

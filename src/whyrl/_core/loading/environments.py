@@ -1,12 +1,13 @@
 """Opens an environment in any of the forms that users give it, as its agent was trained in it."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
-from whyrl._core.agents.agent import Origin
+from whyrl._core.agents.origin import EnvRecord
 from whyrl._core.catalog.game_specs import GAMES, is_game
 from whyrl._core.errors import InputError, brief, import_extra, require_int
 from whyrl._core.games.pong import make_pong
@@ -22,60 +23,81 @@ from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, 
 MAX_TIME_LIMIT = 1_000_000
 
 
+@dataclass(frozen=True)
+class EnvRequest:
+    """What the user said of the environment, as in `whyrl.load`."""
+
+    env: Any
+    env_kwargs: dict[str, Any] | None = None
+    max_steps: int | None = None
+    players: Players = field(default_factory=Players)
+
+
 class Opened(NamedTuple):
     name: str
     env_factory: EnvFactory
-    warnings: list[str]
+    substitutions: tuple[str, ...]
+    warnings: tuple[str, ...]
+    changes_score: bool  # Whether its returns are on another scale than those that training recorded.
 
 
-def open_environment(
-    env: Any, arguments: dict[str, Any] | None, max_steps: int | None, origin: Origin, players: Players
-) -> Opened:
-    if max_steps is not None:
-        require_int("max_steps", max_steps, 1, MAX_TIME_LIMIT)
-    if not isinstance(arguments or {}, dict):
+@dataclass
+class _Notes:
+    """What the user is to be told, gathered while one environment is opened."""
+
+    substitutions: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    changes_score: bool = False
+
+
+def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple[int, ...] = ()) -> Opened:
+    """`agent_sees` is the shape of the observations in training, where that is known."""
+    env = request.env
+    arguments = request.env_kwargs or {}
+    if request.max_steps is not None:
+        require_int("max_steps", request.max_steps, 1, MAX_TIME_LIMIT)
+    if not isinstance(arguments, dict):
         raise InputError(f"env_kwargs must be a dict of the environment's arguments, not {arguments!r}.")
-    name, env_factory = _open_env(env, arguments or {}, origin, players)
-    warnings = _apply_wrappers(env_factory, origin, env_is_users=not is_id(env))
+    notes = _Notes()
+    name, env_factory = _open_env(env, arguments, recorded, request.players, notes)
+    _apply_wrappers(env_factory, recorded, notes, env_is_users=not is_id(env))
     if atari.is_atari(env_factory.first):
-        warnings += _set_up_atari(env_factory, origin)
-    if origin.env_name and origin.env_kwargs and not arguments and not isinstance(env, str | None):
-        warnings.append(f"The agent was trained with the arguments {origin.env_kwargs}. Check that yours has them.")
+        _set_up_atari(env_factory, agent_sees, notes)
+    if recorded.env_name and recorded.env_kwargs and not arguments and not isinstance(env, str | None):
+        notes.warnings.append(
+            f"The agent was trained with the arguments {recorded.env_kwargs}. Check that yours has them."
+        )
     if has_running_statistics(env_factory.first):
         env_factory.wrap(freeze_statistics)
-        origin.substitutions.append("The running statistics of the environment's wrappers were frozen.")
-    if max_steps:
-        env_factory.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(max_steps)))
+        notes.substitutions.append("The running statistics of the environment's wrappers were frozen.")
+    if request.max_steps:
+        env_factory.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(request.max_steps)))
     if (env_factory.time_limit or 0) > MAX_TIME_LIMIT:
         raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
-    return Opened(name, env_factory, warnings)
+    return Opened(name, env_factory, tuple(notes.substitutions), tuple(notes.warnings), notes.changes_score)
 
 
-def _set_up_atari(env_factory: EnvFactory, origin: Origin) -> list[str]:
-    """Returns warnings."""
-    warnings = []
-    pictures = getattr(origin.observation_space, "shape", None) or ()
+def _set_up_atari(env_factory: EnvFactory, agent_sees: tuple[int, ...], notes: _Notes) -> None:
     if (
-        pictures[1:] == (84, 84)
+        agent_sees[1:] == (84, 84)
         and env_factory.layout.shape[:2] != (84, 84)
         and env_factory.layout.shape[1:] != (84, 84)
     ):
         import_extra("cv2", "atari")
         if atari.frames_per_step(env_factory.first) > 1:
-            warnings.append(
+            notes.warnings.append(
                 "This game skips frames itself, and AtariWrapper skips four times as many. Unless the agent was "
                 "trained so, give the id that ends in NoFrameskip-v4."
             )
         env_factory.wrap(AtariWrapper)
-        origin.substitutions.append(
+        notes.substitutions.append(
             "The agent sees 84×84 pixels, so Stable-Baselines3's AtariWrapper was applied with its defaults."
         )
     if atari.ends_with_a_life(env_factory.first):
-        origin.substitutions.append("The wrappers end an episode with a lost life, so each is a new game's first life.")
+        notes.substitutions.append("The wrappers end an episode with a lost life, so each is a new game's first life.")
     if atari.changes_the_score(env_factory.first):
-        origin.recorded_returns = []
+        notes.changes_score = True
     env_factory.wrap(atari.restorable)
-    return warnings
 
 
 def split(parts: Any, signals: Any) -> Split:
@@ -100,55 +122,60 @@ def is_id(env: Any) -> bool:
     return env is None or (isinstance(env, str) and not names_attribute(env))
 
 
-def _open_env(env: Any, arguments: dict[str, Any], origin: Origin, players: Players) -> tuple[str, EnvFactory]:
-    named = origin.env_id if env is None else env
+def _open_env(
+    env: Any, arguments: dict[str, Any], recorded: EnvRecord, players: Players, notes: _Notes
+) -> tuple[str, EnvFactory]:
+    named = recorded.env_id if env is None else env
     found: Any = import_attribute(env) if isinstance(env, str) and names_attribute(env) else named
     found = make_pong if isinstance(named, str) and named == "pong" else found
     factory = found if callable(found) else None
     if factory:
-        if origin.env_kwargs and env == origin.env_name:
-            arguments = _with_recorded(arguments, origin)
+        if recorded.env_kwargs and env == recorded.env_name:
+            arguments = _with_recorded(arguments, recorded, notes)
         found = sources.made(factory, arguments)
     elif arguments and (is_game(found) or not is_id(env)):
         raise InputError("env_kwargs go to a Gymnasium id or to a factory, and this environment is neither.")
     if is_game(found):
-        return open_game(found, players, origin, partial(factory, **arguments) if factory else None)
+        name, env_factory, seating = open_game(found, players, partial(factory, **arguments) if factory else None)
+        notes.substitutions += seating
+        return name, env_factory
     if factory or not is_id(env):
         env_factory = sources.from_factory(found, factory, arguments) if factory else sources.from_instance(found)
         name = named if isinstance(named, str) else _name(env_factory.first)
     else:
-        name, env_factory = _open_registered(env, arguments, origin)
+        name, env_factory = _open_registered(env, arguments, recorded, notes)
     players.refuse(found, name)
     return name, env_factory
 
 
-def _open_registered(env: str | None, arguments: dict[str, Any], origin: Origin) -> tuple[str, EnvFactory]:
+def _open_registered(
+    env: str | None, arguments: dict[str, Any], recorded: EnvRecord, notes: _Notes
+) -> tuple[str, EnvFactory]:
     if env and ":" in env:  # Typed by the user. An id from a file is looked up as it stands.
         module, _, env = env.partition(":")
         import_module(module)
-    if not (asked := env or origin.env_id):
+    if not (asked := env or recorded.env_id):
         raise InputError(sources.UNRECORDED)
     env_id = sources.current_id(asked, [*GAMES, "pong"])
     if env_id != asked:
-        origin.substitutions.append(f"Gymnasium has no usable {asked}, so {env_id} stands in.")
-    same_game = env_id.rpartition("-v")[0] == (origin.env_id or "").rpartition("-v")[0]
-    if origin.env_kwargs and (same_game or env is None):
-        arguments = _with_recorded(arguments, origin)
+        notes.substitutions.append(f"Gymnasium has no usable {asked}, so {env_id} stands in.")
+    same_game = env_id.rpartition("-v")[0] == (recorded.env_id or "").rpartition("-v")[0]
+    if recorded.env_kwargs and (same_game or env is None):
+        arguments = _with_recorded(arguments, recorded, notes)
     return env_id, sources.from_id(env_id, arguments)
 
 
-def _with_recorded(arguments: dict[str, Any], origin: Origin) -> dict[str, Any]:
-    origin.substitutions.append(
-        f"The recorded environment arguments were applied: {', '.join(map(str, origin.env_kwargs))}."
+def _with_recorded(arguments: dict[str, Any], recorded: EnvRecord, notes: _Notes) -> dict[str, Any]:
+    notes.substitutions.append(
+        f"The recorded environment arguments were applied: {', '.join(map(str, recorded.env_kwargs))}."
     )
-    return origin.env_kwargs | arguments
+    return recorded.env_kwargs | arguments
 
 
-def _apply_wrappers(env_factory: EnvFactory, origin: Origin, env_is_users: bool) -> list[str]:
-    """The recorded wrappers that the environment lacks. Returns warnings."""
-    warnings = []
+def _apply_wrappers(env_factory: EnvFactory, recorded: EnvRecord, notes: _Notes, env_is_users: bool) -> None:
+    """The recorded wrappers that the environment lacks."""
     present = {type(layer).__name__ for layer in layers(env_factory.first)} if env_is_users else set()
-    for path, arguments in origin.wrappers:
+    for path, arguments in recorded.wrappers:
         if (name := path.rpartition(".")[2]) in present:
             continue
         if wrapper := known_wrapper(path, arguments):
@@ -158,12 +185,11 @@ def _apply_wrappers(env_factory: EnvFactory, origin: Origin, env_is_users: bool)
                 raise InputError(
                     f"The agent's wrapper {name} does not fit this environment ({brief(error)})."
                 ) from error
-            origin.substitutions.append(f"The recorded wrapper {name} was applied.")
+            notes.substitutions.append(f"The recorded wrapper {name} was applied.")
         elif env_is_users:
-            warnings.append(f"The agent was trained under {path}, which your environment does not seem to have.")
+            notes.warnings.append(f"The agent was trained under {path}, which your environment does not seem to have.")
         else:
             raise InputError(
                 f"The agent was trained under the wrapper {path!r}, and whyrl imports no code that a file names. "
                 "Apply it in a function of your own, and pass that as --env module:factory."
             )
-    return warnings

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from whyrl._core.agents.agent import Origin
 from whyrl._core.catalog.game_specs import GAMES, GameSpec, game_spec, is_game, is_listed_opponent, needs_assets
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.games.pong import make_pong
 from whyrl._core.games.table import Opponent, Seating, View, seat_number
 from whyrl._core.loading import agents
+from whyrl._core.loading.formats.base import BuildOptions
 from whyrl._core.loading.imports import names_attribute
 from whyrl._core.rollout.task import Task
 from whyrl._core.sim import env_factory as sources
@@ -34,29 +34,30 @@ class Players(NamedTuple):
             raise InputError(f"--seat and --opponent are for games with several players, and {name} has one.")
 
 
-def open_game(
-    game: Any, players: Players, origin: Origin, make: Callable[[], Any] | None = None
-) -> tuple[str, EnvFactory]:
-    place = game_spec(game, players.assets, make)
-    players.refuse(game, place.name)
-    empty = place.table(Seating(players.seat, players.view))
+def open_game(game: Any, players: Players, make: Callable[[], Any] | None = None) -> tuple[str, EnvFactory, list[str]]:
+    """Its name, its factory, and sentences that say who plays."""
+    spec = game_spec(game, players.assets, make)
+    players.refuse(game, spec.name)
+    empty = spec.table(Seating(players.seat, players.view))
     others = [seat for seat in range(len(empty.seats)) if seat != empty.seat]
-    if place.opponent is None and players.opponent is not None:
-        raise InputError(f"The other players of {place.name} cannot be changed. Drop --opponent.")
-    chosen = _by_seat(place.opponent if players.opponent is None else players.opponent, others, empty.seats)
+    if spec.opponent is None and players.opponent is not None:
+        raise InputError(f"The other players of {spec.name} cannot be changed. Drop --opponent.")
+    chosen = _by_seat(spec.opponent if players.opponent is None else players.opponent, others, empty.seats)
     chosen = {seat: opponent for seat, opponent in chosen.items() if opponent is not None}
     # An agent is tried on a first observation, and reaching one may take moves by the others.
-    stand_ins = {seat: Opponent(None, place.table(Seating(seat))) for seat in ([*chosen, empty.seat] if chosen else ())}
-    opponents = {seat: _opponent(place, seat, opponent, stand_ins) for seat, opponent in chosen.items()}
+    stand_ins = {seat: Opponent(None, spec.table(Seating(seat))) for seat in ([*chosen, empty.seat] if chosen else ())}
+    opponents = {seat: _opponent(spec, seat, opponent, stand_ins) for seat, opponent in chosen.items()}
+    notes = []
     if len(empty.seats) > 1:
-        origin.substitutions.append(f"The agent has seat {empty.seats[empty.seat]}.")
+        notes.append(f"The agent has seat {empty.seats[empty.seat]}.")
     if players.opponent is not None:
         names = dict.fromkeys(map(agents.name_of, chosen.values()))
-        origin.substitutions.append(f"The other players are {', '.join(names)}.")
+        notes.append(f"The other players are {', '.join(names)}.")
     elif others:
-        origin.substitutions.append(place.note or "The other players move at random. Name one with --opponent.")
+        notes.append(spec.note or "The other players move at random. Name one with --opponent.")
     seating = Seating(empty.seat, players.view, opponents)
-    return place.name, EnvFactory(place.table(seating), (lambda *_: place.table(seating)) if place.is_fresh else None)
+    env_factory = EnvFactory(spec.table(seating), (lambda *_: spec.table(seating)) if spec.is_fresh else None)
+    return spec.name, env_factory, notes
 
 
 def _by_seat(opponent: Any, others: list[int], names: tuple[str, ...]) -> dict[int, Any]:
@@ -68,13 +69,14 @@ def _by_seat(opponent: Any, others: list[int], names: tuple[str, ...]) -> dict[i
     return {seat: chosen[seat] for seat in others}
 
 
-def _opponent(place: GameSpec, seat: int, opponent: Any, stand_ins: dict[int, Opponent]) -> Opponent:
+def _opponent(spec: GameSpec, seat: int, opponent: Any, stand_ins: dict[int, Opponent]) -> Opponent:
     if isinstance(opponent, Task):
         raise InputError("An opponent is given as an agent is, not as a task. Pass what you would pass to whyrl.load.")
-    found = None if isinstance(opponent, str) and opponent == "random" else agents.recognize(agents.look_up(opponent))
-    view = agents.view_of(found)
-    env = place.table(Seating(seat, view, stand_ins))
-    return Opponent(None if found is None else agents.build(found, sources.from_instance(env)), env, view)
+    if isinstance(opponent, str) and opponent == "random":
+        return Opponent(None, spec.table(Seating(seat, "own", stand_ins)), "own")
+    found = agents.read_agent(opponent)
+    env = spec.table(Seating(seat, found.view, stand_ins))
+    return Opponent(found.build(sources.from_instance(env), BuildOptions()).agent, env, found.view)
 
 
 def make_game(
@@ -92,6 +94,6 @@ def make_game(
         raise InputError(
             f"Unknown game {game!r}.{did_you_mean(str(game), GAMES)} Give pong, {', '.join(GAMES)} or openspiel/NAME."
         )
-    env = open_game(game, Players(seat, opponent, assets), Origin())[1].first
+    env = open_game(game, Players(seat, opponent, assets))[1].first
     env.render_mode = render_mode
     return env

@@ -1,6 +1,6 @@
 """Changes to a few of an agent's actions, which leave the agent itself alone."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ _NEAR = 0.1  # Standard deviations, over the entries of the observation.
 class Corrections(nn.Module):
     """A few networks each predict what a candidate gains over the agent's action. All must see a clear gain."""
 
+    kind: ClassVar[Kind] = "correct"
     least_gain: torch.Tensor
 
     def __init__(self, layout: Layout, actions: ActionSet) -> None:
@@ -41,6 +42,8 @@ class Corrections(nn.Module):
 class LookUp(nn.Module):
     """EDGE's table: the action that once turned a lost episode, wherever the observation is near enough to its own."""
 
+    kind: ClassVar[Kind] = "table"
+
     def __init__(self, layout: Layout, actions: ActionSet) -> None:
         super().__init__()
         self.encoder, self.states, self.moves, self._actions = Encoder(layout), Table(), Table(), actions
@@ -58,10 +61,12 @@ class LookUp(nn.Module):
         return actions, near & self._actions.allows(actions, legal)
 
 
-AMENDMENTS: dict[str, type[Corrections | LookUp]] = {"correct": Corrections, "table": LookUp}
+AMENDMENTS: dict[str, type[Corrections | LookUp]] = {own.kind: own for own in (Corrections, LookUp)}
 
 
 class Amended(Agent):
+    amendment: Corrections | LookUp
+
     def __init__(self, base: Agent, amendment: Corrections | LookUp, actions: ActionSet) -> None:
         self.base, self.amendment, self._actions = base, amendment, actions
         self.repeatable, self.opaque, self.memory_size = base.repeatable, base.opaque, base.memory_size
@@ -71,6 +76,10 @@ class Amended(Agent):
     @property
     def quick(self) -> Agent:
         return Amended(self.base.quick, self.amendment, self._actions)
+
+    @property
+    def unamended(self) -> Agent:
+        return self.base
 
     def blank_memory(self, lanes: int) -> np.ndarray:
         return self.base.blank_memory(lanes)

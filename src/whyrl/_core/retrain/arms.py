@@ -4,19 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.repair_records import LearningCurve, RepairSettings
 from whyrl._core.retrain.amending import Correcting, Tabulating
 from whyrl._core.retrain.fine_tuner import FineTuner, Weights
 from whyrl._core.retrain.moments import Found, find_moments, half_lost
+from whyrl._core.retrain.repairable import fine_tuning_of
 from whyrl._core.retrain.restart_env import TrainingPhase
-from whyrl._core.retrain.robust_tuning import TunedRobust
-from whyrl._core.retrain.tuning import TunedNetwork, TunedPolicy
-from whyrl._core.robust.model import RobustAgent
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import private_episode_seeds, seeded_globals
 
@@ -27,21 +23,6 @@ AMENDING = ("correct", "table")
 _RESTARTED = {"patch": 1.0, "rice": 0.5, "random-starts": 0.5, "plain": 0.0}  # Shares of the episodes.
 _FINDING_SHARE, _MOMENTS_A_PERIOD = 0.1, 200
 _PERIODS_KEPT = 3  # Older moments belong to an agent that has since changed.
-
-
-def can_be_tuned(agent: Agent) -> bool:
-    return (
-        isinstance(agent, RobustAgent)
-        or (isinstance(agent, Sb3Agent) and agent.algorithm_settings is not None)
-        or hasattr(agent, "with_network")
-    )
-
-
-def learns_off_policy(agent: Agent) -> bool:
-    algorithm_settings = getattr(agent, "algorithm_settings", None)
-    return isinstance(agent, RobustAgent) or bool(
-        algorithm_settings and issubclass(algorithm_settings.algorithm, OffPolicyAlgorithm)
-    )
 
 
 def returns_of(manager: RolloutManager, agent: Agent, seeds: Sequence[int]) -> np.ndarray:
@@ -136,12 +117,7 @@ class Arm:
         manager, agent, steps = self._manager, self._manager.task.agent, self._settings.steps_each / PERIODS
         if self._name == "table":
             return Tabulating(manager, self._settings)
-        if self._name == "correct" or not can_be_tuned(agent):
+        fine_tuning = fine_tuning_of(manager.task)
+        if self._name == "correct" or fine_tuning is None:
             return Correcting(manager, self._settings)
-        if isinstance(agent, Sb3Agent):
-            return TunedPolicy(manager, agent, steps)
-        return (
-            TunedRobust(manager, agent, steps)
-            if isinstance(agent, RobustAgent)
-            else TunedNetwork(manager, agent, steps)
-        )
+        return fine_tuning.make(manager, agent, steps)

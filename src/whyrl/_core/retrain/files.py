@@ -1,30 +1,20 @@
 """A repaired agent's folder, and the checkpoint of a repair that has not finished."""
 
-import copy
-import io
-import pickle
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
 
-import gymnasium as gym
-import numpy as np
 import torch
 from pydantic import TypeAdapter
 from safetensors import safe_open
 from safetensors.torch import load, save
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.agents.normalizer import Normalizer
-from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.repair_records import LearningCurve, Recipe, RepairSettings
-from whyrl._core.retrain.amendments import Amended, Corrections, Kind
+from whyrl._core.retrain.amendments import Kind
 from whyrl._core.retrain.arms import ArmState
 from whyrl._core.retrain.fine_tuner import Weights, copied
-from whyrl._core.retrain.models import make_model
-from whyrl._core.robust.files import agent_files
-from whyrl._core.robust.model import RobustAgent
+from whyrl._core.retrain.repairable import format_of
+from whyrl._core.retrain.sb3_files import pickled_statistics
 from whyrl._core.rollout.task import Task
 from whyrl._core.storage import (
     REPAIR_CHECKPOINT_FILE,
@@ -44,8 +34,7 @@ _MAX_DESCRIPTION_BYTES, _MAX_WEIGHTS_BYTES = 2**24, 2**31
 
 @dataclass(frozen=True)
 class Description:
-    # Where the agent under any amendment is. "given" is code, which the user must name again.
-    base: Literal["sb3", "robust", "onnx", "catalog", "douzero", "given"]
+    base: str  # The `stored_as` of the format of the agent under any amendment.
     amendment: Kind | None
     recipe: Recipe
     returns: list[float]
@@ -54,63 +43,22 @@ class Description:
 
 
 def repaired_files(task: Task, agent: Agent, returns: list[float]) -> dict[str, bytes]:
-    files, amendment = dict[str, bytes](), None
-    if isinstance(agent, Amended):
-        files[AMENDMENT_FILE] = save(copied(agent.amendment), {"format": str(FORMAT)})
-        amendment = "correct" if isinstance(agent.amendment, Corrections) else "table"
-        agent = agent.base
-    base: Any = "catalog" if task.recipe.catalog_name else "given"
-    if isinstance(agent, Sb3Agent) and agent.algorithm_settings:
-        base, files[MODEL_FILE] = "sb3", _zipped(agent)
-    elif isinstance(agent, RobustAgent):
-        base, files = "robust", files | agent_files(agent.model, agent.model.design, returns)  # type: ignore[arg-type]
-    elif hasattr(agent, "with_network"):
-        base = "catalog" if task.recipe.catalog_name else "douzero"
-        files[NETWORK_FILE] = save(copied(agent.network), {"format": str(FORMAT)})  # type: ignore[attr-defined]
-    elif onnx := task.origin.onnx_files:
-        base, files = "onnx", files | {ONNX_FILE if path is onnx[0] else path.name: path.read_bytes() for path in onnx}
-    if (normalizer := getattr(agent, "normalizer", None)) and (normalizer.moments or normalizer.reward_unit != 1):
-        files[STATISTICS_FILE] = _pickled(normalizer, task)
-    description = Description(base, amendment, task.recipe, returns, sorted(files))  # type: ignore[arg-type]
+    """`agent` is the task's own, or what a repair made of it."""
+    base = agent.unamended
+    export = format_of(task).export(task, base, returns)
+    files = dict(export.files)
+    amendment = None
+    if agent.amendment is not None:
+        amendment = agent.amendment.kind
+        files[AMENDMENT_FILE] = weights_file(agent.amendment)
+    if base.normalizer.moments or base.normalizer.reward_unit != 1:
+        files[STATISTICS_FILE] = pickled_statistics(base.normalizer, task)
+    description = Description(export.stored_as, amendment, task.origin.source.recipe, returns, sorted(files))
     return files | {REPAIRED_FILE: TypeAdapter(Description).dump_json(description, indent=1)}
 
 
-class _Spaces(gym.Env):
-    def __init__(self, observations: gym.Space, actions: gym.Space) -> None:
-        self.observation_space, self.action_space = observations, actions
-
-
-def _zipped(agent: Sb3Agent) -> bytes:
-    """Today's Stable-Baselines3 loads it, however old the input was."""
-    assert agent.algorithm_settings
-    env, file = DummyVecEnv([lambda: _Spaces(*agent.spaces)]), io.BytesIO()
-    model = make_model(agent.algorithm_settings, type(agent.policy), env, period_steps=20_000)
-    model.policy.load_state_dict(agent.policy.state_dict())
-    model.save(file)
-    return file.getvalue()
-
-
-def _pickled(normalizer: Normalizer, task: Task) -> bytes:
-    """For `VecNormalize.load`. whyrl itself reads it as plain data."""
-    boxes = {key: gym.spaces.Box(-np.inf, np.inf, shape) for key, shape in normalizer.shapes().items()}
-    space = copy.deepcopy(task.env_factory.first.observation_space)
-    if isinstance(space, gym.spaces.Dict):
-        space = gym.spaces.Dict(
-            {key: own for key, own in boxes.items() if own.shape != space[key].shape}
-            | {key: own for key, own in space.items() if key not in boxes or boxes[key].shape == own.shape}
-        )
-    elif boxes and boxes[""].shape != space.shape:
-        space = boxes[""]
-    keys = list(boxes) if isinstance(space, gym.spaces.Dict) else None
-    env = DummyVecEnv([lambda: _Spaces(space, task.actions.space)])
-    wrapper: Any = VecNormalize(
-        env, False, bool(boxes), normalizer.reward_unit != 1, normalizer.clip, norm_obs_keys=keys
-    )
-    wrapper.ret_rms.var = np.float64(normalizer.reward_unit**2)
-    for key, (mean, spread) in normalizer.moments.items():
-        statistics = wrapper.obs_rms[key] if keys else wrapper.obs_rms
-        statistics.mean, statistics.var, statistics.count = mean, spread**2 - wrapper.epsilon, max(normalizer.steps, 1)
-    return pickle.dumps(wrapper)
+def weights_file(module: torch.nn.Module) -> bytes:
+    return save(copied(module), {"format": str(FORMAT)})
 
 
 def read_description(folder: Path) -> Description:

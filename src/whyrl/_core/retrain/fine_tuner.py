@@ -18,7 +18,7 @@ class FineTuner(Protocol):
         """As it plays now."""
 
     def learn(self, phase: TrainingPhase) -> None:
-        """Within the runner's allowance."""
+        """Within the budget's allowance."""
 
     def weights(self) -> Weights:
         """A copy."""

@@ -10,7 +10,6 @@ from pydantic import TypeAdapter
 from safetensors import safe_open
 from safetensors.numpy import load, save
 
-from whyrl._core.agents.agent import Origin
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.robust.disturbance import ActionCode
@@ -49,7 +48,8 @@ class _Description:
 @dataclass
 class Trained:
     model: Model
-    origin: Origin
+    settings: TrainSettings
+    returns: list[float]
 
 
 def agent_files(model: Model, settings: TrainSettings, returns: list[float]) -> dict[str, bytes]:
@@ -88,11 +88,7 @@ def read_trained(path: Path) -> Trained:
         scales = arrays["center"], arrays["spread"], found.unit, arrays["bank"], found.reach
         model = Model(settings, found.observations, code, found.parts, actor, adversary, critics, *scales)
         model.require_consistent()
-    origin = Origin(None, code.space, settings.env_id, settings.env_kwargs, gamma=settings.gamma)
-    origin.recorded_returns, origin.parts, origin.env_name = found.returns, settings.parts, settings.env
-    if settings.max_steps:
-        origin.wrappers.append(("gymnasium.wrappers.TimeLimit", {"max_episode_steps": settings.max_steps}))
-    return Trained(model, origin)
+    return Trained(model, settings, found.returns)
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,7 @@ class RobustAgent(Agent):
     def __init__(self, model: Model) -> None:
         self.model, self.insight = model, _Insight(model)
         self.row_seconds = network_seconds(sum(tensor.numel() for tensor in model.actor.tensors))
+        self.robust_model = model
 
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray

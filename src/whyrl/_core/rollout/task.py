@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from whyrl._core.actions import ActionSet
-from whyrl._core.agents.agent import Agent, Origin
+from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.origin import Origin
 from whyrl._core.errors import InputError
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Restore, Subject
-from whyrl._core.repair_records import Recipe
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.env_factory import Absent, EnvFactory
 from whyrl._core.sim.names import observation_names
@@ -38,7 +38,6 @@ class Task:
         self.actions = ActionSet(env_factory.first.action_space)
         self.time_limit = env_factory.time_limit
         self.warnings: list[str] = []
-        self.recipe = Recipe()
         self.traits = traits_of(env_factory.first)
         self.gamma, self.horizon = (1.0, self.traits.decided_within) if self.traits.decided_within else (0.99, 100)
         self.env_factory, self.names, self._stochastic, self.split = (

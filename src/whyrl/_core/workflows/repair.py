@@ -19,7 +19,6 @@ from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import repair as report
 from whyrl._core.result import Result, read_result
 from whyrl._core.retrain import files
-from whyrl._core.retrain.amendments import Amended
 from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of, shortfall
 from whyrl._core.retrain.evaluation import evaluation, failure_bar, gain
 from whyrl._core.rollout.manager import RolloutManager, running
@@ -178,7 +177,7 @@ def _conclude(
     }
     result = RepairResult(
         **outcome,
-        findings=report.findings(settings, amends=isinstance(candidate, Amended), **outcome),
+        findings=report.findings(settings, amends=candidate.amendment is not None, **outcome),
         warnings=task_warnings(task, before.tolist()) + warnings,
         subject=task.subject,
         steps_used=spent + manager.budget.spent,

@@ -1,0 +1,27 @@
+"""A plain function from one observation to one action."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from whyrl._core.agents.function import FunctionAgent
+from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Built, Given, first_observation
+from whyrl._core.sim.env_factory import EnvFactory
+
+
+@dataclass(frozen=True, eq=False)
+class Function(AgentFormat):
+    function: Callable[[Any], Any]
+
+    @classmethod
+    def recognizes(cls, given: Given) -> bool:
+        return callable(given.agent)
+
+    @classmethod
+    def read(cls, given: Given) -> AgentFormat:
+        return cls(given.agent)
+
+    def build(self, env_factory: EnvFactory, options: BuildOptions) -> Built:
+        options.refuse()
+        observation, _ = first_observation(env_factory)
+        return Built(FunctionAgent(self.function, env_factory.layout, observation))
