@@ -9,7 +9,6 @@ from gymnasium import spaces
 from pydantic import TypeAdapter
 from safetensors.numpy import load, save
 
-from whyrl._core.agents.agent import Origin
 from whyrl._core.checkpoints import CheckpointFile
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
@@ -50,7 +49,8 @@ class _Description:
 @dataclass
 class Trained:
     model: Model
-    origin: Origin
+    settings: TrainSettings
+    returns: list[float]
 
 
 def agent_files(model: Model, settings: TrainSettings, returns: list[float]) -> dict[str, bytes]:
@@ -90,13 +90,7 @@ def read_trained(path: Path) -> Trained:
         scales = arrays["center"], arrays["spread"], found.unit, arrays["bank"], found.reach
         model = Model(settings, found.observations, code, found.parts, actor, adversary, critics, *scales)
         model.require_consistent()
-    origin = Origin(None, code.space, settings.env_id, settings.env_kwargs, gamma=settings.gamma)
-    origin.recorded_returns = found.returns
-    origin.parts = settings.parts
-    origin.env_name = settings.env
-    if settings.max_steps:
-        origin.wrappers.append(("gymnasium.wrappers.TimeLimit", {"max_episode_steps": settings.max_steps}))
-    return Trained(model, origin)
+    return Trained(model, settings, found.returns)
 
 
 @dataclass(frozen=True)

@@ -120,6 +120,7 @@ class RobustAgent(Agent):
         self.model = model
         self.insight = _Insight(model)
         self.row_seconds = network_seconds(sum(tensor.numel() for tensor in model.actor.tensors))
+        self.robust_model = model
 
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
