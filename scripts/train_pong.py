@@ -16,7 +16,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from whyrl._core.games.pong import OneRound, make_pong
 from whyrl._core.games.pong_net import POLICY_ARGUMENTS
-from whyrl._core.sim.atari import import_emulator
+from whyrl._core.sim.engines.atari import import_emulator
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "src/whyrl/_core/catalog/agents"

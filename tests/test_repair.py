@@ -214,7 +214,7 @@ def test_array_lanes_apart_step_together_as_each_would_alone(env):
 
 
 def test_replays_to_the_moments_take_a_tenth_of_the_steps(monkeypatch):
-    monkeypatch.setattr("whyrl._core.sim.world.World._price_copy", lambda _: None)
+    monkeypatch.setattr("whyrl._core.sim.ways.WayMaker._copy_seconds", None)
     with running(whyrl.load(first_door, Doors), 0) as manager:
         restart_env, moments = RestartEnv(manager, 8), manager.revisit(manager.play_reported(0), [4])
         restart_env.begin(TrainingPhase("test", moments, 1, False, (0, 1), [], np.zeros(0)))

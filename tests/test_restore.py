@@ -13,7 +13,7 @@ from marks import slow
 from restoring import assert_restores_exactly
 from whyrl._core.rollout.manager import running
 from whyrl._core.seeds import derive
-from whyrl._core.sim import mujoco_state
+from whyrl._core.sim.engines import mujoco
 
 
 def steady(env):
@@ -46,7 +46,7 @@ def test_an_edited_mujoco_model_and_its_wrappers_are_kept():
 
 
 def test_the_self_check_notices_a_fault_that_shows_only_in_the_first_reward(monkeypatch):
-    monkeypatch.setattr(mujoco_state, "_DERIVED", ())
+    monkeypatch.setattr(mujoco, "_DERIVED", ())
     restore = whyrl.load(steady(gym.make("Ant-v5")), "Ant-v5", max_steps=40).subject.restore
     assert restore.method == "replay"
     assert "a reward differed" in restore.rejected[0]

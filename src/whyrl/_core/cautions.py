@@ -8,7 +8,6 @@ from whyrl._core.records import Episode
 from whyrl._core.report.words import number
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
-from whyrl._core.sim.self_check import PROBE_STEPS
 
 _SHORTFALL = 0.4  # Of the way from the recorded return down to random play's.
 _TRIED_OBSERVATIONS = 200
@@ -21,7 +20,7 @@ def recorded_return(task: Task) -> float | None:
 def known_returns(task: Task, returns: Sequence[float]) -> list[float]:
     """With that of the self-check's episode, unless it was cut short: one unlucky episode alone shows nothing."""
     probe = task.world.start.probes[0]
-    return [*returns, probe.return_] if probe.length < PROBE_STEPS else list(returns)
+    return [*returns, probe.return_] if probe.ended else list(returns)
 
 
 def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:

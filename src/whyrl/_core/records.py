@@ -159,7 +159,7 @@ class Verdict:
 class Restore:
     """How the simulator is put back into an earlier state, and what the self-check rejected on the way."""
 
-    method: Literal["array", "mujoco", "atari", "copy", "replay", "none"]
+    method: str  # "array", "copy", "replay", "none", or the name of an engine's own way, such as "mujoco".
     description: str
     chance: Literal["none", "redrawn", "given-seed"]
     rejected: list[str]

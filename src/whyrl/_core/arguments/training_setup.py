@@ -118,8 +118,8 @@ def _task(given: dict[str, Any], origin: Origin, algo: str) -> Task:
 def _episode_length(task: Task) -> int:
     """Where failures end episodes and nothing else does, a trained agent will outlast the idle one by far."""
     probes = task.world.start.probes
-    lengths = {probe.length for probe in probes}
-    open_ended = len(lengths) > 1 and all(probe.terminated for probe in probes)
+    lengths = {task.world.first_length, *(probe.length for probe in probes if probe.ended)}
+    open_ended = len(lengths) > 1 and all(probe.terminated for probe in probes if probe.ended)
     return task.time_limit or max(*lengths, _OPEN_ENDED_LENGTH * open_ended)
 
 

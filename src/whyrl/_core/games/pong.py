@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium as gym
 
 from whyrl._core.errors import import_extra
-from whyrl._core.sim.atari import import_emulator
+from whyrl._core.sim.engines.atari import import_emulator
 from whyrl._core.sim.traits import Traits
 
 LONGEST_ROUND = 500

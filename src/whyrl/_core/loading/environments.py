@@ -4,16 +4,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 from whyrl._core.agents.agent import Origin
 from whyrl._core.catalog.game_specs import GAMES, is_game
-from whyrl._core.errors import InputError, brief, import_extra, require_int
+from whyrl._core.errors import InputError, brief, require_int
 from whyrl._core.games.pong import make_pong
 from whyrl._core.loading.games import Players, open_game
 from whyrl._core.loading.imports import import_attribute, import_module, names_attribute
-from whyrl._core.sim import atari
 from whyrl._core.sim import env_factory as sources
+from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.parts import Naming, Split
 from whyrl._core.sim.rng import layers
@@ -37,8 +36,11 @@ def open_environment(
         raise InputError(f"env_kwargs must be a dict of the environment's arguments, not {arguments!r}.")
     name, env_factory = _open_env(env, arguments or {}, origin, players)
     warnings = _apply_wrappers(env_factory, origin, env_is_users=not is_id(env))
-    if atari.is_atari(env_factory.first):
-        warnings += _set_up_atari(env_factory, origin)
+    prepared = engine_of(env_factory.first).prepare(env_factory, origin.observation_space)
+    warnings += prepared.warnings
+    origin.substitutions += prepared.substitutions
+    if prepared.changes_score:
+        origin.recorded_returns = []
     if origin.env_name and origin.env_kwargs and not arguments and not isinstance(env, str | None):
         warnings.append(f"The agent was trained with the arguments {origin.env_kwargs}. Check that yours has them.")
     if has_running_statistics(env_factory.first):
@@ -49,33 +51,6 @@ def open_environment(
     if (env_factory.time_limit or 0) > MAX_TIME_LIMIT:
         raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
     return Opened(name, env_factory, warnings)
-
-
-def _set_up_atari(env_factory: EnvFactory, origin: Origin) -> list[str]:
-    """Returns warnings."""
-    warnings = []
-    pictures = getattr(origin.observation_space, "shape", None) or ()
-    if (
-        pictures[1:] == (84, 84)
-        and env_factory.layout.shape[:2] != (84, 84)
-        and env_factory.layout.shape[1:] != (84, 84)
-    ):
-        import_extra("cv2", "atari")
-        if atari.frames_per_step(env_factory.first) > 1:
-            warnings.append(
-                "This game skips frames itself, and AtariWrapper skips four times as many. Unless the agent was "
-                "trained so, give the id that ends in NoFrameskip-v4."
-            )
-        env_factory.wrap(AtariWrapper)
-        origin.substitutions.append(
-            "The agent sees 84×84 pixels, so Stable-Baselines3's AtariWrapper was applied with its defaults."
-        )
-    if atari.ends_with_a_life(env_factory.first):
-        origin.substitutions.append("The wrappers end an episode with a lost life, so each is a new game's first life.")
-    if atari.changes_the_score(env_factory.first):
-        origin.recorded_returns = []
-    env_factory.wrap(atari.restorable)
-    return warnings
 
 
 def split(parts: Any, signals: Any) -> Split:

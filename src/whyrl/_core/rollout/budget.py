@@ -18,7 +18,7 @@ _OTHER_SECONDS, _OTHER_STEPS = 60, 1_300_000
 def default_budget(task: Task, effort: float = 1.0) -> int:
     """The steps that fit in a nominal time, to two digits."""
     seconds, most = (_ARRAY_SECONDS, _ARRAY_STEPS) if task.world.has_arrays else (_OTHER_SECONDS, _OTHER_STEPS)
-    rollout_steps = min(task.horizon, task.world.start.probes[0].length / 2 + 1)
+    rollout_steps = min(task.horizon, task.world.first_length / 2 + 1)
     # Short rollouts are many, and beyond some number more of them add nothing.
     most = min(most, int(200_000 * rollout_steps))
     return rounded(effort * min(most, seconds / task.step_seconds(rollout_steps)))

@@ -43,7 +43,7 @@ class RolloutManager(RolloutWorker):
     def __init__(self, task: Task, seed: int, budget: Budget, workers: Dispatcher) -> None:
         super().__init__(task, seed, budget)
         self.workers = workers
-        self._episode_steps, self._episodes = self.world.start.probes[0].length, 1
+        self._episode_steps, self._episodes = self.world.first_length, 1
         self._longest_seen = self._episode_steps
         self._branch_steps: dict[int, tuple[float, int]] = {}  # By horizon: their sum and their number.
 
@@ -245,6 +245,7 @@ def running(
 ) -> Iterator[RolloutManager]:
     """Everything inside gives the same numbers for the same seed, and leaves the caller's random state alone."""
     with progress_bar() as progress, one_thread():
+        task.world.deepen(15.0)
         steps = Budget(task, budget, progress)
         with dispatching(task, steps, workers, ray) as dispatcher, seeded_globals(seed, "run"):
             yield RolloutManager(task, int(seed), steps, dispatcher)

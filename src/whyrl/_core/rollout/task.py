@@ -7,7 +7,6 @@ from typing import Any
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent, Origin
 from whyrl._core.errors import InputError
-from whyrl._core.networks import one_thread
 from whyrl._core.records import Restore, Subject
 from whyrl._core.repair_records import Recipe
 from whyrl._core.seeds import seeded_globals
@@ -57,8 +56,7 @@ class Task:
 
     @cached_property
     def world(self) -> World:
-        with one_thread(), seeded_globals("self-check"):
-            return World(self.env_factory, self.agent, self.actions, self.split)
+        return World(self.env_factory, self.agent, self.actions, self.split)
 
     def with_agent(self, agent: Agent) -> "Task":
         """Another agent in the same world."""
@@ -103,3 +101,12 @@ class Task:
         """The nominal time of one step of bulk work, the agent included."""
         acting = self.agent.row_seconds + self.agent.quick.call_seconds / self.world.lanes.max_lanes
         return acting + self.world.step_seconds(rollout_steps)
+
+    def clocked_step_seconds(self, rollout_steps: float) -> float:
+        """The same on one core of this machine, as the self-check timed it with the agent that was loaded.
+
+        It may tell the user how long a run takes, and cap one. It must never decide what is sampled.
+        """
+        if self.world.has_arrays:
+            return self.step_seconds(rollout_steps)
+        return self.world.clocked_step_seconds(rollout_steps)

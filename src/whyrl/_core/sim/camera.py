@@ -1,10 +1,8 @@
 """Renders chosen steps of a recorded episode by playing it again, and only if it does play the same."""
 
-import functools
 import io
 import math
 import os
-import subprocess
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -16,17 +14,15 @@ from PIL import Image
 
 from whyrl._core.errors import brief
 from whyrl._core.records import Frames
-from whyrl._core.sim import mujoco_state, rng
+from whyrl._core.sim import rng
+from whyrl._core.sim.engines import engine_of
+from whyrl._core.sim.engines.base import Engine
+from whyrl._core.sim.engines.base import NoPicture as NoPicture
 from whyrl._core.sim.placing import Place
 from whyrl._core.sim.traits import traits_of
 from whyrl._core.sim.world import World
 
 _SIZE = (360, 270)
-_GL_TRIAL = "import mujoco as m; r = m.Renderer(m.MjModel.from_xml_string('<mujoco/>'), 8, 8); r.render(); r.close()"
-
-
-class NoPicture(Exception):
-    """Says why there are no frames."""
 
 
 class Camera:
@@ -43,7 +39,7 @@ class Camera:
         reseed: tuple[int, int] | None = None,
         place: Place | None = None,
     ) -> Frames:
-        """Frame t shows the state before action t. `reseed` is the step and key at which a branch drew new chance."""
+        """Frame t shows the state before action t. `reseed` is the step and key at which a branch was reseeded."""
         env, images = self._env, {}
         env.reset(seed=seed)
         if place:
@@ -69,16 +65,15 @@ def camera(world: World) -> Iterator[Camera]:
         raise NoPicture("the environment has no rgb_array render mode")
     if not world.can_restore:
         raise NoPicture("the episodes cannot be played again")
-    slow = mujoco_state.is_mujoco(env_factory.first)
+    engine = engine_of(env_factory.first)
     try:
-        with _offscreen(slow):
+        with _offscreen(engine):
             env = env_factory.another(rendering=True)
             core: Any = env.unwrapped
             mode, core.render_mode = core.render_mode, "rgb_array"
             try:
-                if slow:
-                    _set_up_mujoco(core.model, core.mujoco_renderer)
-                yield Camera(world, env, slow)
+                engine.set_up_rendering(env, _SIZE)
+                yield Camera(world, env, engine.renders_slowly)
             finally:
                 core.render_mode = mode
                 if core is not env_factory.first.unwrapped:  # A factory may hand out one and the same instance.
@@ -87,15 +82,6 @@ def camera(world: World) -> Iterator[Camera]:
         raise
     except Exception as error:
         raise NoPicture(f"rendering failed ({brief(error)})") from error
-
-
-def _set_up_mujoco(model: Any, renderer: Any) -> None:
-    """Small and plain, since software rendering is slow; and following the body, which soon leaves a fixed view."""
-    renderer.width, renderer.height = _SIZE
-    model.vis.quality.shadowsize = model.vis.quality.offsamples = 0
-    model.mat_reflectance[:] = 0
-    if renderer.camera_id == -1:
-        renderer.camera_id = next((i for i in range(model.ncam) if model.camera(i).name == "track"), -1)
 
 
 def _encoded(pixels: Any) -> bytes:
@@ -110,28 +96,15 @@ def _encoded(pixels: Any) -> bytes:
 
 
 @contextmanager
-def _offscreen(uses_mujoco: bool) -> Iterator[None]:
+def _offscreen(engine: Engine) -> Iterator[None]:
     """On Linux without a screen, tells the renderers so, unless the user has."""
     drivers = {}
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         drivers = {name: "dummy" for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER") if name not in os.environ}
-        if uses_mujoco and "MUJOCO_GL" not in os.environ:
-            drivers["MUJOCO_GL"] = _working_gl()
+        drivers |= engine.offscreen_variables()
     os.environ.update(drivers)
     try:
         yield
     finally:
         for name in drivers:
             del os.environ[name]
-
-
-@functools.cache
-def _working_gl() -> str:
-    """Tried in another process, since a missing driver can abort the one that asks for it."""
-    for backend in ("egl", "osmesa"):
-        trial = subprocess.run(
-            [sys.executable, "-c", _GL_TRIAL], env=os.environ | {"MUJOCO_GL": backend}, capture_output=True
-        )
-        if trial.returncode == 0:
-            return backend
-    raise NoPicture("MuJoCo found neither EGL nor OSMesa (on Debian or Ubuntu: apt install libegl1 libgl1-mesa-dri)")

@@ -1,10 +1,7 @@
 """Where instances of the user's environment come from."""
 
-import copy
-import importlib.util
 import warnings
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,11 +10,9 @@ from gymnasium.envs.registration import find_highest_version, get_env_id, parse_
 
 from whyrl._core.errors import InputError, brief, did_you_mean, install_line
 from whyrl._core.layout import Layout
-from whyrl._core.sim import atari, mujoco_state, registration  # noqa: F401
+from whyrl._core.sim import registration  # noqa: F401
+from whyrl._core.sim.engines import ENGINES, engine_of
 from whyrl._core.sim.rng import layers
-from whyrl._core.sim.snapshotters import deep_copy
-
-_EXTRA_OF_PACKAGE = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
 Maker = Callable[[bool, dict[str, Any]], gym.Env]  # Takes whether to render, and arguments to change.
 
@@ -62,7 +57,7 @@ class EnvFactory:
         return _clone(self.first)
 
     def changed(self, arguments: dict[str, Any], edit: Callable[[gym.Env], None]) -> "EnvFactory":
-        """Another source, whose instances are made with these arguments and then edited."""
+        """Another factory, whose instances are made with these arguments and then edited."""
         make = self._make
 
         def edited(rendering: bool, _: dict[str, Any]) -> gym.Env:
@@ -107,21 +102,7 @@ def _clone(env: gym.Env) -> gym.Env:
 
 
 def _cloner(env: gym.Env) -> Callable[[], gym.Env]:
-    """It can be pickled."""
-    if mujoco_state.is_mujoco(env):
-        return mujoco_state.cloner(env)
-    if atari.is_atari(env):
-        return atari.cloner(env)
-    # Many environments copy by calling their constructor again, which would undo a parameter set since.
-    plain = int | float | str | np.ndarray | np.generic
-    kept = [{name: value for name, value in vars(layer).items() if isinstance(value, plain)} for layer in layers(env)]
-    return partial(_copy_with, env, kept)
-
-
-def _copy_with(env: gym.Env, kept: list[dict[str, Any]]) -> gym.Env:
-    for layer, own in zip(layers(twin := deep_copy(env)), kept, strict=True):
-        vars(layer).update(copy.deepcopy(own))
-    return twin
+    return engine_of(env).cloner(env)
 
 
 def from_instance(env: gym.Env) -> EnvFactory:
@@ -160,7 +141,8 @@ def from_id(env_id: str, arguments: dict[str, Any]) -> EnvFactory:
         raise
     except Exception as error:
         package = str(gym.spec(env_id).entry_point).partition(":")[0]
-        extra = next((extra for prefix, extra in _EXTRA_OF_PACKAGE.items() if package.startswith(prefix)), None)
+        extras = (pair for engine in ENGINES for pair in engine.extras.items())
+        extra = next((extra for prefix, extra in extras if package.startswith(prefix)), None)
         if extra and isinstance(error, ImportError | gym.error.DependencyNotInstalled):
             raise InputError(f"{env_id} needs the {extra} extra; {install_line(extra)}") from error
         raise InputError(f"{env_id} could not be made ({brief(error)}). Check --env-kwargs.") from error
@@ -168,10 +150,11 @@ def from_id(env_id: str, arguments: dict[str, Any]) -> EnvFactory:
 
 def current_id(env_id: str, other_names: Iterable[str] = ()) -> str:
     """The id itself, or the latest version where Gymnasium has retired this one. Imports nothing it names."""
-    if env_id not in gym.registry and (atari.names_atari(env_id) or importlib.util.find_spec("ale_py")):
-        atari.import_emulator()
+    if env_id not in gym.registry:
+        for engine in ENGINES:
+            engine.register(env_id)
     spec = gym.registry.get(env_id)
-    # Retired MuJoCo versions stay registered, with a function that only raises an error.
+    # Some retired versions stay registered, with a function that only raises an error.
     if spec and not (callable(spec.entry_point) and spec.entry_point.__module__ == "gymnasium.envs"):
         return env_id
     try:

@@ -1,4 +1,4 @@
-"""Lanes that are real Gymnasium environments. A keeper decides how they are saved and restored."""
+"""Lanes that are real Gymnasium environments. A snapshotter decides how they are saved and restored."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Reseed(NamedTuple):
 class Lane:
     env: gym.Env
     seed: int = 0
-    events: Any = None  # The actions, redraws and placings since the reset, when the keeper replays them.
+    events: Any = None  # The actions, reseeds and placings since the reset, when the snapshotter replays them.
     fingerprint: Any = None
 
 

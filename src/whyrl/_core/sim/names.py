@@ -1,4 +1,4 @@
-"""Names for the entries of an observation, for reports only."""
+"""Names for the entries of an observation and for a game's moves, for reports only."""
 
 from typing import Any
 
@@ -6,30 +6,11 @@ import gymnasium as gym
 import numpy as np
 
 from whyrl._core.layout import Layout
-from whyrl._core.sim import mujoco_state
+from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.rng import layers
 from whyrl._core.sim.traits import traits_of
 
 MAX_NAMED = 512  # Beyond this an observation is a picture. Its entries, like a board's, mean nothing one by one.
-
-_CAR = ["position", "velocity"]
-_STOCK = {
-    "CartPoleEnv": ["cart position", "cart velocity", "pole angle", "pole angular velocity"],
-    "PendulumEnv": ["cos(angle)", "sin(angle)", "angular velocity"],
-    "AcrobotEnv": ["cos(shoulder)", "sin(shoulder)", "cos(elbow)", "sin(elbow)", "shoulder velocity", "elbow velocity"],
-    "MountainCarEnv": _CAR,
-    "Continuous_MountainCarEnv": _CAR,
-    "LunarLander": [
-        "x",
-        "y",
-        "x velocity",
-        "y velocity",
-        "angle",
-        "angular velocity",
-        "left leg down",
-        "right leg down",
-    ],
-}
 
 
 def observation_names(env: gym.Env, layout: Layout, example: np.ndarray) -> list[str]:
@@ -55,18 +36,19 @@ def observation_grid(env: gym.Env) -> tuple[int, int] | None:
     return (int(shape[0]), int(shape[1])) if np.size(shape) == 2 and np.prod(shape) == cells else None
 
 
+def names_moves(env: gym.Env) -> bool:
+    return hasattr(env.unwrapped, "move_names")
+
+
+def move_names(env: gym.Env) -> dict[int, str]:
+    """Of the legal moves where `env` stands, in a game that names them."""
+    core: Any = env.unwrapped
+    return core.move_names() if names_moves(env) else {}
+
+
 def _stock_names(env: gym.Env) -> list[str]:
-    *wrappers, core = layers(env)
-    changed = any(isinstance(wrapper, gym.ObservationWrapper) for wrapper in wrappers)
-    if changed or not type(core).__module__.startswith("gymnasium."):
+    wrappers = layers(env)[:-1]
+    names = engine_of(env).observation_names(env)
+    if not names or any(isinstance(wrapper, gym.ObservationWrapper) for wrapper in wrappers):
         return []
-    names = _joint_names(core) if mujoco_state.is_mujoco(env) else _STOCK.get(type(core).__name__, [])
     return names + ["time left" for wrapper in wrappers if type(wrapper).__name__ == "TimeFeatureWrapper"]
-
-
-def _joint_names(core: Any) -> list[str]:
-    structure = getattr(core, "observation_structure", {})
-    if structure.keys() != {"skipped_qpos", "qpos", "qvel"} or core.model.nq != core.model.njnt:
-        return []
-    joints = [core.model.joint(i).name for i in range(core.model.njnt)]
-    return joints[structure["skipped_qpos"] :] + [f"{joint} velocity" for joint in joints]

@@ -1,6 +1,5 @@
 """Splits the reward into named parts, always against the total, and reads side signals beside it."""
 
-import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,20 +12,18 @@ import numpy as np
 
 from whyrl._core.errors import InputError, brief, did_you_mean
 from whyrl._core.layout import Layout
-from whyrl._core.records import Episode
-from whyrl._core.sim.simulator import VECTOR_REWARD, Simulator
-from whyrl._core.sim.stock_parts import Columns, Steps, stock_parts
+from whyrl._core.sim.engines import engine_of
+from whyrl._core.sim.simulator import VECTOR_REWARD
+from whyrl._core.sim.stock_parts import Columns, Reader, Steps, shows_own_steps
 
 # Keys of `info`, or a function from (observation, action, reward, next observation, info) to named numbers.
 Naming = Sequence[str] | Callable[..., Mapping[str, float]] | None
-Reader = Callable[[Steps], Columns]
 
 WHOLE, REMAINDER = "reward", "remainder"
 MAX_PARTS = 64
 _ROUNDING = 1e-6
 _STOCK_SLACK = 1e-4  # Those parts are worked out from observations, which are single precision.
 _PREFIX = "reward_"
-_SAMPLED_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -38,13 +35,16 @@ class Split:
 
 
 class Parts:
-    """Gives a row for each step: the parts, then what they leave of the reward, then the signals."""
+    """Gives a row for each step: the parts, then what they leave of the reward, then the signals.
+
+    The remainder is worked out at every step, so it holds whatever reward the sample was too short to show.
+    """
 
     def __init__(self, env: gym.Env, split: Split, sample: Sequence[Steps]) -> None:
         """`sample` holds real steps of one lane, which give the names."""
         self._observations, self._actions = Layout.of(env.observation_space), Layout.of(env.action_space)
         self._parts = self._reader("part", split.parts, sample[0]) if split.parts else self._found(env, sample)
-        self._slack = _STOCK_SLACK if self._parts is stock_parts(env) else 0.0
+        self._slack = _STOCK_SLACK if self._parts is _stock(env) else 0.0
         self._signals = self._reader("signal", split.signals or [], sample[0])
         self.names, self.signals = list(self._parts(sample[0])), list(self._signals(sample[0]))
         if not 0 < len(self.names) <= MAX_PARTS or len(self.signals) > MAX_PARTS or REMAINDER in self.names:
@@ -75,7 +75,7 @@ class Parts:
         """A guess stands only if it accounts for most of the reward."""
         info = sample[0].outcome.infos[0]
         keys = [key for key, value in info.items() if str(key).startswith(_PREFIX) and isinstance(value, Real)]
-        guesses = [stock_parts(env), partial(_prefixed, keys) if keys else None]
+        guesses = [_stock(env), partial(_prefixed, keys) if keys else None]
         guesses.append(partial(_vector, None) if VECTOR_REWARD in info else None)
         rewards = np.concatenate([steps.outcome.rewards for steps in sample])
         for guess in filter(None, guesses):
@@ -106,20 +106,8 @@ class Parts:
         return _columns(kind, [dict(_entries(kind, row)) for row in rows])
 
 
-def sample_steps(sim: Simulator, probes: Sequence[Episode]) -> list[Steps]:
-    """The first steps of the probes, played again to see their `info`."""
-    sample = []
-    for probe in probes[:2]:
-        sim.reset([probe.seed])
-        for action in probe.actions[:_SAMPLED_STEPS, None]:
-            before, outcome = sim.observations, sim.step(action)
-            # An environment may hand back the same dict every time.
-            sample.append(
-                Steps(before, action, outcome._replace(infos=[copy.copy(outcome.infos[0])]), sim.observations)
-            )
-            if outcome.terminated[0] or outcome.truncated[0]:
-                break
-    return sample
+def _stock(env: gym.Env) -> Reader | None:
+    return engine_of(env).reward_parts(env) if shows_own_steps(env) else None
 
 
 def _prefixed(keys: list[str], steps: Steps) -> Columns:

@@ -8,21 +8,14 @@ from numbers import Real
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.classic_control import CartPoleEnv
 
 from whyrl._core.errors import InputError, did_you_mean, require_number
-from whyrl._core.sim import mujoco_state
+from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.rng import layers
 
 FACTORS = ("mass", "friction")
 MAX_FACTOR = 1000
-
-_STOCK_MASSES = {
-    "CartPoleEnv": ("masscart", "masspole"),
-    "PendulumEnv": ("m",),
-    "AcrobotEnv": ("LINK_MASS_1", "LINK_MASS_2", "LINK_MOI"),
-}
 
 
 def require_factor(name: str, factor: object) -> None:
@@ -30,7 +23,8 @@ def require_factor(name: str, factor: object) -> None:
 
 
 def scalable(env: gym.Env) -> list[str]:
-    return [name for name in FACTORS if mujoco_state.is_mujoco(env) or _attributes(env.unwrapped, name)]
+    engine = engine_of(env)
+    return [name for name in FACTORS if name in engine.scaled_factors or engine.scaled_attributes(env, name)]
 
 
 def varied(env_factory: EnvFactory, factors: Mapping[str, float], values: Mapping[str, Any]) -> EnvFactory:
@@ -41,8 +35,8 @@ def varied(env_factory: EnvFactory, factors: Mapping[str, float], values: Mappin
                 f"This environment has no {name} that whyrl can scale. Give it a number as its attribute {name!r}, "
                 "or change one of its own parameters with --env-kwargs, or in a sweep with --axis NAME=1,2,3."
             )
-        if not mujoco_state.is_mujoco(env_factory.first):
-            settings |= {attribute: factor * getattr(core, attribute) for attribute in _attributes(core, name)}
+        scaled = engine_of(env_factory.first).scaled_attributes(env_factory.first, name)
+        settings |= {attribute: factor * getattr(core, attribute) for attribute in scaled}
     # A constructor also works out whatever depends on its argument, which setting an attribute would not.
     arguments = {name: value for name, value in settings.items() if _takes(env_factory, name)}
     attributes = {name: value for name, value in settings.items() if name not in arguments}
@@ -52,13 +46,6 @@ def varied(env_factory: EnvFactory, factors: Mapping[str, float], values: Mappin
         if isinstance(value, Real | str) and getattr(*_holder(changed.first, name)) != value:
             raise InputError(f"The environment's reset overwrites {name!r}. Make it an argument of the constructor.")
     return changed
-
-
-def _attributes(core: Any, factor: str) -> tuple[str, ...]:
-    if isinstance(getattr(core, factor, None), Real):
-        return (factor,)
-    stock = (kind.__name__ for kind in type(core).__mro__ if kind.__module__.startswith("gymnasium."))
-    return _STOCK_MASSES.get(next(stock), ()) if factor == "mass" else ()
 
 
 def _takes(env_factory: EnvFactory, name: str) -> bool:
@@ -88,22 +75,7 @@ def _holder(env: gym.Env, path: str) -> tuple[Any, str]:
 def _edit(factors: Mapping[str, float], attributes: Mapping[str, Any], env: gym.Env) -> None:
     for path, value in attributes.items():
         setattr(*_holder(env, path), value)
-    if isinstance(core := env.unwrapped, CartPoleEnv):  # Only its constructor works these out.
-        derived = {"total_mass": core.masscart + core.masspole, "polemass_length": core.masspole * core.length}
-        sources = {"masscart", "masspole", "length"} & attributes.keys()
-        vars(core).update({name: value for name, value in derived.items() if sources and name not in attributes})
-    if factors and mujoco_state.is_mujoco(env):
-        _scale_mujoco(env.unwrapped.model, factors.get("mass", 1), factors.get("friction", 1))  # type: ignore[attr-defined]
-
-
-def _scale_mujoco(model: Any, mass: float, friction: float) -> None:
-    import mujoco
-
-    model.body_mass[:] *= mass
-    model.body_inertia[:] *= mass
-    # A contact takes the larger of its geoms' values, so all are scaled. A swimmer's friction is its fluid's.
-    model.geom_friction[:] *= friction
-    model.pair_friction[:] *= friction
-    model.opt.viscosity *= friction
-    model.opt.density *= friction
-    mujoco.mj_setConst(model, mujoco.MjData(model))  # It overwrites the data that it is given.
+    engine = engine_of(env)
+    engine.refresh(env, attributes.keys())
+    if factors:
+        engine.scale(env, factors)

@@ -1,5 +1,6 @@
 """Puts an environment into the state that an observation shows, where a trial proves that this works."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 from whyrl._core.errors import brief
 from whyrl._core.layout import Layout
 from whyrl._core.records import Episode
-from whyrl._core.sim import mujoco_state, rng
+from whyrl._core.sim import rng
+from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.simulator import StepCounter
 
 _TRIALS, _STEPS_A_TRIAL, _LATEST_TRIAL = 6, 3, 30
 _TOLERANCE = 1e-3  # An observation is rounded, and lacks a contact solver's warm start.
-_ANGLES = {"PendulumEnv": 1, "AcrobotEnv": 2}  # Shown first, each as its cosine and sine.
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,24 +24,11 @@ class Place:
 
     def apply(self, env: gym.Env) -> Any:
         """Returns the observation."""
-        core: Any = env.unwrapped
-        values = np.array(self.observation)
-        if mujoco_state.is_mujoco(env):
-            position, hidden = core.data.qpos.copy(), core.model.nq + core.model.nv - len(values)
-            position[hidden:] = values[: -core.model.nv]
-            core.set_state(position, values[-core.model.nv :])
-        elif hasattr(core, "set_state"):
-            core.set_state(values)
-        elif isinstance(core.observation_space, gym.spaces.Discrete) and hasattr(core, "s"):
-            core.s = int(values)
-        else:
-            pairs = 2 * _ANGLES.get(type(core).__name__, 0)
-            state = np.append(np.arctan2(values[1:pairs:2], values[:pairs:2]), values[pairs:]) if pairs else values
-            core.state = state.astype(np.asarray(core.state).dtype).reshape(np.shape(core.state))
+        engine_of(env).place(env, np.array(self.observation))
         return self.observation
 
 
-def placing_fault(env: gym.Env, probes: list[Episode], step_counter: StepCounter) -> str | None:
+def placing_fault(env: gym.Env, probes: Sequence[Episode], step_counter: StepCounter) -> str | None:
     """Why `Place` cannot be trusted here. A placed state must go on as it did where an episode reached it."""
     layout, actions = Layout.of(env.observation_space), Layout.of(env.action_space)
 

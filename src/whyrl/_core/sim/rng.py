@@ -1,4 +1,4 @@
-"""Finds an environment's random generators, so that its future can be redrawn."""
+"""Finds an environment's random generators, so that they can be reseeded."""
 
 import random
 import types

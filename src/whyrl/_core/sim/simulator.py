@@ -36,13 +36,13 @@ class Simulator(Protocol):
     def save(self, lane: int) -> State: ...
 
     def restore(self, states: Sequence[State], picks: np.ndarray) -> None:
-        """Start lane i from `states[picks[i]]`, exactly: its future chance too."""
+        """Start lane i from `states[picks[i]]`, exactly: its random generators too."""
 
     def reseed(self, keys: np.ndarray) -> None:
-        """Give each lane new future chance. Equal keys give equal chance."""
+        """Reseed each lane's random generators. Equal keys give equal draws."""
 
     def drew(self) -> np.ndarray:
-        """Whether each lane, dropped ones included, has used chance since `reseed`."""
+        """Whether each lane, dropped ones included, has drawn a random number since `reseed`."""
 
     def step(self, actions: np.ndarray) -> Outcome: ...
 

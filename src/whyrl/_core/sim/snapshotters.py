@@ -1,9 +1,5 @@
 """Two ways to restore any Gymnasium environment: copy it, or replay it from its seed."""
 
-import copy
-import tracemalloc
-import types
-from collections import deque
 from typing import Any
 
 import gymnasium as gym
@@ -11,28 +7,9 @@ import numpy as np
 
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
-from whyrl._core.sim import rng
+from whyrl._core.sim.copying import deep_copy
 from whyrl._core.sim.gym_lanes import Lane, Reseed
 from whyrl._core.sim.placing import Place
-
-
-def deep_copy(env: gym.Env) -> gym.Env:
-    # Specs are descriptions, and slow to copy.
-    specs = [vars(layer).get(name) for layer in rng.layers(env) for name in ("spec", "_cached_spec")]
-    return copy.deepcopy(env, {id(spec): spec for spec in specs})
-
-
-def sized_copy(env: gym.Env) -> tuple[gym.Env, int]:
-    """A deep copy, and the bytes that it takes."""
-    deep_copy(env)  # The first one also fills caches.
-    traced = tracemalloc.is_tracing()
-    tracemalloc.start()
-    try:
-        before, _ = tracemalloc.get_traced_memory()
-        return deep_copy(env), tracemalloc.get_traced_memory()[0] - before
-    finally:
-        if not traced:
-            tracemalloc.stop()
 
 
 class Copy:
@@ -73,34 +50,27 @@ class Replay:
         return steps
 
 
+class Refusal:
+    """Where no way is exact. A deeper check or an audit may find that after a method has been told otherwise."""
+
+    replays = False
+
+    def __init__(self, reason: str) -> None:
+        self._message = (
+            f"This must restore earlier states, and the environment cannot be restored exactly ({reason}). "
+            "Make reset(seed) repeat its episodes, or use explain with the method statemask, which only steps forward."
+        )
+
+    def save(self, lane: Lane) -> Any:
+        raise InputError(self._message)
+
+    def load(self, saved: Any, lane: Lane, observation: np.ndarray) -> int:
+        raise InputError(self._message)
+
+
 class Diverged(InputError):
     def __init__(self, seed: int, step: int) -> None:
         super().__init__(
             f"A replay of the episode with seed {seed} had diverged by step {step}, though the self-check passed. "
             "The environment has rare randomness or state that reset(seed) does not set: draw it from self.np_random."
         )
-
-
-def lost_field(original: Any, duplicate: Any, depth: int = 4) -> str | None:
-    """The name of a field that a copy has dropped or changed. This finds state that matters too rarely to show."""
-    for name, value in vars(original).items():
-        if name not in vars(duplicate) or not _same(value, vars(duplicate)[name], depth):
-            return name
-    return None
-
-
-def _same(a: Any, b: Any, depth: int) -> bool:
-    if a is b or depth == 0:
-        return True
-    if type(a) is not type(b):
-        return False
-    if isinstance(a, int | float | str | bytes | np.ndarray | np.generic | set):
-        values = np.asarray(a)
-        return np.array_equal(values, b, equal_nan=values.dtype.kind == "f")
-    if isinstance(a, dict):
-        return _same(list(a.values()), list(b.values()), depth)
-    if isinstance(a, list | tuple | deque):
-        return len(a) == len(b) and all(_same(x, y, depth - 1) for x, y in zip(a, b, strict=True))
-    if isinstance(a, gym.Env | types.MethodType) or not hasattr(a, "__dict__"):
-        return True
-    return lost_field(a, b, depth - 1) is None

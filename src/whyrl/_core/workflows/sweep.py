@@ -80,7 +80,7 @@ def sweep(
     )
     settings_each = 1 + math.prod(map(len, (factors | values).values())) + sum(map(len, curves.values()))
     if episodes is None and budget:
-        longest = sum(task.time_limit or task.world.start.probes[0].length for task in tasks)
+        longest = sum(task.time_limit or task.world.first_length for task in tasks)
         episodes = int(np.clip(budget / ((settings_each + 1) * longest), 1, _EPISODES))
     seeds, played, spent = episode_seeds(seed, _EPISODES if episodes is None else episodes), list[list[Played]](), 0
     warnings: list[str] = []

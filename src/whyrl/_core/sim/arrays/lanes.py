@@ -1,4 +1,4 @@
-"""Thousands of lanes as arrays. Starts and chance are Gymnasium's own, so a lane replays in the real environment."""
+"""Thousands of lanes as arrays. Starts and draws are Gymnasium's own, so a lane replays in the real environment."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple

@@ -1,0 +1,138 @@
+"""The ways to restore an environment, among which its engine chooses."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import gymnasium as gym
+
+from whyrl._core.costs import nominal_seconds
+from whyrl._core.errors import brief
+from whyrl._core.sim.arrays.dynamics import Dynamics
+from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
+from whyrl._core.sim.copying import deep_copy, lost_field, sized_copy
+from whyrl._core.sim.engines import engine_of
+from whyrl._core.sim.env_factory import EnvFactory
+from whyrl._core.sim.gym_lanes import GymLanes, Snapshotter
+from whyrl._core.sim.rng import layers
+from whyrl._core.sim.simulator import Simulator, StepCounter
+from whyrl._core.sim.snapshotters import Copy, Refusal, Replay
+from whyrl._core.sim.starts import Start
+
+_ARRAY_TOLERANCE = 1e-5
+_ARRAY_STEP_SECONDS = 0.3e-6
+_ARRAY_RESEED_SECONDS = 25e-6
+_RESTORE_SECONDS = 0.3e-3
+_COPY_PREFERENCE = 4  # A copy spends no budget, so it is kept unless a replay is this much quicker.
+_MOST_COPY_BYTES = 2**17
+_COPY = "a copy of the environment"
+_REPLAY = "a replay from the seed"
+
+
+@dataclass(frozen=True)
+class Way:
+    method: str
+    description: str  # Unique among an environment's ways.
+    single: GymLanes
+    lanes: Simulator
+    step_seconds: float  # Nominal, as is the next.
+    restore_seconds: float = _RESTORE_SECONDS
+    copies: bool = False  # Whether lanes are copies of the first instance, rather than new ones.
+    tolerance: float = 0.0
+
+
+@dataclass
+class WayMaker:
+    """Makes no instance of the environment: lanes do that when they are first used."""
+
+    env_factory: EnvFactory
+    step_counter: StepCounter
+    start: Start
+    step_seconds: float
+    episode_length: int
+    needs_info: bool
+    rejected: list[str] = field(default_factory=list)  # Ways that were ruled out, each with the reason.
+
+    @property
+    def env(self) -> gym.Env:
+        return self.env_factory.first
+
+    def candidates(self) -> Iterator[Way]:
+        """Fastest first. The last one cannot restore, and needs no check."""
+        if self.start.problem:
+            self.rejected.append(f"playing a seed's episode again: {self.start.problem}")
+        elif self.start.agent_reads_env:
+            self.rejected.append("lanes side by side: the agent reads the environment, not only its observation")
+            yield self._by_lone_replay()
+        else:
+            yield from engine_of(self.env).ways(self)
+        alone = self._one(Refusal(self.rejected[-1]))
+        yield Way("none", "no exact way was found", alone, alone, self.step_seconds, 0.0)
+
+    def by_snapshot(
+        self, method: str, description: str, snapshotter: Snapshotter, restore_seconds: float = _RESTORE_SECONDS
+    ) -> Way:
+        """An engine's own way. Its lanes come from the engine's `cloner`."""
+        lanes = self._many(snapshotter, self.env_factory.clone)
+        return Way(method, description, self._one(snapshotter), lanes, self.step_seconds, restore_seconds, copies=True)
+
+    def by_arrays(self, dynamics: Dynamics) -> Iterator[Way]:
+        if self.needs_info:  # Which an array version does not give.
+            return
+        yield Way(
+            "array",
+            "an array version of the dynamics",
+            self._one(Capture(dynamics)),
+            ArrayLanes(self.env, dynamics, self.step_counter),
+            _ARRAY_STEP_SECONDS,
+            _ARRAY_RESEED_SECONDS if dynamics.draws else 0.0,
+            tolerance=_ARRAY_TOLERANCE,
+        )
+
+    def by_copy(self) -> Iterator[Way]:
+        if seconds := self._copy_seconds:
+            lanes = self._many(Copy(), partial(deep_copy, self.env))
+            yield Way("copy", _COPY, self._one(Copy()), lanes, self.step_seconds, seconds, copies=True)
+
+    def by_replay(self) -> Iterator[Way]:
+        replay = Replay(self.env_factory.layout)
+        yield Way("replay", _REPLAY, self._one(replay), self._many(replay, self.env_factory.another), self.step_seconds)
+        yield self._by_lone_replay()
+
+    def make_single(self) -> gym.Env:
+        return self.env_factory.another() if self.start.single_use else self.env
+
+    def _by_lone_replay(self) -> Way:
+        alone = self._one(Replay(self.env_factory.layout))
+        return Way("replay", f"{_REPLAY}, one lane at a time", alone, alone, self.step_seconds)
+
+    @cached_property
+    def _copy_seconds(self) -> float | None:
+        """None where a copy fails, loses a field, is large, or is slower than a replay. Workers inherit the answer."""
+        try:
+            twin, size = sized_copy(self.env)
+            losses = [lost_field(*pair) for pair in zip(layers(self.env), layers(twin), strict=True)]
+        except Exception as error:
+            self.rejected.append(f"{_COPY}: {brief(error)}")
+            return None
+        if lost := next(filter(None, losses), None):
+            self.rejected.append(f"{_COPY}: it loses the field {lost!r}")
+            return None
+        if size > _MOST_COPY_BYTES:
+            self.rejected.append(f"{_COPY}: it is too large to hold thousands of")
+            return None
+        seconds = _RESTORE_SECONDS + nominal_seconds(partial(deep_copy, self.env)) / 2
+        replay_seconds = _RESTORE_SECONDS + self.step_seconds * self.episode_length / 2
+        if seconds > _COPY_PREFERENCE * replay_seconds:
+            self.rejected.append(f"{_COPY}: it is slower than a replay")
+            return None
+        return seconds
+
+    def _one(self, snapshotter: Snapshotter) -> GymLanes:
+        layout = self.env_factory.layout
+        return GymLanes(self.make_single, layout, self.step_counter, 1, snapshotter, self.start.single_use)
+
+    def _many(self, snapshotter: Snapshotter, make: Callable[[], gym.Env]) -> GymLanes:
+        make = self.env_factory.another if self.start.single_use else make
+        width = engine_of(self.env).lanes
+        return GymLanes(make, self.env_factory.layout, self.step_counter, width, snapshotter, self.start.single_use)
