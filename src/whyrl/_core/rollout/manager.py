@@ -43,8 +43,9 @@ class RolloutManager(RolloutWorker):
     def __init__(self, task: Task, seed: int, budget: Budget, workers: Dispatcher) -> None:
         super().__init__(task, seed, budget)
         self.workers = workers
-        self._episode_steps, self._episodes = self.world.first_length, 1
-        self._longest_seen = self._episode_steps
+        self._episodes = int(self.world.start.probes[0].ended)  # A mere guess must not stay in the mean.
+        self._episode_steps = self._episodes * self.world.first_length
+        self._longest_seen = self.world.first_length
         self._branch_steps: dict[int, tuple[float, int]] = {}  # By horizon: their sum and their number.
 
     def with_agent(self, agent: Agent) -> "RolloutManager":
@@ -56,7 +57,7 @@ class RolloutManager(RolloutWorker):
     @property
     def typical_length(self) -> float:
         """Of the episodes that the agent has played unhindered so far."""
-        return self._episode_steps / self._episodes
+        return self._episode_steps / self._episodes if self._episodes else self.world.first_length
 
     @property
     def longest(self) -> int:
