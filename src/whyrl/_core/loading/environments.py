@@ -5,16 +5,15 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-from stable_baselines3.common.atari_wrappers import AtariWrapper
 
 from whyrl._core.agents.origin import EnvRecord
 from whyrl._core.catalog.game_specs import GAMES, is_game
-from whyrl._core.errors import InputError, brief, import_extra, require_int
+from whyrl._core.errors import InputError, brief, require_int
 from whyrl._core.games.pong import make_pong
 from whyrl._core.loading.games import Players, open_game
 from whyrl._core.loading.imports import import_attribute, import_module, names_attribute
-from whyrl._core.sim import atari
 from whyrl._core.sim import env_factory as sources
+from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.parts import Naming, Split
 from whyrl._core.sim.rng import layers
@@ -47,7 +46,6 @@ class _Notes:
 
     substitutions: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    changes_score: bool = False
 
 
 def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple[int, ...] = ()) -> Opened:
@@ -61,8 +59,9 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
     notes = _Notes()
     name, env_factory = _open_env(env, arguments, recorded, request.players, notes)
     _apply_wrappers(env_factory, recorded, notes, env_is_users=not is_id(env))
-    if atari.is_atari(env_factory.first):
-        _set_up_atari(env_factory, agent_sees, notes)
+    prepared = engine_of(env_factory.first).prepare(env_factory, agent_sees)
+    notes.warnings += prepared.warnings
+    notes.substitutions += prepared.substitutions
     if recorded.env_name and recorded.env_kwargs and not arguments and not isinstance(env, str | None):
         notes.warnings.append(
             f"The agent was trained with the arguments {recorded.env_kwargs}. Check that yours has them."
@@ -74,30 +73,7 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
         env_factory.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(request.max_steps)))
     if (env_factory.time_limit or 0) > MAX_TIME_LIMIT:
         raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
-    return Opened(name, env_factory, tuple(notes.substitutions), tuple(notes.warnings), notes.changes_score)
-
-
-def _set_up_atari(env_factory: EnvFactory, agent_sees: tuple[int, ...], notes: _Notes) -> None:
-    if (
-        agent_sees[1:] == (84, 84)
-        and env_factory.layout.shape[:2] != (84, 84)
-        and env_factory.layout.shape[1:] != (84, 84)
-    ):
-        import_extra("cv2", "atari")
-        if atari.frames_per_step(env_factory.first) > 1:
-            notes.warnings.append(
-                "This game skips frames itself, and AtariWrapper skips four times as many. Unless the agent was "
-                "trained so, give the id that ends in NoFrameskip-v4."
-            )
-        env_factory.wrap(AtariWrapper)
-        notes.substitutions.append(
-            "The agent sees 84×84 pixels, so Stable-Baselines3's AtariWrapper was applied with its defaults."
-        )
-    if atari.ends_with_a_life(env_factory.first):
-        notes.substitutions.append("The wrappers end an episode with a lost life, so each is a new game's first life.")
-    if atari.changes_the_score(env_factory.first):
-        notes.changes_score = True
-    env_factory.wrap(atari.restorable)
+    return Opened(name, env_factory, tuple(notes.substitutions), tuple(notes.warnings), prepared.changes_score)
 
 
 def split(parts: Any, signals: Any) -> Split:
