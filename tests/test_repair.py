@@ -232,7 +232,7 @@ def test_sorted_quantiles_give_the_stock_gradient():
 
 
 def test_figures_worked_by_hand():
-    own = evaluation(np.arange(20.0), failing_below=5, seed=0)
+    own = evaluation(np.arange(20.0), failed=[True] * 5 + [False] * 15, seed=0)
     assert (own.mean, own.failure_rate.mean, own.worst_tenth.mean) == (9.5, 0.25, 0.5)
     assert (own.failure_rate.low, own.failure_rate.high) == pytest.approx(
         (0.0866, 0.4910), abs=1e-4

@@ -8,9 +8,12 @@ from whyrl._core.records import Episode
 from whyrl._core.report.words import number
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
-from whyrl._core.sim.self_check import PROBE_STEPS
 
-_SHORTFALL = 0.4  # Of the way from the recorded return down to random play's.
+_SHORTFALL = 0.4  # Of the recorded return's size.
+_RARE_IN_TRAINING = 0.05
+_FEWEST_EPISODES = 2  # One unlucky episode shows nothing,
+_FEWEST_WITHOUT_SPREAD = 5  # and it takes more where only a mean was recorded.
+_GOOD_QUANTILE = 0.8
 _TRIED_OBSERVATIONS = 200
 
 
@@ -18,17 +21,20 @@ def recorded_return(task: Task) -> float | None:
     return float(np.mean(task.origin.recorded_returns)) if task.origin.recorded_returns else None
 
 
-def known_returns(task: Task, returns: Sequence[float]) -> list[float]:
-    """With that of the self-check's episode, unless it was cut short: one unlucky episode alone shows nothing."""
-    probe = task.world.start.probes[0]
-    return [*returns, probe.return_] if probe.length < PROBE_STEPS else list(returns)
+def _falls_short(recorded: Sequence[float], returns: Sequence[float]) -> bool:
+    """Whether even the good returns are far below the recorded mean, and lower than training's usually were."""
+    fewest = _FEWEST_EPISODES if len(recorded) > 1 else _FEWEST_WITHOUT_SPREAD
+    if not recorded or len(returns) < fewest:
+        return False
+    mean = np.mean(recorded)
+    good = np.quantile(returns, _GOOD_QUANTILE, method="higher")
+    return bool(good < min(mean - _SHORTFALL * abs(mean), np.quantile(recorded, _RARE_IN_TRAINING)))
 
 
 def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     warnings = list(task.warnings)
-    recorded, random = recorded_return(task), task.world.start.random_return
-    best = np.quantile(known_returns(task, returns), 0.75) if len(returns) else np.inf
-    if recorded is not None and recorded > random and best < recorded - _SHORTFALL * (recorded - random):
+    recorded = recorded_return(task)
+    if recorded is not None and _falls_short(task.origin.recorded_returns, returns):
         causes = ["its normalisation statistics may be missing"] if task.origin.normalization is None else []
         causes.append("the environment's version, arguments or wrappers may differ")
         warnings.append(

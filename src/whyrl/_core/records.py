@@ -36,6 +36,8 @@ class Episode:
     actions: Listed = field(repr=False)
     rewards: Listed = field(repr=False)
     legal: Bulk | None = field(repr=False)  # The environment's action masks, if it has any.
+    # The last value that any step gave for each key. It is for failure rules: array lanes give none, nor is it saved.
+    info: Annotated[dict[str, Any], Field(exclude=True)] = field(default_factory=dict, repr=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,21 @@ class Interval:
     mean: float
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class FailureSummary:
+    """How often the agent fails when it is left alone, with a 95% interval."""
+
+    rule: str  # In a sentence.
+    fail_when: str | None  # As the user gave it.
+    rate: float
+    low: float
+    high: float
+    seeds: list[int]  # Of the failed episodes, lowest return first.
+    episodes: int
+    endings: dict[str, int]  # How many of the failed episodes ended in each way,
+    other_endings: dict[str, int]  # and of the others.
 
 
 @dataclass(frozen=True)
@@ -59,7 +76,7 @@ class EffectSettings:
 
 @dataclass(frozen=True)
 class Turn:
-    """A move in a turn-based game, by its name. Any but the agent's own is an opponent's, or chance's."""
+    """A move in a turn-based game, by its name. Any but the agent's own is an opponent's, or a chance move."""
 
     own: bool
     move: str
@@ -99,7 +116,7 @@ class Future:
 
 @dataclass(frozen=True, eq=False)
 class Moment:
-    """`effect` is what random actions from `step` on cost the agent: negative where chance does better."""
+    """`effect` is what random actions from `step` on cost the agent: negative where they do better."""
 
     step: int
     span: int
@@ -250,7 +267,7 @@ class Damage:
     high: float
     ratio: float
     threshold: float | None  # The importance above which it struck. None for random times.
-    failing_seeds: list[int] = field(repr=False)  # Worst first.
+    failing_seeds: list[int] = field(repr=False)  # Those that fail under the attack, largest drop first.
     drops: Listed = field(repr=False)  # By episode.
 
 

@@ -1,15 +1,14 @@
 """Intervals, and sums of discounted rewards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy.special import betaincinv, ndtr, stdtrit
 
 from whyrl._core.records import Interval
 from whyrl._core.seeds import generator
 
-_FAILURE = 0.25
 _RESAMPLES = 1000
 
 
@@ -23,6 +22,13 @@ def mean_interval(samples: np.ndarray, surprise: float = 0.0) -> Interval:
     variance = (np.sum((samples - mean) ** 2) + 2 * surprise**2) / (count - 1)
     half_width = float(stdtrit(count - 1, 0.975) * np.sqrt(variance / count))
     return Interval(mean, mean - half_width, mean + half_width)
+
+
+def share_interval(hits: int, count: int) -> Interval:
+    """Clopper and Pearson's exact 95% interval."""
+    low = betaincinv(hits, count - hits + 1, 0.025) if hits else 0.0
+    high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1.0
+    return Interval(hits / count, float(low), float(high))
 
 
 def resampled(
@@ -61,15 +67,6 @@ def telling(differences: np.ndarray, effect: float) -> int:
 
 def discounted(rewards: np.ndarray, gamma: float) -> float:
     return float(np.sum(rewards * gamma ** np.arange(len(rewards))))
-
-
-def failing_loss(good: float, random_returns: Sequence[float]) -> float:
-    """An episode has failed once it has lost a quarter of the way from a good return down to random play's.
-
-    That is the nearest below it, since aimless episodes can score so far below a crash that none would count.
-    """
-    floor = max((value for value in random_returns if value < good), default=random_returns[0])
-    return _FAILURE * abs(good - floor)
 
 
 def return_scale(agent: float, random: float) -> float:

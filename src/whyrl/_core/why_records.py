@@ -181,7 +181,7 @@ class SweepSettings:
     axes: dict[str, list[Any]]
     factors: list[str]  # The axes that multiply a nominal value.
     curves: dict[str, list[float]]
-    failing_below: float
+    failing_below: float  # The rule's threshold on the return, or the one that best mimics the rule.
     seed: int
     episodes: int
     budget: int | None

@@ -9,13 +9,14 @@ import numpy as np
 
 from whyrl._core.arguments.explainer_request import Method, Request
 from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.failure import Condition, FailureRule
 from whyrl._core.importance.explainer import Explainer, lacks_restores
-from whyrl._core.records import EffectSettings
+from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.records import EffectSettings, Episode
 from whyrl._core.repair_records import RepairSettings
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
-from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, learns_off_policy, returns_of
-from whyrl._core.retrain.evaluation import failure_bar
+from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, can_be_tuned, learns_off_policy
 from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
@@ -65,25 +66,52 @@ def require_same_run(settings: RepairSettings, names: tuple[str, str], task: Tas
             raise InputError(f"The run to resume has the {name} {earlier[name]}, not {value}. Repeat its command.")
 
 
+def require_same_rule(earlier: str | None, given: FailureRule | None) -> None:
+    """A resumed run keeps its rule, so `fail_when` may be left out."""
+    if given and given.fail_when != earlier:
+        had = f"--fail-when {earlier!r}" if earlier else "the default failure rule"
+        raise InputError(f"The run to resume has {had}, not {given.fail_when!r}. Repeat its command.")
+
+
+def resumed_rule(run: files.RepairRun, given: FailureRule | None) -> FailureRule:
+    rule = run.rule or FailureRule((Condition("below", run.failing_below),))
+    require_same_rule(rule.fail_when, given)
+    if not given and rule.conditions[0].kind == "function":  # A name in a file is never imported.
+        raise InputError(f"The run to resume judges failures by the function {rule.fail_when}. Repeat its --fail-when.")
+    return given or rule
+
+
 def begin(
-    manager: RolloutManager, asked: Request, strategy: str, episodes: int | None, budget: int | None
+    manager: RolloutManager,
+    asked: Request,
+    strategy: str,
+    episodes: int | None,
+    budget: int | None,
+    given: FailureRule | None,
 ) -> tuple[files.RepairRun, Explainer | None]:
     task, guided = manager.task, strategy in GUIDED
     manager.audit([manager.play_reported(private_episode_seeds(manager.seed, "first look", 1)[0])])
     settings = _plan(manager, asked.settings, strategy, asked.name(task) if guided else None, episodes, budget)
-    returns = returns_of(
-        manager, task.agent, private_episode_seeds(manager.seed, "selecting", settings.selecting_episodes)
-    )
+    played = _selecting_episodes(manager, settings, given)
+    rule = resolve_rule(manager, given, played)
+    bar = rule.failing_below([episode.return_ for episode in played], [rule.failed(episode) for episode in played])
     before, explainer = manager.budget.spent, None
     with manager.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
         if guided:
             asked.settle_span(manager)
             explainer = asked.explainer(manager)
-    bar, settings = (
-        failure_bar(returns, manager.world.start.random_returns),
-        replace(settings, span=asked.settings.span),
-    )
-    return files.RepairRun(settings, task.names, bar, manager.budget.spent - before), explainer
+    settings = replace(settings, span=asked.settings.span)
+    return files.RepairRun(settings, task.names, bar, manager.budget.spent - before, rule=rule), explainer
+
+
+def _selecting_episodes(manager: RolloutManager, settings: RepairSettings, given: FailureRule | None) -> list[Episode]:
+    seeds = private_episode_seeds(manager.seed, "selecting", settings.selecting_episodes)
+    if given and given.needs_info:  # Bulk play may run on arrays, which give none.
+        return list(manager.play_each_reported(seeds))
+    played = manager.play(seeds, "validation", observations=False)
+    if len(played) < len(seeds):
+        raise manager.budget.too_small("to judge the agents")
+    return list(played)
 
 
 def _plan(

@@ -30,6 +30,14 @@ Time = Annotated[
     str | None,
     _general("Stop within this time, such as 90s or 5m, loading and the report included.", metavar="DURATION"),
 ]
+FailWhen = Annotated[
+    str | None,
+    _general(
+        "When an episode has failed: terminated, truncated, 'return<X', info.KEY, 'not info.KEY', or a "
+        "module:function of the episode. By default it is inferred from the environment.",
+        metavar="RULE",
+    ),
+]
 Episodes = Annotated[int, _general("How many episodes to play.")]
 EpisodesToExplain = Annotated[int | None, _general("How many episodes to play: 5, or at least 100 with --worst.")]
 Worst = Annotated[int | None, _general("Explain only the K episodes with the lowest return.", metavar="K")]

@@ -50,6 +50,7 @@ def sweep(
     seed: o.Seed = 0,
     budget: o.Budget = None,
     out: o.Out = Path("out/sweep"),
+    fail_when: o.FailWhen = None,
     mass: o.Masses = None,
     friction: o.Frictions = None,
     axis: o.Axes = None,

@@ -27,6 +27,10 @@ _LOADING = (
 
 def split_flags(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """A command's flags have the names of its function's arguments. These are those of `load`, and the others."""
+    if flags.get("fail_when") is not None:  # Loading can take long, so a mistyped rule is refused first.
+        from whyrl._core.arguments.fail_when import parse_fail_when
+
+        parse_fail_when(flags["fail_when"])
     flags = flags | {"env_kwargs": _env_kwargs(flags["env_kwargs"])}
     others = {name: value for name, value in flags.items() if name not in (*_LOADING, "agent", "out")}
     return {name: flags[name] for name in _LOADING if name in flags}, others

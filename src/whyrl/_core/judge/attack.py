@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whyrl._core.failure import FailureRule
 from whyrl._core.importance.explainer import Explainer
-from whyrl._core.records import Damage
+from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.records import Damage, Episode
 from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_always
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.worker import never_ended
 from whyrl._core.seeds import derive, private_episode_seeds
-from whyrl._core.stats import failing_loss, mean_interval
+from whyrl._core.stats import mean_interval
 
 Strike = Callable[[StepBatch, np.ndarray], None]  # Replaces the actions of the marked lanes.
 
@@ -26,17 +28,21 @@ _NEGLIGIBLE = 1e-4  # Of the return. Else, where no trial does harm, a simulator
 class Baseline:
     """The test episodes without an attack."""
 
-    def __init__(self, manager: RolloutManager, seeds: Sequence[int]) -> None:
-        episodes = manager.play(seeds, "attack test", observations=False)
+    def __init__(self, manager: RolloutManager, seeds: Sequence[int], given: FailureRule | None = None) -> None:
+        self.needs_observations = bool(given and given.needs_observations)
+        episodes = manager.play(seeds, "attack test", observations=self.needs_observations)
         for episode in episodes:
             if not episode.ended:
                 raise never_ended(episode)
         self.seeds = [episode.seed for episode in episodes]
         self.returns = np.array([episode.return_ for episode in episodes])
         few = seeds[: max(2, min(32, len(seeds) // 4))]
-        floor = [episode.return_ for episode in manager.play(few, "floor", blind_always, observations=False)]
+        random = manager.play(few, "floor", blind_always, observations=False)
+        floor = [episode.return_ for episode in random]
         self.span = abs(self.returns.mean() - np.mean(floor)) if len(floor) and len(episodes) else 0.0
-        self._failing_loss = failing_loss(self.returns.mean(), floor) if len(floor) and len(episodes) else 0.0
+        self.episodes: Sequence[Episode] = episodes
+        if episodes:  # The budget may cover none, and then nothing is attacked.
+            self.rule = resolve_rule(manager, given, episodes, random)
 
     def damage(self, attacked: Sequence[Trajectory], threshold: float | None) -> Damage | None:
         """None if the budget covered too few episodes."""
@@ -46,7 +52,7 @@ class Baseline:
         ratio = _pooled_ratio(attacked)[0]
         scale = max(self.span, np.abs(drops).max()) or np.abs(self.returns).max() or 1.0
         drop = mean_interval(drops, surprise=scale if ratio else 0.0)
-        failing = [self.seeds[i] for i in np.argsort(-drops, kind="stable") if drops[i] > self._failing_loss]
+        failing = [self.seeds[i] for i in np.argsort(-drops, kind="stable") if self.rule.failed(attacked[i])]
         return Damage(drop.mean, drop.low, drop.high, ratio, threshold, failing, drops)
 
 
@@ -58,7 +64,7 @@ class _Trial(NamedTuple):
 
 
 class Attacker:
-    """A threshold is held as the share of unattacked steps that pass it. Ties go by lot, so any share can be had."""
+    """A threshold is held as the share of unattacked steps that pass it. Random tie-breaks allow any share."""
 
     def __init__(self, manager: RolloutManager, explainer: Explainer, exclude_own: bool) -> None:
         self._manager, self._explainer = manager, explainer
@@ -100,7 +106,8 @@ class Attacker:
             return None
         attack = self.attacking(baseline.seeds, np.full(len(baseline.seeds), share), strike)
         threshold = float(np.quantile(self._scores, 1 - share))
-        return baseline.damage(self._manager.play(baseline.seeds, "attack test", attack, observations=False), threshold)
+        attacked = self._manager.play(baseline.seeds, "attack test", attack, observations=baseline.needs_observations)
+        return baseline.damage(attacked, threshold)
 
     def attacking(self, seeds: Sequence[int], shares: np.ndarray, strike: Strike) -> Intervention:
         score = self._scoring(seeds)

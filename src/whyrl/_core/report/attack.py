@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from whyrl._core.records import AttackSettings, Damage, Subject
+from whyrl._core.records import AttackSettings, Damage, FailureSummary, Subject
 from whyrl._core.report import words
 from whyrl._core.report.figures import BLUE, MUTED, ORANGE, plot
 from whyrl._core.report.pages import render
@@ -14,7 +14,12 @@ _NAMED_SEEDS = 10
 
 
 def findings(
-    settings: AttackSettings, mean_return: float, timed: Damage, worst: Damage | None, untimed: Damage | None
+    settings: AttackSettings,
+    mean_return: float,
+    timed: Damage,
+    worst: Damage | None,
+    untimed: Damage | None,
+    failure: FailureSummary,
 ) -> list[str]:
     def cost(damage: Damage) -> str:
         return words.estimate(damage.drop, damage.low, damage.high)
@@ -33,10 +38,14 @@ def findings(
     if worst:
         sentences.append(f"The worst actions found, in {percent(worst.ratio)} of the steps, lower it by {cost(worst)}.")
     failing = timed.failing_seeds
-    named = f", the worst with seeds {', '.join(map(str, failing[:_NAMED_SEEDS]))}" if failing else ""
-    sentences.append(
-        f"Under the timed random actions, {len(failing):,} of {settings.episodes:,} episodes failed{named}."
+    named = (
+        f" The largest drops among them have seeds {', '.join(map(str, failing[:_NAMED_SEEDS]))}." if failing else ""
     )
+    sentences.append(
+        f"Under the timed random actions, {len(failing):,} of {settings.episodes:,} episodes failed, "
+        f"against {len(failure.seeds):,} without them.{named}"
+    )
+    sentences.append(failure.rule)
     if settings.max_drop is not None:
         outcome = "Passed: the drop is within" if timed.drop <= settings.max_drop else "Failed: the drop is above"
         sentences.append(f"{outcome} the limit of {number(settings.max_drop)}.")
@@ -51,6 +60,7 @@ def page(
     timed: Damage,
     worst: Damage | None,
     untimed: Damage | None,
+    failure: FailureSummary | None,
 ) -> str:
     every = (
         ("random actions, random times", untimed, MUTED),
@@ -65,6 +75,7 @@ def page(
         subject=subject,
         settings=settings,
         attacks=attacks,
+        failure=failure,
         plot=_damage(attacks),
     )
 

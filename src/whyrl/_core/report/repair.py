@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from whyrl._core.records import Interval, Subject
+from whyrl._core.records import FailureSummary, Interval, Subject
 from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import words
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, plot
@@ -80,6 +80,7 @@ def page(
     failing_below: float,
     fixed: list[int],
     broken: list[int],
+    failure: FailureSummary | None,
 ) -> str:
     colors = {"the original": INK, "plain": ORANGE, "random-starts": GREEN, settings.strategy: BLUE}
     return render(
@@ -91,6 +92,7 @@ def page(
         accepted=accepted,
         evaluations=evaluations,
         failing_below=failing_below,
+        failure=failure,
         fixed=fixed,
         broken=broken,
         plot=_outcome(evaluations, courses, failing_below, colors),
@@ -106,7 +108,7 @@ def _outcome(
     for name, own in evaluations.items():
         shares = np.linspace(0, 1, min(len(own.returns), 500))
         tested.plot(shares, np.quantile(own.returns, shares, method="nearest"), color=colors[name], label=name)
-    tested.axhline(failing_below, color=MUTED, linestyle=":", label="failure, below")
+    tested.axhline(failing_below, color=MUTED, linestyle=":", label="failures lie mostly below")
     tested.set(title="Return of each test episode, lowest first", xlabel="episodes")
     tested.xaxis.set_major_formatter(PercentFormatter(1))
     for name, course in courses.items():

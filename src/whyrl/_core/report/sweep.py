@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from whyrl._core.records import Subject
+from whyrl._core.records import FailureSummary, Subject
 from whyrl._core.report import words
-from whyrl._core.report.figures import MUTED, part_colors, plot
+from whyrl._core.report.figures import part_colors, plot
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import number
 from whyrl._core.why_records import Cell, SweepSettings
@@ -29,6 +29,9 @@ def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], cur
                 f"It does worst at {setting(worst, settings)}, with {number(worst.mean)}"
             )
         sentences.append(f"{text}.")
+        if usual.failing_seeds:
+            played = words.count(len(usual.returns), "episode")
+            sentences.append(f"As it is, it already fails in {len(usual.failing_seeds):,} of {played}.")
         if limits := [_limit(name, _of(usual.agent, curves, name), settings) for name in settings.curves]:
             sentences.append(f"It {words.listed(limits)}.")
     return sentences
@@ -41,8 +44,12 @@ def setting(cell: Cell, settings: SweepSettings) -> str:
 
 
 def _limit(name: str, cells: list[Cell], settings: SweepSettings) -> str:
-    failing = next((cell for cell in cells if cell.mean < settings.failing_below), None)
+    failing = next((cell for cell in cells if _mostly_fails(cell)), None)
     return f"fails at {setting(failing, settings)}" if failing else f"holds up to {setting(cells[-1], settings)}"
+
+
+def _mostly_fails(cell: Cell) -> bool:
+    return 2 * len(cell.failing_seeds) >= len(cell.returns)
 
 
 def _of(agent: str, cells: list[Cell], axis: str | None = None) -> list[Cell]:
@@ -69,6 +76,7 @@ def page(
     nominal: list[Cell],
     grid: list[Cell],
     curves: list[Cell],
+    failure: FailureSummary | None,
 ) -> str:
     agents, failing = [cell.agent for cell in nominal], {}
     for agent in agents:
@@ -84,6 +92,7 @@ def page(
         grids=[_curves(settings, settings.axes, agents, grid)] if len(settings.axes) == 1 else plots,
         curves=_curves(settings, settings.curves, agents, curves) if curves else None,
         failing=failing,
+        failure=failure,
     )
 
 
@@ -119,10 +128,12 @@ def _curves(settings: SweepSettings, levels: dict[str, list[Any]], agents: list[
         order = np.argsort(values) if numeric else np.arange(len(values))
         at = [values[i] if numeric else str(values[i]) for i in order]
         for agent, color in part_colors(agents).items():
-            means, worsts = np.array([(cell.mean, cell.worst) for cell in _of(agent, cells, name)])[order].T
+            own = [_of(agent, cells, name)[i] for i in order]
+            means, worsts = np.array([(cell.mean, cell.worst) for cell in own]).T
             lines += axes.plot(at, means, "o-", color=color, markersize=3)
             axes.fill_between(at, worsts, means, color=color, alpha=0.12, linewidth=0)
-        axes.axhline(settings.failing_below, color=MUTED, linestyle=":", linewidth=1)
+            failing = [i for i, cell in enumerate(own) if _mostly_fails(cell)]
+            axes.plot([at[i] for i in failing], means[failing], "x", color=color, markersize=9)
         axes.set(xlabel=_label(name, settings), ylabel="return")
         axes.label_outer()
         if all(type(value) is int for value in values):

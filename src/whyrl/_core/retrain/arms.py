@@ -8,6 +8,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.sb3 import Sb3Agent
+from whyrl._core.failure import FailureRule
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.repair_records import LearningCurve, RepairSettings
 from whyrl._core.retrain.amending import Correcting, Tabulating
@@ -76,7 +77,13 @@ class Arm:
             self._fine_tuner.load(state.latest)
 
     def periods(
-        self, explainer: Explainer | None, spent: int, failing_below: float, most: int | None, later_arms: int
+        self,
+        explainer: Explainer | None,
+        spent: int,
+        rule: FailureRule,
+        failing_below: float,
+        most: int | None,
+        later_arms: int,
     ) -> Iterator[None]:
         """`spent` went on the explanation. Pauses after each period."""
         manager, settings, course, recent = self._manager, self._settings, self._state.course, list[list[Found]]()
@@ -85,7 +92,7 @@ class Arm:
             spent, before = course.steps[-1] if course.steps else spent, manager.budget.spent
             steps, purpose = (settings.steps_each - spent) / (count - period), f"repair {period}"
             with manager.budget.steps(steps, f"Training: {self._name}"), seeded_globals(manager.seed, purpose):
-                found, ordinary = self._find(explainer, purpose, failing_below)
+                found, ordinary = self._find(explainer, purpose, rule, failing_below)
                 recent = [*recent[1 - _PERIODS_KEPT :], found]
                 found = found if self._amends else [entry for own in recent for entry in own]
                 found = half_lost(found) if self._name == "patch" else found
@@ -121,7 +128,9 @@ class Arm:
     def _amends(self) -> bool:
         return isinstance(self._fine_tuner, Correcting | Tabulating)
 
-    def _find(self, explainer: Explainer | None, purpose: str, failing_below: float) -> tuple[list[Found], np.ndarray]:
+    def _find(
+        self, explainer: Explainer | None, purpose: str, rule: FailureRule, failing_below: float
+    ) -> tuple[list[Found], np.ndarray]:
         manager, fine_tuner, most, share = self._manager, self._fine_tuner, float(_MOMENTS_A_PERIOD), _FINDING_SHARE
         if isinstance(fine_tuner, Correcting | Tabulating):
             most, share = manager.budget.allowance / fine_tuner.steps_a_moment(), 0.5
@@ -129,7 +138,7 @@ class Arm:
             most = 0
         with manager.budget.stage(share):
             return find_moments(
-                manager.with_agent(fine_tuner.agent), self._name, explainer, purpose, most, failing_below
+                manager.with_agent(fine_tuner.agent), self._name, explainer, purpose, most, rule, failing_below
             )
 
     def _make_fine_tuner(self) -> FineTuner:

@@ -18,6 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.sb3 import Sb3Agent
+from whyrl._core.failure import FailureRule
 from whyrl._core.repair_records import LearningCurve, Recipe, RepairSettings
 from whyrl._core.retrain.amendments import Amended, Corrections, Kind
 from whyrl._core.retrain.arms import ArmState
@@ -133,6 +134,7 @@ class RepairRun:
     explaining_steps: int = 0
     steps_used: int = 0
     courses: dict[str, LearningCurve] = field(default_factory=dict)
+    rule: FailureRule | None = None  # Checkpoints without one fail an episode below `failing_below`.
 
 
 def write_checkpoint(folder: Path, run: RepairRun, arms: dict[str, ArmState], explainer: dict[str, bytes]) -> None:

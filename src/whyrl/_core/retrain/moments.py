@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from whyrl._core.failure import FailureRule
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Episode
 from whyrl._core.rollout.budget import OutOfBudget
@@ -15,7 +16,10 @@ from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.windows import equal_window, longest_top_run
 from whyrl._core.seeds import generator, private_episode_seeds
 
-_TOP_SHARE, _CORRECTED_SHARE, _CORRECTED_EACH = 0.1, 0.25, 4
+_TOP_SHARE = 0.1
+_CORRECTED_SHARE = 0.25
+_CORRECTED_EACH = 4
+_CLEAR_GAIN = 0.05  # Of the return.
 
 # From an episode's importance: the steps to work on.
 Picker = Callable[[Episode, np.ndarray, np.random.Generator], Sequence[int]]
@@ -63,7 +67,13 @@ class Found(NamedTuple):
 
 
 def find_moments(
-    manager: RolloutManager, arm: str, explainer: Explainer | None, purpose: str, most: float, failing_below: float
+    manager: RolloutManager,
+    arm: str,
+    explainer: Explainer | None,
+    purpose: str,
+    most: float,
+    rule: FailureRule,
+    failing_below: float,
 ) -> tuple[list[Found], np.ndarray]:
     """Within the allowance. Also gives the observations of the steps that the explainer finds ordinary."""
     found: list[Found] = []
@@ -80,11 +90,15 @@ def find_moments(
             importance = np.abs(importance) if explainer and explainer._in_reward_units else importance
             if len(ordinary) < manager.most_held:
                 ordinary.append(episode.observations[importance < np.quantile(importance, 1 - _CORRECTED_SHARE)])
-            lost = episode.return_ < failing_below
+            lost = rule.failed(episode)
+            # An episode can fail with a high return, and then only a clearly higher one is a sign of a rescue.
+            enough = failing_below
+            if lost and episode.return_ >= failing_below:
+                enough = episode.return_ + _CLEAR_GAIN * (abs(episode.return_) or 1)
             if arm != "table" or lost:
                 steps = PICKERS[arm](episode, importance, rng)[: int(most) + 1]
                 for snapshot in manager.revisit(episode, steps):
-                    found.append(Found(snapshot, lost, failing_below - episode.rewards[: snapshot.step].sum()))
+                    found.append(Found(snapshot, lost, enough - episode.rewards[: snapshot.step].sum()))
     return found, np.concatenate(ordinary)
 
 

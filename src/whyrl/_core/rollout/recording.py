@@ -1,8 +1,10 @@
-"""Turns the ticks of lanes that ran side by side into one trajectory a lane."""
+"""Turns the step batches of lanes that ran side by side into one trajectory a lane."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +42,7 @@ class Recorder:
         self._with_observations = with_observations
         self._rows: list[tuple[np.ndarray, ...]] = []
         self._last: dict[int, np.ndarray] = {}
+        self._infos: dict[int, dict[str, Any]] = defaultdict(dict)
         self._latest: tuple[np.ndarray, np.ndarray] | None = None
 
     def add(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
@@ -51,6 +54,9 @@ class Recorder:
             (batch.lanes, seen, legal, batch.actions, batch.overridden, outcome.rewards, outcome.terminated, ended)
         )
         self._latest = batch.lanes, after
+        if any(outcome.infos):
+            for lane, info in zip(batch.lanes.tolist(), outcome.infos, strict=True):
+                self._infos[lane].update(info or {})
         for row in np.flatnonzero(ended):
             self._last[int(batch.lanes[row])] = after[[row]]
 
@@ -67,6 +73,22 @@ class Recorder:
             Trajectory(
                 *(seeds[lane], float(rewards.sum()), len(rewards), bool(terminated[-1]), seen, actions, rewards),
                 *(legal if legal.size else None, bool(ended[-1]), overridden, last[lane], self.snapshots[lane]),
+                info=_plain_entries(self._infos.get(lane, {})),
             )
             for lane, seen, legal, actions, overridden, rewards, terminated, ended in by_lane
         ]
+
+
+def _plain_entries(info: Mapping[Any, Any]) -> dict[str, Any]:
+    """Copies of the data in `info`. An engine's own objects could not be sent back from a worker."""
+    return {str(key): copy.deepcopy(value) for key, value in info.items() if _is_plain(value)}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_plain, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, np.ndarray):
+        return value.dtype != object
+    return value is None or isinstance(value, int | float | str | np.generic)

@@ -5,12 +5,15 @@ from dataclasses import asdict, dataclass
 
 from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
 from whyrl._core.arguments.explainer_request import Method, request
+from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.cautions import task_warnings
 from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.judge.attack import Attacker, Baseline, Strike
+from whyrl._core.judge.failure import task_for_rule
 from whyrl._core.judge.worst_action import worst_strike
-from whyrl._core.records import AttackSettings, Damage, EffectSettings
+from whyrl._core.records import AttackSettings, Damage, EffectSettings, FailureSummary
 from whyrl._core.report import attack as report
+from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
 from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
@@ -33,9 +36,12 @@ class AttackResult(Result, Damage):
     worst: Damage | None  # The worst action found instead of a random one. It needs restores.
     untimed: Damage | None  # As many random actions, at random times.
     passed: bool | None  # Whether `drop` is within `max_drop`.
+    failure: FailureSummary | None = None  # Without the attack.
 
     def _page(self) -> str:
-        return report.page(self.findings, self.warnings, self.subject, self.settings, self, self.worst, self.untimed)
+        return report.page(
+            self.findings, self.warnings, self.subject, self.settings, self, self.worst, self.untimed, self.failure
+        )
 
 
 def attack(
@@ -45,6 +51,7 @@ def attack(
     ratio: float = 0.1,
     episodes: int | None = None,
     max_drop: float | None = None,
+    fail_when: FailWhen | None = None,
     seed: int = 0,
     budget: int | None = None,
     span: int | None = None,
@@ -57,7 +64,7 @@ def attack(
     """Replace the agent's action whenever importance passes a threshold, in at most `ratio` of the steps.
 
     The threshold is calibrated on other episodes. By default 500 episodes are attacked, or fewer in a slow
-    simulator. `max_drop` sets `passed`. The other arguments are those of `explain`.
+    simulator. `max_drop` sets `passed`, and `fail_when` is as in `check`. The other arguments are those of `explain`.
     """
     require_run(task, seed, budget)
     require_number("ratio", ratio, 0, 1, above_low=True)
@@ -65,6 +72,8 @@ def attack(
         require_number("max_drop", max_drop, 0, math.inf)
     if episodes is not None:
         require_int("episodes", episodes, 2, MAX_EPISODES)
+    given = parse_fail_when(fail_when)
+    task = task_for_rule(task, given)
     asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
 
     with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
@@ -73,7 +82,7 @@ def attack(
             (budget / 4 if budget else default_budget(task, 0.75)) / _ARMS, *_EPISODES
         )
         with manager.budget.stage(title="Playing episodes"):
-            baseline = Baseline(manager, episode_seeds(seed, count))
+            baseline = Baseline(manager, episode_seeds(seed, count), given)
         if len(baseline.seeds) < count:
             raise manager.budget.too_small("to play the episodes")
         testing = (_ARMS - 1) * count * manager.typical_length
@@ -100,7 +109,7 @@ def attack(
                 baseline.seeds,
                 "attack test",
                 lambda batch: attacker.random(batch, batch.coin("when") < damage.ratio),
-                observations=False,
+                observations=baseline.needs_observations,
             )
         untimed = baseline.damage(at_random, None)
         warnings = task_warnings(task, baseline.returns.tolist()) + asked.warnings(task)
@@ -116,9 +125,10 @@ def attack(
         budget=int(budget),
     )
     mean_return = float(baseline.returns[: len(damage.drops)].mean())
+    failure = summarize(baseline.rule, baseline.episodes[: len(damage.drops)])
     return AttackResult(
         **vars(damage),
-        findings=report.findings(settings, mean_return, damage, worst_damage, untimed),
+        findings=report.findings(settings, mean_return, damage, worst_damage, untimed, failure),
         warnings=warnings,
         subject=task.subject,
         steps_used=manager.budget.spent,
@@ -127,6 +137,7 @@ def attack(
         worst=worst_damage,
         untimed=untimed,
         passed=None if limit is None else damage.drop <= limit,
+        failure=failure,
     )
 
 

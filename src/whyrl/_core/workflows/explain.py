@@ -7,12 +7,15 @@ from pathlib import Path
 
 from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.explainer_request import Method, Request, request
-from whyrl._core.cautions import horizon_warnings, known_returns, task_warnings
+from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
+from whyrl._core.cautions import horizon_warnings, task_warnings
 from whyrl._core.errors import InputError, require_int
+from whyrl._core.failure import FailureRule
 from whyrl._core.filming import film, filming_steps
 from whyrl._core.importance.attribution import feature_attribution
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer
 from whyrl._core.importance.methods import METHODS, load_explainer
+from whyrl._core.judge.failure import resolve_rule
 from whyrl._core.judge.moments import Confirmed, confirm, fewest_checking_steps, pick_moments, unchecked
 from whyrl._core.judge.value_trace import value_trace
 from whyrl._core.judge.verdict import contest, judge
@@ -21,17 +24,18 @@ from whyrl._core.records import (
     Episode,
     ExplainedEpisode,
     ExplainSettings,
+    FailureSummary,
     FeatureAttribution,
     Training,
     Verdict,
 )
 from whyrl._core.report import explain as report
 from whyrl._core.report.explain_findings import findings
+from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
 from whyrl._core.rollout.budget import default_budget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.stats import failing_loss
 from whyrl._core.workflows.load import load
 
 EPISODES, EPISODES_PER_WORST = 5, 20
@@ -49,6 +53,7 @@ class ExplainResult(Result):
     anatomy: FeatureAttribution | None
     returns: list[float]  # Of every episode played, explained or not.
     episodes: list[ExplainedEpisode]
+    failure: FailureSummary | None = None
 
     @property
     def explainer(self) -> Explainer:
@@ -77,6 +82,7 @@ def explain(
     seed: int = 0,
     seeds: Sequence[int] | None = None,
     worst: int | None = None,
+    fail_when: FailWhen | None = None,
     budget: int | None = None,
     span: int | None = None,
     gamma: float | None = None,
@@ -97,13 +103,15 @@ def explain(
     on the Ray cluster at the address `ray`. Neither changes the numbers.
     """
     require_run(task, seed, budget)
+    given = parse_fail_when(fail_when)
     to_play = _seeds_to_play(seed, episodes, seeds, worst)
     asked = request(
         task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
     )
 
     with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
-        kept, returns = _play(manager, to_play, worst)
+        kept, returns, failure = _play(manager, to_play, worst, given)
+        failed = [episode.seed in failure.seeds or bool(worst and episode.return_ < max(returns)) for episode in kept]
         # Half of the usual budget fits the explainer. The other half is for five episodes, and grows with them.
         effort, noisy = (1 + len(kept) / EPISODES) / 2, _GAME_EFFORT if task.traits.decided_within else 1
         manager.budget.total = budget = budget or rounded(manager.budget.spent + default_budget(task, effort * noisy))
@@ -111,7 +119,7 @@ def explain(
         with manager.budget.holding_back(min(filming_steps(kept, asked.settings.horizon), manager.budget.left / 10)):
             with manager.budget.holding_back(_checking_reserve(manager, len(kept), asked.settings.horizon)):
                 explainer = _fit(manager, asked, effort)
-                measured = _measure(manager, explainer, kept, _failed(manager, kept, returns, worst), asked.settings)
+                measured = _measure(manager, explainer, kept, failed, asked.settings)
             explained, confirmed = _check(manager, explainer, measured, asked.settings)
         verdict = Verdict("unchecked")
         if task.world.can_restore:
@@ -134,7 +142,10 @@ def explain(
         span_chosen=asked.span_open,
     )
     result = ExplainResult(
-        findings=findings(task.subject, settings, verdict, explained, returns, explainer.training, dissected),
+        findings=[
+            *findings(task.subject, settings, verdict, explained, returns, explainer.training, dissected),
+            failure.rule,
+        ],
         warnings=warnings,
         subject=task.subject,
         steps_used=manager.budget.spent,
@@ -144,6 +155,7 @@ def explain(
         anatomy=dissected,
         returns=returns,
         episodes=explained,
+        failure=failure,
     )
     vars(result)["_explainer"] = explainer
     return result
@@ -168,14 +180,19 @@ def _seeds_to_play(seed: int, episodes: int | None, seeds: Sequence[int] | None,
     return to_play
 
 
-def _play(manager: RolloutManager, seeds: list[int], worst: int | None) -> tuple[list[Episode], list[float]]:
-    kept, returns = [], []
+def _play(
+    manager: RolloutManager, seeds: list[int], worst: int | None, given: FailureRule | None
+) -> tuple[list[Episode], list[float], FailureSummary]:
+    kept, returns, played, verdicts = [], [], [], []
     for episode in manager.play_each_reported(seeds):
         kept.append(episode)
         returns.append(episode.return_)
+        played.append(replace(episode, observations=episode.observations[:0].copy()))
+        verdicts.append(bool(given and given.failed(episode)))
         if worst:
             kept = sorted(kept, key=lambda episode: episode.return_)[:worst]
-    return kept, returns
+    rule = resolve_rule(manager, given, kept + played if given else played)
+    return kept, returns, summarize(rule, played, verdicts if given else None)
 
 
 def _checking_reserve(manager: RolloutManager, episodes: int, horizon: int) -> float:
@@ -190,13 +207,6 @@ def _fit(manager: RolloutManager, asked: Request, effort: float) -> Explainer:
     surveys = METHODS[asked.name(manager.task)]._survey is not Explainer._survey
     with manager.budget.stage(min(0.85, (0.45 if surveys else 0.75) / effort) if manager.world.can_restore else 1):
         return asked.explainer(manager)
-
-
-def _failed(manager: RolloutManager, episodes: list[Episode], returns: list[float], worst: int | None) -> list[bool]:
-    """Those picked as the worst, and those far below a good one."""
-    good = max(known_returns(manager.task, returns))
-    bar = good if worst else good - failing_loss(good, manager.world.start.random_returns)
-    return [episode.return_ < bar for episode in episodes]
 
 
 def _measure(

@@ -3,25 +3,36 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run, resumes_run
 from whyrl._core.arguments.explainer_request import Method, request
-from whyrl._core.arguments.repair_setup import begin, choose_strategy, require_free, require_same_run
+from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
+from whyrl._core.arguments.repair_setup import (
+    begin,
+    choose_strategy,
+    require_free,
+    require_same_rule,
+    require_same_run,
+    resumed_rule,
+)
 from whyrl._core.cautions import task_warnings
 from whyrl._core.errors import require_int
+from whyrl._core.failure import FailureRule
 from whyrl._core.importance.methods import load_explainer
-from whyrl._core.records import Interval
+from whyrl._core.judge.failure import with_better_returns
+from whyrl._core.records import Episode, FailureSummary, Interval
 from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import repair as report
+from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result, read_result
 from whyrl._core.retrain import files
 from whyrl._core.retrain.amendments import Amended
 from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of, shortfall
-from whyrl._core.retrain.evaluation import evaluation, failure_bar, gain
+from whyrl._core.retrain.evaluation import evaluation, gain
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
@@ -43,10 +54,11 @@ class RepairResult(Result):
     candidate: Evaluation  # The strategy's best checkpoint, accepted or not.
     controls: dict[str, Evaluation]
     lead: dict[str, Interval]  # Of the candidate over each control.
-    failing_below: float
+    failing_below: float  # The rule's threshold on the return, or the one that best mimics the rule.
     fixed: list[int]  # Seeds that failed before and no longer do,
     broken: list[int]  # and the other way round.
     courses: dict[str, LearningCurve]
+    failure: FailureSummary | None = None  # Of the original, on the test episodes.
 
     def save(self, folder: PathLike) -> None:
         there = Path(folder, REPAIRED_FILE).expanduser()
@@ -57,7 +69,7 @@ class RepairResult(Result):
     def _page(self) -> str:
         evaluations = {"the original": self.before, self.settings.strategy: self.candidate} | self.controls
         records = self.subject, self.settings, self.accepted, evaluations, self.courses, self.failing_below
-        return report.page(self.findings, self.warnings, *records, self.fixed, self.broken)
+        return report.page(self.findings, self.warnings, *records, self.fixed, self.broken, self.failure)
 
     def _attachments(self) -> dict[str, bytes]:
         return vars(self).get("_agent", {})
@@ -74,6 +86,7 @@ def repair(
     *,
     strategy: str | None = None,
     episodes: int | None = None,
+    fail_when: FailWhen | None = None,
     seed: int = 0,
     budget: int | None = None,
     out: PathLike | None = None,
@@ -90,11 +103,12 @@ def repair(
     random-starts. By default it is patch, or rice in a turn-based game.
     The result is accepted only for a significant gain on validation episodes, and then reported on `episodes` test
     episodes. `out` receives checkpoints and at last the result; with `resume`, the run in it goes on.
-    The other arguments are those of `explain`.
+    `fail_when` is as in `check`. The other arguments are those of `explain`.
     """
     require_run(task, seed, budget)
     if episodes is not None:
         require_int("episodes", episodes, 2, MAX_EPISODES)
+    given_rule = parse_fail_when(fail_when)
     strategy, folder = choose_strategy(task, strategy, method), None if out is None else Path(out).expanduser()
     guided = strategy in GUIDED
     asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
@@ -103,16 +117,19 @@ def repair(
     given |= {"episodes": episodes} if episodes else {}
     if isinstance(earlier, RepairResult):
         require_same_run(earlier.settings, (earlier.subject.agent, earlier.subject.env), task, given)
+        require_same_rule(earlier.failure.fail_when if earlier.failure else None, given_rule)
         return earlier
     run, arms = earlier or (None, {})
     if run:
         require_same_run(run.settings, run.subject, task, given)
+        run.rule = resumed_rule(run, given_rule)
 
     spent = run.steps_used if run else 0
     with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as manager:
         explainer = load_explainer(folder, task) if run and folder and guided else None
         if not run:
-            run, explainer = begin(manager, asked, strategy, episodes, budget)
+            run, explainer = begin(manager, asked, strategy, episodes, budget, given_rule)
+        assert run.rule
         agents, names = {}, list(dict.fromkeys([strategy, *CONTROLS[: 1 + task.world.can_restore]]))
         for place, name in enumerate(names, 1):
             state, own = arms.setdefault(name, ArmState()), explainer if name == strategy else None
@@ -120,14 +137,14 @@ def repair(
             explaining = run.explaining_steps if name == strategy else 0
             # Once a control has begun, the strategy's training is the measure for all.
             most = len(arms[strategy].course.steps) if len(arms) > 1 else None
-            for _ in arm.periods(own, explaining, run.failing_below, most, len(names) - place):
+            for _ in arm.periods(own, explaining, run.rule, run.failing_below, most, len(names) - place):
                 run.steps_used = spent + manager.budget.spent
                 if folder:
                     files.write_checkpoint(folder, run, arms, explainer._files() if explainer else {})
             agents[name] = arm.best_agent()
             if name == strategy and shortfall({name: state.course}):
                 run.settings = replace(run.settings, steps_each=state.course.steps[-1])
-        result = _conclude(manager, run, agents, spent, asked.warnings(task))
+        result = _conclude(manager, run, run.rule, agents, spent, asked.warnings(task))
     if folder:
         result._write(folder)
         (folder / REPAIR_CHECKPOINT_FILE).unlink()
@@ -145,8 +162,28 @@ def _earlier_run(
     return None
 
 
+class _Tested(NamedTuple):
+    episodes: list[Episode]  # Without observations.
+    returns: np.ndarray
+    failed: list[bool]
+
+
+def _test(manager: RolloutManager, agent: Agent, seeds: list[int], rule: FailureRule) -> _Tested:
+    episodes = []
+    failed = []
+    for episode in manager.with_agent(agent).play_each_reported(seeds):
+        failed.append(rule.failed(episode))
+        episodes.append(replace(episode, observations=np.empty(0)))
+    return _Tested(episodes, np.array([episode.return_ for episode in episodes]), failed)
+
+
 def _conclude(
-    manager: RolloutManager, run: files.RepairRun, agents: dict[str, Agent], spent: int, warnings: list[str]
+    manager: RolloutManager,
+    run: files.RepairRun,
+    rule: FailureRule,
+    agents: dict[str, Agent],
+    spent: int,
+    warnings: list[str],
 ) -> RepairResult:
     task, settings, candidate = manager.task, run.settings, agents[run.settings.strategy]
     warnings = [*warnings, cut] if (cut := shortfall(run.courses)) else warnings
@@ -154,37 +191,40 @@ def _conclude(
         seeds = private_episode_seeds(manager.seed, "accepting", settings.accepting_episodes)
         validated = [returns_of(manager, agent, seeds) for agent in (task.agent, candidate)]
     accepted, seeds = (validation := gain(*validated)).low > 0, episode_seeds(settings.seed, settings.episodes)
-    before, *others = (
-        np.array([episode.return_ for episode in manager.with_agent(agent).play_each_reported(seeds)])
-        for agent in (task.agent, *agents.values())
+    rule = with_better_returns(rule, validated[1].tolist())
+    before = _test(manager, task.agent, seeds, rule)
+    tested = {name: _test(manager, agent, seeds, rule) for name, agent in agents.items()}
+    after = tested[settings.strategy] if accepted else before
+    bar = rule.failing_below(
+        [value for own in (before, *tested.values()) for value in own.returns],
+        [verdict for own in (before, *tested.values()) for verdict in own.failed],
     )
-    returns = dict(zip(agents, others, strict=True))
-    after = returns[settings.strategy] if accepted else before
-    # An agent that always fails shows no good return. The repaired one may.
-    bar = max(failure_bar(own, manager.world.start.random_returns) for own in validated)
-    evaluations = {name: evaluation(own, bar, manager.seed) for name, own in returns.items()}
+    failure = summarize(rule, before.episodes, before.failed)
+    evaluations = {name: evaluation(own.returns, own.failed, manager.seed) for name, own in tested.items()}
+    changes = list(zip(seeds, before.failed, after.failed, strict=True))
     controls = [name for name in CONTROLS if name in agents]
     outcome: dict[str, Any] = {
         "accepted": accepted,
         "validation": validation,
-        "before": evaluation(before, bar, manager.seed),
-        "after": evaluation(after, bar, manager.seed),
-        "gain": gain(before, after),
+        "before": evaluation(before.returns, before.failed, manager.seed),
+        "after": evaluation(after.returns, after.failed, manager.seed),
+        "gain": gain(before.returns, after.returns),
         "candidate": evaluations[settings.strategy],
         "controls": {name: evaluations[name] for name in controls},
-        "lead": {name: gain(returns[name], returns[settings.strategy]) for name in controls},
-        "fixed": np.array(seeds)[(before < bar) & (after >= bar)].tolist(),
-        "broken": np.array(seeds)[(before >= bar) & (after < bar)].tolist(),
+        "lead": {name: gain(tested[name].returns, tested[settings.strategy].returns) for name in controls},
+        "fixed": [seed for seed, failed, fails in changes if failed and not fails],
+        "broken": [seed for seed, failed, fails in changes if fails and not failed],
     }
     result = RepairResult(
         **outcome,
-        findings=report.findings(settings, amends=isinstance(candidate, Amended), **outcome),
-        warnings=task_warnings(task, before.tolist()) + warnings,
+        findings=[*report.findings(settings, amends=isinstance(candidate, Amended), **outcome), failure.rule],
+        warnings=task_warnings(task, before.returns.tolist()) + warnings,
         subject=task.subject,
         steps_used=spent + manager.budget.spent,
         settings=settings,
         failing_below=bar,
         courses=run.courses,
+        failure=failure,
     )
-    vars(result)["_agent"] = files.repaired_files(task, candidate if accepted else task.agent, after.tolist())
+    vars(result)["_agent"] = files.repaired_files(task, candidate if accepted else task.agent, after.returns.tolist())
     return result

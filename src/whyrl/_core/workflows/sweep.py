@@ -3,33 +3,42 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.arguments.checks import episode_seeds, require_run
+from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.arguments.sweep_axes import curve_levels, grid_axes
 from whyrl._core.cautions import task_warnings
 from whyrl._core.errors import InputError, require_int
+from whyrl._core.failure import FailureRule
+from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.records import Episode, FailureSummary
 from whyrl._core.report import sweep as report
+from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
 from whyrl._core.rollout import noise
 from whyrl._core.rollout.dispatch import Job
-from whyrl._core.rollout.interventions import blind_always
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import private_episode_seeds
-from whyrl._core.stats import failing_loss, mean_interval
+from whyrl._core.stats import mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
 
 MAX_AGENTS = 32
 _EPISODES = 10
 _NO_PHYSICS = "There is no grid, as the environment has no mass or friction. Name a parameter with --axis."
 
-Played = tuple[dict[str, Any], list[float]]  # A setting, and the returns under it.
+Played = tuple[dict[str, Any], list[Episode]]  # A setting, and the episodes under it.
+
+
+class _Judged(NamedTuple):
+    setting: dict[str, Any]
+    episodes: list[Episode]  # Without observations and actions.
+    failed: list[bool]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -42,10 +51,18 @@ class SweepResult(Result):
     nominal: list[Cell]  # One for each agent.
     grid: list[Cell]
     curves: list[Cell]
+    failure: FailureSummary | None = None  # Of the first agent, as it is.
 
     def _page(self) -> str:
         return report.page(
-            self.findings, self.warnings, self.subject, self.settings, self.nominal, self.grid, self.curves
+            self.findings,
+            self.warnings,
+            self.subject,
+            self.settings,
+            self.nominal,
+            self.grid,
+            self.curves,
+            self.failure,
         )
 
 
@@ -59,6 +76,7 @@ def sweep(
     observation_noise: Sequence[float] | None = None,
     delay: Sequence[int] | None = None,
     episodes: int | None = None,
+    fail_when: FailWhen | None = None,
     seed: int = 0,
     budget: int | None = None,
     workers: int | None = None,
@@ -69,11 +87,13 @@ def sweep(
     The grid has up to two axes: `mass` and `friction` multiply the environment's own, and `axes` gives values for
     any constructor argument or attribute. By default both multipliers run from 0.5 to 1.5, where the environment
     has them. An empty list leaves a curve out. Each setting gets `episodes`: 10, or as many as `budget` covers.
+    `fail_when` is as in `check`; all agents are held to one rule.
     """
     tasks = list(tasks) if isinstance(tasks, list | tuple) else [tasks]  # type: ignore[list-item]
     require_int("The number of agents", len(tasks), 1, MAX_AGENTS)
     for task in tasks:
         require_run(task, seed, budget)
+    given = parse_fail_when(fail_when)
     factors, values = grid_axes(tasks[0], {"mass": mass, "friction": friction}, axes or {})
     curves = curve_levels(
         tasks[0], {"action_noise": action_noise, "observation_noise": observation_noise, "delay": delay}
@@ -82,27 +102,39 @@ def sweep(
     if episodes is None and budget:
         longest = sum(task.time_limit or task.world.start.probes[0].length for task in tasks)
         episodes = int(np.clip(budget / ((settings_each + 1) * longest), 1, _EPISODES))
-    seeds, played, spent = episode_seeds(seed, _EPISODES if episodes is None else episodes), list[list[Played]](), 0
+    seeds = episode_seeds(seed, _EPISODES if episodes is None else episodes)
+    played: list[list[_Judged]] = []
+    spent = 0
     warnings: list[str] = []
-    random_returns: list[float] = []
 
     for task in tasks:
         with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as manager:
             nominal = list(manager.play_each_reported(seeds))
-            random_returns = random_returns or _random_returns(manager, len(seeds))
+            if given and not played:
+                resolve_rule(manager, given, nominal)
             usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
             with manager.budget.stage(title=f"Sweeping {task.names[0]}"):
-                cells = []
+                cells = [_judged(({}, nominal), given)]
                 work = _grid(manager, seeds, factors, values) + _along_curves(manager, seeds, curves, usual)
                 for cell in manager.workers.run([Job(own, len(seeds) * manager.step_limit) for own in work]):
-                    cells.append(cell)
+                    cells.append(_judged(cell, given))
                     manager.budget.show(len(cells) / settings_each)
-        played.append([({}, [episode.return_ for episode in nominal]), *cells])
-        spent, warnings = spent + manager.budget.spent, warnings + task_warnings(task, played[-1][0][1])
+            played.append(cells)
+            if len(played) == len(tasks):
+                best = max((own[0].episodes for own in played), key=lambda own: np.mean(_returns(own)))
+                rule = given or resolve_rule(manager, None, best)
+        spent += manager.budget.spent
+        warnings += task_warnings(task, _returns(nominal))
 
-    best = max(float(np.mean(own[0][1])) for own in played)
-    bar = best - failing_loss(best, random_returns)
-    every = [[_cell(name, *cell, seeds, bar) for cell in own] for name, own in zip(_names(tasks), played, strict=True)]
+    if not given:
+        played = [[_judged((cell.setting, cell.episodes), rule) for cell in own] for own in played]
+    judged = [cell for own in played for cell in own]
+    bar = rule.failing_below(
+        [value for cell in judged for value in _returns(cell.episodes)],
+        [verdict for cell in judged for verdict in cell.failed],
+    )
+    failure = summarize(rule, played[0][0].episodes, played[0][0].failed)
+    every = [[_cell(name, cell) for cell in own] for name, own in zip(_names(tasks), played, strict=True)]
     on_grid = len(every[0]) - sum(map(len, curves.values()))
     tables = [
         [cell for own in every for cell in own[rows]] for rows in (slice(1), slice(1, on_grid), slice(on_grid, None))
@@ -111,7 +143,7 @@ def sweep(
         factors | values, list(factors), curves, bar, int(seed), len(seeds), budget and int(budget)
     )
     return SweepResult(
-        findings=report.findings(settings, *tables),
+        findings=[*report.findings(settings, *tables), failure.rule],
         warnings=list(dict.fromkeys(warnings))
         + _idle_axes(settings, tables[1])
         + [_NO_PHYSICS] * (mass is friction is None and not settings.axes),
@@ -121,6 +153,7 @@ def sweep(
         nominal=tables[0],
         grid=tables[1],
         curves=tables[2],
+        failure=failure,
     )
 
 
@@ -136,9 +169,9 @@ def _grid(
                 f"With {setting} the observations become {env_factory.layout}, which the agent cannot take."
             )
         sim = manager.world.alone(env_factory)
-        returns = [manager.play_alone(seed, sim, manager.task.agent).return_ for seed in seeds]
+        played = [manager.play_alone(seed, sim, manager.task.agent).episode() for seed in seeds]
         env_factory.first.close()
-        return setting, returns
+        return setting, played
 
     axes = factors | values
     return [partial(play, dict(zip(axes, own, strict=True))) for own in itertools.product(*axes.values()) if axes]
@@ -150,7 +183,7 @@ def _along_curves(
     def play(name: str, level: Any, agent: Agent) -> Played:
         disturb = {"action_noise": noise.action_noise, "delay": noise.delay}.get(name)
         played = [manager.play_alone(seed, manager.world.single, agent, disturb and disturb(level)) for seed in seeds]
-        return {name: level}, [episode.return_ for episode in played]
+        return {name: level}, [episode.episode() for episode in played]
 
     agent, blurred = manager.task.agent, partial(noise.Blurred, manager.task.agent, manager.task.layout, usual)
     return [
@@ -160,11 +193,17 @@ def _along_curves(
     ]
 
 
-def _random_returns(manager: RolloutManager, episodes: int) -> list[float]:
-    """Of whole episodes: the self-check cuts long ones short."""
-    seeds = private_episode_seeds(manager.seed, "floor", min(episodes, _EPISODES))
-    played = manager.play(seeds, "floor", blind_always, observations=False)
-    return [episode.return_ for episode in played] or manager.world.start.random_returns
+def _judged(played: Played, rule: FailureRule | None) -> _Judged:
+    """The default rule is known only once all agents have played, and reads neither observations nor actions."""
+    setting, episodes = played
+    failed = [rule.failed(episode) for episode in episodes] if rule else []
+    nothing = np.empty(0)
+    light = [replace(episode, observations=nothing, actions=nothing, legal=None) for episode in episodes]
+    return _Judged(setting, light, failed)
+
+
+def _returns(episodes: Sequence[Episode]) -> list[float]:
+    return [episode.return_ for episode in episodes]
 
 
 def _names(tasks: list[Task]) -> list[str]:
@@ -172,11 +211,12 @@ def _names(tasks: list[Task]) -> list[str]:
     return [name if names.count(name) == 1 else f"{name} ({i})" for i, name in enumerate(names, 1)]
 
 
-def _cell(agent: str, setting: dict[str, Any], returns: list[float], seeds: list[int], bar: float) -> Cell:
+def _cell(agent: str, judged: _Judged) -> Cell:
+    returns = _returns(judged.episodes)
     interval = mean_interval(np.array(returns)) if len(returns) > 1 else None
-    failing = [seed for score, seed in sorted(zip(returns, seeds, strict=True)) if score < bar]
+    failing = [judged.episodes[i].seed for i in np.argsort(returns, kind="stable") if judged.failed[i]]
     low, high = (interval.low, interval.high) if interval else (None, None)
-    return Cell(agent, setting, float(np.mean(returns)), low, high, min(returns), failing, returns)
+    return Cell(agent, judged.setting, float(np.mean(returns)), low, high, min(returns), failing, returns)
 
 
 def _idle_axes(settings: SweepSettings, grid: list[Cell]) -> list[str]:
