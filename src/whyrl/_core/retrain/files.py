@@ -9,6 +9,7 @@ from safetensors.torch import load, save
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.checkpoints import CheckpointFile
+from whyrl._core.failure import FailureRule
 from whyrl._core.repair_records import LearningCurve, Recipe, RepairSettings
 from whyrl._core.retrain.amendments import Kind
 from whyrl._core.retrain.arms import ArmState
@@ -79,6 +80,7 @@ class RepairRun:
     explaining_steps: int = 0
     steps_used: int = 0
     courses: dict[str, LearningCurve] = field(default_factory=dict)
+    rule: FailureRule | None = None  # Checkpoints without one fail an episode below `failing_below`.
 
 
 CHECKPOINT = CheckpointFile(REPAIR_CHECKPOINT_FILE, FORMAT, RepairRun)
