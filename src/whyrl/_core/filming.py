@@ -1,14 +1,16 @@
 """Adds pictures to results: along explained episodes, and of futures that did not happen."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 import numpy as np
 
 from whyrl._core.judge.moments import BOTTOM_MOMENTS, TOP_MOMENTS, Confirmed
 from whyrl._core.records import Episode, ExplainedEpisode, Moment
-from whyrl._core.rollout.effects import Example
+from whyrl._core.rollout.comparison import Rollout
 from whyrl._core.rollout.manager import RolloutManager
-from whyrl._core.sim.camera import Camera, NoPicture, camera
+from whyrl._core.rollout.task import Task
+from whyrl._core.sim.camera import Camera, NoPicture, camera, renders
 from whyrl._core.sim.placing import Place
 from whyrl._core.why_records import Continuation
 
@@ -17,10 +19,16 @@ _FILMED_EPISODES = 8
 _FRAMES = {False: (56, 7), True: (40, 6)}
 
 
-def filming_steps(episodes: list[Episode], horizon: int) -> int:
+def filming_steps(task: Task, episodes: int, horizon: int) -> int:
     """About the most that filming costs."""
-    futures = TOP_MOMENTS + BOTTOM_MOMENTS
-    return sum(e.length + futures * (e.length + min(horizon, e.length)) for e in episodes[:_FILMED_EPISODES])
+    length = task.time_limit or task.world.first_length
+    futures = (TOP_MOMENTS + BOTTOM_MOMENTS) * (length + min(horizon, length))
+    return min(episodes, _FILMED_EPISODES) * (length + futures) * renders(task.world)
+
+
+def _camera(manager: RolloutManager) -> AbstractContextManager[Camera]:
+    manager.budget.announce("Rendering")
+    return camera(manager.world, lambda: manager.budget.in_time(0))
 
 
 def film(
@@ -29,7 +37,7 @@ def film(
     """The episodes with their frames, and the reason if there are none."""
     filmed = list(episodes)
     try:
-        with manager.budget.stage(title="Rendering"), camera(manager.world) as lens:
+        with _camera(manager) as lens:
             for i, (episode, own) in enumerate(zip(episodes[:_FILMED_EPISODES], confirmed, strict=False)):
                 filmed[i] = _film_episode(manager, lens, episode, own)
                 manager.budget.show()
@@ -47,7 +55,7 @@ def film_futures(
     try:
         if len(futures) * (step + longest) > manager.budget.left / 2:
             raise NoPicture("the budget ran out")
-        with manager.budget.stage(title="Rendering"), camera(manager.world) as lens:
+        with _camera(manager) as lens:
             offsets = _offsets(
                 min(longest, *(2 * len(future.rewards) + 10 for future in futures)), _FRAMES[lens.slow][1]
             )
@@ -93,7 +101,7 @@ def _film_episode(
 
 
 def _film_future(
-    manager: RolloutManager, lens: Camera, episode: Episode, moment: Moment, example: Example, steps: set[int]
+    manager: RolloutManager, lens: Camera, episode: Episode, moment: Moment, example: Rollout, steps: set[int]
 ) -> Moment:
     actions = np.concatenate([episode.actions[: moment.step], example.trajectory.actions])
     rewards = np.concatenate([episode.rewards[: moment.step], example.trajectory.rewards])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import loky
 
@@ -37,11 +37,21 @@ class Plan:
     """An anytime run can stop at any step. Any other is staged: it must know its budget before it starts."""
 
     work: str  # It completes "Plan: ".
-    default: Callable[[], int]  # Only called without a budget, since it may have to play an episode.
+    default: float  # Steps. Those that the work takes under `Budget.on_top` are added as they become known.
+    on_top: float = 0  # A guess at those.
     anytime: bool = False
     filming: int = 0
     seconds: float = DEFAULT_SECONDS  # The cap on a run that was given neither a budget nor a time.
-    learning_seconds: float = 0.0  # For each step, beyond the simulator's time.
+    step_seconds: float | None = None  # Where a step takes another time than in bulk rollouts.
+    sizes_itself: bool = False  # Whether it runs without any budget by default. `default` is then only a guess.
+    scales: bool = True  # Whether more steps than the default make the result better.
+    is_complete: Callable[[Any], bool] = lambda result: False  # Whether no larger run would improve on this one.
+    checkpoints: bool = False  # Whether a run that is stopped can be resumed.
+    resumed: bool = False  # Its budget is then settled, and the clock can only stop it.
+
+    @property
+    def expected(self) -> int:
+        return rounded(self.default + self.on_top)
 
 
 def step_seconds(task: Task) -> float:
@@ -75,24 +85,25 @@ def within_limits(
         if not isinstance(result, Result):
             raise KeyboardInterrupt
         result._mark_partial(_INTERRUPTED)
+    elif run.was_capped and isinstance(result, Result):
+        say(f"The default limit of {spoken(clock.seconds)} ended the run. For a closer answer, give a longer --time.")
     return result
 
 
 def _statement(task: Task, plan: Plan, clock: Clock, budget: int | None, timed: bool, workers: int | None) -> str:
     shares_out = not task.world.has_arrays and task.world.lanes.max_lanes > 1
     cores = max(1.0, _WORKER_EFFICIENCY * (workers or loky.cpu_count())) if shares_out else 1.0
-    each = step_seconds(task) / cores + plan.learning_seconds
-    fitting = f"about {rounded(max(clock.measuring_left, 0) / each):,} simulator steps" if clock.seconds < math.inf else ""
-    if timed and not budget:
-        return f"Plan: {plan.work} within {spoken(clock.seconds)}, which allows {fitting}."
-    steps = budget or plan.default()
+    each = (plan.step_seconds or step_seconds(task)) / cores
+    steps = budget or plan.expected
     seconds = _FIXED_SECONDS + steps * each
-    if seconds <= clock.seconds:
-        return f"Plan: {plan.work} with up to {steps:,} simulator steps, in about {spoken(seconds)}."
-    return (
-        f"Plan: {plan.work} within {spoken(clock.seconds)}, which allows {fitting}. "
-        f"All {steps:,} would take about {spoken(seconds)}; --time sets another limit."
-    )
+    fills_the_time = timed and not budget and plan.scales
+    if seconds <= clock.seconds and not fills_the_time:
+        return f"Plan: {plan.work} with about {steps:,} simulator steps, in about {spoken(seconds)}."
+    fitting = rounded(max(clock.measuring_left, 0) / each)
+    limited = f"Plan: {plan.work} within {spoken(clock.seconds)}, which allows about {fitting:,} simulator steps."
+    if fills_the_time:
+        return limited
+    return f"{limited} All {steps:,} would take about {spoken(seconds)}; --time sets another limit."
 
 
 @dataclass
@@ -103,25 +114,30 @@ class _Run(Generic[T]):
     clock: Clock
     budget: int | None
     timed: bool  # Whether the user gave the time. The default cap never costs them their only result.
+    _shrunk: bool = False
+
+    @property
+    def was_capped(self) -> bool:
+        return not self.timed and (self._shrunk or self.clock.has_stopped_a_run)
 
     def anytime(self) -> T:
-        by_default = self.budget is None and not self.timed
-        steps = self.plan.default() if by_default else self.budget or math.inf
+        limits = self._default_limits() if not (self.budget or self.timed) else self._limits(self.budget or math.inf)
         try:
-            return self._attempt(replace(self._limits(steps), anytime=True, grows=by_default))
+            return self._attempt(replace(limits, anytime=True))
         except BudgetTooSmall as error:
-            raise self._explained(error, steps) from None
+            raise self._explained(error, limits.steps) from None
 
     def staged(self) -> T:
         """Where time is short, a small trial run shows the speed. Its result stands if a larger run is cut off."""
-        most = self.budget or self.plan.default() * (_MOST_DEFAULTS if self.timed else 1)
-        each = step_seconds(self.task) + self.plan.learning_seconds
+        most = self._most_steps
+        each = self.plan.step_seconds or step_seconds(self.task)
         fitting = max(self.clock.measuring_left, 0) / each
-        steps = most if _SAFE_MARGIN * most <= fitting else rounded(_TRIAL_SHARE * min(most, fitting))
+        needs_trial = _SAFE_MARGIN * most > fitting and not self.plan.resumed
+        steps = min(most, rounded(_TRIAL_SHARE * min(most, fitting))) if needs_trial else most
         while True:
             began = self.clock.elapsed
             try:
-                result = self._attempt(replace(self._limits(steps), trial=steps < most), firm=self.timed)
+                result = self._attempt(self._staged_limits(steps, trial=steps < most), firm=self.timed)
                 break
             except BudgetTooSmall as error:
                 larger = min(most, _LARGER_TRIAL * steps)
@@ -129,20 +145,46 @@ class _Run(Generic[T]):
                     raise self._explained(error, steps, cut=steps < most) from None
                 steps = larger
             except OutOfTime:
-                raise self._explained(BudgetTooSmall(f"to {self.plan.work}"), steps) from None
-        if steps == most or self.clock.interrupted:
+                raise self._stopped(steps, trial=steps < most) from None
+        if steps == most or self.clock.interrupted or self.plan.is_complete(result):
             return result
-        larger = min(most - (steps if self.budget else 0), self._fitting_after(steps, self.clock.elapsed - began))
-        if larger < _WORTH_ANOTHER * steps:
-            return result
-        try:
-            return self._attempt(self._limits(larger))
-        except (OutOfTime, BudgetTooSmall):
-            return result
+        return self._improved(result, steps, self.clock.elapsed - began)
 
-    def _fitting_after(self, steps: int, seconds: float) -> int:
+    def _improved(self, trial: T, steps: int, seconds: float) -> T:
         fixed = min(max(0.0, seconds - steps * step_seconds(self.task)), seconds / 2, _MOST_FIXED_SECONDS)
-        return int(steps * max(0.0, _AIMED_SHARE * self.clock.measuring_left - fixed) / (seconds - fixed))
+        fitting = int(steps * max(0.0, _AIMED_SHARE * self.clock.measuring_left - fixed) / (seconds - fixed))
+        larger = min(self._most_steps, fitting)
+        self._shrunk = True
+        if larger < min(self._most_steps, _WORTH_ANOTHER * steps):
+            return trial
+        try:
+            result = self._attempt(self._staged_limits(larger, trial=False))
+        except BudgetTooSmall:
+            return trial
+        except OutOfTime:
+            if self.plan.checkpoints:
+                raise self._stopped(larger, trial=False) from None
+            return trial
+        self._shrunk = larger < self._most_steps
+        return result
+
+    @property
+    def _most_steps(self) -> int:
+        return self.budget or self.plan.expected * (_MOST_DEFAULTS if self._outgrows_default else 1)
+
+    @property
+    def _outgrows_default(self) -> bool:
+        return self.timed and self.plan.scales and not self.plan.resumed
+
+    def _staged_limits(self, steps: int, trial: bool) -> Limits:
+        if steps == self._most_steps and not self.budget and not self._outgrows_default:
+            return self._default_limits()
+        return replace(self._limits(steps), trial=trial)
+
+    def _default_limits(self) -> Limits:
+        if self.plan.sizes_itself:
+            return self._limits(math.inf)
+        return replace(self._limits(rounded(self.plan.default)), grows=True)
 
     def _limits(self, steps: float) -> Limits:
         return Limits(steps, self.plan.filming, clock=self.clock, step_seconds=step_seconds(self.task))
@@ -152,6 +194,14 @@ class _Run(Generic[T]):
             return self.work(limits if firm else replace(limits, clock=self.clock.without_limit()))
         except OutOfBudget:
             raise BudgetTooSmall(f"to {self.plan.work}") from None
+
+    def _stopped(self, steps: int, trial: bool) -> BaseException:
+        if self.plan.checkpoints and not trial and not self.clock.interrupted:
+            return InputError(
+                f"The --time of {spoken(self.clock.seconds)} ended before the run did. "
+                "With --resume it goes on from its last checkpoint."
+            )
+        return self._explained(BudgetTooSmall(f"to {self.plan.work}"), steps)
 
     def _explained(self, error: BudgetTooSmall, steps: float, cut: bool = False) -> BaseException:
         """Names the limit that was really in the way."""
@@ -164,7 +214,7 @@ class _Run(Generic[T]):
                 f"The {limit} of {spoken(self.clock.seconds)} is too short {error.purpose}, loading included. "
                 f"Try --time {more}, or ask for less."
             )
-        usual = self.plan.default()
-        if steps < usual / 2:
-            return BudgetTooSmall(error.purpose, f"Leave it out for the default, about {usual:,} simulator steps")
+        if steps < self.plan.expected / 2 and not self.plan.sizes_itself:
+            usual = f"Leave it out for the default, about {self.plan.expected:,} simulator steps"
+            return BudgetTooSmall(error.purpose, usual)
         return error

@@ -1,5 +1,6 @@
 """What `why` and `why_map` share: from the user's words to states of the simulator and a question about them."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -23,6 +24,7 @@ from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.manager import RolloutManager, remembered
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.sim.physics import require_factor
 from whyrl._core.sim.placing import Place
@@ -61,9 +63,9 @@ class CounterfactualQuery:
         require_number("alpha", alpha, 0, 1)
         self._gamma = gamma = (trained.design.gamma if trained else task.gamma) if gamma is None else gamma
         require_number("gamma", gamma, 0, 1, above_low=True)
-        self._fits = bool(alpha) and not (trained and trained.design.alpha == alpha)
+        self.fits_adversary = bool(alpha) and not (trained and trained.design.alpha == alpha)
         if horizon is None:
-            as_critics = (trained or self._fits) and gamma < 1
+            as_critics = (trained or self.fits_adversary) and gamma < 1
             horizon = min(math.ceil(math.log(_UNSEEN_TAIL, gamma)), MAX_HORIZON) if as_critics else task.horizon
         require_int("horizon", horizon, 1, MAX_HORIZON)
         require_int("span", span, 1, horizon)
@@ -81,8 +83,15 @@ class CounterfactualQuery:
         self.unmeasured = None if simulate else "the simulator was ruled out"
         self.warnings, self._disturbed = list(task.warnings), False
 
-    def budget(self, effort: float) -> int:
-        return default_budget(self.task, effort) + self._fits * min(frozen.MOST_STEPS, default_budget(self.task))
+    def afresh(self) -> "CounterfactualQuery":
+        """A copy for one run, which may change it."""
+        twin = copy.copy(self)
+        twin.warnings = list(self.warnings)
+        return twin
+
+    def default_steps(self, effort: float) -> float:
+        fitting = min(phases.ADVERSARY_FIT.most, default_budget(self.task)) if self.fits_adversary else 0
+        return default_budget(self.task, effort) + fitting
 
     def play(self, manager: RolloutManager, seed: int, intervene: Intervention | None = None) -> Episode:
         self._disturbed = intervene is not None
@@ -107,7 +116,7 @@ class CounterfactualQuery:
             self.warnings.append(f"Nothing was measured, as {self.unmeasured}. This is the critic's estimate alone.")
 
     def snapshots(self, manager: RolloutManager | None, query_states: Sequence[QueryState]) -> list[Snapshot]:
-        """Spots of one episode come together. Without a measurement the points hold no simulator state."""
+        """States of one episode come together. Without a measurement the snapshots hold no simulator state."""
         if manager is None or self.unmeasured:
             return [
                 Snapshot(s.episode.seed if s.episode else 0, s.step, None, memory, s.observation, _legal(s))
@@ -131,7 +140,7 @@ class CounterfactualQuery:
         if len(snapshots) == 1 and not self.unmeasured:  # `snapshots` has left the simulator there.
             self.move_names = self.task.world.move_names()
         model = self._trained if self._trained and self._trained.design.alpha == self._alpha else None
-        if self._fits and manager:
+        if self.fits_adversary and manager:
             model = self._fit(manager, snapshots)
         if self._move is not None:
             self._values = np.array(float(self._numbered(self._move)))
@@ -157,7 +166,14 @@ class CounterfactualQuery:
         physics = float(self._physics["mass"]), float(self._physics["friction"])
         return vars(
             QuestionSettings(
-                *question, self._critic_gamma, self._fits, by_chance, self._along, *physics, int(seed), int(budget)
+                *question,
+                self._critic_gamma,
+                self.fits_adversary,
+                by_chance,
+                self._along,
+                *physics,
+                int(seed),
+                int(budget),
             )
         )
 
@@ -174,7 +190,7 @@ class CounterfactualQuery:
     def _critic_lack(self) -> str | None:
         if self._span > 1:
             return "a critic values one action, not a --span"
-        if self._fits or (self._trained and self._trained.design.alpha != self._alpha):
+        if self.fits_adversary or (self._trained and self._trained.design.alpha != self._alpha):
             return "the agent has no critic for this --alpha"
         return None if self.task.agent.offers("action_values") else "the agent has no critic of actions"
 
@@ -183,7 +199,7 @@ class CounterfactualQuery:
         if not model and not self._critic_lack():
             visited = [e.observations for e in _by_episode(query_states) if self._guide is self.task.agent]
             critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *visited]))
-        if critic and not self._fits and set(self._physics.values()) != {1}:
+        if critic and not self.fits_adversary and set(self._physics.values()) != {1}:
             self.warnings.append("The critic has only seen the nominal mass and friction, and ignores the change.")
         if critic and not self.unmeasured and critic.parts[0] not in (WHOLE, *self.task.world.parts.names):
             self.warnings.append("The critic learned other parts than these. Give the --parts of its training.")
@@ -208,7 +224,7 @@ class CounterfactualQuery:
         design = replace(
             _FITTED, alpha=float(self._alpha), gamma=float(self._gamma), probabilistic=not actions.continuous
         )
-        with manager.budget.steps(min(frozen.MOST_STEPS, 0.6 * manager.budget.allowance), "Fitting an adversary"):
+        with manager.budget.phase(phases.ADVERSARY_FIT):
             return frozen.fit_to_frozen(manager, design, snapshots)
 
 

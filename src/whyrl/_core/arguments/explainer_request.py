@@ -11,13 +11,12 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.span import choose_span
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
 from whyrl._core.storage import PathLike
 
 Method = str | PathLike | Explainer
 
 MAX_HORIZON = 1_000_000
-_SPAN_SHARE = 0.2
-_MOST_SPAN_STEPS = 1_000_000
 
 
 @dataclass
@@ -33,12 +32,11 @@ class Request:
     def settle_span(self, manager: RolloutManager) -> None:
         self.span_open &= manager.world.can_restore
         if self.span_open:
-            share = min(_SPAN_SHARE, _MOST_SPAN_STEPS / max(manager.budget.allowance, 1))
-            with manager.budget.stage(share, "Choosing the span"):
+            with manager.budget.phase(phases.CHOOSING_SPAN):
                 self.settings = replace(self.settings, span=choose_span(manager, self.settings))
 
     def explainer(self, manager: RolloutManager) -> Explainer:
-        """Fitted within the runner's allowance, unless it is already."""
+        """Fitted within the budget's allowance, unless it is already."""
         if isinstance(self.method, Explainer):
             return self.method
         require_suitable(self.name(manager.task), manager.task, self.options)  # An audit may have found a fault since.

@@ -11,25 +11,29 @@ from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.failure import Condition, FailureRule
 from whyrl._core.importance.explainer import Explainer, lacks_restores
 from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.planning import Plan, step_seconds
 from whyrl._core.records import EffectSettings, Episode
 from whyrl._core.repair_records import RepairSettings
 from whyrl._core.retrain import files
 from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS
 from whyrl._core.retrain.repairable import fine_tuning_of, format_of
 from whyrl._core.rollout.defaults import default_budget
-from whyrl._core.schedule.budget import rounded
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall, rounded
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import spare_training
 
 _TEST_EPISODES = 100
 _EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
 _MOST_OFF_POLICY_STEPS = 150_000  # Its updates take far longer than its steps, and need fewer.
-_EXPLAINING_SHARE, _SELECTING_SHARE = 0.15, 0.03  # Of an arm's steps. The second is spent on each checkpoint.
-_ARRAY_SELECTING_SHARE = 0.3  # Such steps are cheap, and it takes many episodes to see a rare failure.
 _SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
 _GROWTH = 3  # A repaired agent's episodes may be this much longer.
+_WITH_JUDGING = 1.6  # A run's steps over those of its training, roughly.
+# The time that learning adds to a step, roughly.
+_ON_POLICY_SECONDS = 1e-4
+_OFF_POLICY_SECONDS = 1e-3
 
 
 def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> str:
@@ -76,6 +80,28 @@ def resumed_rule(run: files.RepairRun, given: FailureRule | None) -> FailureRule
     return given or rule
 
 
+def usual_steps_each(task: Task) -> int:
+    """Of the strategy, and of each control."""
+    fine_tuning = fine_tuning_of(task)
+    most = _MOST_OFF_POLICY_STEPS if fine_tuning and fine_tuning.off_policy else _MOST_STEPS
+    return min(most, default_budget(task, _EFFORT))
+
+
+def run_plan(task: Task, strategy: str, checkpoints: bool, resumed: bool) -> Plan:
+    fine_tuning = fine_tuning_of(task)
+    arms = len({strategy, *CONTROLS})
+    learning_seconds = _OFF_POLICY_SECONDS if fine_tuning and fine_tuning.off_policy else _ON_POLICY_SECONDS
+    return Plan(
+        f"repair the agent by {strategy} and train its controls",
+        _WITH_JUDGING * arms * usual_steps_each(task),
+        seconds=math.inf,
+        step_seconds=step_seconds(task) + learning_seconds,
+        sizes_itself=True,
+        checkpoints=checkpoints,
+        resumed=resumed,
+    )
+
+
 def begin(
     manager: RolloutManager,
     asked: Request,
@@ -91,7 +117,7 @@ def begin(
     rule = resolve_rule(manager, given, played)
     bar = rule.failing_below([episode.return_ for episode in played], [rule.failed(episode) for episode in played])
     before, explainer = manager.budget.spent, None
-    with manager.budget.steps(_EXPLAINING_SHARE * settings.steps_each):
+    with manager.budget.steps(phases.REPAIR_EXPLAINING * settings.steps_each):
         if guided:
             asked.settle_span(manager)
             explainer = asked.explainer(manager)
@@ -105,7 +131,7 @@ def _selecting_episodes(manager: RolloutManager, settings: RepairSettings, given
         return list(manager.play_each_reported(seeds))
     played = manager.play(seeds, "validation", observations=False)
     if len(played) < len(seeds):
-        raise manager.budget.too_small("to judge the agents")
+        raise BudgetTooSmall("to judge the agents")
     return list(played)
 
 
@@ -119,24 +145,22 @@ def _plan(
 ) -> RepairSettings:
     """A budget leaves room for judging agents whose episodes have grown longer."""
     length, arms = manager.typical_length, len({strategy, *CONTROLS})
-    fine_tuning = fine_tuning_of(manager.task)
-    most = _MOST_OFF_POLICY_STEPS if fine_tuning and fine_tuning.off_policy else _MOST_STEPS
-    each = min(most, default_budget(manager.task, _EFFORT))
+    each = usual_steps_each(manager.task)
     if budget:
         length = min(_GROWTH * length, manager.longest, manager.task.traits.decided_within or math.inf)
-        each = int(manager.budget.left / 2 / arms)
-    share = _ARRAY_SELECTING_SHARE if manager.world.has_arrays and not budget else _SELECTING_SHARE
+        each = int(manager.budget.share(phases.REPAIR_TRAINING) / arms)
+    share = phases.REPAIR_SELECTING_ON_ARRAYS if manager.world.has_arrays and not budget else phases.REPAIR_SELECTING
     selecting = int(np.clip(share * each / length, *_SELECTING))
     episodes = episodes or (
-        int(np.clip(budget / 10 / (1 + arms) / length, 10, _TEST_EPISODES)) if budget else _TEST_EPISODES
+        int(np.clip(phases.REPAIR_TESTS.share * budget / (1 + arms) / length, 10, _TEST_EPISODES))
+        if budget
+        else _TEST_EPISODES
     )
     # Among few episodes, one outlier can hide a large gain.
     accepting = max(_ACCEPTING_PER_SELECTING * selecting, min(episodes, _TEST_EPISODES))
     judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
     if budget and (each := int(0.97 * (manager.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
-        raise InputError(
-            f"The --budget is too small to train and to judge {arms} agents. "
-            f"Give at least {rounded(manager.budget.spent + 1.4 * judging + 1100 * arms):,}, or leave it out."
-        )
+        least = rounded(manager.budget.spent + 1.4 * judging + 1100 * arms)
+        raise BudgetTooSmall(f"to train and to judge {arms} agents", f"Give at least {least:,}, leave it out")
     run = int(manager.seed), int(episodes), budget and int(budget), each, selecting, accepting
     return RepairSettings(*vars(effect).values(), strategy, method, *run)  # type: ignore[call-arg]

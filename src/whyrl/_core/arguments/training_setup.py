@@ -15,6 +15,8 @@ from whyrl._core.loading.formats.base import BuildOptions
 from whyrl._core.loading.formats.function import Function
 from whyrl._core.robust.trainer import ROUND, Plan
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.why_records import TrainSettings
 
@@ -25,11 +27,10 @@ _STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 300_000), 400
 _OPEN_ENDED_LENGTH = 300
 _PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.2
 _VALIDATION_EPISODES = 6
-_FINAL_SHARE, _VALIDATION_SHARE = 0.1, 0.15  # Of a budget.
 
 
-def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, TrainSettings, Plan]:
-    """What was not asked for is taken from the `earlier` run, if there is one."""
+def open_task(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, dict[str, Any]]:
+    """Also gives the arguments. What was not asked for is taken from the `earlier` run, if there is one."""
     given = {name: value for name, value in asked.items() if value is not None and value is not False}
     if earlier:
         stored = {name: value for name, value in asdict(earlier).items() if name in asked and value is not None}
@@ -38,19 +39,24 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
     recorded = EnvRecord(env_id=earlier.env_id if earlier else None)
     if given.setdefault("env", None) is None and not recorded.env_id:
         raise InputError("Name the environment to train in, such as --env whyrl/CliffWorld-v0.")
-    design, seed = _design(given), given.get("seed", 0)
-    task = _task(given, recorded, algo := given.get("algo", "drnr-ddpg"))
-    require_run(task, seed, budget := given.get("budget"))
+    _design(given)
+    task = _task(given, recorded, given.setdefault("algo", "drnr-ddpg"))
+    require_run(task, given.setdefault("seed", 0), given.get("budget"))
+    return task, given
+
+
+def set_up(task: Task, given: dict[str, Any], budget: int | None) -> tuple[TrainSettings, Plan]:
+    seed = given["seed"]
     require_int("The number of seeds", len(given.get("seeds", [seed])), 1, MAX_SEEDS)
     seeds = episode_seeds(seed, 1, given.get("seeds"))
     length = _episode_length(task)
     gamma = given.get("gamma", float(np.clip(round(1 - 3 / length, 3), 0.9, 0.99)))
     require_number("gamma", gamma, 0, 0.9999, above_low=True)
-    plan, episodes = _plan(given, length, len(seeds))
+    plan, episodes = _plan(given, length, len(seeds), budget)
     settings = TrainSettings(
-        **design,
+        **_design(given),
         gamma=float(gamma),
-        algo=algo,
+        algo=given["algo"],
         **_recorded_environment(given, task),
         parts=list(parts) if isinstance(parts := task.split.parts, list) else [],
         seed=int(seed),
@@ -59,7 +65,7 @@ def set_up(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Task, 
         episodes=episodes,
         budget=budget and int(budget),
     )
-    return task, settings, plan
+    return settings, plan
 
 
 def _design(given: dict[str, Any]) -> dict[str, Any]:
@@ -110,23 +116,21 @@ def _episode_length(task: Task) -> int:
     return task.time_limit or max(*lengths, _OPEN_ENDED_LENGTH * open_ended)
 
 
-def _plan(given: dict[str, Any], length: int, seeds: int) -> tuple[Plan, int]:
+def _plan(given: dict[str, Any], length: int, seeds: int, budget: int | None) -> tuple[Plan, int]:
     """And the size of the final evaluation. Under a budget, every evaluated episode is priced at its full length."""
     episodes, steps = given.get("episodes", EPISODES), given.get("steps")
     require_int("episodes", episodes, 1, MAX_EPISODES)
     validations, fewest = np.inf, _FEWEST_PERIODS * ROUND
     if steps is not None:
         require_int("steps", steps, fewest, MAX_STEPS)
-    if budget := given.get("budget"):
+    if budget:
         each = budget // seeds
-        episodes = given.get("episodes", int(np.clip(_FINAL_SHARE * each / length, 1, EPISODES)))
-        validations = min(_VALIDATION_SHARE * each // length, _VALIDATION_EPISODES * _PERIODS)
+        episodes = given.get("episodes", int(np.clip(phases.TRAIN_EVALUATION * each / length, 1, EPISODES)))
+        validations = min(phases.TRAIN_VALIDATION * each // length, _VALIDATION_EPISODES * _PERIODS)
         room = int(each - (episodes + validations) * length)
         if room < (steps or fewest):
-            raise InputError(
-                f"The --budget is too small: it leaves {max(room, 0):,} steps a seed for training, "
-                f"and {steps or fewest:,} are needed. Raise it, or leave it out."
-            )
+            left = f"it leaves {max(room, 0):,} steps a seed for training, and {steps or fewest:,} are needed"
+            raise BudgetTooSmall(f"to train: {left}", "Raise it, leave it out")
         steps = steps or min(room, MAX_STEPS)
     steps = steps or int(np.clip(_STEPS_PER_EPISODE_STEP * length, *_STEPS))
     # Each period starts new episodes, so it must be long enough to finish some.

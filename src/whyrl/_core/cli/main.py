@@ -12,6 +12,7 @@ from whyrl._core.cli import options as o
 from whyrl._core.cli import robust
 from whyrl._core.cli.running import numbers, run, show, split_flags
 from whyrl._core.errors import InputError
+from whyrl._core.schedule.clock import as_command
 
 app = typer.Typer(
     help="Explain trained reinforcement-learning agents, and check every explanation against the simulator.",
@@ -61,6 +62,7 @@ def explain(
     seeds: o.Seeds = None,
     seed: o.Seed = 0,
     budget: o.Budget = None,
+    time: o.Time = None,
     out: o.Out = Path("out/explain"),
     fail_when: o.FailWhen = None,
     env: o.Env = None,
@@ -97,6 +99,7 @@ def compare(
     episodes: o.Episodes = 100,
     seed: o.Seed = 0,
     budget: o.Budget = None,
+    time: o.Time = None,
     out: o.Out = Path("out/compare"),
     env: o.Env = None,
     env_kwargs: o.EnvKwargs = None,
@@ -131,6 +134,7 @@ def attack(
     episodes: o.EpisodesToAttack = None,
     seed: o.Seed = 0,
     budget: o.Budget = None,
+    time: o.Time = None,
     out: o.Out = Path("out/attack"),
     fail_when: o.FailWhen = None,
     env: o.Env = None,
@@ -164,6 +168,7 @@ def repair(
     episodes: o.TestEpisodes = None,
     seed: o.Seed = 0,
     budget: o.Budget = None,
+    time: o.Time = None,
     out: o.RepairOut = Path("out/repair"),
     resume: o.ResumeRepair = False,
     fail_when: o.FailWhen = None,
@@ -195,7 +200,8 @@ def main() -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app(prog_name="whyrl")
+        with as_command():
+            app(prog_name="whyrl")
     except InputError as error:
         print(f"whyrl: {error}", file=sys.stderr)
         sys.exit(2)

@@ -6,7 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from whyrl._core.durations import seconds_in
 from whyrl._core.errors import InputError
+from whyrl._core.schedule.clock import Clock
 from whyrl._core.storage import check_writable, spare_training
 
 _LOADING = (
@@ -27,10 +29,12 @@ _LOADING = (
 
 def split_flags(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """A command's flags have the names of its function's arguments. These are those of `load`, and the others."""
-    if flags.get("fail_when") is not None:  # Loading can take long, so a mistyped rule is refused first.
+    if flags.get("fail_when") is not None:  # Loading can take long, so a mistyped flag is refused first.
         from whyrl._core.arguments.fail_when import parse_fail_when
 
         parse_fail_when(flags["fail_when"])
+    if flags.get("time") is not None:
+        seconds_in(flags["time"])
     flags = flags | {"env_kwargs": _env_kwargs(flags["env_kwargs"])}
     others = {name: value for name, value in flags.items() if name not in (*_LOADING, "agent", "out")}
     return {name: flags[name] for name in _LOADING if name in flags}, others
@@ -46,6 +50,8 @@ def run(out: Path, work: Callable[[], Any]) -> Any:
 
 def show(result: Any, out: Path) -> Any:
     print(f"{result!r}\nReport: {out / 'report.html'}")
+    if Clock().interrupted:
+        raise KeyboardInterrupt  # The partial result is written, and the exit status tells a script so.
     return result
 
 

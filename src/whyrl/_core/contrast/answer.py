@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from whyrl._core.contrast.estimate import Critic, estimate
-from whyrl._core.contrast.measure import Samples, affordable_repeats, measure
+from whyrl._core.contrast.measure import Samples, measure
 from whyrl._core.contrast.question import AdversaryMode, Question
 from whyrl._core.contrast.reading import TIE, UNSUPPORTED, read
 from whyrl._core.rollout.manager import RolloutManager
@@ -75,8 +75,8 @@ class Answerer:
         candidates = np.concatenate([chosen, self._task.actions.extremes(_CANDIDATES)])
         if manager:
             snapshots, question = [snapshot] * len(candidates), self._question.repeated(len(candidates))
-            repeats = affordable_repeats(manager, snapshots, question, _SEARCH_REPEATS, jitter=False)
-            returns = measure(manager, snapshots, question, [candidates] * 2, repeats, "own worst").returns
+            modes = [candidates] * 2
+            returns = measure(manager, snapshots, question, modes, "own worst", _SEARCH_REPEATS, jitter=False).returns
             totals = manager.world.parts.reward(returns).mean(axis=1).T
         elif critic := self._critic:
             totals = np.array(

@@ -8,20 +8,25 @@ import numpy as np
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.contrast.question import AdversaryMode, Question
+from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal, schedule, uncertainty_of
 from whyrl._core.seeds import derive
 from whyrl._core.stats import mean_interval, telling
 
 _TRIED_OBSERVATIONS = 100
 _JITTERS = 24
 _FEWEST_REPEATS = 3
+_REPEATS_TO_STOP = 256  # Before a narrow interval is believed. A rare outcome may be the whole reason.
 
 
 @dataclass
 class Samples:
-    """Columns are those of `Parts`. Without chance, the first repeat is exact and the others are jittered."""
+    """Columns are those of `Parts`. Without randomness, the first repeat is exact and the others are jittered."""
 
     returns: np.ndarray  # [points, repeats, the agent's action and the alternative, columns]
     arrivals: np.ndarray  # [steps, columns]: the mean difference that each step brings.
@@ -57,37 +62,62 @@ def is_stochastic(manager: RolloutManager, question: Question) -> bool:
     return manager.world.draws or at_random or samples(manager.task.agent) or samples(question.alternative.agent)
 
 
-def affordable_repeats(
-    manager: RolloutManager, snapshots: Sequence[Snapshot], question: Question, most: int, jitter: bool = True
-) -> int:
-    """`most` is for chance. Fewer show how a jitter spreads, and there is no jittering a discrete action."""
-    if not is_stochastic(manager, question):
-        if not jitter:
-            return 1
-        most = min(most, _JITTERS if manager.task.actions.continuous else _FEWEST_REPEATS)
-    steps = 2 * manager.branch_steps(np.array([snapshot.step for snapshot in snapshots]), question.horizon).sum()
-    return int(np.clip(manager.budget.allowance / steps, _FEWEST_REPEATS, most))
-
-
 def measure(
     manager: RolloutManager,
     snapshots: Sequence[Snapshot],
     question: Question,
     adversary_modes: Sequence[AdversaryMode],
-    repeats: int,
     purpose: str,
+    most: int,
+    jitter: bool = True,
 ) -> Samples:
-    """`adversary_modes` has one for each action. Raises OutOfBudget."""
-    picks, turns = np.divmod(np.arange(len(snapshots) * repeats), repeats)
-    keys, by_chance = derive(manager.seed, purpose, picks, turns), is_stochastic(manager, question)
-    jittered, ledgers = (turns > 0) & (not by_chance), []
-    for instead, adversary_mode in enumerate(adversary_modes):
-        arm = question.arm(bool(instead), adversary_mode, picks, jittered)
-        branches = manager.branch(snapshots, picks, keys, arm, question.horizon, question.gamma, by_part=True)
-        by_chance |= bool(branches.drew.any())
-        ledgers.append(branches.ledger)
-    returns = np.stack([ledger.totals for ledger in ledgers], axis=1).reshape(len(snapshots), repeats, 2, -1)
-    return Samples(returns, _arrivals(ledgers), keys.reshape(-1, repeats), by_chance)
+    """Until the difference is clear, within the allowance. Raises OutOfBudget if that covers too few repeats.
+
+    `adversary_modes` has one for each action. `most` repeats are for randomness. Fewer show how a jitter spreads,
+    and there is no jittering a discrete action.
+    """
+    by_chance = is_stochastic(manager, question)
+    if not by_chance:
+        most = 1 if not jitter else min(most, _JITTERS if manager.task.actions.continuous else _FEWEST_REPEATS)
+
+    def arm(instead: bool, mode: AdversaryMode) -> Arm:
+        return Arm(lambda states, repeats: question.arm(instead, mode, states, (repeats > 0) & (not by_chance)))
+
+    arms = [arm(bool(instead), mode) for instead, mode in enumerate(adversary_modes)]
+    both = Comparison(manager, snapshots, arms, Measure(question.horizon, question.gamma, by_part=True), purpose)
+    goal = _Difference(both, most)
+    manager.budget.announce(goal.title)
+    both.sample(min(most, _FEWEST_REPEATS))
+    schedule(manager.budget, lambda: [goal], manager.world.has_arrays)
+    firsts = np.cumsum(both.count) - both.count
+    rows = np.argsort(both.states, kind="stable")[firsts[:, None] + np.arange(both.count.min())]
+    arrivals = _arrivals(both.by_step) / len(both.states)
+    return Samples(both.returns[rows][..., 1:], arrivals, both.keys[rows], by_chance or both.drew)
+
+
+class _Difference(Goal):
+    """Between the two actions, part by part. Every state gets the same number of repeats."""
+
+    title = "Playing both actions"
+    weight = phases.CONTRAST
+
+    def __init__(self, both: Comparison, most: int) -> None:
+        self._both = both
+        self._most = most
+
+    def uncertainty(self) -> float:
+        repeats = self._both.count.min()
+        if repeats < _REPEATS_TO_STOP or repeats >= self._most:
+            return float(repeats < self._most)
+        differences = self._both.returns[:, 0] - self._both.returns[:, 1]
+        widest = max(self._both.means(own).half_widths(np.abs(own).max()).max() for own in differences.T)
+        return uncertainty_of(widest, np.abs(self._both.means(differences[:, 0]).mean).min())
+
+    def least_steps(self) -> float:
+        return float(self._both.costs().sum())
+
+    def advance(self, steps: float) -> None:
+        self._both.sample(min(int(steps / self.least_steps()), self._most - int(self._both.count.min())))
 
 
 def play_for_real(
@@ -99,21 +129,24 @@ def play_for_real(
 ) -> list[Trajectory]:
     """Both futures of one point in the real environment, one observation at a time, as a user's own script would.
 
-    Without chance they become the samples' exact ones. With it, they replay the repeat that best shows the difference.
+    Without randomness they become the samples' exact ones. With it, they replay the repeat that best shows the difference.
     """
     sim, lane, ledgers, futures = manager.world.single, np.zeros(1, int), [], []
     key = samples.keys[0, [shown_repeat(manager, samples)]]
     for instead, adversary_mode in enumerate(adversary_modes):
-        snapshot, recorder, ledger = reach(), Recorder(False), Ledger()
+        snapshot = reach()
+        recorder = Recorder(False)
+        ledger = Ledger(manager.world.parts, 1, question.gamma)
         if samples.by_chance:
             sim.reseed(key)
         arm = question.arm(bool(instead), adversary_mode, lane, np.zeros(1, bool))
-        watchers = recorder.add, ledger.watcher(manager.world.parts, lane, question.gamma)
+        watchers = recorder.add, ledger
         manager.roll(sim, manager.task.agent, snapshot.memory[None], key, lane, arm, question.horizon, *watchers)
         ledgers.append(ledger)
         futures += recorder.trajectories([snapshot.seed])
     if not samples.by_chance:
-        samples.returns[0, 0], samples.arrivals = [ledger.totals[0] for ledger in ledgers], _arrivals(ledgers)
+        samples.returns[0, 0] = [ledger.totals[0] for ledger in ledgers]
+        samples.arrivals = _arrivals([ledger.by_step for ledger in ledgers])
     return futures
 
 
@@ -122,6 +155,5 @@ def shown_repeat(manager: RolloutManager, samples: Samples) -> int:
     return telling(own - instead, (own - instead).mean()) if samples.by_chance else 0
 
 
-def _arrivals(ledgers: list[Ledger]) -> np.ndarray:
-    steps = itertools.zip_longest(*(ledger.by_step for ledger in ledgers), fillvalue=0)
-    return np.array([own - instead for own, instead in steps]) / len(ledgers[0].totals)
+def _arrivals(by_step: list[list[np.ndarray]]) -> np.ndarray:
+    return np.array([own - instead for own, instead in itertools.zip_longest(*by_step, fillvalue=0)])

@@ -1,6 +1,6 @@
 """What makes a moment critical: the entries that drive the score, a map of it, and the moments that recur."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -12,19 +12,55 @@ from whyrl._core.importance.regression import distinct
 from whyrl._core.records import Driver, ExplainedEpisode, FeatureAttribution, Kind, StateMap
 from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal
 from whyrl._core.seeds import generator, private_episode_seeds
 from whyrl._core.sim.names import observation_grid
 
 _TOP_SHARE = 0.05
 _ATTRIBUTED_STATES, _PERMUTATIONS, _MOST_EVALUATIONS = 128, 12, 400
-_MOST_MAPPED_ENTRIES, _MAPPED_STATES = 8, 20_000
+_MOST_MAPPED_ENTRIES = 8
+_MAPPED_STATES = 20_000
+_MOST_MAPPED_EPISODES = 500
 _DESCRIBING_ENTRIES = 3
 _ALIKE = 0.7  # Standard deviations between the states of one kind, on average.
 _MOST_KINDS = 6
 
 
+class NearbyStates(Goal):
+    """Lightly disturbed episodes for the map, since a score means little at states that the agent never reaches."""
+
+    title = "Visiting states for the map"
+    weight = phases.STATE_MAP
+
+    def __init__(self, manager: RolloutManager, explainer: Explainer | None, spare: Callable[[], float]) -> None:
+        """`spare` is 0 while the report is vague, and 1 once it is clear."""
+        self.seen: list[np.ndarray] = []  # By episode.
+        self._manager = manager
+        self._spare = spare
+        entries = len(manager.task.subject.observation_names)
+        self._is_wanted = 0 < entries <= _MOST_MAPPED_ENTRIES and (explainer is None or _scores_by_state(explainer))
+        self._seeds = private_episode_seeds(manager.seed, "map", _MOST_MAPPED_EPISODES)
+
+    def uncertainty(self) -> float:
+        is_enough = self.spent >= 2 * _MAPPED_STATES or len(self.seen) == len(self._seeds)
+        return self._spare() if self._is_wanted and not is_enough else 0.0
+
+    def least_steps(self) -> float:
+        return 2 * self._manager.typical_length  # Every other episode is disturbed.
+
+    def advance(self, steps: float) -> None:
+        count = self._manager.episodes_within(min(steps, 2 * _MAPPED_STATES - self.spent), 2)
+        played = self._manager.play(self._seeds[len(self.seen) :][:count], "map", light_disturbance)
+        self.seen += [episode.observations for episode in played]
+
+
+def _scores_by_state(explainer: Explainer) -> bool:
+    return explainer._sees_state and not explainer._needs_history
+
+
 def feature_attribution(
-    manager: RolloutManager, explainer: Explainer, episodes: Sequence[ExplainedEpisode]
+    manager: RolloutManager, explainer: Explainer, episodes: Sequence[ExplainedEpisode], nearby: list[np.ndarray]
 ) -> FeatureAttribution | None:
     """None for observations that are pictures."""
     names, layout = manager.task.subject.observation_names, manager.task.layout
@@ -32,7 +68,7 @@ def feature_attribution(
         return None
     seen = np.concatenate([episode.observations for episode in episodes])
     entries, importance = layout.numbers(seen), np.concatenate([episode.importance for episode in episodes])
-    by_state = explainer._sees_state and not explainer._needs_history
+    by_state = _scores_by_state(explainer)
     drivers = _drivers(manager, explainer, seen, importance, names) if by_state and len(names) > 1 else {}
     shares = np.array([drivers[i].share if drivers else 1 / len(names) for i in range(len(names))])
     leading = np.argsort(-shares, kind="stable")
@@ -41,7 +77,7 @@ def feature_attribution(
         _kinds(
             manager, episodes, entries.std(axis=0), shares, {int(i): names[i] for i in leading[:_DESCRIBING_ENTRIES]}
         ),
-        _map(manager, explainer, seen, np.sort(leading[:2]), names)
+        _map(manager, explainer, np.concatenate([seen, *nearby]), np.sort(leading[:2]), names)
         if by_state and len(names) <= _MOST_MAPPED_ENTRIES
         else None,
     )
@@ -80,10 +116,6 @@ def _drivers(
 def _map(
     manager: RolloutManager, explainer: Explainer, seen: np.ndarray, shown: np.ndarray, names: list[str]
 ) -> StateMap:
-    """Over states that the agent does reach, since the score means little elsewhere."""
-    count = manager.episodes_within(min(manager.budget.allowance, 2 * _MAPPED_STATES), 0, 500)
-    more = manager.play(private_episode_seeds(manager.seed, "map", count), "map", light_disturbance)
-    seen = np.concatenate([seen, *(episode.observations for episode in more)])
     seen = seen[generator(manager.seed, "map").permutation(distinct(seen)[0])[:_MAPPED_STATES]]
     states, grid = manager.task.layout.numbers(seen)[:, shown], observation_grid(manager.world.env_factory.first)
     return StateMap(

@@ -61,9 +61,6 @@ class Branch(Explainer):
         return self._fit_to(data.measured)
 
     def _fit_to(self, measured: list[Measured]) -> Training:
-        """Without any samples, it scores every state 0."""
-        if not measured:
-            return Training(figures={"states": 0, "rollouts": 0})
         seen, means, counts = map(np.concatenate, zip(*measured, strict=True))
         self._network.fit(seen, means, counts, updates=int(np.clip(len(seen) / _STATES_PER_UPDATE, *_UPDATES)))
         return Training(figures={"states": len(seen), "rollouts": int(counts.sum())})

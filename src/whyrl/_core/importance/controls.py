@@ -8,12 +8,15 @@ from whyrl._core.importance.agent_reader import AgentReader
 from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_restores
 from whyrl._core.networks import FittedArray
 from whyrl._core.records import Episode, Training
-from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import derive, uniforms
 
 _REPEATS = 3
+_MOST_REPEATS = 64
 _MOST_STATES = 20_000
 _STATES_PER_BIN = 8
 
@@ -94,19 +97,21 @@ class Position(ByTime):
 
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
         settings = self._description.settings
-        states = int(np.clip(0.85 * affordable_samples(manager, settings.horizon) / (_REPEATS + 1), 1, _MOST_STATES))
-        count = manager.episodes_within(0.1 * manager.budget.allowance, high=states)
+        samples = manager.budget.share(phases.POSITION_ROLLOUTS) / sample_steps(manager, settings.horizon)
+        states = int(np.clip(samples / (_REPEATS + 1), 1, _MOST_STATES))
+        count = manager.episodes_within(manager.budget.share(phases.POSITION_EPISODES), high=states)
         snapshots = [
             snapshot for episode in manager.play_saving("position", count, states) for snapshot in episode.snapshots
         ]
         effects = Effects(manager, snapshots, settings, "position")
-        effects.measure(max(1, effects.affordable_repeats(64)))
+        effects.sample_within(_MOST_REPEATS)
         if not (measured := effects.count > 0).any():
-            raise manager.budget.too_small("to measure any effect")
+            raise BudgetTooSmall("to measure any effect")
         steps = np.array([snapshot.step for snapshot in snapshots])[measured]
         # Steps with few states share a bin with their neighbours.
         _, bins = np.unique(np.searchsorted(np.sort(steps), steps) // _STATES_PER_BIN, return_inverse=True)
         self._network.set(
-            np.array([np.bincount(bins, column) for column in (steps, effects.mean[measured])]) / np.bincount(bins)
+            np.array([np.bincount(bins, column) for column in (steps, effects.estimates.mean[measured])])
+            / np.bincount(bins)
         )
         return Training(figures={"states": int(measured.sum())})

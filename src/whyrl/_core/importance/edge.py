@@ -11,6 +11,8 @@ from whyrl._core.importance.explainer import Options
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds
 
 _MOST_EPISODES = 2000
@@ -44,10 +46,10 @@ class Edge(ByTime):
         encoder = Encoder(manager.task.layout)
         actions = manager.task.actions.layout
         width = encoder.feature_count + actions.feature_count
-        steps = min(0.8 * manager.budget.allowance, _MOST_FEATURES / width)
+        steps = min(manager.budget.share(phases.EDGE_EPISODES), _MOST_FEATURES / width)
         count = manager.episodes_within(steps, 2, min(_MOST_EPISODES, manager.most_held))
         if len(episodes := manager.play(private_episode_seeds(manager.seed, "edge", count), "edge")) < 2:
-            raise manager.budget.too_small("to collect episodes")
+            raise BudgetTooSmall("to collect episodes")
         encoder.standardize_to(np.concatenate([episode.observations for episode in episodes]))
         played = actions.features(np.concatenate([episode.actions for episode in episodes]))
         center = played.mean(axis=0)

@@ -1,7 +1,6 @@
 """The explainer protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -53,6 +52,7 @@ class Explainer(ABC):
     _needs_history = False
     _sees_state: ClassVar[bool] = True
     _in_reward_units: ClassVar[bool] = False  # If so, a negative score marks a mistake.
+    _surveys: ClassVar[bool] = False  # Whether `explain` measures the reported steps too, with the scores as a prior.
     _options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, description: Description, task: Task | None) -> None:
@@ -140,7 +140,7 @@ class Explainer(ABC):
 
     @abstractmethod
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
-        """Train `_network` within the runner's allowance."""
+        """Train `_network` within the budget's allowance."""
 
     def _build(self) -> Any:
         """Everything fitted lives in this one module, so that saving is the same for every method."""
@@ -163,12 +163,6 @@ class Explainer(ABC):
             legal = None if episode.legal is None else episode.legal[[step]]
             scores[[step]], memory = self._step(observations[[step]], memory, legal)
         return scores
-
-    def _survey(
-        self, manager: RolloutManager, episodes: Sequence[Episode], settings: EffectSettings
-    ) -> list[np.ndarray]:
-        """Importance for episodes about to be reported. A method may spend the runner's allowance on them."""
-        return [self.score(episode) for episode in episodes]
 
 
 def lacks_restores(task: Task) -> str | None:

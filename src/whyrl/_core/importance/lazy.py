@@ -15,6 +15,9 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.shortcut import own_value
 from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.trials import try_each, usual_choices
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 
 _CANDIDATES = 32
 _MOST_STATES = 8000
@@ -57,7 +60,7 @@ class Lazy(AgentReader):
         if value := own_value(manager.task):
             return value
         critic = ValueNetwork(manager.task.layout)
-        with manager.budget.stage(0.5):
+        with manager.budget.phase(phases.LAZY_VALUE):
             critic.fit(manager, self._description.settings.gamma)
         return critic.predict
 
@@ -68,15 +71,19 @@ class Lazy(AgentReader):
         per_state = usual_choices(manager, actions) * repeats
         branch_steps = _RESTORE_STEPS + manager.world.replays * manager.typical_length / 2
         states = int(
-            np.clip(min(0.7 * manager.budget.allowance / branch_steps, _MOST_BRANCHES) / per_state, 1, _MOST_STATES)
+            np.clip(
+                min(manager.budget.share(phases.LAZY_ROLLOUTS) / branch_steps, _MOST_BRANCHES) / per_state,
+                1,
+                _MOST_STATES,
+            )
         )
-        count = manager.episodes_within(min(0.2 * manager.budget.allowance, 5 * states))
+        count = manager.episodes_within(min(manager.budget.share(phases.LAZY_EPISODES), 5 * states))
         episodes = manager.play_saving("lazy", count, states, light_disturbance)
         snapshots = [snapshot for episode in episodes for snapshot in episode.snapshots]
         gamma = self._description.settings.gamma
-        values = try_each(manager, snapshots, actions, "lazy", repeats, span=1, horizon=1, gamma=gamma, value=value)
+        values = try_each(manager, snapshots, actions, 1, Measure(1, gamma, value=value), "lazy", repeats)
         if not (reached := np.isfinite(values).any(axis=1)).any():
-            raise manager.budget.too_small("to try the actions")
+            raise BudgetTooSmall("to try the actions")
         snapshots = [snapshot for snapshot, kept in zip(snapshots, reached, strict=True) if kept]
         values = values[reached]
         # Noise inflates a maximum, so visits to one state are pooled first.

@@ -1,5 +1,7 @@
 """The explainers by name: fitting one, and opening a saved one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -8,7 +10,7 @@ from pydantic import TypeAdapter
 from safetensors.torch import load as safetensors_load
 
 from whyrl._core.errors import InputError, did_you_mean
-from whyrl._core.importance.branch import Branch
+from whyrl._core.importance.branch import Branch, Measured
 from whyrl._core.importance.controls import Entropy, Position, Random
 from whyrl._core.importance.edge import Edge
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, FORMAT, WEIGHTS_FILE, Description, Explainer, Options
@@ -64,21 +66,37 @@ def require_suitable(name: str, task: Task, options: Options) -> None:
 
 
 def fit_method(name: str, manager: RolloutManager, settings: EffectSettings, options: Options) -> Explainer:
-    subject, before = manager.task.subject, manager.budget.spent
-    description = Description(
-        name,
-        subject.agent,
-        subject.env,
-        manager.task.layout,
-        settings,
-        Training(),
-        None,
-        manager.task.agent.memory_size > 0,
-    )
-    with manager.budget.stage(title=f"Fitting {name}"), seeded_globals(manager.seed, "fit", name), torch.enable_grad():
-        explainer = METHODS[name](description, manager.task)
+    before = manager.budget.spent
+    with _fitting(name, manager):
+        explainer = METHODS[name](_description(name, manager.task, settings), manager.task)
         training = explainer._fit(manager, options)
-    explainer._description = replace(description, training=replace(training, steps=manager.budget.spent - before))
+    return _with_training(explainer, replace(training, steps=manager.budget.spent - before))
+
+
+def branch_fitted_to(
+    manager: RolloutManager, settings: EffectSettings, private: list[Measured], reported: Measured | None, steps: int
+) -> Explainer:
+    """To effects that are measured already: in private episodes, for so many `steps`, and perhaps in reported ones."""
+    with _fitting("branch", manager):
+        explainer = Branch(_description("branch", manager.task, settings), manager.task)
+        figures = explainer._fit_to(private + ([reported] if reported else [])).figures
+    borrowed = {"reported_states": len(reported[0])} if reported else {}
+    return _with_training(explainer, Training(steps, figures | borrowed))
+
+
+@contextmanager
+def _fitting(name: str, manager: RolloutManager) -> Iterator[None]:
+    manager.budget.announce(f"Fitting {name}")
+    with seeded_globals(manager.seed, "fit", name), torch.enable_grad():
+        yield
+
+
+def _description(name: str, task: Task, settings: EffectSettings) -> Description:
+    return Description(name, *task.names, task.layout, settings, Training(), None, task.agent.memory_size > 0)
+
+
+def _with_training(explainer: Explainer, training: Training) -> Explainer:
+    explainer._description = replace(explainer._description, training=training)
     return explainer
 
 

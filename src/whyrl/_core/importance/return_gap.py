@@ -11,6 +11,7 @@ from whyrl._core.records import Interval
 from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_always
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Trajectory
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import discounted, mean_interval, return_scale
 
@@ -72,7 +73,7 @@ class Reference:
         self.seeds = [episode.seed for episode in episodes]
         blind = manager.play(self.seeds[: max(1, min(_MOST_BLIND_EPISODES, count // 4))], "mask floor", blind_always)
         if not blind:
-            raise manager.budget.too_small("to train a mask")
+            raise BudgetTooSmall("to train a mask")
         self.observations = np.concatenate(
             [episode.observations for episode in episodes[: min(_MOST_STANDARDIZING_EPISODES, held)]]
         )

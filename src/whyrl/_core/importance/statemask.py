@@ -14,6 +14,8 @@ from whyrl._core.networks import Scorer
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.shortcut import own_value
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 
 TOLERANCE = 0.005
 _ITERATIONS = 80
@@ -87,18 +89,21 @@ class StateMask(Explainer):
         settings = self._description.settings
         budget = manager.budget
         options = replace(options, w=self._usual_w) if options.w is None else options
-        reference = Reference(manager, settings.gamma, manager.episodes_within(0.08 * budget.allowance, 2, 4000))
+        reference = Reference(
+            manager, settings.gamma, manager.episodes_within(budget.share(phases.MASK_REFERENCE), 2, 4000)
+        )
         self._network.standardize_to(reference.observations)
         self._shift(_FIRST_LOGIT)
-        with budget.stage(0.76):
+        with budget.phase(phases.MASK_TRAINING):
             curves = self._train(manager, reference, options)
         if options.w is None:
-            with budget.stage(0.6):
+            with budget.phase(phases.MASK_CALIBRATION):
                 self._calibrate(manager, reference, options.tolerance or TOLERANCE)
         return Training(figures=self._held_out_figures(manager, _MOST_TEST_EPISODES), curves=curves)
 
     def _held_out_figures(self, manager: RolloutManager, most_episodes: int) -> dict[str, float]:
-        settings, count = self._description.settings, manager.episodes_within(manager.budget.allowance / 2.2, 0)
+        settings = self._description.settings
+        count = manager.episodes_within(manager.budget.share(phases.MASK_TEST_ARM), 0)
         intervene = masking(self._network, settings.exclude_own)
         return held_out_figures(manager, intervene, settings.gamma, min(count, most_episodes))
 
@@ -142,12 +147,12 @@ class StateMask(Explainer):
                 wanted = max(wanted, first_price)
             price = wanted if w < _MOST_W else min(price, wanted)
         if not curves:
-            raise manager.budget.too_small("to train a mask")
+            raise BudgetTooSmall("to train a mask")
         return dict(curves)
 
     def _calibrate(self, manager: RolloutManager, reference: Reference, tolerance: float) -> None:
         """The last update may have overshot. Lower all logits, which keeps their ranking, until the return holds."""
-        count = manager.episodes_within(manager.budget.allowance / 4, 0, len(reference.seeds))
+        count = manager.episodes_within(manager.budget.share(phases.MASK_CALIBRATION_TRIAL), 0, len(reference.seeds))
         exclude_own = self._description.settings.exclude_own
         gaps = {}
         for shift in _SHIFTS:

@@ -11,6 +11,7 @@ from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.windows import equal_window
+from whyrl._core.schedule import phases
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _MOST_JUDGED_EPISODES = 300
@@ -35,14 +36,14 @@ class Value(AgentReader):
 
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
         if not self._reads_agent:
-            with manager.budget.stage(0.6):
+            with manager.budget.phase(phases.VALUE_FIT):
                 self._network.fit(manager, self._description.settings.gamma)
         return Training(figures={"reads_agent": self._reads_agent, "absolute": self._absolute_is_better(manager)})
 
     def _absolute_is_better(self, manager: RolloutManager) -> bool:
         """The paper takes |V|, which reverses the order where returns are negative. Equal-length fidelity decides."""
         count = manager.episodes_within(
-            manager.budget.allowance / 3.5, 0, min(_MOST_JUDGED_EPISODES, manager.most_held)
+            manager.budget.share(phases.VALUE_SIGN_ARM), 0, min(_MOST_JUDGED_EPISODES, manager.most_held)
         )
         plain = manager.play(private_episode_seeds(manager.seed, "value", count), "value")
         values = [self.score(episode) for episode in plain]

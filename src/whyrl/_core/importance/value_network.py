@@ -9,9 +9,10 @@ from whyrl._core.networks import Scorer, regress
 from whyrl._core.returns import lambda_returns
 from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds
 
-_MOST_STEPS = 400_000
 _LAMBDA = 0.95
 _ROUNDS = 16
 _UPDATES = 200  # A round.
@@ -32,10 +33,10 @@ class ValueNetwork(nn.Module):
 
     def fit(self, manager: RolloutManager, gamma: float) -> None:
         """λ-returns. Disturbed episodes cover the nearby states, and a return stops short of a random action."""
-        count = manager.episodes_within(min(_MOST_STEPS, 0.8 * manager.budget.allowance), high=manager.most_held)
+        count = manager.episodes_within(manager.budget.share(phases.VALUE_EPISODES), high=manager.most_held)
         seeds = private_episode_seeds(manager.seed, "critic", count)
         if not (episodes := manager.play(seeds, "critic", light_disturbance)):
-            raise manager.budget.too_small("to fit a value function")
+            raise BudgetTooSmall("to fit a value function")
         seen = np.concatenate([e.observations for e in episodes])
         after = np.concatenate([part for e in episodes for part in (e.observations[1:], e.last_observation)])
         rewards = np.concatenate([e.rewards for e in episodes])

@@ -6,9 +6,10 @@ from contextlib import suppress
 import numpy as np
 
 from whyrl._core.records import EffectSettings, Episode, Interval
-from whyrl._core.schedule.budget import OutOfBudget
-from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.seeds import generator
 from whyrl._core.stats import rank_correlation, resampled
 
@@ -21,19 +22,22 @@ class MeasuredSteps:
 
     def __init__(self, manager: RolloutManager, episodes: Sequence[Episode], settings: EffectSettings) -> None:
         self._seed, snapshots, owners = manager.seed, [], []
-        states = int(min(_MOST_STATES, 0.8 * affordable_samples(manager, settings.horizon) / (2 * _REPEATS[0] + 2)))
-        used = min(len(episodes), states // 2, manager.episodes_within(0.2 * manager.budget.allowance, 0))
+        samples = manager.budget.share(phases.AGREEMENT_ROLLOUTS) / sample_steps(manager, settings.horizon)
+        states = int(min(_MOST_STATES, samples / (2 * _REPEATS[0] + 2)))
+        used = min(
+            len(episodes), states // 2, manager.episodes_within(manager.budget.share(phases.AGREEMENT_EPISODES), 0)
+        )
         with suppress(OutOfBudget):
             for i, episode in enumerate(episodes[:used]):
                 steps = generator(manager.seed, "agreement", episode.seed).permutation(episode.length)[: states // used]
                 snapshots += manager.revisit(episode, steps.tolist())
                 owners += [i] * len(steps)
         halves = [Effects(manager, snapshots, settings, f"agreement {half}") for half in range(2)]
-        for effects, share in zip(halves, (0.5, 1), strict=True):
-            with manager.budget.stage(share):
-                effects.measure(_REPEATS[1])
+        for done, effects in enumerate(halves):
+            with manager.budget.equal_part(len(halves) - done):
+                effects.sample_within(_REPEATS[1])
         measured = (halves[0].count > 0) & (halves[1].count > 0)
-        self._halves = np.array([effects.mean[measured] for effects in halves])
+        self._halves = np.array([effects.estimates.mean[measured] for effects in halves])
         self._owners = np.array(owners, int)[measured]
         self._steps = np.array([snapshot.step for snapshot in snapshots], int)[measured]
 

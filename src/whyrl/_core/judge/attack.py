@@ -13,6 +13,8 @@ from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_alw
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.worker import never_ended
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import derive, private_episode_seeds
 from whyrl._core.stats import mean_interval
 
@@ -20,7 +22,6 @@ Strike = Callable[[StepBatch, np.ndarray], None]  # Replaces the actions of the 
 
 _COARSE, _FINE = 12, 6
 _MOST_EPISODES = 2000  # For a threshold.
-_MOST_SCORES = 200_000
 _STANDARD_ERRORS = 2
 _NEGLIGIBLE = 1e-4  # Of the return. Else, where no trial does harm, a simulator's jitter would pick the share.
 
@@ -69,7 +70,7 @@ class Attacker:
     def __init__(self, manager: RolloutManager, explainer: Explainer, exclude_own: bool) -> None:
         self._manager, self._explainer = manager, explainer
         self.random: Strike = lambda batch, where: batch.blind(where, exclude_own)
-        count = manager.episodes_within(min(manager.budget.allowance, _MOST_SCORES), 2)
+        count = manager.episodes_within(manager.budget.allowance, 2)
         seen: list[np.ndarray] = []
         seeds = private_episode_seeds(manager.seed, "attack calibration", count)
         score = self._scoring(seeds)
@@ -77,25 +78,25 @@ class Attacker:
             seeds, "attack calibration", observations=False, watch=lambda batch, *_: seen.append(score(batch))
         )
         if not episodes:
-            raise manager.budget.too_small("to calibrate the attack")
+            raise BudgetTooSmall("to calibrate the attack")
         self._scores = np.sort(np.concatenate(seen))
 
     def calibrate(self, ratios: Sequence[float], strike: Strike, test_episodes: int) -> list[float]:
         """For each ratio, the most damaging share within it. Found under attack, where damage is not monotone."""
         budget = self._manager.budget
         grid = np.geomspace(max(min(ratios) / 300, 1 / len(self._scores)), min(1, 2.5 * max(ratios)), _COARSE)
-        with budget.stage(0.2):
+        with budget.phase(phases.THRESHOLD_GRID):
             trials = self._try(grid, strike)
         shares = []
         for done, ratio in enumerate(ratios):
             rounds, reach = [trials], grid[1] / grid[0]
-            with budget.stage(1 / (len(ratios) - done)):
-                for share, narrowing in ((0.35, 1.0), (1, 0.22)):
+            with budget.equal_part(len(ratios) - done):
+                for phase, narrowing in ((phases.THRESHOLD_NARROWING, 1.0), (phases.ALL, 0.22)):
                     rough = _best(rounds[0], ratio) or _best(trials, ratio) or (grid[0] if trials else ratio)
                     closer = np.geomspace(
                         rough / reach ** (0.6 * narrowing), min(1, rough * reach ** (0.8 * narrowing)), _FINE
                     )
-                    with budget.stage(share):
+                    with budget.phase(phase):
                         rounds.insert(0, self._try(closer, strike))
             shares.append(next(filter(None, (_best(among, ratio, test_episodes) for among in rounds)), 0.0))
         return shares

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from whyrl._core.records import Episode, Interval
-from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.windows import Window, equal_window, longest_top_run, window_changes
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.seeds import generator
 from whyrl._core.stats import resampled
 
@@ -88,8 +88,6 @@ def _trials(
             ]
             owners, flat = [episodes[i] for i in batch for _ in windows[i]], [w for i in batch for w in windows[i]]
             changes = window_changes(manager, owners, snapshots, flat, repeats, exclude_own)
-            if np.isnan(changes).any():
-                break
             done += list(changes.reshape(size, per_episode, repeats))
             steps_each = (manager.budget.spent - start) / len(done)
     changes = np.reshape(done, (len(done), per_episode, repeats))

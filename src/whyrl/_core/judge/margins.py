@@ -7,9 +7,11 @@ from scipy.special import betaincinv
 
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import EffectSettings, Margins
-from whyrl._core.rollout.effects import Effects, affordable_samples
+from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import generator
 from whyrl._core.stats import return_scale
 
@@ -29,11 +31,11 @@ def violation_bound(violations: int, states: int) -> float:
 
 def calibrate_margins(manager: RolloutManager, explainer: Explainer, tolerance: float | None) -> Margins:
     settings = explainer._description.settings
-    samples = 0.8 * affordable_samples(manager, settings.horizon) / _EXPECTED_RUNS
+    samples = manager.budget.share(phases.MARGIN_ROLLOUTS) / sample_steps(manager, settings.horizon) / _EXPECTED_RUNS
     bins = int(np.clip(samples / (1.2 * _STATES_PER_BIN[0] * 2 * _REPEATS[0]), 1, _MOST_BINS))
     states = bins * int(np.clip(samples / (bins * 4 * _REPEATS[0]), 1.2 * _STATES_PER_BIN[0], _STATES_PER_BIN[1]))
     if samples < states * _REPEATS[0]:
-        raise manager.budget.too_small("to calibrate safety margins")
+        raise BudgetTooSmall("to calibrate safety margins")
     snapshots, scores = _own_states(manager, explainer, states)
     bins = int(np.clip(len(snapshots) / (1.2 * _STATES_PER_BIN[0]), 1, bins))
     if tolerance is None:
@@ -43,13 +45,15 @@ def calibrate_margins(manager: RolloutManager, explainer: Explainer, tolerance: 
     for done, run in enumerate(run for run in _RUNS if run <= settings.horizon):
         tested = np.flatnonzero(margins[owners] == runs[done])
         effects = Effects(manager, [snapshots[i] for i in tested], replace(settings, span=run), f"margin {run}")
-        with manager.budget.stage(1 / max(1, _EXPECTED_RUNS - done)):
-            with manager.budget.stage(0.6):
-                effects.measure(_REPEATS[1])
-            in_doubt = np.abs(effects.mean - tolerance) < 2 * np.sqrt(effects.variance)
-            effects.measure(4 * _REPEATS[1] * in_doubt)
+        with manager.budget.equal_part(max(1, _EXPECTED_RUNS - done)):
+            with manager.budget.phase(phases.MARGIN_FIRST_LOOK):
+                effects.sample_within(_REPEATS[1])
+            first = effects.estimates
+            in_doubt = np.abs(first.mean - tolerance) < 2 * np.sqrt(first.variance)
+            effects.sample_within(4 * _REPEATS[1] * in_doubt)
         # Noise must not hide a violation, so a state counts as safe only with a standard error to spare.
-        safe = (effects.count >= _REPEATS[0] // 2) & (effects.mean + np.sqrt(effects.variance) <= tolerance)
+        means = effects.estimates
+        safe = (means.count >= _REPEATS[0] // 2) & (means.mean + np.sqrt(means.variance) <= tolerance)
         for own in np.unique(owners[tested]):
             inside = owners[tested] == own
             if violation_bound(int((~safe[inside]).sum()), int(inside.sum())) <= 1 - CONFIDENCE:
@@ -60,11 +64,11 @@ def calibrate_margins(manager: RolloutManager, explainer: Explainer, tolerance: 
 
 def _own_states(manager: RolloutManager, explainer: Explainer, states: int) -> tuple[list[Snapshot], np.ndarray]:
     """From as many episodes as the budget allows, so that the states are nearly independent."""
-    count = manager.episodes_within(0.15 * manager.budget.allowance, 2, states)
+    count = manager.episodes_within(manager.budget.share(phases.MARGIN_EPISODES), 2, states)
     # Saved in excess, since the typical length may rest on a single episode so far.
     episodes = manager.play_saving("margins", count, 3 * states, observations=True)
     if not (snapshots := [snapshot for episode in episodes for snapshot in episode.snapshots]):
-        raise manager.budget.too_small("to calibrate safety margins")
+        raise BudgetTooSmall("to calibrate safety margins")
     scores = np.concatenate([explainer.score(e)[[snapshot.step for snapshot in e.snapshots]] for e in episodes])
     kept = generator(manager.seed, "margins").permutation(len(snapshots))[:states]
     return [snapshots[i] for i in kept], scores[kept]
@@ -72,6 +76,6 @@ def _own_states(manager: RolloutManager, explainer: Explainer, states: int) -> t
 
 def _scale(manager: RolloutManager, snapshots: list[Snapshot], settings: EffectSettings) -> float:
     all_random = Effects(manager, snapshots, replace(settings, span=settings.horizon), "margin scale")
-    all_random.measure(2)
+    all_random.sample_within(2)
     own = all_random.agent_returns.mean()
-    return return_scale(own, own - all_random.mean.mean())
+    return return_scale(own, own - all_random.estimates.mean.mean())

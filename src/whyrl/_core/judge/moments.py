@@ -34,7 +34,9 @@ class Pick(NamedTuple):
     tail: Literal["top", "bottom"]
 
 
-def pick_moments(importance: np.ndarray, span: int, in_reward_units: bool, among: np.ndarray | None = None) -> list[Pick]:
+def pick_moments(
+    importance: np.ndarray, span: int, in_reward_units: bool, among: np.ndarray | None = None
+) -> list[Pick]:
     """Peaks that lie apart. Where the scale has no zero, the lowest step is the one candidate for a mistake."""
     length = len(importance)
     apart = max(span, -(-length // 40))
@@ -136,7 +138,9 @@ class Moments(Goal):
 
     def confirmed(self, episode: Revisited, surprise: float) -> Confirmed:
         importance = self._scores[episode].importance
-        picks = sorted(self._shown[episode], key=lambda pick: (pick.tail != "top", -_sign(pick) * importance[pick.step]))
+        picks = sorted(
+            self._shown[episode], key=lambda pick: (pick.tail != "top", -_sign(pick) * importance[pick.step])
+        )
         result = unchecked(picks, self._span)
         for i, pick in enumerate(picks):
             state = self._states[episode, pick.step]

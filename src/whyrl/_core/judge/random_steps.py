@@ -14,7 +14,7 @@ from whyrl._core.schedule.scheduler import Goal, allocate
 from whyrl._core.seeds import generator
 
 _FEWEST_STEPS = 8  # Of an episode.
-_MOST_STEPS = 64
+MOST_RANDOM_STEPS = 64
 _MOST_ROLLOUTS = 128
 _NOISE_SHARE = 0.25  # Of a moment's effect: what is left of a random step's noise.
 
@@ -43,8 +43,8 @@ class RandomSteps(Goal):
         costs = self.effects.costs()
         samples = self.effects.count[table].sum() + steps / costs[table].mean()
         wanted = self._repeats()
-        used = int(np.clip(np.ceil(samples / table.shape[1] / wanted), _FEWEST_STEPS, _MOST_STEPS))
-        while used < _MOST_STEPS and (self.effects.count[table[:used]] >= wanted).all():
+        used = int(np.clip(np.ceil(samples / table.shape[1] / wanted), _FEWEST_STEPS, MOST_RANDOM_STEPS))
+        while used < MOST_RANDOM_STEPS and (self.effects.count[table[:used]] >= wanted).all():
             used += 1
         states = table[:used].ravel()
         repeats = np.zeros(len(costs), int)
@@ -60,7 +60,7 @@ class RandomSteps(Goal):
 
     def _add(self, episode: Revisited) -> np.ndarray:
         # With replacement, so that even the shortest episode has enough of them to compare with.
-        steps = generator(self._seed, "controls", episode.episode.seed).choice(episode.grid, _MOST_STEPS)
+        steps = generator(self._seed, "controls", episode.episode.seed).choice(episode.grid, MOST_RANDOM_STEPS)
         return self.effects.add([episode.snapshots[step] for step in steps])
 
     def _table(self) -> np.ndarray:

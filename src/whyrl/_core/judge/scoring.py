@@ -12,6 +12,7 @@ from whyrl._core.judge.attack import Attacker, Baseline
 from whyrl._core.judge.ranking import STRICT, ahead
 from whyrl._core.records import Damage, EffectSettings, Episode, Interval, Scores
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.schedule import phases
 
 ATTACK_PERCENTS = (10, 20, 30)
 _FEWEST_ATTACKED = 8
@@ -29,11 +30,12 @@ def score_methods(
     importance, seconds = zip(*(_timed_scores(explainer, episodes) for explainer in explainers.values()), strict=True)
     equal, paper, measured = None, {}, None
     if manager.world.can_restore:
-        with budget.steps(max(min(ranking_steps, 0.8 * budget.allowance), 0.2 * budget.allowance), "Testing fidelity"):
+        steps = np.clip(ranking_steps, budget.share(phases.LEAST_FIDELITY), budget.share(phases.MOST_FIDELITY))
+        with budget.steps(steps, "Testing fidelity"):
             equal = fidelity.equal_length(manager, episodes, list(importance), settings.exclude_own)
-        with budget.stage(0.25):
+        with budget.phase(phases.PAPER_FIDELITY):
             paper = fidelity.as_in_the_paper(manager, episodes, list(importance), settings.exclude_own)
-        with budget.stage(0.25, "Measuring effects"):
+        with budget.phase(phases.AGREEMENT):
             measured = MeasuredSteps(manager, episodes, settings)
     masks = _mask_figures(manager, explainers, len(episodes))
     attacks = _attacks(manager, explainers, [episode.seed for episode in episodes], settings.exclude_own)
@@ -79,10 +81,13 @@ def _mask_figures(
 ) -> dict[str, dict[str, float]]:
     """Those of the fit, unless it tested fewer episodes than can be played now."""
     masks = {name: explainer for name, explainer in explainers.items() if isinstance(explainer, StateMask)}
-    figures, each = {}, 0.15 * manager.budget.allowance / max(len(masks), 1)
+    figures = {}
+    each = manager.budget.share(phases.MASK_TESTS) / max(len(masks), 1)
     for name, mask in masks.items():
         figures[name] = mask.training.figures
-        if figures[name].get("test_episodes", 0) < min(episodes, manager.episodes_within(each / 2.2, 0)):
+        if figures[name].get("test_episodes", 0) < min(
+            episodes, manager.episodes_within(phases.MASK_TEST_ARM.share * each, 0)
+        ):
             with manager.budget.steps(each, f"Testing {name}'s return"):
                 figures[name] = mask._held_out_figures(manager, episodes)
     return figures
@@ -92,15 +97,17 @@ def _attacks(
     manager: RolloutManager, explainers: dict[str, Explainer], seeds: list[int], exclude_own: bool
 ) -> dict[str, dict[str, Damage | None]]:
     budget, arms = manager.budget, len(ATTACK_PERCENTS) * len(explainers)
-    baseline = Baseline(manager, seeds[: manager.episodes_within(0.3 * budget.allowance / (1 + arms), 0)])
+    baseline = Baseline(
+        manager, seeds[: manager.episodes_within(budget.share(phases.COMPARED_ATTACK_TESTS) / (1 + arms), 0)]
+    )
     attacks: dict[str, dict[str, Damage | None]] = {
         name: dict.fromkeys(map(str, ATTACK_PERCENTS)) for name in explainers
     }
     if len(baseline.seeds) < _FEWEST_ATTACKED:
         return attacks
     for done, (name, explainer) in enumerate(explainers.items()):
-        with budget.stage(1 / (len(explainers) - done), f"Attacking by {name}"):
-            with budget.stage(0.06):
+        with budget.equal_part(len(explainers) - done, f"Attacking by {name}"):
+            with budget.phase(phases.COMPARED_ATTACK_SCORES):
                 attacker = Attacker(manager, explainer, exclude_own)
             with budget.steps(
                 budget.allowance - 1.1 * len(ATTACK_PERCENTS) * len(baseline.seeds) * manager.typical_length

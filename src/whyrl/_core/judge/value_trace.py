@@ -15,7 +15,7 @@ from whyrl._core.schedule.scheduler import Goal, allocate, coarse_to_fine
 from whyrl._core.stats import discounted
 
 _FEWEST_STEPS = 5
-_MOST_STEPS = 40
+MOST_TRACED_STEPS = 40
 _FEWEST_REPEATS = 4
 _MOST_REPEATS = 128
 _STANDARD_ERRORS = 3  # The largest of many drops is being tested.
@@ -23,7 +23,7 @@ _NOTABLE = 0.2  # Of the expected return.
 
 
 def traced_steps(episode: Episode) -> list[int]:
-    return np.unique(np.linspace(0, episode.length - 1, _MOST_STEPS).round().astype(int)).tolist()
+    return np.unique(np.linspace(0, episode.length - 1, MOST_TRACED_STEPS).round().astype(int)).tolist()
 
 
 class ValueTraces(Goal):

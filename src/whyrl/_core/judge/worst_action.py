@@ -8,6 +8,8 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.trials import try_each, usual_choices
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule import phases
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _CANDIDATES = 8
@@ -19,9 +21,11 @@ def worst_strike(manager: RolloutManager, attacker: Attacker, share: float, sett
     task, budget = manager.task, manager.budget
     actions = task.actions.extremes(_CANDIDATES)
     steps = usual_choices(manager, actions) * manager.typical_branch_steps(settings.horizon)
-    states = int(min(_MOST_STATES, manager.world.most_states / 3, 0.75 * budget.allowance / steps))
+    states = int(min(_MOST_STATES, manager.world.most_states / 3, budget.share(phases.WORST_ACTION_ROLLOUTS) / steps))
     seeds = private_episode_seeds(
-        manager.seed, "worst action", manager.episodes_within(0.15 * budget.allowance, high=max(states, 1))
+        manager.seed,
+        "worst action",
+        manager.episodes_within(budget.share(phases.WORST_ACTION_EPISODES), high=max(states, 1)),
     )
     saved = 3 * states / (len(seeds) * manager.typical_length * max(share, 0.01))
     attack = attacker.attacking(seeds, np.full(len(seeds), max(share, 0.01)), attacker.random)
@@ -35,7 +39,7 @@ def worst_strike(manager: RolloutManager, attacker: Attacker, share: float, sett
     snapshots = [snapshot for episode in episodes for snapshot in episode.snapshots]
     snapshots = [snapshots[i] for i in generator(manager.seed, "worst action").permutation(len(snapshots))[:states]]
     returns = try_each(
-        manager, snapshots, actions, "worst action", 1, settings.span, horizon=settings.horizon, gamma=settings.gamma
+        manager, snapshots, actions, settings.span, Measure(settings.horizon, settings.gamma), "worst action"
     )
     if not (reached := np.isfinite(returns).any(axis=1)).any():
         return None

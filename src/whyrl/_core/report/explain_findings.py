@@ -26,12 +26,14 @@ def findings(
     returns: list[float],
     training: Training,
     anatomy: FeatureAttribution | None,
+    time_needed: str | None,
 ) -> list[str]:
     opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
     if settings.worst:
         worst = np.mean([episode.return_ for episode in episodes])
-        opening += f" Explained here: the worst {settings.worst}, which score {number(worst)} on average."
-    sentences = [opening, *_moments(episodes, verdict)]
+        opening += f" Explained here: the worst {len(episodes)}, which score {number(worst)} on average."
+    moments = _moments(episodes)
+    sentences = [opening, *(reversed(moments) if settings.worst else moments)]
     sentences += [f"In episode {e.seed}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
     if anatomy and anatomy.kinds:
         kind = anatomy.kinds[0]
@@ -41,7 +43,7 @@ def findings(
         )
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
-    sentences.append(_verdict(verdict, settings))
+    sentences.append(_verdict(verdict, settings, time_needed))
     if subject.hidden_deal and verdict.status != "unchecked":
         sentences.append("Effects hold given the true deal: whatever the game hides from the agent is not redrawn.")
     if subject.restore.chance == "given-seed" and verdict.status != "unchecked":
@@ -49,7 +51,17 @@ def findings(
     return sentences
 
 
-def _moments(episodes: list[ExplainedEpisode], verdict: Verdict) -> list[str]:
+def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
+    """What a run that was stopped early has left out."""
+    gaps = [f"only {played:,} of the {asked:,} episodes were played"] if played < asked else []
+    if unmeasured:
+        which = f"episode {unmeasured[0]}" if len(unmeasured) == 1 else words.count(len(unmeasured), "episode")
+        gaps.append(f"no step of {which} was measured, so the importance there is the network's guess")
+    return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
+
+
+def _moments(episodes: list[ExplainedEpisode]) -> list[str]:
+    """The moment that mattered most, and then the clearest mistake."""
     if not any(moment.effect is not None for episode in episodes for moment in episode.moments):
         top = max(episodes, key=lambda episode: episode.importance.max())
         return [f"The highest score is at step {top.importance.argmax()} of episode {top.seed}. It was not measured."]
@@ -59,7 +71,7 @@ def _moments(episodes: list[ExplainedEpisode], verdict: Verdict) -> list[str]:
         (
             "harmful",
             "The agent's clearest mistake is",
-            "No moment was shown to be a mistake, where chance would have done better.",
+            "No moment was shown to be a mistake, where random actions would have done better.",
         ),
     ):
         found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == kind]
@@ -132,16 +144,16 @@ def _mask(figures: dict[str, float]) -> str:
     return f"On {tested} the mask blinds {percent(figures['blinded'])} of steps{moves}."
 
 
-def _verdict(verdict: Verdict, settings: ExplainSettings) -> str:
+def _verdict(verdict: Verdict, settings: ExplainSettings, time_needed: str | None) -> str:
     if verdict.status == "unchecked":
         return "Verdict: unchecked. The simulator cannot be restored, so nothing here was tested against it."
     more = f"--episodes {verdict.suggested_episodes}"
     if settings.worst and verdict.suggested_episodes:
         played = verdict.suggested_episodes * settings.episodes // settings.worst
         more = f"--worst {verdict.suggested_episodes} --episodes {played}"
-    retry = f"Try {more} --budget {verdict.suggested_budget}."
+    retry = f"Try {more} --budget {verdict.suggested_budget}, or --time {time_needed} in place of that budget."
     if verdict.gain is None:
-        return f"Verdict: inconclusive. The budget was too small to test the moments. {retry}"
+        return f"Verdict: inconclusive. The run was too short to test the moments. {retry}"
     figure = words.estimate(verdict.gain, verdict.low, verdict.high)
     return {
         "better": f"Verdict: better than chance. On fresh rollouts these moments beat random ones by {figure}.",

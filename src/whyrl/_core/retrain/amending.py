@@ -1,5 +1,6 @@
 """Learns an amendment by trying other actions at chosen moments, in the simulator."""
 
+import itertools
 from contextlib import suppress
 
 import numpy as np
@@ -9,12 +10,14 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.retrain.amendments import Amended, Corrections, LookUp
 from whyrl._core.retrain.fine_tuner import Weights, copied
 from whyrl._core.retrain.restart_env import TrainingPhase
-from whyrl._core.schedule.budget import OutOfBudget
-from whyrl._core.rollout.effects import arms_per_sample
-from whyrl._core.rollout.interventions import StepBatch, blind_window
+from whyrl._core.rollout.comparison import Arm, Comparison
+from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_window
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.trials import try_each, usual_choices
-from whyrl._core.seeds import derive, generator
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule.budget import OutOfBudget
+from whyrl._core.seeds import generator
 from whyrl._core.sim.simulator import Outcome
 
 _STOCHASTIC_REPEATS = 4
@@ -37,12 +40,12 @@ class _Amending:
 
 
 class Correcting(_Amending):
-    """One step of policy iteration: every candidate is held against the agent's own action, under the same chance."""
+    """One step of policy iteration: every candidate is held against the agent's own action, with the same randomness."""
 
     def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
         self._model = Corrections(manager.task.layout, manager.task.actions)
         super().__init__(manager, self._model, settings)
-        self._repeats = _STOCHASTIC_REPEATS if arms_per_sample(manager) == 2 else 1
+        self._repeats = _STOCHASTIC_REPEATS if manager.is_stochastic else 1
         self._seen: list[np.ndarray] = []
         self._gains: list[np.ndarray] = []
 
@@ -52,19 +55,23 @@ class Correcting(_Amending):
         return float(rollouts * manager.typical_branch_steps(self._settings.horizon))
 
     def learn(self, phase: TrainingPhase) -> None:
-        manager, settings, model = self._manager, self._settings, self._model
-        rollout, size = {"horizon": settings.horizon, "gamma": settings.gamma}, manager.world.lanes.max_lanes
-        for first in range(0, len(phase.moments), size):
-            count = min(size, int(manager.budget.allowance / self.steps_a_moment()))
-            if not (snapshots := phase.moments[first : first + count]):
-                break
-            purpose = f"{phase.purpose} {first}"
-            picks, turns = np.divmod(np.arange(len(snapshots) * self._repeats), self._repeats)
-            keys = derive(manager.seed, purpose, picks, turns)
-            own = manager.branch(snapshots, picks, keys, None, settings.horizon, settings.gamma, partly=True)
-            values = try_each(manager, snapshots, model.candidates, purpose, self._repeats, settings.span, **rollout)
-            self._gains.append(values - own.returns.reshape(len(snapshots), -1).mean(axis=1, keepdims=True))
-            self._seen.append(np.concatenate([snapshot.observation for snapshot in snapshots]))
+        settings = self._settings
+        if snapshots := phase.moments[: int(self._manager.budget.allowance / self.steps_a_moment())]:
+            measure = Measure(settings.horizon, settings.gamma)
+            actions = self._model.candidates
+            gains = try_each(
+                self._manager,
+                snapshots,
+                actions,
+                settings.span,
+                measure,
+                phase.purpose,
+                self._repeats,
+                against_agent=True,
+            )
+            reached = np.isfinite(gains).any(axis=1)
+            self._gains += [gains[reached]] if reached.any() else []
+            self._seen += [snapshot.observation for snapshot in itertools.compress(snapshots, reached)]
         if self._seen and (spread := np.sqrt(np.mean(np.nan_to_num(gains := np.concatenate(self._gains)) ** 2))):
             self._fit(np.concatenate(self._seen), gains / spread, phase.ordinary)
 
@@ -82,7 +89,7 @@ class Correcting(_Amending):
 
 
 class Tabulating(_Amending):
-    """At a lost episode's moment, random actions are tried under its own chance. The first that win are stored."""
+    """At a lost episode's moment, random actions are tried with its own randomness. The first that win are stored."""
 
     def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
         self._table = LookUp(manager.task.layout, manager.task.actions)
@@ -93,26 +100,32 @@ class Tabulating(_Amending):
         return _TRIES * self._manager.typical_branch_steps(self._manager.longest)
 
     def learn(self, phase: TrainingPhase) -> None:
-        manager, span, opening = self._manager.with_agent(self.agent), self._settings.span, list[StepBatch]()
-
-        def watch(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
-            opening.extend([batch] * (batch.step < span))
-
+        manager = self._manager.with_agent(self.agent)
         with suppress(OutOfBudget):
             for snapshot, needed in zip(phase.moments, phase.needed, strict=True):
-                if (
-                    manager.budget.allowance < self.steps_a_moment() / 2
-                    or len(self._table.moves.values) > _MOST_ENTRIES
-                ):
+                is_full = len(self._table.moves.values) > _MOST_ENTRIES
+                if is_full or manager.budget.allowance < self.steps_a_moment() / 2:
                     break
-                opening.clear()
-                keys = derive(manager.seed, phase.purpose, snapshot.seed, np.arange(_TRIES))
-                blinding = blind_window(0, span)
-                tries = manager.branch(
-                    [snapshot], np.zeros(_TRIES, int), keys, blinding, manager.longest, 1, reseed=False, watch=watch
-                )
-                for win in np.flatnonzero(tries.returns >= needed)[:1]:
-                    self._add([(t.observations[t.lanes == win], t.actions[t.lanes == win]) for t in opening])
+                self._try(manager, snapshot, needed, phase.purpose)
+
+    def _try(self, manager: RolloutManager, snapshot: Snapshot, needed: float, purpose: str) -> None:
+        span = self._settings.span
+        openings: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in range(_TRIES)]
+        in_job: list[int] = []  # The try that each lane of the present job plays.
+
+        def blinding(states: np.ndarray, repeats: np.ndarray) -> Intervention:
+            in_job[:] = repeats.tolist()
+            return blind_window(0, span)
+
+        def watch(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
+            for row, lane in enumerate(batch.lanes if batch.step < span else ()):
+                openings[in_job[lane]].append((batch.observations[[row]], batch.actions[[row]]))
+
+        measure = Measure(manager.longest, 1, reseed=False)
+        tries = Comparison(manager, [snapshot], [Arm(blinding)], measure, purpose, watch)
+        tries.sample(_TRIES)
+        for win in np.flatnonzero(tries.returns[:, 0, 0] >= needed)[:1]:
+            self._add(openings[win])
 
     def _add(self, steps: list[tuple[np.ndarray, np.ndarray]]) -> None:
         (seen, actions), table = map(np.concatenate, zip(*steps, strict=True)), self._table

@@ -15,6 +15,8 @@ from whyrl._core.retrain.moments import Found, find_moments, half_lost
 from whyrl._core.retrain.repairable import fine_tuning_of
 from whyrl._core.retrain.restart_env import TrainingPhase
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds, seeded_globals
 
 PERIODS = 10
@@ -22,14 +24,14 @@ GUIDED = ("patch", "rice", "correct", "table")
 CONTROLS = ("plain", "random-starts")
 AMENDING = ("correct", "table")
 _RESTARTED = {"patch": 1.0, "rice": 0.5, "random-starts": 0.5, "plain": 0.0}  # Shares of the episodes.
-_FINDING_SHARE, _MOMENTS_A_PERIOD = 0.1, 200
+_MOMENTS_A_PERIOD = 200
 _PERIODS_KEPT = 3  # Older moments belong to an agent that has since changed.
 
 
 def returns_of(manager: RolloutManager, agent: Agent, seeds: Sequence[int]) -> np.ndarray:
     played = manager.with_agent(agent).play(seeds, "validation", observations=False)
     if len(played) < len(seeds):
-        raise manager.budget.too_small("to judge the agents")
+        raise BudgetTooSmall("to judge the agents")
     return np.array([episode.return_ for episode in played])
 
 
@@ -112,12 +114,14 @@ class Arm:
     def _find(
         self, explainer: Explainer | None, purpose: str, rule: FailureRule, failing_below: float
     ) -> tuple[list[Found], np.ndarray]:
-        manager, fine_tuner, most, share = self._manager, self._fine_tuner, float(_MOMENTS_A_PERIOD), _FINDING_SHARE
+        manager = self._manager
+        fine_tuner = self._fine_tuner
+        most = 0.0 if self._name == "plain" else _MOMENTS_A_PERIOD
+        phase = phases.FINDING_RESTARTS
         if isinstance(fine_tuner, Correcting | Tabulating):
-            most, share = manager.budget.allowance / fine_tuner.steps_a_moment(), 0.5
-        elif self._name == "plain":
-            most = 0
-        with manager.budget.stage(share):
+            most = manager.budget.allowance / fine_tuner.steps_a_moment()
+            phase = phases.FINDING_AMENDMENTS
+        with manager.budget.phase(phase):
             return find_moments(
                 manager.with_agent(fine_tuner.agent), self._name, explainer, purpose, most, rule, failing_below
             )

@@ -10,10 +10,10 @@ import numpy as np
 from whyrl._core.failure import FailureRule
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.records import Episode
-from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.windows import equal_window, longest_top_run
+from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _TOP_SHARE = 0.1

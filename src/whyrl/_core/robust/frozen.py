@@ -11,17 +11,19 @@ from whyrl._core.robust.learner import Learner
 from whyrl._core.robust.model import Model
 from whyrl._core.robust.replay_buffer import ReplayBuffer
 from whyrl._core.robust.tuning import SHORT, tuning_for
-from whyrl._core.schedule.budget import OutOfBudget
+from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
-from whyrl._core.seeds import derive, generator, private_episode_seeds
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall, OutOfBudget
+from whyrl._core.seeds import generator, private_episode_seeds
 from whyrl._core.sim.simulator import Outcome
 from whyrl._core.sim.stock_parts import Steps
 from whyrl._core.stats import discounted
 from whyrl._core.why_records import Design
 
-MOST_STEPS = 120_000
 _ROUNDS = 12
 _STEPS_AN_UPDATE = 10
 _UPDATES_A_DRAW = 50
@@ -47,7 +49,7 @@ def fit_to_frozen(manager: RolloutManager, design: Design, snapshots: Sequence[S
         [manager.seed],
         manager.world.draws or not task.agent.repeatable,
     )
-    replay = ReplayBuffer(1, 2 * MOST_STEPS, features, code.width, len(parts.names), frozen=True)
+    replay = ReplayBuffer(1, 2 * int(phases.ADVERSARY_FIT.most), features, code.width, len(parts.names), frozen=True)
     rng = generator(manager.seed, "frozen")
     adversary = None if code.discrete else learner.adversary
 
@@ -55,16 +57,18 @@ def fit_to_frozen(manager: RolloutManager, design: Design, snapshots: Sequence[S
         return Model.of(learner, replay, 0, task.layout, code, parts.names)
 
     for round_ in range(_ROUNDS):
-        with manager.budget.stage(1 / (_ROUNDS - round_)):
-            steps, collector = manager.budget.allowance, _Collector(manager, model())
+        with manager.budget.equal_part(_ROUNDS - round_):
+            steps = manager.budget.allowance
+            collector = _Collector(manager, model())
+            branch_steps = _BRANCH_STEPS + manager.world.replays * snapshots[-1].step
             picks = rng.integers(
-                len(snapshots), size=int(steps / 2 / (_BRANCH_STEPS + manager.world.replays * snapshots[-1].step))
+                len(snapshots), size=int(manager.budget.share(phases.ADVERSARY_BRANCHES) / branch_steps)
             )
+            measure = Measure(_BRANCH_STEPS, design.gamma)
+            arms = [Arm.of(collector.act)]
+            branches = Comparison(manager, snapshots, arms, measure, f"frozen {round_}", collector.watch)
             with suppress(OutOfBudget):
-                keys = derive(manager.seed, "frozen", round_, np.arange(len(picks)))
-                manager.branch(
-                    snapshots, picks, keys, collector.act, _BRANCH_STEPS, design.gamma, watch=collector.watch
-                )
+                branches.sample(np.bincount(picks, minlength=len(snapshots)))
             seeds = private_episode_seeds(
                 manager.seed, f"frozen {round_}", manager.episodes_within(manager.budget.allowance)
             )
@@ -72,7 +76,7 @@ def fit_to_frozen(manager: RolloutManager, design: Design, snapshots: Sequence[S
         if collector.rows:
             replay.add(np.concatenate(collector.rows)[None], rescale=round_ < _ROUNDS // 2)
         if not replay.added:
-            raise manager.budget.too_small("to fit an adversary")
+            raise BudgetTooSmall("to fit an adversary")
         if not round_:
             replay.unit[:] = (
                 max(float(np.abs(discounted(probe.rewards, design.gamma))) for probe in manager.world.start.probes) or 1

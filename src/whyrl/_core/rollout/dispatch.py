@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import loky
 
 from whyrl._core.errors import InputError, brief, require_int
-from whyrl._core.schedule.budget import Budget
 from whyrl._core.rollout.pool import Pool
 from whyrl._core.rollout.processes import LocalProcess, Process, RayProcess, ray_cluster
 from whyrl._core.rollout.shipping import Failure, answers, pack
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Budget
 
 MAX_WORKERS = 1024
 _SECONDS_ALONE = 3.0  # About as long as a worker takes to start.

@@ -13,10 +13,6 @@ import numpy as np
 from whyrl._core.agents.agent import Agent
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode
-from whyrl._core.schedule import phases
-from whyrl._core.schedule.budget import Budget, Limits, OutOfBudget
-from whyrl._core.schedule.clock import Clock
-from whyrl._core.schedule.progress import progress_bar
 from whyrl._core.rollout.dispatch import Dispatcher, Job, dispatching
 from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
@@ -29,6 +25,10 @@ from whyrl._core.rollout.worker import (
     episode_key,
     take_snapshot,
 )
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import Budget, Limits, OutOfBudget
+from whyrl._core.schedule.clock import Clock
+from whyrl._core.schedule.progress import progress_bar
 from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
 from whyrl._core.sim.placing import Place
 from whyrl._core.sim.snapshotters import Diverged

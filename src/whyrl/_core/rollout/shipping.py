@@ -11,8 +11,8 @@ import numpy as np
 
 from whyrl._core.errors import brief
 from whyrl._core.networks import one_thread
-from whyrl._core.schedule.budget import Budget, Limits
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Budget, Limits
 from whyrl._core.seeds import derive, seeded_globals
 from whyrl._core.sim.self_check import Mismatch
 

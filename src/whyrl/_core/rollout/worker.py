@@ -8,11 +8,11 @@ import numpy as np
 from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import InputError
 from whyrl._core.records import Episode
-from whyrl._core.schedule.budget import Budget
 from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Budget
 from whyrl._core.seeds import derive, seeded_globals
 from whyrl._core.sim.simulator import Outcome, Simulator
 

@@ -4,7 +4,7 @@ import bisect
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from rich.progress import Progress
@@ -58,6 +58,13 @@ class Limits:
     clock: Clock | None = None
     step_seconds: float = 0.0  # As measured, to see whether a piece of work still fits the time.
 
+    @property
+    def budget(self) -> int | None:
+        return int(self.steps) if math.isfinite(self.steps) else None
+
+    def less(self, steps: int) -> "Limits":
+        return replace(self, steps=self.steps - steps)
+
 
 class Budget:
     """`left` is a hard limit. Phases plan with `allowance`, and a later one absorbs what an earlier one missed by."""
@@ -97,28 +104,31 @@ class Budget:
 
     def require(self, steps: float) -> None:
         """Called before any steps are taken. Raises OutOfBudget or OutOfTime, and then does so for all later work."""
-        if not self._refused and not self._in_time(steps):
+        if not self._refused and not self.in_time(steps):
             self._time_out()
         if self._refused or steps > self.left:
             self._refused = True
             raise OutOfBudget
 
-    def covers(self, steps: float) -> bool:
-        return steps <= self.left and self._in_time(steps)
+    def in_time(self, steps: float) -> bool:
+        seconds = self.clock.finishing_left if self._finishing else self.clock.measuring_left
+        return steps * self._limits.step_seconds < seconds
 
     def interrupt(self) -> None:
         """Ends the measurements here, as Ctrl-C does."""
         self.clock.interrupt()
         self._refused = self.timed_out = True
-        self.settle()
+        self._settle()
 
-    def settle(self) -> None:
+    def _settle(self) -> None:
         """Lowers an anytime run's budget to the one that does just the work done so far."""
         if self._limits.anytime:
             self._set_limit(min(self._limit, self._committed))
 
     def finish(self) -> None:
-        """Releases the steps and the time that were kept for the frames."""
+        """Releases the steps and the time that were kept for the frames. `total` then repeats the run."""
+        if math.isinf(self.total):
+            self._settle()
         self._limit = self.total
         self._refused = False
         self._finishing = True
@@ -164,18 +174,19 @@ class Budget:
             self._forfeited += max(0, steps - (self.spent - before))
 
     @contextmanager
-    def on_top(self) -> Iterator[None]:
-        """A default budget grows by the steps taken inside."""
+    def on_top(self, times: float = 1) -> Iterator[None]:
+        """A default budget grows by so many `times` the steps taken inside."""
         if not self._limits.grows:
             yield
             return
         before = self._committed
-        room = self._limit - before
+        limit = self._limit
         self._limit = math.inf
         try:
             yield
         finally:
-            self._set_limit(self._committed + (0 if self.timed_out else room))
+            grown = limit + int(times * (self._committed - before))
+            self._set_limit(self._committed if self.timed_out else grown)
 
     def announce(self, title: str) -> None:
         self._progress.update(self._bar, description=title)
@@ -190,10 +201,6 @@ class Budget:
     def _committed(self) -> int:
         return self.spent + self._forfeited
 
-    def _in_time(self, steps: float) -> bool:
-        seconds = self.clock.finishing_left if self._finishing else self.clock.measuring_left
-        return steps * self._limits.step_seconds < seconds
-
     def _time_out(self) -> None:
         self._refused = True
         if self._finishing:
@@ -201,7 +208,7 @@ class Budget:
         self.timed_out = self.clock.has_stopped_a_run = True
         if not self._limits.anytime:
             raise OutOfTime
-        self.settle()
+        self._settle()
 
     def _measuring_part(self, total: float) -> float:
         return total - min(self._limits.filming, total // _MOST_FILMING) if math.isfinite(total) else total

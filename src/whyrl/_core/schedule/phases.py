@@ -22,13 +22,14 @@ MOMENTS = 0.35
 SURVEY = 0.4
 CONTROLS = 0.1
 VALUE_TRACE = 0.06
-AUDIT = 0.15
+AUDIT = 0.25
 SPAN = 0.5
 NETWORK = 0.25
 STATE_MAP = 0.02
 CONTRAST = 1.0
 
 # Any command.
+ALL = Phase(1.0)
 AUDITING = Phase(0.2)
 
 # Choosing the span.
@@ -38,8 +39,11 @@ SPAN_EPISODES = Phase(0.125, most=12_000)
 SPAN_SCREENING = Phase(0.6)
 SPAN_RETEST = Phase(0.5)
 
-# `explain` with a method that trains.
-TRAINING_BEFORE_CHECK = Phase(0.75)
+
+def training_before_check(effort: float) -> Phase:
+    """In `explain` with a method that trains. `effort` is 1 for five episodes, and more of them need more checking."""
+    return Phase(min(0.85, 0.8 / effort))
+
 
 # The explainers' fits.
 BRANCH_EPISODES = Phase(0.1)
@@ -70,7 +74,13 @@ WORST_ACTION = Phase(0.45, "Searching for the worst action")
 WORST_ACTION_EPISODES = Phase(0.15)
 WORST_ACTION_ROLLOUTS = Phase(0.75)
 
-# `compare`.
+
+def compared_fit(usual_fit: float, usual_total: float) -> Phase:
+    """Each fit in `compare` keeps its usual share of any budget, less a tenth for choosing the span."""
+    return Phase(0.9 * usual_fit / usual_total)
+
+
+# The tests of `compare`.
 LEAST_FIDELITY = Phase(0.2)
 MOST_FIDELITY = Phase(0.8)
 PAPER_FIDELITY = Phase(0.25)
@@ -78,6 +88,7 @@ AGREEMENT = Phase(0.25, "Measuring effects")
 AGREEMENT_EPISODES = Phase(0.2)
 AGREEMENT_ROLLOUTS = Phase(0.8)
 MASK_TESTS = Phase(0.15)
+COMPARED_ATTACK_SCORES = Phase(0.06, most=200_000)
 COMPARED_ATTACK_TESTS = Phase(0.3)
 
 # `calibrate`.
@@ -88,7 +99,7 @@ MARGIN_FIRST_LOOK = Phase(0.6)
 # `why` and `why_map`.
 ADVERSARY_FIT = Phase(0.6, "Fitting an adversary", 120_000)
 ADVERSARY_BRANCHES = Phase(0.5)
-CONTRAST_ALONE = Phase(0.8)
+CONTRAST_ALONE = Phase(0.75)
 CONTRAST_DISTURBED = Phase(0.3)
 CONTRAST_UNDISTURBED = Phase(0.35)
 OWN_WORST_SEARCH = Phase(0.4)

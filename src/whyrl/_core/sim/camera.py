@@ -4,7 +4,7 @@ import io
 import math
 import os
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,9 +26,11 @@ _SIZE = (360, 270)
 
 
 class Camera:
-    def __init__(self, world: World, env: gym.Env, slow: bool) -> None:
+    def __init__(self, world: World, env: gym.Env, slow: bool, has_time: Callable[[], bool]) -> None:
         self.slow = slow
-        self._world, self._env = world, env
+        self._world = world
+        self._env = env
+        self._has_time = has_time
 
     def shoot(
         self,
@@ -45,6 +47,8 @@ class Camera:
         if place:
             place.apply(env)
         for step in range(max(steps) + 1):
+            if not self._has_time():
+                raise NoPicture("the time ran out")
             if step in steps:
                 images[step] = _encoded(env.render())
             if reseed and step == reseed[0]:
@@ -57,11 +61,15 @@ class Camera:
         return Frames.of(images, env.unwrapped.turns() if traits_of(env).turn_based else [])  # type: ignore[attr-defined]
 
 
+def renders(world: World) -> bool:
+    return "rgb_array" in world.env_factory.first.metadata.get("render_modes", ())
+
+
 @contextmanager
-def camera(world: World) -> Iterator[Camera]:
+def camera(world: World, has_time: Callable[[], bool] = lambda: True) -> Iterator[Camera]:
     """Raises NoPicture for anything that goes wrong inside: a renderer must not cost the user their result."""
     env_factory = world.env_factory
-    if "rgb_array" not in env_factory.first.metadata.get("render_modes", ()):
+    if not renders(world):
         raise NoPicture("the environment has no rgb_array render mode")
     if not world.can_restore:
         raise NoPicture("the episodes cannot be played again")
@@ -73,7 +81,7 @@ def camera(world: World) -> Iterator[Camera]:
             mode, core.render_mode = core.render_mode, "rgb_array"
             try:
                 engine.set_up_rendering(env, _SIZE)
-                yield Camera(world, env, engine.renders_slowly)
+                yield Camera(world, env, engine.renders_slowly, has_time)
             finally:
                 core.render_mode = mode
                 if core is not env_factory.first.unwrapped:  # A factory may hand out one and the same instance.

@@ -160,6 +160,11 @@ class World:
         acting = timing.agent_in_batch if self.lanes.max_lanes > 1 else timing.agent_alone
         return acting + timing.step + self._clocked_restore_seconds / rollout_steps
 
+    @property
+    def clocked_alone_seconds(self) -> float:
+        """The measured time of a real step that the agent plays one observation at a time."""
+        return self._timing.agent_alone + self._timing.step
+
     @cached_property
     def parts(self) -> Parts:
         return Parts(self.env_factory.first, self._split, self.start.recording.sample)

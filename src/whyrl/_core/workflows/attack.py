@@ -1,29 +1,34 @@
 """`whyrl.attack`: what do a few well-timed mistakes cost?"""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
-from whyrl._core.arguments.explainer_request import Method, request
+from whyrl._core.arguments.explainer_request import Method, Request, request
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.cautions import task_warnings
-from whyrl._core.errors import InputError, require_int, require_number
+from whyrl._core.durations import Duration
+from whyrl._core.errors import require_int, require_number
+from whyrl._core.failure import FailureRule
 from whyrl._core.judge.attack import Attacker, Baseline, Strike
 from whyrl._core.judge.failure import task_for_rule
 from whyrl._core.judge.worst_action import worst_strike
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import AttackSettings, Damage, EffectSettings, FailureSummary
 from whyrl._core.report import attack as report
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
 from whyrl._core.rollout.defaults import default_budget
-from whyrl._core.schedule.budget import rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall, Limits
 from whyrl._core.workflows.fit import FIT_EFFORT
 
 _EPISODES = (20, 500)
 _SEARCH_EFFORT = 2.5  # For the thresholds and the worst action.
 _ARMS = 4  # The test episodes are played without an attack, and under each of three.
+_LONGER_UNDER_ATTACK = 1.2
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -55,6 +60,7 @@ def attack(
     fail_when: FailWhen | None = None,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     span: int | None = None,
     gamma: float | None = None,
     horizon: int | None = None,
@@ -67,7 +73,7 @@ def attack(
     The threshold is calibrated on other episodes. By default 500 episodes are attacked, or fewer in a slow
     simulator. `max_drop` sets `passed`, and `fail_when` is as in `check`. The other arguments are those of `explain`.
     """
-    require_run(task, seed, budget)
+    require_run(task, seed, budget, time)
     require_number("ratio", ratio, 0, 1, above_low=True)
     if max_drop is not None:
         require_number("max_drop", max_drop, 0, math.inf)
@@ -77,53 +83,74 @@ def attack(
     task = task_for_rule(task, given)
     asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
 
-    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
-        manager.play_reported(int(seed))  # Bulk play would cut an episode that never ends, where this refuses it.
-        count = episodes or manager.episodes_within(
-            (budget / 4 if budget else default_budget(task, 0.75)) / _ARMS, *_EPISODES
-        )
-        with manager.budget.stage(title="Playing episodes"):
-            baseline = Baseline(manager, episode_seeds(seed, count), given)
-        if len(baseline.seeds) < count:
-            raise manager.budget.too_small("to play the episodes")
-        testing = (_ARMS - 1) * count * manager.typical_length
-        usual = manager.budget.spent + 1.2 * testing + default_budget(task, FIT_EFFORT + _SEARCH_EFFORT)
-        manager.budget.total = budget = budget or rounded(usual)
-        with manager.budget.holding_back(min(1.2 * testing, manager.budget.left / 2)):
-            with manager.budget.stage(FIT_EFFORT / (FIT_EFFORT + _SEARCH_EFFORT)):
-                asked.settle_span(manager)
-                explainer = asked.explainer(manager)
-            with manager.budget.stage(0.05, "Calibrating the threshold"):
-                attacker = Attacker(manager, explainer, asked.settings.exclude_own)
-            with manager.budget.stage(0.6 if task.world.can_restore else 1):
-                [share] = attacker.calibrate([ratio], attacker.random, count)
-            if not share:
-                raise InputError(
-                    f"No threshold was found that keeps within a ratio of {ratio:g}. Raise --budget or --ratio."
-                )
-            worst = _worst(manager, attacker, share, ratio, count, asked.settings)
-        with manager.budget.stage(title="Attacking"):
-            if (damage := attacker.test(baseline, share, attacker.random)) is None:
-                raise manager.budget.too_small("to attack the episodes")
-            worst_damage = worst and attacker.test(baseline, *worst)
-            at_random = manager.play(
-                baseline.seeds,
-                "attack test",
-                lambda batch: attacker.random(batch, batch.coin("when") < damage.ratio),
-                observations=baseline.needs_observations,
-            )
-        untimed = baseline.damage(at_random, None)
-        warnings = task_warnings(task, baseline.returns.tolist()) + asked.warnings(task)
-
     limit = None if max_drop is None else float(max_drop)
+    played = _ARMS * _LONGER_UNDER_ATTACK  # For each test episode.
+
+    def plan() -> Plan:
+        searching = default_budget(task, FIT_EFFORT + _SEARCH_EFFORT)
+        testing = min(phases.ATTACK_TEST_ARM.share * searching, _EPISODES[1] * task.world.first_length)
+        fewest = (episodes or _EPISODES[0]) * task.world.first_length
+        return Plan("attack the agent", searching + (0 if episodes else played * testing), played * fewest)
+
+    def work(limits: Limits) -> AttackResult:
+        with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            with manager.budget.on_top(played * (episodes or _EPISODES[0])):
+                manager.play_reported(int(seed))  # Bulk play would cut an episode that never ends. This refuses it.
+            count = episodes or manager.episodes_within(manager.budget.share(phases.ATTACK_TEST_ARM), *_EPISODES)
+            return _attack(manager, replace(asked), episode_seeds(seed, count), ratio, limit, given)
+
+    return within_limits(task, plan, work, budget, time, workers)
+
+
+def _attack(
+    manager: RolloutManager,
+    asked: Request,
+    seeds: list[int],
+    ratio: float,
+    limit: float | None,
+    given: FailureRule | None,
+) -> AttackResult:
+    task = manager.task
+    budget = manager.budget
+    budget.announce("Playing episodes")
+    baseline = Baseline(manager, seeds, given)
+    if len(baseline.seeds) < len(seeds):
+        raise BudgetTooSmall("to play the episodes")
+    testing = _LONGER_UNDER_ATTACK * (_ARMS - 1) * len(seeds) * manager.typical_length
+    with budget.holding_back(min(testing, budget.share(phases.ATTACK_TESTS))):
+        with budget.phase(phases.ATTACK_FIT):
+            asked.settle_span(manager)
+            explainer = asked.explainer(manager)
+        with budget.phase(phases.ATTACK_SCORES):
+            attacker = Attacker(manager, explainer, asked.settings.exclude_own)
+        with budget.phase(phases.ATTACK_THRESHOLD if task.world.can_restore else phases.ALL):
+            [share] = attacker.calibrate([ratio], attacker.random, len(seeds))
+        if not share:
+            raise BudgetTooSmall(f"to find a threshold that keeps within a ratio of {ratio:g}", "Raise it or --ratio")
+        worst = _worst(manager, attacker, share, ratio, len(seeds), asked.settings)
+    budget.announce("Attacking")
+    damage = attacker.test(baseline, share, attacker.random)
+    if damage is None:
+        raise BudgetTooSmall("to attack the episodes")
+    worst_damage = worst and attacker.test(baseline, *worst)
+    realised = damage.ratio
+    at_random = manager.play(
+        seeds,
+        "attack test",
+        lambda batch: attacker.random(batch, batch.coin("when") < realised),
+        observations=baseline.needs_observations,
+    )
+    untimed = baseline.damage(at_random, None)
+    warnings = task_warnings(task, baseline.returns.tolist()) + asked.warnings(task)
+
     settings = AttackSettings(
         **asdict(asked.settings),
         method=explainer.method,
         ratio=float(ratio),
         max_drop=limit,
-        seed=int(seed),
+        seed=manager.seed,
         episodes=len(damage.drops),
-        budget=int(budget),
+        budget=int(budget.total),
     )
     mean_return = float(baseline.returns[: len(damage.drops)].mean())
     failure = summarize(baseline.rule, baseline.episodes[: len(damage.drops)])
@@ -148,6 +175,6 @@ def _worst(
     """The worst action found, with a threshold of its own."""
     if not manager.world.can_restore:
         return None
-    with manager.budget.stage(0.45, "Searching for the worst action"):
+    with manager.budget.phase(phases.WORST_ACTION):
         strike = worst_strike(manager, attacker, share, settings)
     return strike and (attacker.calibrate([ratio], strike, episodes)[0], strike)

@@ -10,13 +10,17 @@ import numpy as np
 
 from whyrl._core.arguments.checks import require_run
 from whyrl._core.arguments.explainer_request import Method, request
+from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_number
 from whyrl._core.importance.explainer import Explainer, lacks_restores
 from whyrl._core.judge.margins import calibrate_margins
 from whyrl._core.layout import Layout
+from whyrl._core.planning import Plan, within_limits
+from whyrl._core.records import Margins
 from whyrl._core.rollout.defaults import default_budget
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Limits
 
 _EFFORT = 3
 
@@ -28,6 +32,7 @@ def calibrate(
     tolerance: float | None = None,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     workers: int | None = None,
     ray: str | None = None,
 ) -> Explainer:
@@ -35,18 +40,23 @@ def calibrate(
 
     Affordable means an effect of at most `tolerance`, in reward; by default, 5% of the return's scale.
     """
-    require_run(task, seed, budget)
+    require_run(task, seed, budget, time)
     if tolerance is not None:
         require_number("tolerance", tolerance, 0, math.inf, above_low=True)
     if not isinstance(fitted := request(task, explainer).method, Explainer):
         raise InputError("calibrate takes a fitted explainer or its folder. Make one with whyrl.fit.")
     if lack := lacks_restores(task):
         raise InputError(f"Calibration {lack}.")
-    with (
-        running(task, seed, budget or default_budget(task, _EFFORT), workers=workers, ray=ray) as manager,
-        manager.budget.stage(title="Calibrating"),
-    ):
-        margins = calibrate_margins(manager, fitted, tolerance)
+
+    def plan() -> Plan:
+        return Plan("calibrate safety margins", default_budget(task, _EFFORT))
+
+    def work(limits: Limits) -> Margins:
+        with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            manager.budget.announce("Calibrating")
+            return calibrate_margins(manager, fitted, tolerance)
+
+    margins = within_limits(task, plan, work, budget, time, workers)
     calibrated = copy.copy(fitted)
     calibrated._description = replace(fitted._description, margins=margins)
     return calibrated

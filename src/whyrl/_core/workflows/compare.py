@@ -1,29 +1,32 @@
 """`whyrl.compare`: which explainer can I trust on this agent?"""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.explainer_request import Method, Request, find_method, request
 from whyrl._core.cautions import horizon_warnings, task_warnings
+from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.methods import METHODS
 from whyrl._core.judge.ranking import recommended
 from whyrl._core.judge.scoring import score_methods
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import CompareSettings, Interval, Scores
 from whyrl._core.report import compare as report
 from whyrl._core.result import Result
 from whyrl._core.rollout.defaults import default_budget
-from whyrl._core.schedule.budget import rounded
-from whyrl._core.rollout.manager import running
+from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import Limits
 from whyrl._core.workflows.fit import FIT_EFFORT
 
 DEFAULT_METHODS = ("branch", "statemask", "value", "random")
 MAX_EPISODES = 10_000
 _TEST_EFFORT = 0.6  # A method.
+_DEFAULT_SECONDS = 600.0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,6 +52,7 @@ def compare(
     episodes: int = 100,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     span: int | None = None,
     gamma: float | None = None,
     horizon: int | None = None,
@@ -62,39 +66,62 @@ def compare(
     `methods` holds names, fitted explainers or their folders; `random` always takes part, as the control.
     `w` goes to the masks. The other arguments are those of `explain`.
     """
-    require_run(task, seed, budget)
+    require_run(task, seed, budget, time)
     require_int("episodes", episodes, 2, MAX_EPISODES)
     common = request(task, "random", span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
     asked = _requests(task, methods, w)
-    to_fit = [name for name, entry in asked.items() if not isinstance(entry.method, Explainer) and name != "random"]
+    seeds = episode_seeds(seed, episodes)
 
-    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
-        played = list(manager.play_each_reported(episode_seeds(seed, episodes)))
-        # Equal-length fidelity, which ranks the methods, gets the steps to cover every episode.
-        arms = 1 if task.agent.repeatable else 2
-        ranking = (1 + arms * len(asked)) * sum(episode.length for episode in played) * task.world.can_restore
-        fitting = default_budget(task, FIT_EFFORT) * len(to_fit)
-        testing = default_budget(task, _TEST_EFFORT * len(asked))
-        manager.budget.total = budget = budget or rounded(manager.budget.spent + fitting + ranking + testing)
-        manager.audit(played)
-        each = manager.budget.allowance * default_budget(task, FIT_EFFORT) / (fitting + ranking + testing)
-        with manager.budget.steps(each):
-            common.settle_span(manager)
-        explainers = {}
-        for name, entry in asked.items():
-            with manager.budget.steps(0.9 * each):
-                explainers[name] = replace(entry, settings=common.settings).explainer(manager)
-        scores, retest, tested = score_methods(manager, explainers, played, common.settings, ranking)
-        warnings = task_warnings(task, [episode.return_ for episode in played])
-        warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon)
-        warnings += [warning for entry in asked.values() for warning in entry.warnings(task)]
+    def plan() -> Plan:
+        playing = (1 + _ranking_replays(task, asked)) * episodes * task.world.first_length
+        work = f"compare {len(asked)} explainers on {episodes:,} episodes"
+        return Plan(work, _default_steps(task, asked), playing, seconds=_DEFAULT_SECONDS)
+
+    def work(limits: Limits) -> CompareResult:
+        with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            return _compare(manager, asked, replace(common), seeds, w)
+
+    return within_limits(task, plan, work, budget, time, workers)
+
+
+def _default_steps(task: Task, asked: dict[str, Request]) -> int:
+    to_fit = [name for name, entry in asked.items() if not isinstance(entry.method, Explainer) and name != "random"]
+    return default_budget(task, FIT_EFFORT) * len(to_fit) + default_budget(task, _TEST_EFFORT * len(asked))
+
+
+def _ranking_replays(task: Task, asked: dict[str, Request]) -> int:
+    """How often equal-length fidelity, which ranks the methods, plays each episode again."""
+    arms = 1 if task.agent.repeatable else 2
+    return (1 + arms * len(asked)) * task.world.can_restore
+
+
+def _compare(
+    manager: RolloutManager, asked: dict[str, Request], common: Request, seeds: list[int], w: float | None
+) -> CompareResult:
+    task = manager.task
+    budget = manager.budget
+    with budget.on_top(1 + _ranking_replays(task, asked)):
+        played = list(manager.play_each_reported(seeds))
+    ranking = _ranking_replays(task, asked) * sum(episode.length for episode in played)
+    manager.audit(played)
+    each = budget.share(phases.compared_fit(default_budget(task, FIT_EFFORT), _default_steps(task, asked) + ranking))
+    with budget.steps(each):
+        common.settle_span(manager)
+    explainers = {}
+    for name, entry in asked.items():
+        with budget.steps(each):
+            explainers[name] = replace(entry, settings=common.settings).explainer(manager)
+    scores, retest, tested = score_methods(manager, explainers, played, common.settings, ranking)
+    warnings = task_warnings(task, [episode.return_ for episode in played])
+    warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon)
+    warnings += [warning for entry in asked.values() for warning in entry.warnings(task)]
 
     settings = CompareSettings(
         **asdict(common.settings),
         methods=list(asked),
-        seed=int(seed),
-        episodes=int(episodes),
-        budget=int(budget),
+        seed=manager.seed,
+        episodes=len(seeds),
+        budget=int(budget.total),
         w=None if w is None else float(w),
     )
     best = recommended(scores)

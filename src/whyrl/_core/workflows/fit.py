@@ -1,12 +1,17 @@
 """`whyrl.fit`: an explainer that can score observations without the simulator."""
 
+from dataclasses import replace
+
 from whyrl._core.arguments.checks import require_run
 from whyrl._core.arguments.explainer_request import request
+from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError
 from whyrl._core.importance.explainer import Explainer
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.rollout.defaults import default_budget
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Limits
 
 FIT_EFFORT = 2  # More than `explain` gives it, since here the network is all that there is.
 
@@ -17,6 +22,7 @@ def fit(
     *,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     span: int | None = None,
     gamma: float | None = None,
     horizon: int | None = None,
@@ -27,12 +33,20 @@ def fit(
     ray: str | None = None,
 ) -> Explainer:
     """Fit an explainer on episodes that no report uses. The arguments are those of `explain`."""
-    require_run(task, seed, budget)
+    require_run(task, seed, budget, time)
     asked = request(
         task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
     )
     if isinstance(asked.method, Explainer):
         raise InputError("fit takes a method's name. To open a saved explainer, call whyrl.load_explainer.")
-    with running(task, seed, budget or default_budget(task, FIT_EFFORT), workers=workers, ray=ray) as manager:
-        asked.settle_span(manager)
-        return asked.explainer(manager)
+
+    def plan() -> Plan:
+        return Plan(f"fit {asked.name(task)}", default_budget(task, FIT_EFFORT))
+
+    def work(limits: Limits) -> Explainer:
+        own = replace(asked)
+        with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            own.settle_span(manager)
+            return own.explainer(manager)
+
+    return within_limits(task, plan, work, budget, time, workers)

@@ -1,6 +1,5 @@
 """`whyrl.repair`: retrains an agent from the moments that it gets wrong, and proves the repair."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,13 +16,17 @@ from whyrl._core.arguments.repair_setup import (
     require_free,
     require_same_rule,
     resumed_rule,
+    run_plan,
 )
 from whyrl._core.cautions import task_warnings
 from whyrl._core.checkpoints import find_earlier_run, require_same_settings
+from whyrl._core.durations import Duration
 from whyrl._core.errors import require_int
 from whyrl._core.failure import FailureRule
+from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.methods import load_explainer
 from whyrl._core.judge.failure import with_better_returns
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Episode, FailureSummary, Interval
 from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import repair as report
@@ -34,6 +37,7 @@ from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of
 from whyrl._core.retrain.evaluation import evaluation, gain
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Limits
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import REPAIRED_FILE, PathLike, holds_repair
 
@@ -88,6 +92,7 @@ def repair(
     fail_when: FailWhen | None = None,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     out: PathLike | None = None,
     resume: bool = False,
     span: int | None = None,
@@ -104,7 +109,7 @@ def repair(
     episodes. `out` receives checkpoints and at last the result; with `resume`, the run in it goes on.
     `fail_when` is as in `check`. The other arguments are those of `explain`.
     """
-    require_run(task, seed, budget)
+    require_run(task, seed, budget, time)
     if episodes is not None:
         require_int("episodes", episodes, 2, MAX_EPISODES)
     given_rule = parse_fail_when(fail_when)
@@ -120,6 +125,8 @@ def repair(
         read_finished=_read_finished,
         require_free=require_free,
     )
+    if earlier and budget is None:  # A run that was given a time has chosen its own.
+        budget = earlier.settings.budget
     given = {"strategy": strategy, "method": asked.name(task) if guided else None, "seed": seed, "budget": budget}
     given |= {"episodes": episodes} if episodes else {}
     if earlier:
@@ -128,36 +135,61 @@ def repair(
     if isinstance(earlier, RepairResult):
         require_same_rule(earlier.failure.fail_when if earlier.failure else None, given_rule)
         return earlier
-    run = earlier
-    if run:
-        run.rule = resumed_rule(run, given_rule)
-    arms = files.read_arms(folder, run) if folder and run else {}
+    if earlier:
+        earlier.rule = resumed_rule(earlier, given_rule)
 
-    spent = run.steps_used if run else 0
-    with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as manager:
-        explainer = load_explainer(folder, task) if run and folder and guided else None
-        if not run:
-            run, explainer = begin(manager, asked, strategy, episodes, budget, given_rule)
-        assert run.rule
-        agents, names = {}, list(dict.fromkeys([strategy, *CONTROLS[: 1 + task.world.can_restore]]))
-        for place, name in enumerate(names, 1):
-            state, own = arms.setdefault(name, ArmState()), explainer if name == strategy else None
-            arm, run.courses[name] = Arm(manager, name, run.settings, state), state.course
-            explaining = run.explaining_steps if name == strategy else 0
-            # Once a control has begun, the strategy's training is the measure for all.
-            most = len(arms[strategy].course.steps) if len(arms) > 1 else None
-            for _ in arm.periods(own, explaining, run.rule, run.failing_below, most, len(names) - place):
-                run.steps_used = spent + manager.budget.spent
-                if folder:
-                    files.write_checkpoint(folder, run, arms, explainer._files() if explainer else {})
-            agents[name] = arm.best_agent()
-            if name == strategy and shortfall({name: state.course}):
-                run.settings = replace(run.settings, steps_each=state.course.steps[-1])
-        result = _conclude(manager, run, run.rule, agents, spent, asked.warnings(task))
+    def plan() -> Plan:
+        return run_plan(task, strategy, checkpoints=folder is not None, resumed=earlier is not None)
+
+    def work(limits: Limits) -> RepairResult:
+        with running(
+            task, seed, limits.less(earlier.steps_used if earlier else 0), workers=workers, ray=ray
+        ) as manager:
+            if earlier:
+                run = earlier
+                explainer = load_explainer(folder, task) if folder and guided else None
+            else:
+                run, explainer = begin(manager, replace(asked), strategy, episodes, limits.budget, given_rule)
+            arms = files.read_arms(folder, earlier) if folder and earlier else {}
+            return _repair(manager, run, arms, explainer, None if limits.trial else folder, asked.warnings(task))
+
+    result = within_limits(task, plan, work, budget, time, workers)
     if folder:
         result._write(folder)
         files.CHECKPOINT.remove(folder)
     return result
+
+
+def _repair(
+    manager: RolloutManager,
+    run: files.RepairRun,
+    arms: dict[str, ArmState],
+    explainer: Explainer | None,
+    folder: Path | None,
+    warnings: list[str],
+) -> RepairResult:
+    """Trains each arm from where it stands, with a checkpoint in `folder` after each period."""
+    assert run.rule
+    strategy = run.settings.strategy
+    spent = run.steps_used
+    names = list(dict.fromkeys([strategy, *CONTROLS[: 1 + manager.world.can_restore]]))
+    agents = {}
+    for place, name in enumerate(names, 1):
+        state = arms.setdefault(name, ArmState())
+        arm = Arm(manager, name, run.settings, state)
+        run.courses[name] = state.course
+        guide = explainer if name == strategy else None
+        explaining = run.explaining_steps if name == strategy else 0
+        # Once a control has begun, the strategy's training is the measure for all.
+        most = len(arms[strategy].course.steps) if len(arms) > 1 else None
+        for _ in arm.periods(guide, explaining, run.rule, run.failing_below, most, len(names) - place):
+            run.steps_used = spent + manager.budget.spent
+            if folder:
+                files.write_checkpoint(folder, run, arms, explainer._files() if explainer else {})
+        agents[name] = arm.best_agent()
+        if name == strategy and shortfall({name: state.course}):
+            run.settings = replace(run.settings, steps_each=state.course.steps[-1])
+    return _conclude(manager, run, run.rule, agents, spent, warnings)
 
 
 def _read_finished(folder: Path) -> RepairResult:
@@ -194,9 +226,9 @@ def _conclude(
 ) -> RepairResult:
     task, settings, candidate = manager.task, run.settings, agents[run.settings.strategy]
     warnings = [*warnings, cut] if (cut := shortfall(run.courses)) else warnings
-    with manager.budget.stage(title="Validating"):
-        seeds = private_episode_seeds(manager.seed, "accepting", settings.accepting_episodes)
-        validated = [returns_of(manager, agent, seeds) for agent in (task.agent, candidate)]
+    manager.budget.announce("Validating")
+    seeds = private_episode_seeds(manager.seed, "accepting", settings.accepting_episodes)
+    validated = [returns_of(manager, agent, seeds) for agent in (task.agent, candidate)]
     accepted, seeds = (validation := gain(*validated)).low > 0, episode_seeds(settings.seed, settings.episodes)
     rule = with_better_returns(rule, validated[1].tolist())
     before = _test(manager, task.agent, seeds, rule)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,9 +15,11 @@ from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.arguments.sweep_axes import curve_levels, grid_axes
 from whyrl._core.cautions import task_warnings
+from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.failure import FailureRule
 from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Episode, FailureSummary
 from whyrl._core.report import sweep as report
 from whyrl._core.report.failure import summarize
@@ -25,6 +28,7 @@ from whyrl._core.rollout import noise
 from whyrl._core.rollout.dispatch import Job
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Limits
 from whyrl._core.stats import mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
 
@@ -79,6 +83,7 @@ def sweep(
     fail_when: FailWhen | None = None,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     workers: int | None = None,
     ray: str | None = None,
 ) -> SweepResult:
@@ -92,33 +97,67 @@ def sweep(
     tasks = list(tasks) if isinstance(tasks, list | tuple) else [tasks]  # type: ignore[list-item]
     require_int("The number of agents", len(tasks), 1, MAX_AGENTS)
     for task in tasks:
-        require_run(task, seed, budget)
+        require_run(task, seed, budget, time)
     given = parse_fail_when(fail_when)
     factors, values = grid_axes(tasks[0], {"mass": mass, "friction": friction}, axes or {})
     curves = curve_levels(
         tasks[0], {"action_noise": action_noise, "observation_noise": observation_noise, "delay": delay}
     )
     settings_each = 1 + math.prod(map(len, (factors | values).values())) + sum(map(len, curves.values()))
-    if episodes is None and budget:
-        longest = sum(task.time_limit or task.world.first_length for task in tasks)
-        episodes = int(np.clip(budget / ((settings_each + 1) * longest), 1, _EPISODES))
-    seeds = episode_seeds(seed, _EPISODES if episodes is None else episodes)
+    wanted = len(episode_seeds(seed, _EPISODES if episodes is None else episodes))
+
+    def steps_a_seed() -> int:
+        """At most, with every episode at its full length."""
+        return (settings_each + 1) * sum(task.time_limit or task.world.first_length for task in tasks)
+
+    def plan() -> Plan:
+        return Plan(
+            f"play {wanted:,} episodes under each of {settings_each:,} settings",
+            wanted * steps_a_seed(),
+            seconds=math.inf,
+            step_seconds=tasks[0].world.clocked_alone_seconds,
+            sizes_itself=True,
+            scales=False,
+            is_complete=lambda result: result.settings.episodes == wanted,
+        )
+
+    def work(limits: Limits) -> SweepResult:
+        count = episodes or int(np.clip(limits.steps / steps_a_seed(), 1, _EPISODES))
+        open_run = partial(running, seed=seed, workers=workers, ray=ray)
+        result = _sweep(tasks, open_run, limits, episode_seeds(seed, count), factors, values, curves, given)
+        if mass is friction is None and not result.settings.axes:
+            result.warnings.append(_NO_PHYSICS)
+        return result
+
+    return within_limits(tasks[0], plan, work, budget, time, workers)
+
+
+def _sweep(
+    tasks: list[Task],
+    open_run: Callable[..., AbstractContextManager[RolloutManager]],
+    limits: Limits,
+    seeds: list[int],
+    factors: dict[str, list[Any]],
+    values: dict[str, list[Any]],
+    curves: dict[str, list[Any]],
+    given: FailureRule | None,
+) -> SweepResult:
     played: list[list[_Judged]] = []
     spent = 0
     warnings: list[str] = []
 
     for task in tasks:
-        with running(task, seed, (budget or math.inf) - spent, workers=workers, ray=ray) as manager:
+        with open_run(task, budget=limits.less(spent)) as manager:
             nominal = list(manager.play_each_reported(seeds))
             if given and not played:
                 resolve_rule(manager, given, nominal)
             usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
-            with manager.budget.stage(title=f"Sweeping {task.names[0]}"):
-                cells = [_judged(({}, nominal), given)]
-                work = _grid(manager, seeds, factors, values) + _along_curves(manager, seeds, curves, usual)
-                for cell in manager.workers.run([Job(own, len(seeds) * manager.step_limit) for own in work]):
-                    cells.append(_judged(cell, given))
-                    manager.budget.show(len(cells) / settings_each)
+            manager.budget.announce(f"Sweeping {task.names[0]}")
+            cells = [_judged(({}, nominal), given)]
+            work = _grid(manager, seeds, factors, values) + _along_curves(manager, seeds, curves, usual)
+            for cell in manager.workers.run([Job(own, len(seeds) * manager.step_limit) for own in work]):
+                cells.append(_judged(cell, given))
+                manager.budget.show(len(cells) / (1 + len(work)))
             played.append(cells)
             if len(played) == len(tasks):
                 best = max((own[0].episodes for own in played), key=lambda own: np.mean(_returns(own)))
@@ -139,14 +178,10 @@ def sweep(
     tables = [
         [cell for own in every for cell in own[rows]] for rows in (slice(1), slice(1, on_grid), slice(on_grid, None))
     ]
-    settings = SweepSettings(
-        factors | values, list(factors), curves, bar, int(seed), len(seeds), budget and int(budget)
-    )
+    settings = SweepSettings(factors | values, list(factors), curves, bar, seeds[0], len(seeds), limits.budget)
     return SweepResult(
         findings=[*report.findings(settings, *tables), failure.rule],
-        warnings=list(dict.fromkeys(warnings))
-        + _idle_axes(settings, tables[1])
-        + [_NO_PHYSICS] * (mass is friction is None and not settings.axes),
+        warnings=list(dict.fromkeys(warnings)) + _idle_axes(settings, tables[1]),
         subject=tasks[0].subject,
         steps_used=spent,
         settings=settings,

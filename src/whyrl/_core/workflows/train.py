@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.arguments.checks import episode_seeds
-from whyrl._core.arguments.training_setup import set_up
+from whyrl._core.arguments.training_setup import open_task, set_up
 from whyrl._core.checkpoints import find_earlier_run, require_same_settings
+from whyrl._core.durations import Duration
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Episode
 from whyrl._core.report import train as report
 from whyrl._core.result import Result, read_result
@@ -21,11 +23,15 @@ from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.updates import require_device
 from whyrl._core.rollout.manager import RolloutManager, running
+from whyrl._core.schedule.budget import Limits
 from whyrl._core.storage import PathLike, spare_training, write_files
 from whyrl._core.why_records import Run, TrainSettings
 
 _AGENT_FILES = (files.DESCRIPTION_FILE, files.WEIGHTS_FILE)
 _MAY_CHANGE_ON_RESUMING = ("max_steps", "budget")  # An agent that learns to last can outgrow both.
+_HOW_IT_RUNS = ("out", "resume", "time", "device", "workers", "ray")
+_WITH_EVALUATION = 1.4  # A run's steps over those of its training, roughly.
+_UPDATE_SECONDS = 1.5e-3  # For each step of one seed, roughly. Seeds side by side share much of it.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -73,6 +79,7 @@ def train(
     seeds: Sequence[int] | None = None,
     steps: int | None = None,
     budget: int | None = None,
+    time: Duration | None = None,
     episodes: int | None = None,
     alpha: float | None = None,
     probabilistic: bool = False,
@@ -91,14 +98,13 @@ def train(
     """Train one of ddpg, dr-ddpg, ar-ddpg and drnr-ddpg (the default), or the same with td3.
 
     `dr` learns a critic for each part of the reward, `ar` trains against an adversary with a share `alpha` of each
-    action, and `drnr` does both. `seeds` train side by side, for `steps` each; `budget` limits all simulator steps.
+    action, and `drnr` does both. `seeds` train side by side, for `steps` each; `budget` limits all simulator steps,
+    and `time` chooses a budget that fits it.
     `out` receives checkpoints, TensorBoard logs and at last the result. With `resume`, the run in it goes on, with
     its own settings. `episodes` is the size of the final evaluation. The environment is given as in `load`.
     With a CUDA `device`, the networks learn there. The seeds are shared out among `workers`, as in `explain`.
     """
-    asked = {
-        name: value for name, value in locals().items() if name not in ("out", "resume", "device", "workers", "ray")
-    }
+    asked = {name: value for name, value in locals().items() if name not in _HOW_IT_RUNS}
     require_device(device)
     folder = None if out is None else Path(out).expanduser()
     earlier = find_earlier_run(
@@ -110,25 +116,46 @@ def train(
         read_finished=_read_finished,
         require_free=spare_training,
     )
-    task, settings, plan = set_up(asked, earlier.settings if earlier else None)
+    task, given = open_task(asked, earlier.settings if earlier else None)
+    settings, _ = set_up(task, given, given.get("budget"))
     if earlier:
         fixed = {name: value for name, value in asdict(settings).items() if name not in _MAY_CHANGE_ON_RESUMING}
         require_same_settings(asdict(earlier.settings), fixed, "Leave it out, or choose another --out.")
     if isinstance(earlier, TrainResult):
         return earlier
 
-    spent = earlier.progress.steps_used if earlier else 0
-    with running(task, settings.seed, (settings.budget or math.inf) - spent, workers=workers, ray=ray) as manager:
-        trainer = Trainer(manager, settings, earlier.plan if earlier else plan, settings.seeds, str(device))
-        if earlier and folder:
-            files.restore_checkpoint(folder, trainer, earlier)
-        logging = tensorboard(folder, settings.seeds, trainer.progress.curves) if folder else nullcontext(None)
-        with manager.budget.stage(title=f"Training {settings.algo}"), logging as log:
-            for _ in trainer.periods():
-                if folder and log:
-                    log()
-                    files.write_checkpoint(folder, trainer, settings)
-        result = _conclude(manager, trainer, settings, spent)
+    checkpoint = earlier
+    spent = checkpoint.progress.steps_used if checkpoint else 0
+
+    def plan() -> Plan:
+        return Plan(
+            f"train {settings.algo}",
+            _WITH_EVALUATION * settings.steps * len(settings.seeds),
+            seconds=math.inf,
+            step_seconds=task.world.clocked_alone_seconds + _UPDATE_SECONDS / math.sqrt(len(settings.seeds)),
+            sizes_itself=True,
+            scales=steps is None,
+            is_complete=lambda result: steps is not None,
+            checkpoints=folder is not None,
+            resumed=checkpoint is not None,
+        )
+
+    def work(limits: Limits) -> TrainResult:
+        own, periods = set_up(task, given, limits.budget)
+        saved_in = None if limits.trial else folder
+        with running(task, own.seed, limits.less(spent), workers=workers, ray=ray) as manager:
+            trainer = Trainer(manager, own, checkpoint.plan if checkpoint else periods, own.seeds, str(device))
+            if checkpoint and folder:
+                files.restore_checkpoint(folder, trainer, checkpoint)
+            manager.budget.announce(f"Training {own.algo}")
+            with tensorboard(saved_in, own.seeds, trainer.progress.curves) if saved_in else nullcontext(None) as log:
+                for _ in trainer.periods():
+                    if saved_in and log:
+                        log()
+                        files.write_checkpoint(saved_in, trainer, own)
+            return _conclude(manager, trainer, own, spent)
+
+    result = within_limits(task, plan, work, settings.budget, time, workers)
     if folder:
         result._write(folder)
         files.CHECKPOINT.remove(folder)

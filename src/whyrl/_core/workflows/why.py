@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,20 +12,27 @@ from whyrl._core.arguments import typed
 from whyrl._core.arguments.checks import require_run
 from whyrl._core.arguments.counterfactual_query import CounterfactualQuery, QueryState
 from whyrl._core.contrast.answer import Answerer
-from whyrl._core.contrast.measure import Samples, affordable_repeats, measure, play_for_real, shown_repeat
+from whyrl._core.contrast.measure import Samples, measure, play_for_real, shown_repeat
 from whyrl._core.contrast.question import AdversaryMode, Question
+from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.filming import film_futures
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Listed
 from whyrl._core.report import why as report
 from whyrl._core.report import why_findings
 from whyrl._core.result import Result
-from whyrl._core.schedule.budget import OutOfBudget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
+from whyrl._core.rollout.worker import MAX_UNLIMITED_STEPS
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall, Limits, OutOfBudget
 from whyrl._core.why_records import Continuation, Contrast, Prospect, WhySettings
 
-_EFFORT, _MOST_REPEATS, _PILOT_REPEATS = 0.2, 2048, 4
+_EFFORT = 0.2
+_MOST_REPEATS = 2048
+_FEWEST_ROLLOUTS = 80  # That a default budget covers.
+_LONGER_ROLLOUT = 10  # Than the first episode, at most.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -73,6 +79,7 @@ def why(
     simulate: bool = True,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     workers: int | None = None,
     ray: str | None = None,
 ) -> WhyResult:
@@ -82,9 +89,9 @@ def why(
     steps. The state is `step` of the episode with `seed`, played by the agent or `along` another; or it is `state`,
     an observation. `mass` and `friction` multiply the environment's own. `alpha` is an adversary's share in each
     action: by default that of the agent's training, and for any other value one is fitted.
-    Without `simulate`, the agent's critic answers alone.
+    Without `simulate`, the agent's critic answers alone. `budget` and `time` are as in `explain`.
     """
-    require_run(task, seed, budget)
+    require_run(task, seed, budget, time)
     if (state is None) == (step is None) or (state is not None and along is not None):
         raise InputError("Name the state in one way: with --step T, perhaps --along another agent, or with --state.")
     if step is not None:
@@ -93,27 +100,41 @@ def why(
     query = CounterfactualQuery(
         task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate
     )
-    query.check_simulator(placed)
+    query.afresh().check_simulator(placed)
     task = query.task
+    if placed is not None and not task.has_simulator:
+        return _why(query, None, placed, step, seed)
 
-    with (
-        running(task, seed, budget or math.inf, workers=workers, ray=ray)
-        if task.has_simulator or placed is None
-        else nullcontext() as manager
-    ):
-        query_state = QueryState(placed) if placed is not None else _query_state(query, manager, step)  # type: ignore[arg-type]
-        if manager:
-            manager.budget.total = budget = budget or rounded(
-                manager.budget.spent + _usual_budget(query, manager, query_state)
-            )
-        try:
-            answer, by_chance = _answer(query, manager, query_state)
-        except OutOfBudget:
-            raise manager.budget.too_small("to measure the two actions") from None  # type: ignore[union-attr]
+    def plan() -> Plan:
+        rollout = min((step or 0) + query.horizon, task.time_limit or MAX_UNLIMITED_STEPS)
+        return Plan(
+            "compare two actions",
+            query.default_steps(_EFFORT) + _FEWEST_ROLLOUTS * min(rollout, _LONGER_ROLLOUT * task.world.first_length),
+            on_top=task.world.first_length,
+            scales=False,
+            is_complete=lambda result: 3 * result.steps_used < result.settings.budget and not query.fits_adversary,
+        )
 
+    def work(limits: Limits) -> WhyResult:
+        with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            return _why(query.afresh(), manager, placed, step, seed)
+
+    return within_limits(task, plan, work, budget, time, workers)
+
+
+def _why(
+    query: CounterfactualQuery, manager: RolloutManager | None, placed: np.ndarray | None, step: int | None, seed: int
+) -> WhyResult:
+    query.check_simulator(placed)
+    query_state = QueryState(placed) if placed is not None else _query_state(query, manager, step)  # type: ignore[arg-type]
+    try:
+        answer, by_chance = _answer(query, manager, query_state)
+    except OutOfBudget:
+        raise BudgetTooSmall("to measure the two actions") from None
+    budget = int(manager.budget.total) if manager else 0
     state = None if placed is None else placed.ravel().astype(float).tolist()
     settings = WhySettings(
-        **query.settings(by_chance, seed, budget or 0), step=None if step is None else int(step), state=state
+        **query.settings(by_chance, seed, budget), step=None if step is None else int(step), state=state
     )
     main = answer.pop("main")
     return WhyResult(
@@ -122,14 +143,15 @@ def why(
         sentence=why_findings.sentence(main, settings, answer["prospects"]),
         findings=why_findings.findings(main, answer["undisturbed"], answer["own_worst"], settings, answer["prospects"]),
         warnings=query.warnings + why_findings.remainder_warning(main),
-        subject=task.subject,
+        subject=query.task.subject,
         steps_used=manager.budget.spent if manager else 0,
         settings=settings,
     )
 
 
 def _query_state(query: CounterfactualQuery, manager: RolloutManager, step: int) -> QueryState:
-    episode = query.play(manager, manager.seed)
+    with manager.budget.on_top():
+        episode = query.play(manager, manager.seed)
     if step >= episode.length:
         raise InputError(
             f"Step {step} is past the end of the episode with seed {manager.seed}, which has {episode.length:,} steps. "
@@ -141,11 +163,6 @@ def _query_state(query: CounterfactualQuery, manager: RolloutManager, step: int)
     return QueryState(episode.observations[[step]], episode, int(step))
 
 
-def _usual_budget(query: CounterfactualQuery, manager: RolloutManager, query_state: QueryState) -> float:
-    """Never less than a few dozen whole rollouts."""
-    return query.budget(_EFFORT) + 80 * min(query_state.step + query.horizon, manager.longest)
-
-
 def _answer(
     query: CounterfactualQuery, manager: RolloutManager | None, query_state: QueryState
 ) -> tuple[dict[str, Any], bool]:
@@ -153,33 +170,26 @@ def _answer(
     question, critic = query.question(manager, [query_state], [snapshot])
     answerer, manager = Answerer(query.task, [snapshot], question, critic), None if query.unmeasured else manager
 
-    def sampled(adversary_modes: Sequence[AdversaryMode], share: float) -> Samples | None:
+    def sampled(adversary_modes: Sequence[AdversaryMode], phase: phases.Phase) -> Samples | None:
         if manager is None:
             return None
-        with manager.budget.stage(share, "Playing both actions"):
-            affordable = partial(affordable_repeats, manager, [snapshot], question, _MOST_REPEATS)
-            if not query.task.traits.decided_within:
-                return measure(manager, [snapshot], question, adversary_modes, affordable(), "why")
-            # A few games run far longer than the rest, so pilots show the cost, and room is left for more.
-            for pilot, part in enumerate((0, 0.1)):
-                repeats = max(_PILOT_REPEATS, int(part * affordable()))
-                measure(manager, [snapshot], question, adversary_modes, repeats, f"pilot {pilot}")
-            repeats = max(_PILOT_REPEATS, int(0.6 * affordable()))
-            return measure(manager, [snapshot], question, adversary_modes, repeats, "why")
+        with manager.budget.phase(phase):
+            return measure(manager, [snapshot], question, adversary_modes, "why", _MOST_REPEATS)
 
     answer: dict[str, Any] = dict.fromkeys(("undisturbed", "own_worst", "arrivals", "futures", "prospects"))
     shared: list[AdversaryMode] = ["adversary"] * 2
-    samples = sampled(shared, 0.3 if question.adversary else 0.7)
+    samples = sampled(shared, phases.CONTRAST_DISTURBED if question.adversary else phases.CONTRAST_ALONE)
+    goes_on = not (manager and manager.budget.clock.interrupted)
     if manager and samples:
-        answer |= _futures(query, manager, query_state, question, samples)
+        answer |= _futures(query, manager, query_state, question, samples) if goes_on else {}
         answer["prospects"] = _prospects(query, question, manager.world.parts.reward(samples.returns[0]))
     [answer["main"]] = answerer.contrasts(shared, samples)
-    if question.adversary:
+    if question.adversary and goes_on:
         calm: list[AdversaryMode] = ["none"] * 2
-        [answer["undisturbed"]] = answerer.contrasts(calm, sampled(calm, 0.35))
-        with manager.budget.stage(0.4) if manager else nullcontext():
+        [answer["undisturbed"]] = answerer.contrasts(calm, sampled(calm, phases.CONTRAST_UNDISTURBED))
+        with manager.budget.phase(phases.OWN_WORST_SEARCH) if manager else nullcontext():
             worst = answerer.own_worst(manager)
-        [answer["own_worst"]] = answerer.contrasts(worst, sampled(worst, 0.8))
+        [answer["own_worst"]] = answerer.contrasts(worst, sampled(worst, phases.CONTRAST_OWN_WORST))
     if answer["arrivals"]:
         answer["arrivals"] = {name: answer["arrivals"][name] for name in answer["main"].difference}
     return answer, bool(samples and samples.by_chance)

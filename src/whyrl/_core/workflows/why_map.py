@@ -13,15 +13,18 @@ from whyrl._core.arguments import typed
 from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.counterfactual_query import CounterfactualQuery, QueryState
 from whyrl._core.contrast.answer import Answerer
-from whyrl._core.contrast.measure import affordable_repeats, measure
+from whyrl._core.contrast.measure import measure
 from whyrl._core.contrast.question import AdversaryMode
+from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
+from whyrl._core.planning import Plan, within_limits
 from whyrl._core.report import why_map as report
 from whyrl._core.result import Result
-from whyrl._core.schedule.budget import OutOfBudget, rounded
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.noise import action_noise
 from whyrl._core.rollout.task import Task
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.budget import BudgetTooSmall, Limits, OutOfBudget
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.why_records import Contrast, CriticCheck, MappedState, MapSettings, Status
@@ -64,6 +67,7 @@ def why_map(
     simulate: bool = True,
     seed: int = 0,
     budget: int | None = None,
+    time: Duration | None = None,
     workers: int | None = None,
     ray: str | None = None,
 ) -> MapResult:
@@ -72,7 +76,7 @@ def why_map(
     `grid` gives values for one or two entries of the observation, by name or position. The other entries are those
     of `state`, or else of the episode's start. The remaining arguments are those of `why`.
     """
-    require_run(task, seed, budget)
+    require_run(task, seed, budget, time)
     require_number("noise", noise, 0, 1)
     if (episodes, along, noise) != (None, None, 0) if grid is not None else state is not None:
         raise InputError("Give a grid, perhaps with a state; or else episodes, along and noise. Not some of each.")
@@ -83,29 +87,45 @@ def why_map(
     task, names = query.task, query.task.subject.observation_names
     axes = None if grid is None else _axes(grid, names)
     placed = None if axes is None else _grid_states(task, seed, axes, state)
-    query.check_simulator(placed)
+    query.afresh().check_simulator(placed)
 
-    with running(task, seed, budget or math.inf, workers=workers, ray=ray) as manager:
-        query_states = (
-            _along(query, manager, seeds, noise, budget)
-            if placed is None
-            else [QueryState(row) for row in placed[:, None]]
-        )
-        rollouts = (
-            _USUAL_REPEATS
-            * manager.branch_steps(np.array([query_state.step for query_state in query_states]), query.horizon).sum()
-        )
-        manager.budget.total = budget = budget or rounded(2 * manager.budget.spent + max(query.budget(1), 2 * rollouts))
-        shared: list[AdversaryMode] = ["adversary"] * 2
-        try:
-            snapshots = query.snapshots(manager, query_states)
-            question, critic = query.question(manager, query_states, snapshots)
-            with manager.budget.stage(0.7, "Playing both actions"):
-                repeats = 0 if query.unmeasured else affordable_repeats(manager, snapshots, question, _MOST_REPEATS)
-                samples = measure(manager, snapshots, question, shared, repeats, "map") if repeats else None
-        except OutOfBudget:
-            raise manager.budget.too_small("to measure every state") from None
-        contrasts = Answerer(task, snapshots, question, critic).contrasts(shared, samples)
+    def plan() -> Plan:
+        if placed is None:
+            playing = 2 * len(seeds) * task.world.first_length
+            return Plan(f"compare two actions along {len(seeds):,} episodes", query.default_steps(1), playing)
+        rollouts = 2 * _USUAL_REPEATS * len(placed) * min(query.horizon, task.world.first_length)
+        return Plan(f"compare two actions in {len(placed):,} states", max(query.default_steps(1), rollouts))
+
+    def work(limits: Limits) -> MapResult:
+        own = query.afresh()
+        own.check_simulator(placed)
+        with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            if placed is None:
+                return _map(own, manager, _along(own, manager, seeds, noise), None, len(seeds), noise)
+            return _map(own, manager, [QueryState(row) for row in placed[:, None]], axes, None, noise)
+
+    return within_limits(task, plan, work, budget, time, workers)
+
+
+def _map(
+    query: CounterfactualQuery,
+    manager: RolloutManager,
+    query_states: list[QueryState],
+    axes: dict[int, list[float]] | None,
+    episodes: int | None,
+    noise: float,
+) -> MapResult:
+    task = query.task
+    names = task.subject.observation_names
+    shared: list[AdversaryMode] = ["adversary"] * 2
+    try:
+        snapshots = query.snapshots(manager, query_states)
+        question, critic = query.question(manager, query_states, snapshots)
+        with manager.budget.phase(phases.MAP_ROLLOUTS):
+            samples = None if query.unmeasured else measure(manager, snapshots, question, shared, "map", _MOST_REPEATS)
+    except OutOfBudget:
+        raise BudgetTooSmall("to measure every state") from None
+    contrasts = Answerer(task, snapshots, question, critic).contrasts(shared, samples)
 
     shown = list(axes or range(2 if 2 <= len(names) <= _PLOTTED_AS_THEY_ARE else 0))
     states = [
@@ -117,8 +137,8 @@ def why_map(
     dominant_shares = {name: count / dominant.total() for name, count in dominant.most_common()}
     check = _critic_check(states) if samples and states[0].critic_alone else None
     settings = MapSettings(
-        **query.settings(bool(samples and samples.by_chance), seed, budget),
-        episodes=None if axes else len(seeds),
+        **query.settings(bool(samples and samples.by_chance), manager.seed, int(manager.budget.total)),
+        episodes=episodes,
         noise=float(noise),
         grid={names[entry]: values for entry, values in axes.items()} if axes else None,
     )
@@ -164,14 +184,13 @@ def _grid_states(task: Task, seed: int, axes: dict[int, list[float]], state: Any
     return states.reshape(len(cells), *base.shape[1:])
 
 
-def _along(
-    query: CounterfactualQuery, manager: RolloutManager, seeds: list[int], noise: float, budget: int | None
-) -> list[QueryState]:
+def _along(query: CounterfactualQuery, manager: RolloutManager, seeds: list[int], noise: float) -> list[QueryState]:
     """Every step, or every few where the budget would not reach."""
-    episodes = [query.play(manager, seed, action_noise(noise) if noise else None) for seed in seeds]
+    with manager.budget.on_top(2):  # They are played again to save their states.
+        episodes = [query.play(manager, seed, action_noise(noise) if noise else None) for seed in seeds]
     steps = sum(episode.length for episode in episodes)
     each = 2 * _USUAL_REPEATS * float(manager.branch_steps(np.array(steps / len(episodes) / 2), query.horizon))
-    room = MAX_STATES if query.unmeasured else np.clip(0.5 * (budget or query.budget(1)) / each, 1, MAX_STATES)
+    room = MAX_STATES if query.unmeasured else np.clip(manager.budget.share(phases.MAP_STATES) / each, 1, MAX_STATES)
     stride = math.ceil(steps / room)
     return [QueryState(e.observations[[step]], e, step) for e in episodes for step in range(0, e.length, stride)]
 

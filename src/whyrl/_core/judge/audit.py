@@ -1,0 +1,45 @@
+"""Holds the simulator's restore against the very episodes that are reported."""
+
+from collections.abc import Callable
+
+from whyrl._core.judge.played import PlayedEpisodes
+from whyrl._core.records import Episode
+from whyrl._core.rollout.manager import AUDITED_EPISODES, RolloutManager
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal
+
+
+class RestoreLost(Exception):
+    """An audit has rejected the last way to restore, so the run must start again with a method that needs none."""
+
+
+class Audit(Goal):
+    title = "Checking the restore"
+    weight = phases.AUDIT
+
+    def __init__(self, manager: RolloutManager, episodes: PlayedEpisodes, start_again: Callable[[], None]) -> None:
+        """`start_again` must drop every saved state, and all that was measured from one."""
+        self._manager = manager
+        self._episodes = episodes
+        self._start_again = start_again
+        self._audited = 0
+
+    def uncertainty(self) -> float:
+        may_change = self._episodes.worst and not self._episodes.all_played
+        return float(not may_change and self._audited < min(AUDITED_EPISODES, len(self._episodes.kept)))
+
+    def least_steps(self) -> float:
+        return self._manager.world.audit_steps(self._next.length)
+
+    def advance(self, steps: float) -> None:
+        with self._manager.budget.up_front(int(self.least_steps())):
+            held = self._manager.audit_all([self._next])
+        self._audited += 1
+        if not self._manager.world.can_restore:
+            raise RestoreLost
+        if not held:
+            self._start_again()
+
+    @property
+    def _next(self) -> Episode:
+        return self._episodes.kept[self._audited]
