@@ -13,10 +13,12 @@ import whyrl
 from marks import slow
 from pong_ball import ball_speeds
 from restoring import assert_restores_exactly
-from whyrl._core.importance.survey import survey
+from whyrl._core.importance.survey import Survey
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.manager import running
+from whyrl._core.rollout.revisited import grid_of, revisited
 from whyrl._core.rollout.shortcut import shortened
+from whyrl._core.schedule.scheduler import schedule
 
 ale_py = pytest.importorskip("ale_py")
 
@@ -70,7 +72,11 @@ def test_pong_is_decided_while_the_ball_approaches():
     assert (task.gamma, task.horizon, task.subject.restore.method) == (1, 500, "atari")
     with running(task, 0, budget=9000) as manager:
         episode, settings = manager.play_reported(0), shortened(task, EffectSettings(1, 500, 8, False))
-        [importance] = survey(manager, [episode], [np.zeros(episode.length)], settings)
+        saved = revisited(manager, episode, None, grid_of(manager, episode, 1), [])
+        survey = Survey(manager, settings)
+        survey.follow([saved])
+        schedule(manager.budget, lambda: [survey])
+        importance = survey.scores(saved).importance
     speeds = ball_speeds(episode)
     assert episode.rewards[-1] == episode.return_ == 1
     assert importance[speeds > 0].mean() > max(0.01, 2 * importance[speeds < 0].mean())

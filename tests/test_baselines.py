@@ -168,7 +168,6 @@ def test_every_method_explains_streams_and_is_saved(method, tmp_path):
         np.testing.assert_array_equal(explainer.score(episode), episode.importance)
 
 
-@pytest.mark.slow
 def test_random_is_rarely_judged_better():
     env = gym.make("Pendulum-v1", max_episode_steps=40)
     env.unwrapped.metadata = {}  # Frames would take most of the time.

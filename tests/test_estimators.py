@@ -10,14 +10,14 @@ from scipy import stats
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.importance.regression import EffectModel
-from whyrl._core.importance.survey import from_neighbours, posterior
+from whyrl._core.importance.smoothing import Neighbours, posterior
 from whyrl._core.judge.moments import pick_moments
 from whyrl._core.judge.value_trace import lasting_fall
 from whyrl._core.judge.verdict import Contest, judge
 from whyrl._core.layout import Layout
 from whyrl._core.report.words import number
 from whyrl._core.seeds import derive, uniforms
-from whyrl._core.stats import mean_interval
+from whyrl._core.stats import Means, mean_interval
 
 KEYS = derive("test", np.arange(6000))
 
@@ -88,17 +88,18 @@ def test_the_posterior_beats_both_of_its_sources_and_keeps_a_spike():
     truth = rng.normal(0, 3, 2000)
     prior, samples = truth + rng.normal(0, 1, 2000), truth + rng.normal(0, 3, (9, 2000))
     samples[:, 0] += 50
-    estimate, _ = posterior(prior, samples.mean(axis=0), 9 * samples.var(axis=0), np.full(2000, 9))
+    estimate, _ = posterior(prior, Means(np.full(2000, 9), samples.mean(axis=0), 9 * samples.var(axis=0)))
     errors = [np.mean((guess - truth)[1:] ** 2) for guess in (estimate, prior, samples.mean(axis=0))]
     assert errors[0] < 0.7 * min(errors[1:])
     assert estimate[0] == pytest.approx(samples[:, 0].mean(), abs=0.5)
 
 
 def test_neighbours_fill_in_a_smooth_miss_and_leave_a_spike_alone():
-    steps, owners = np.arange(100), np.zeros(100, int)
+    steps = np.arange(100)
+    neighbours = Neighbours(np.zeros(100, int), steps, None)
     wave = np.sin(steps / 8)
-    np.testing.assert_allclose(from_neighbours(wave * (steps % 2), steps % 2 == 1, owners)[3:-3], wave[3:-3], atol=0.05)
-    assert not from_neighbours(1.0 * (steps == 7), steps >= 0, owners).any()
+    np.testing.assert_allclose(neighbours.guess(wave * (steps % 2), steps % 2)[3:-3], wave[3:-3], atol=0.05)
+    np.testing.assert_allclose(neighbours.guess(1.0 * (steps == 7), np.ones(100)), 0.01)  # Only the overall mean.
 
 
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=60), st.integers(1, 5), st.booleans())

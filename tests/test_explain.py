@@ -26,7 +26,6 @@ def test_branch_finds_the_exact_effects_of_a_table(small_lake, lake_task):
     np.testing.assert_allclose(explainer.importance(states), small_lake.effects()[states], atol=0.04)
 
 
-@pytest.mark.slow
 def test_intervals_cover_the_exact_effects(small_lake, lake_task):
     explainer, covered = whyrl.fit(lake_task, budget=200_000, span=1), []
     for seed in range(0, 120, 20):

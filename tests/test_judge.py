@@ -129,14 +129,14 @@ def test_the_luck_of_few_episodes_seldom_picks_a_weak_attack():
     explainer = whyrl.fit(task, "random", span=1)
     for seed in range(20):
         with running(task, seed, 7000) as manager:
-            with manager.budget.stage(0.08):
+            with manager.budget.steps(560):
                 attacker = Attacker(manager, explainer, exclude_own=False)
             shares.append(attacker.calibrate(ratios, attacker.random, 100))
     assert np.mean(shares < ratios / 2) <= 0.1
 
 
 def test_a_gate_cannot_pass_without_an_attack():
-    with pytest.raises(whyrl.InputError, match="No threshold was found"):
+    with pytest.raises(whyrl.InputError, match="too small to find a threshold"):
         whyrl.attack(whyrl.load("cartpole"), "value", span=3, max_drop=10, episodes=20, budget=30_000)
 
 
@@ -156,7 +156,6 @@ def test_the_bound_is_clopper_and_pearsons():
     assert violation_bound(3, 150) == pytest.approx(stats.binomtest(3, 150, alternative="less").proportion_ci().high)
 
 
-@pytest.mark.slow
 def test_margins_hold_on_held_out_states(small_lake, tmp_path):
     task = whyrl.load(small_lake.act, "FrozenLake-v1")
     fitted = whyrl.fit(task, span=1, budget=800_000)

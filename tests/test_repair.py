@@ -140,10 +140,8 @@ def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
     with running(task, 0) as manager:
         fine_tuner = TunedPolicy(manager, task.agent, period_steps=100)
         before, quick = fine_tuner.weights(), fine_tuner.agent.quick
-        manager.budget.total = manager.budget.spent + (
-            200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40
-        )
-        fine_tuner.learn(TrainingPhase("test", [], 0, False, (0, 1), [], np.zeros(0)))
+        with manager.budget.steps(200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40):
+            fine_tuner.learn(TrainingPhase("test", [], 0, False, (0, 1), [], np.zeros(0)))
     assert isinstance(fine_tuner.model, type(model))
     # The quick copy judges the checkpoints, so it must follow the learning.
     asked = (

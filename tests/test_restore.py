@@ -12,6 +12,7 @@ import whyrl
 from marks import slow
 from restoring import assert_restores_exactly
 from whyrl._core.rollout.manager import running
+from whyrl._core.rollout.worker import Measure
 from whyrl._core.seeds import derive
 from whyrl._core.sim.engines import mujoco
 
@@ -160,7 +161,7 @@ def test_a_redraw_changes_the_future_and_equal_keys_share_it(env):
     task = whyrl.load(toys.always_one, env)
     with running(task, 0) as manager:
         snapshots = manager.revisit(manager.play_reported(0), [3])
-        branches = manager.branch(snapshots, np.zeros(3, int), derive([1, 1, 2]), None, 10, 1.0)
+        branches = manager.branch(snapshots, np.zeros(3, int), derive([1, 1, 2]), None, Measure(10, 1.0))
     assert task.subject.restore.chance == "redrawn"
     assert branches.returns[0] == branches.returns[1] != branches.returns[2]
     assert branches.drew.all()

@@ -15,9 +15,10 @@ import pytest
 import whyrl
 from marks import slow
 from whyrl._core.rollout import workers as module
+from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import running
-from whyrl._core.seeds import derive
+from whyrl._core.rollout.worker import Measure
 
 TESTS = Path(__file__).parent
 
@@ -105,10 +106,11 @@ def test_states_travel_to_workers_and_back(name, monkeypatch):
             snapshots = [snapshot for episode in manager.play_saving("test", 8, 60) for snapshot in episode.snapshots][
                 :12
             ]
-            picks = np.arange(len(snapshots))
-            returns = manager.branch(snapshots, picks, derive(picks), blind_window(0, 2), 10, 0.9, by_part=True)
+            arms = [Arm.of(blind_window(0, 2))]
+            branches = Comparison(manager, snapshots, arms, Measure(10, 0.9, by_part=True), "test")
+            branches.sample(1)
             seen = [snapshot.observation.tolist() for snapshot in snapshots]
-            return seen, returns.ledger.totals.tolist(), manager.budget.spent, manager.workers._pool is not None
+            return seen, branches.returns.tolist(), manager.budget.spent, manager.workers._pool is not None
 
     task = load()
     (*alone, _), (*shared, dispatcher) = roll(task, 1), roll(task, 2)

@@ -129,7 +129,7 @@ def play_for_real(
 ) -> list[Trajectory]:
     """Both futures of one point in the real environment, one observation at a time, as a user's own script would.
 
-    Without randomness they become the samples' exact ones. With it, they replay the repeat that best shows the difference.
+    Without randomness they become the samples' exact ones. With it, they replay the most telling repeat.
     """
     sim, lane, ledgers, futures = manager.world.single, np.zeros(1, int), [], []
     key = samples.keys[0, [shown_repeat(manager, samples)]]

@@ -40,7 +40,7 @@ class _Amending:
 
 
 class Correcting(_Amending):
-    """One step of policy iteration: every candidate is held against the agent's own action, with the same randomness."""
+    """One step of policy iteration: every candidate is held against the agent's own action, with shared randomness."""
 
     def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
         self._model = Corrections(manager.task.layout, manager.task.actions)

@@ -18,12 +18,12 @@ class Phase(NamedTuple):
 # The weights of the goals. What is reported comes first.
 NAMED_EPISODES = 4.0
 DEFAULT_EPISODES = 0.5
-MOMENTS = 0.35
+MOMENTS = 0.55
 SURVEY = 0.4
 CONTROLS = 0.1
 VALUE_TRACE = 0.06
 AUDIT = 0.25
-SPAN = 0.5
+SPAN = 1.2
 NETWORK = 0.25
 STATE_MAP = 0.02
 CONTRAST = 1.0

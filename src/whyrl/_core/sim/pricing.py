@@ -1,6 +1,6 @@
 """What a step of an environment costs: nominally, which a seed fixes, and by this machine's clock."""
 
-import time
+import timeit
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,7 @@ PRICED_STEPS = 9  # Of each episode.
 _LANE_OVERHEAD_SECONDS = 4e-6
 _COMPARISON_SECONDS = 60e-6  # Of holding a step against its record.
 _TIMED_ROWS = 16
+_TIMED_CALLS = 3
 
 
 class Priced(gym.Wrapper):
@@ -70,9 +71,9 @@ class Timing:
         legal = None if probe.legal is None else probe.legal[rows]
         batch = probe.observations[rows], agent.blank_memory(_TIMED_ROWS), legal, derive(rows)
         with suppress(Exception):  # An agent that reads the environment may refuse earlier observations.
-            began = time.perf_counter()
-            agent.act(*batch)
-            in_batch = min(alone, (time.perf_counter() - began) / _TIMED_ROWS)
+            # The first call of a new shape is slow, and any one may lose its turn on the core.
+            fastest = min(timeit.repeat(lambda: agent.act(*batch), number=1, repeat=_TIMED_CALLS))
+            in_batch = min(alone, fastest / _TIMED_ROWS)
         return cls(float(np.median(recording.reset_seconds)), _typical(recording.step_seconds), alone, in_batch)
 
     def of_check(self, depth: Depth, length: int, restore_seconds: float, replays: bool) -> float:

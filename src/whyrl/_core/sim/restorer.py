@@ -15,6 +15,9 @@ _AUDIT_POINTS_PER_EPISODE = 2
 
 
 class Restorer:
+    way: Way
+    checked_points: int
+
     def __init__(self, maker: WayMaker) -> None:
         self.maker = maker
         self.drew = False  # Whether a checked episode drew from one of the environment's generators.
@@ -62,10 +65,10 @@ class Restorer:
     def _move_on(self) -> None:
         """To the next way that passes the brief check."""
         for way in self._candidates:
-            self.way: Way = way
+            self.way = way
             self.maker.env_factory.copies = way.copies
             checker = self._brief_checker()
-            self.checked_points: int = self._exact_points(checker) if self.can_restore else 0
+            self.checked_points = self._exact_points(checker) if self.can_restore else 0
             self.clocked_seconds = checker.restore_seconds if self.checked_points else 0.0
             if self.checked_points:
                 return
