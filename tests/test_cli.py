@@ -96,8 +96,9 @@ def test_a_time_limit_can_be_added(whyrl_command):
 )
 def test_bad_input_gets_one_line_that_names_the_cause(line, cause, whyrl_command):
     status, _, errors = whyrl_command(line)
-    assert (status, errors.count("\n")) == (2, 1)
-    assert cause in errors
+    [error] = [line for line in errors.splitlines() if not line.startswith("Plan: ")]
+    assert status == 2
+    assert cause in error
     assert not Path("out").exists()
 
 
@@ -142,8 +143,7 @@ def test_help_does_not_import_pytorch():
     assert (done.returncode, "--worst" in done.stdout) == (0, True)
 
 
-def test_a_terminal_shows_progress_and_ctrl_c_leaves_earlier_output(tmp_path):
-    (tmp_path / "result.json").write_text("earlier")
+def test_a_terminal_shows_progress_and_ctrl_c_writes_a_partial_result(tmp_path):
     screen, terminal = pty.openpty()
     line = [sys.executable, "-m", "whyrl", "explain", "pendulum", "--budget", "900000000", "--out", tmp_path]
     # A test runner in the background hands down an ignored SIGINT.
@@ -151,8 +151,11 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_earlier_output(tmp_path):
     with subprocess.Popen(line, stderr=terminal, env=os.environ | {"TERM": "xterm"}, preexec_fn=listen) as process:
         os.close(terminal)
         shown = b""
-        while b"Fitting branch" not in shown:
+        while b"Checking the top moments" not in shown:
             shown += os.read(screen, 4096)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+    result = whyrl.read(tmp_path)
+    assert result.partial
+    assert "interrupted" in result.warnings[0]
+    assert 0 < result.steps_used <= result.settings.budget < 900_000_000

@@ -112,13 +112,13 @@ def test_without_a_renderer_the_page_works_and_users_text_stays_text(opened):
 
 def test_the_check_page_lists_the_episodes(opened):
     page = opened(whyrl.check(whyrl.load("cartpole"), episodes=2))
-    assert page.locator("tr").last.inner_text().split() == ["1", "500", "500", "the", "time", "limit"]
+    assert page.locator("tr").last.inner_text().split() == ["1", "500", "500", "the", "time", "limit", "no"]
 
 
 def test_the_attack_and_compare_pages(opened):
     task = whyrl.load("pendulum", max_steps=40)
     attacked = whyrl.attack(task, "value", span=3, episodes=20, budget=100_000)
-    assert opened(attacked).locator("summary").count() == 3
+    assert opened(attacked).locator("summary").count() == 4  # The failing seeds without an attack, and under each.
     page = opened(whyrl.compare(task, ["value", "lazy"], span=3, episodes=10, budget=60_000))
     assert page.locator("table").first.locator("td:first-child").all_inner_texts() == ["value", "lazy", "random"]
 

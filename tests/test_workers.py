@@ -14,7 +14,7 @@ import pytest
 
 import whyrl
 from marks import slow
-from whyrl._core.rollout import workers as module
+from whyrl._core.rollout import dispatch as module
 from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import running

@@ -192,3 +192,12 @@ class Doors(gym.Env):
 
 def first_door(observation):
     return 0
+
+
+class TwoGates(Gate):
+    """Action 1 at step 15 earns 2 more."""
+
+    def step(self, action):
+        bonus = 2.0 * (self.clock == 15 and action == 1)
+        observation, reward, *rest = super().step(action)
+        return observation, reward + bonus, *rest

@@ -67,11 +67,11 @@ def _changes_its_mind(task: Task) -> bool:
     seen = task.world.start.probes[0].observations[:_TRIED_OBSERVATIONS]
     memory, keys = task.agent.blank_memory(len(seen)), derive(np.arange(len(seen)))
     legal = task.world.start.probes[0].legal
-    forward, backward = (
+    forward, backward, again = (
         task.agent.act(seen[::way], memory, None if legal is None else legal[: len(seen)][::way], keys[::way])[0]
-        for way in (1, -1)
+        for way in (1, -1, 1)  # Two passes alone could agree by the rhythm of a counter.
     )
-    return not np.array_equal(forward, backward[::-1])
+    return not (np.array_equal(forward, backward[::-1]) and np.array_equal(forward, again))
 
 
 def horizon_warnings(task: Task, episodes: Sequence[Episode], gamma: float, horizon: int) -> list[str]:

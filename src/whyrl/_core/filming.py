@@ -28,6 +28,8 @@ def filming_steps(task: Task, episodes: int, horizon: int) -> int:
 
 def _camera(manager: RolloutManager) -> AbstractContextManager[Camera]:
     manager.budget.announce("Rendering")
+    if manager.budget.clock.interrupted:
+        raise NoPicture("the run was interrupted")
     return camera(manager.world, lambda: manager.budget.in_time(0))
 
 

@@ -209,7 +209,7 @@ class CounterfactualQuery:
         usual = self._guide is self.task.agent and set(self._physics.values()) == {1} and not self._disturbed
         cautions = task_warnings(self.task, [episode.return_ for episode in episodes if usual])
         cautions += horizon_warnings(self.task, episodes or self.task.world.start.probes[:1], self._gamma, self.horizon)
-        if self.task.traits.hidden:
+        if self.task.settings.hidden_deal:
             cautions.append("The answer holds given the true deal: whatever the game hides is not redrawn.")
         self.warnings = list(dict.fromkeys(self.warnings + cautions))
 

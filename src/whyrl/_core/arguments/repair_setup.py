@@ -40,8 +40,7 @@ def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> 
     known, tunable, lack = (*GUIDED, *CONTROLS), fine_tuning_of(task) is not None, lacks_restores(task)
     if task.agent.amendment is not None:
         raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
-    usual = "rice" if task.traits.turn_based else "patch"  # Under patch, a game's opening would never be practised.
-    strategy = strategy or ("correct" if not tunable else "plain" if lack else usual)
+    strategy = strategy or ("correct" if not tunable else "plain" if lack else task.settings.repair_strategy)
     if strategy not in known:
         raise InputError(
             f"Unknown strategy {strategy!r}.{did_you_mean(str(strategy), known)} Give one of {', '.join(known)}."
@@ -147,7 +146,7 @@ def _plan(
     length, arms = manager.typical_length, len({strategy, *CONTROLS})
     each = usual_steps_each(manager.task)
     if budget:
-        length = min(_GROWTH * length, manager.longest, manager.task.traits.decided_within or math.inf)
+        length = min(_GROWTH * length, manager.longest, manager.task.settings.decided_within)
         each = int(manager.budget.share(phases.REPAIR_TRAINING) / arms)
     share = phases.REPAIR_SELECTING_ON_ARRAYS if manager.world.has_arrays and not budget else phases.REPAIR_SELECTING
     selecting = int(np.clip(share * each / length, *_SELECTING))

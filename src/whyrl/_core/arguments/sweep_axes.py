@@ -61,7 +61,7 @@ def curve_levels(task: Task, asked: dict[str, Any]) -> dict[str, list[Any]]:
         if asked["observation_noise"] is not None and len(asked["observation_noise"]):
             raise InputError(f"Observation noise needs real-valued observations, not {task.layout}. Leave it out.")
         asked = asked | {"observation_noise": []}
-    if task.traits.turn_based:
+    if task.settings.whole_moves:
         if asked["delay"] is not None and len(asked["delay"]):
             raise InputError("A move in a turn-based game cannot arrive late. Leave --delay out.")
         asked = asked | {"delay": []}

@@ -32,7 +32,7 @@ class Neighbours:
         centre = np.average(values, weights=weights)
         masses = weights * (values - centre)
         guesses = [self._in_time(masses, weights, reach) for reach in _IN_TIME]
-        guesses.append(_ratio(*(np.bincount(self._twins, own)[self._twins] - own for own in (masses, weights))))
+        guesses.append(self.among_twins(masses, weights))
         if self._nearest is not None:
             for rows in (self._nearest[:, :reach] for reach in _IN_SPACE):
                 guesses.append(_ratio(masses[rows].sum(axis=1), weights[rows].sum(axis=1)))
@@ -43,6 +43,10 @@ class Neighbours:
         roots = np.sqrt(weights[measured])
         trust, _ = nnls(table[measured] * roots[:, None], (values - centre)[measured] * roots)
         return centre + table @ trust / max(1.0, trust.sum())
+
+    def among_twins(self, masses: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The mean at the other steps with the very same observation, and 0 where there are none."""
+        return _ratio(*(np.bincount(self._twins, own)[self._twins] - own for own in (masses, weights)))
 
     def _in_time(self, masses: np.ndarray, weights: np.ndarray, reach: int) -> np.ndarray:
         known = np.flatnonzero(weights)

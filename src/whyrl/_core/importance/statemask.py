@@ -113,7 +113,7 @@ class StateMask(Explainer):
             allowance / _ITERATIONS, high=min(2048, len(reference.seeds), manager.most_held)
         )
         iterations = manager.episodes_within(allowance / count, high=_ITERATIONS + 20)
-        guide = own_value(manager.task) if manager.task.traits.stakes and count < _ENOUGH_EPISODES else None
+        guide = own_value(manager.task) if manager.task.settings.stakes and count < _ENOUGH_EPISODES else None
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0], guide)
         first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / manager.typical_length)
         intervene = masking(self._network, settings.exclude_own)

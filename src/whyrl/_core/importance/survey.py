@@ -143,6 +143,10 @@ class Survey(Goal):
     def _contention(self) -> np.ndarray:
         """Falls with a step's rank among those of its episode that may yet have the highest effect, or the lowest."""
         mean, doubt = self._estimate
+        # A step that mattered in another episode may only have been missed in this one.
+        count = self._effects.count[self._rows.states]
+        elsewhere = self._rows.neighbours.among_twins(count * mean, count)
+        doubt = np.maximum(doubt, (np.abs(elsewhere) - np.abs(mean)) / 2)
         owners = self._rows.owners
         firsts = np.searchsorted(owners, owners)
         top, bottom = (np.argsort(np.lexsort((sign * mean - 2 * doubt, owners))) - firsts for sign in (-1, 1))

@@ -21,7 +21,7 @@ _TRIAL_VISITS = 30_000
 
 def can_tally(task: Task, settings: EffectSettings) -> bool:
     """Whether the position alone should fix what follows."""
-    open_game = task.traits.turn_based and not task.traits.hidden and task.actions.layout.kind == "discrete"
+    open_game = task.settings.positions_recur and task.actions.layout.kind == "discrete"
     return open_game and settings.span == 1 and not settings.exclude_own and not task.agent.memory_size
 
 

@@ -1,6 +1,7 @@
 """Settles a run's failure rule: checks the user's against real episodes, or infers one from how episodes end."""
 
 import copy
+import itertools
 from collections.abc import Iterator, Sequence
 
 import gymnasium as gym
@@ -13,6 +14,7 @@ from whyrl._core.rollout.interventions import Intervention, blind_always
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.sim.traits import traits_of
 
 _SUCCESS_KEYS = ("is_success", "success")
 _CRASH_KEYS = ("crashed",)
@@ -49,6 +51,16 @@ def resolve_rule(
         return given
 
     evidence = _Evidence(manager.task, own)
+    rule = _inferred(manager, evidence, more)
+    if len(own) < _ENOUGH_OWN_EPISODES and all(map(rule.failed, own)):  # Then nothing has shown what success is like.
+        others = itertools.islice(_extra_episodes(manager, "successes", None), _ENOUGH_OWN_EPISODES - len(own))
+        wider = _Evidence(manager.task, [*own, *others])
+        wider.random = evidence.random
+        rule = _inferred(manager, wider, more)
+    return rule
+
+
+def _inferred(manager: RolloutManager, evidence: "_Evidence", more: Iterator[Episode]) -> FailureRule:
     conditions = evidence.stated()
     while not conditions and (episode := next(more, None)):
         evidence.random.append(episode)
@@ -118,9 +130,11 @@ class _Evidence:
         return crashes + successes[:1]
 
     def _stakes(self) -> list[Condition]:
-        if not self._task.traits.stakes:
+        """Only declared ones. The few episodes of the self-check may not have shown the worst outcome."""
+        stakes = traits_of(self._task.env_factory.first).stakes
+        if not stakes:
             return []
-        loss, win = self._task.traits.stakes
+        loss, win = stakes
         return [Condition("lost", loss + _LOSS_MARGIN * (win - loss))]
 
     def _win_or_lose(self) -> list[Condition]:

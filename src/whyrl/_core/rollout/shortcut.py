@@ -7,8 +7,10 @@ import numpy as np
 
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.task import Task
+from whyrl._core.rollout.task_settings import USUAL_HORIZON
 
 Value = Callable[[np.ndarray], np.ndarray]
+_FEWEST_STEPS_BEFORE = 8
 _STEPS_AFTER = 16
 
 
@@ -27,7 +29,8 @@ def own_value(task: Task) -> Value | None:
 
 def shortened(task: Task, settings: EffectSettings) -> EffectSettings:
     """Only for a long game that is won or lost, where a whole rollout takes hundreds of steps to tell one bit."""
-    horizon, traits = max(settings.span, 8) + _STEPS_AFTER, task.traits
-    if not (traits.stakes and not traits.turn_based and horizon < settings.horizon and (value := own_value(task))):
+    horizon = max(settings.span, _FEWEST_STEPS_BEFORE) + _STEPS_AFTER
+    is_long = settings.horizon > max(horizon, USUAL_HORIZON)
+    if not (task.settings.bootstraps and is_long and (value := own_value(task))):
         return settings
     return Shortened(settings.gamma, horizon, settings.span, settings.exclude_own, value)

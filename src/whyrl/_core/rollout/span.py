@@ -41,7 +41,7 @@ class SpanSearch(Goal):
     weight = phases.SPAN
 
     def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
-        self.span: int | None = 1 if manager.task.traits.turn_based else None
+        self.span: int | None = 1 if manager.task.settings.whole_moves else None
         self._manager = manager
         self._settings = settings
         longest = min(phases.SPAN_OF_DEFAULT * default_budget(manager.task), phases.CHOOSING_SPAN.most)
@@ -65,7 +65,7 @@ class SpanSearch(Goal):
 
 
 def choose_span(manager: RolloutManager, settings: EffectSettings) -> int:
-    if manager.task.traits.turn_based:
+    if manager.task.settings.whole_moves:
         return 1
     settings = shortened(manager.task, settings)
     steps = min(manager.budget.share(phases.SPAN_EPISODES), manager.world.most_states)

@@ -9,6 +9,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.origin import Origin
 from whyrl._core.errors import InputError
 from whyrl._core.records import Restore, Subject
+from whyrl._core.rollout.task_settings import TaskSettings, default_return, resolve_settings
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.env_factory import Absent, EnvFactory
 from whyrl._core.sim.names import observation_names
@@ -37,14 +38,11 @@ class Task:
         self.actions = ActionSet(env_factory.first.action_space)
         self.time_limit = env_factory.time_limit
         self.warnings: list[str] = []
-        self.traits = traits_of(env_factory.first)
-        self.gamma, self.horizon = (1.0, self.traits.decided_within) if self.traits.decided_within else (0.99, 100)
-        self.env_factory, self.names, self._stochastic, self.split = (
-            env_factory,
-            (agent_name, env_name),
-            stochastic,
-            split,
-        )
+        self.gamma, self.horizon = default_return(traits_of(env_factory.first))
+        self.env_factory = env_factory
+        self.names = agent_name, env_name
+        self.split = split
+        self._stochastic = stochastic
 
     def __repr__(self) -> str:
         return "<whyrl task: {} in {}>".format(*self.names)
@@ -56,6 +54,10 @@ class Task:
     @cached_property
     def world(self) -> World:
         return World(self.env_factory, self.agent, self.actions, self.split)
+
+    @cached_property
+    def settings(self) -> TaskSettings:
+        return resolve_settings(traits_of(self.env_factory.first), self.time_limit, self.world.start.probes)
 
     def with_agent(self, agent: Agent) -> "Task":
         """Another agent in the same world."""
@@ -93,7 +95,7 @@ class Task:
             substitutions=self.origin.substitutions + start.substitutions,
             restore=self.world.restore,
             observation_names=observation_names(self.env_factory.first, self.layout, start.probes[0].observations[:1]),
-            hidden_deal=self.traits.hidden,
+            hidden_deal=self.settings.hidden_deal,
         )
 
     def step_seconds(self, rollout_steps: float) -> float:

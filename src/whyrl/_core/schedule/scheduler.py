@@ -45,13 +45,15 @@ class Goal(ABC):
 def schedule(budget: Budget, goals: Callable[[], Iterable[Goal]], arrays: bool = False) -> None:
     """Until every goal is clear, or the allowance, the budget or the time ends. `goals` may change along the way."""
     start = budget.spent
+    growth = _ARRAY_GROWTH if arrays else _GROWTH
     try:
         while not budget.exhausted:
-            batch = max(_FIRST_BATCH, (_ARRAY_GROWTH if arrays else _GROWTH) * (budget.spent - start))
             goal = _most_urgent(goals(), budget.allowance)
             if goal is None:
                 return
             before = budget.spent
+            # A goal at most doubles its steps, or one with a small weight would take a large batch at its first turn.
+            batch = max(_FIRST_BATCH, min(growth * (before - start), goal.spent))
             budget.announce(goal.title)
             goal.advance(max(goal.least_steps(), min(batch, budget.allowance)))
             goal.spent += max(1, budget.spent - before)

@@ -1,5 +1,6 @@
 """What a step of an environment costs: nominally, which a seed fixes, and by this machine's clock."""
 
+import time
 import timeit
 from contextlib import suppress
 from dataclasses import dataclass
@@ -72,7 +73,9 @@ class Timing:
         batch = probe.observations[rows], agent.blank_memory(_TIMED_ROWS), legal, derive(rows)
         with suppress(Exception):  # An agent that reads the environment may refuse earlier observations.
             # The first call of a new shape is slow, and any one may lose its turn on the core.
-            fastest = min(timeit.repeat(lambda: agent.act(*batch), number=1, repeat=_TIMED_CALLS))
+            fastest = min(
+                timeit.repeat(lambda: agent.act(*batch), timer=time.perf_counter, number=1, repeat=_TIMED_CALLS)
+            )
             in_batch = min(alone, fastest / _TIMED_ROWS)
         return cls(float(np.median(recording.reset_seconds)), _typical(recording.step_seconds), alone, in_batch)
 

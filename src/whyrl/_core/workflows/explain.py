@@ -35,7 +35,6 @@ from whyrl._core.workflows.load import load
 EPISODES = 5
 EPISODES_PER_WORST = 20
 MAX_EXPLAINED = 1000
-_GAME_EFFORT = 2.3  # A rollout of a game tells only who won, so it takes more of them.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -156,7 +155,7 @@ def _plan(task: Task, asked: Request, played: int, worst: int | None) -> Plan:
     which = words.count(played, "episode")
     return Plan(
         f"explain the worst {worst} of {which}" if worst else f"explain {which}",
-        default_budget(task, _effort(explained) * (_GAME_EFFORT if task.traits.decided_within else 1)),
+        default_budget(task, _effort(explained) * task.settings.effort),
         on_top=played * task.world.first_length,
         anytime=not _trains_first(task, asked),
         filming=filming_steps(task, explained, asked.settings.horizon),

@@ -1,6 +1,5 @@
 """`whyrl.why`: why this action and not that one?"""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -197,17 +196,15 @@ def _answer(
 
 def _prospects(query: CounterfactualQuery, question: Question, returns: np.ndarray) -> list[Prospect] | None:
     """`returns` is `[repeats, the two actions]`."""
-    traits, prospects = query.task.traits, []
-    to_the_end = question.gamma == 1 and question.horizon >= (traits.decided_within or 0)
-    to_the_end &= (query.task.time_limit or math.inf) >= (traits.decided_within or 0)
-    to_the_end &= bool(np.isin(returns, [*(traits.stakes or ()), 0]).all())
+    stakes = query.task.settings.stakes
+    counts_all = question.gamma == 1 and question.horizon >= query.task.settings.decided_within
+    shows_stakes = stakes and counts_all and np.isin(returns, [*stakes, 0]).all()
+    prospects = []
     for action, own in zip(question.first, returns.T, strict=True):
         move = query.move_names.get(int(action[0])) if query.move_names else None
-        lost, won = (
-            [float(np.mean(own == end)) for end in traits.stakes] if traits.stakes and to_the_end else [None] * 2
-        )
+        lost, won = [float(np.mean(own == end)) for end in stakes] if stakes and shows_stakes else [None, None]
         prospects.append(Prospect(move, won, lost))
-    return prospects if query.move_names or traits.stakes else None
+    return prospects if query.move_names or stakes else None
 
 
 def _futures(
