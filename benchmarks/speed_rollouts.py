@@ -11,13 +11,16 @@ from common import zoo
 from stable_baselines3 import PPO
 
 import whyrl
-from whyrl._core.arguments.explainer_request import request
 from whyrl._core.games.pong import make_pong
+from whyrl._core.importance.survey import Survey
 from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import running
-from whyrl._core.seeds import derive
+from whyrl._core.rollout.revisited import grid_of, revisited
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule.scheduler import schedule
 
 ROUNDS = 3  # Ours and the baseline take turns, and each figure is the median.
 HORIZON = 100
@@ -31,11 +34,11 @@ def medians(**measures):
 def branching(manager, rollouts):
     """A function that gives the steps a second of branches with one random action, restores included."""
     snapshots = [snapshot for episode in manager.play_saving("speed", 8, 500) for snapshot in episode.snapshots]
-    picks = np.arange(rollouts) % len(snapshots)
+    repeats = np.bincount(np.arange(rollouts) % len(snapshots), minlength=len(snapshots))
 
     def rate():
         before, start = manager.budget.spent, time.perf_counter()
-        manager.branch(snapshots, picks, derive(np.arange(rollouts)), blind_window(0, 1), HORIZON, 0.99)
+        Comparison(manager, snapshots, [Arm.of(blind_window(0, 1))], Measure(HORIZON, 0.99), "speed").sample(repeats)
         return (manager.budget.spent - before) / (time.perf_counter() - start)
 
     rate()  # Starts the lanes and the workers.
@@ -151,21 +154,24 @@ def search(seed=0, episodes=1, repeats=16):
         snapshots = [manager.revisit(episode, range(episode.length)) for episode in played]
         before, every = manager.budget.spent, [Effects(manager, own, settings, "every step") for own in snapshots]
         for effects in every:
-            effects.measure(repeats)
+            effects.sample(repeats)
         steps = manager.budget.spent - before
         with running(task, seed, steps // 5, workers=None) as frugal:
-            with frugal.budget.stage(2 / 3):  # As `explain` shares out the steps of five episodes.
-                explainer = request(task, "branch", span=1).explainer(frugal)
-            importance, our_steps = explainer._survey(frugal, played, settings), frugal.budget.spent
+            saved = [revisited(frugal, episode, None, grid_of(frugal, episode, episodes), []) for episode in played]
+            survey = Survey(frugal, settings)
+            survey.follow(saved)
+            schedule(frugal.budget, lambda: [survey])
+            importance = [survey.scores(episode).importance for episode in saved]
+            our_steps = frugal.budget.spent
 
         def total(scores):
             top = [own[step] for own, order in zip(snapshots, scores, strict=True) for step in np.argsort(-order)[:10]]
-            (effects := Effects(manager, top, settings, "afresh")).measure(128)
-            return effects.mean.sum()
+            (effects := Effects(manager, top, settings, "afresh")).sample(128)
+            return effects.estimates.mean.sum()
 
         return {
             "ours": total(importance),
-            "baseline": total([effects.mean for effects in every]),
+            "baseline": total([effects.estimates.mean for effects in every]),
             "our_steps": our_steps,
             "baseline_steps": steps,
         }

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import whyrl
+
 
 def test_explain_writes_its_result_and_report(whyrl_command):
     status, output, _ = whyrl_command(

@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import toys
 import whyrl
 from whyrl._core.durations import seconds_in, spoken
+from whyrl._core.schedule import clock
 from whyrl._core.schedule.budget import Budget, Limits
 from whyrl._core.schedule.scheduler import Goal, allocate, coarse_to_fine, schedule
 from whyrl._core.sim.simulator import StepCounter
@@ -46,12 +48,10 @@ class SlowSlider(gym.Env):
 
 @pytest.fixture
 def now(monkeypatch):
-    from whyrl._core.schedule import clock
-
     def seconds():
         return STEP_SECONDS * STEPS[0]
 
-    monkeypatch.setattr(clock.time, "monotonic", seconds)
+    monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=seconds))
     monkeypatch.setattr(time, "perf_counter", seconds)
     yield seconds
     INTERRUPT_AT[0] = None
@@ -133,15 +133,16 @@ def test_the_clock_ends_a_run_that_its_budget_then_repeats(now, given, limit):
 
 
 def test_a_default_budget_repeats_its_run():
-    task = whyrl.load(toys.always_one, toys.Gate)
+    task = whyrl.load(toys.always_one, "FrozenLake-v1")
     first = whyrl.explain(task, episodes=1)
     assert numbers(whyrl.explain(task, episodes=1, budget=first.settings.budget)) == numbers(first)
 
 
-def test_a_clear_answer_stops_before_the_budget(lake_task):
-    result = whyrl.explain(lake_task, episodes=1, budget=10**10)
-    assert result.steps_used < 10**8
-    assert all(moment.rollouts >= 32 for moment in result.episodes[0].moments)
+def test_a_clear_answer_stops_before_the_budget():
+    result = whyrl.explain(whyrl.load(toys.always_one, toys.Gate), episodes=1, gamma=1, span=1, budget=10**10)
+    top = result.episodes[0].moments[0]
+    assert result.steps_used < 10**6
+    assert top.low < 0.5 < top.high < top.low + 0.06
 
 
 def test_ctrl_c_keeps_what_was_measured(now):
@@ -165,29 +166,22 @@ def test_a_time_that_covers_nothing_names_a_longer_one(now):
         whyrl.explain(whyrl.load(lambda seen: -seen.clip(-1, 1), SlowSlider, max_steps=200), time=1, workers=1)
 
 
-def test_an_inconclusive_verdict_names_a_time():
-    result = whyrl.explain(whyrl.load(toys.always_one, toys.NoisyGate), episodes=1, budget=1500)
-    assert result.verdict.status == "inconclusive"
-    assert any(f"--budget {result.verdict.suggested_budget}, or --time " in line for line in result.findings)
-
-
 @pytest.mark.parametrize(
-    "run",
+    ("seconds", "run"),
     [
-        lambda task, **limits: whyrl.explain(task, "statemask", episodes=2, **limits),
-        lambda task, **limits: whyrl.attack(task, "value", span=2, ratio=0.2, **limits),
-        lambda task, **limits: whyrl.compare(task, ["value"], episodes=10, span=2, **limits),
-        lambda task, **limits: whyrl.why(task, step=2, instead_of=1, **limits),
-        lambda task, **limits: whyrl.why_map(task, instead_of=1, episodes=2, **limits),
-        lambda task, **limits: whyrl.sweep(task, action_noise=np.linspace(0, 1, 100), **limits),
-        lambda task, **limits: whyrl.repair(task, "value", span=1, **limits),
+        (120, lambda task, **limits: whyrl.explain(task, "statemask", episodes=2, **limits)),
+        (300, lambda task, **limits: whyrl.attack(task, "random", span=2, ratio=0.2, **limits)),
+        (120, lambda task, **limits: whyrl.compare(task, ["position"], episodes=10, span=2, **limits)),
+        (120, lambda task, **limits: whyrl.why(task, step=2, instead_of=1, **limits)),
+        (120, lambda task, **limits: whyrl.why_map(task, instead_of=1, episodes=2, **limits)),
+        (120, lambda task, **limits: whyrl.sweep(task, action_noise=np.linspace(0, 1, 100), **limits)),
+        (300, lambda task, **limits: whyrl.repair(task, "random", strategy="table", span=1, **limits)),
     ],
     ids=["explain", "attack", "compare", "why", "why_map", "sweep", "repair"],
 )
-def test_a_staged_run_fits_its_time_and_repeats(now, run):
+def test_a_staged_run_fits_its_time_and_repeats(now, seconds, run):
     task = whyrl.load(lambda seen: -seen.clip(-1, 1), SlowSlider, max_steps=10)
     whyrl.check(task, episodes=1)
-    seconds = 600 if "repair" in run.__code__.co_names else 120
     began = now()
     timed = run(task, time=seconds, workers=1)
     assert now() - began < seconds

@@ -141,7 +141,9 @@ class _Run(Generic[T]):
                 break
             except BudgetTooSmall as error:
                 larger = min(most, _LARGER_TRIAL * steps)
-                if steps == most or (self.timed and larger * each > _SAFE_MARGIN * self.clock.measuring_left):
+                if self.timed:
+                    larger = min(larger, int(_AIMED_SHARE * self.clock.measuring_left / each))
+                if larger < min(most, _WORTH_ANOTHER * steps) or steps == most:
                     raise self._explained(error, steps, cut=steps < most) from None
                 steps = larger
             except OutOfTime:

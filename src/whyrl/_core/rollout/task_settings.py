@@ -50,6 +50,6 @@ def _stakes_seen(probes: Sequence[Probe]) -> tuple[float, float] | None:
     returns = {probe.return_ for probe in probes if probe.ended}
     signs = {math.copysign(1, value) if value else 0 for value in returns}
     pays_on_the_way = any(probe.rewards[: probe.length - probe.ended].any() for probe in probes)
-    if pays_on_the_way or not 1 < len(returns) == len(signs):
+    if pays_on_the_way or not any(returns) or len(returns) > len(signs):
         return None
-    return min(returns), max(returns)
+    return min(0.0, *returns), max(0.0, *returns)

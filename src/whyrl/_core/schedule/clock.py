@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 _FINISHING_SECONDS = 8.0  # For the last fit, the frames and the page, on top of a share of the time.
 _FINISHING_SHARE = 0.1
@@ -21,7 +21,7 @@ _MOST_PAGE_SHARE = 0.2
 class Command:
     """A run from the command line, whose time includes loading."""
 
-    started: float = field(default_factory=time.monotonic)
+    started: float
     interrupted: bool = False
 
 
@@ -30,7 +30,7 @@ _command: ContextVar[Command | None] = ContextVar("command", default=None)
 
 @contextmanager
 def as_command() -> Iterator[Command]:
-    command = Command()
+    command = Command(time.monotonic())
     token = _command.set(command)
     try:
         yield command
@@ -46,7 +46,7 @@ class Clock:
     def __init__(self, seconds: float = math.inf) -> None:
         self.seconds = seconds
         self.has_stopped_a_run = False
-        self._command = _command.get() or Command()
+        self._command = _command.get() or Command(time.monotonic())
 
     def without_limit(self) -> "Clock":
         """One that only Ctrl-C stops."""
