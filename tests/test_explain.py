@@ -155,6 +155,8 @@ def test_a_steady_cost_is_no_collapse():
 
 
 def test_a_budget_too_small_to_tell_names_one_that_would_do(lake_task):
-    verdict = whyrl.explain(lake_task, episodes=3, budget=6000).verdict
+    result = whyrl.explain(lake_task, episodes=3, budget=6000)
+    verdict = result.verdict
+    assert any(f"--budget {verdict.suggested_budget}, or --time " in line for line in result.findings)
     assert verdict.status == "inconclusive"
     assert verdict.suggested_budget > 6000

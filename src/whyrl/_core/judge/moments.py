@@ -1,5 +1,6 @@
 """Picks an episode's moments from both ends of its importance, and measures them again on new rollouts."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
@@ -19,7 +20,10 @@ from whyrl._core.stats import mean_interval, telling
 TOP_MOMENTS = 3
 BOTTOM_MOMENTS = 2
 FEWEST_ROLLOUTS = 4  # For an interval.
-_ROLLOUTS_TO_ADMIT = 8  # With few steps, a few moments are measured rather than all of them too thinly.
+# With few steps, a few moments are measured rather than all of them too thinly. Each episode's highest and lowest
+# come first, and a further one is taken up only if all can have the larger number of rollouts.
+_ROLLOUTS_TO_ADMIT = 8
+_ROLLOUTS_TO_ADMIT_FURTHER = 64
 _ROLLOUTS_TO_STOP = 32  # Before a narrow interval is believed.
 _MOST_ROLLOUTS = 4096
 _NOTABLE_MISTAKE = 0.1  # Of the episode's largest importance.
@@ -112,14 +116,16 @@ class Moments(Goal):
         self._catch_up()
 
     def uncertainty(self) -> float:
-        return float(self._uncertainties(self._queue()).max(initial=0))
+        return float(self._uncertainties(self._queue()[0]).max(initial=0))
 
     def advance(self, steps: float) -> None:
-        states = self._queue()
+        states, leading = self._queue()
         costs = self.effects.costs()
         count = self.effects.count
         affordable = count[states].sum() + steps / costs[states].mean()
-        states = states[self._uncertainties(states) > 0][: max(1, int(affordable / _ROLLOUTS_TO_ADMIT))]
+        admitted = int(max(min(leading, affordable / _ROLLOUTS_TO_ADMIT), affordable / _ROLLOUTS_TO_ADMIT_FURTHER))
+        is_open = self._uncertainties(states) > 0
+        states = states[is_open][: max(1, int(is_open[:admitted].sum()))]
         spreads = self.effects.estimates.spreads(self.surprise)[states]
         # A new moment's spread is unknown, and it should neither starve nor take all.
         known = count[states] >= _ROLLOUTS_TO_ADMIT
@@ -141,6 +147,8 @@ class Moments(Goal):
         picks = sorted(
             self._shown[episode], key=lambda pick: (pick.tail != "top", -_sign(pick) * importance[pick.step])
         )
+        counts = self.effects.count[[self._states[episode, pick.step] for pick in picks]]
+        picks = [pick for pick, count in zip(picks, counts, strict=True) if count >= FEWEST_ROLLOUTS] or picks
         result = unchecked(picks, self._span)
         for i, pick in enumerate(picks):
             state = self._states[episode, pick.step]
@@ -162,12 +170,15 @@ class Moments(Goal):
             importance[pick.step] += _sign(pick) * lead
         return pick_moments(importance, self._span, self._in_reward_units, np.array(list(episode.snapshots)))
 
-    def _queue(self) -> np.ndarray:
-        """The wanted moments' states, the most extreme first."""
+    def _queue(self) -> tuple[np.ndarray, int]:
+        """The wanted moments' states, the most extreme first, and how many of them lead their episode's tail."""
         places = [(episode, pick) for episode, picks in self._wanted.items() for pick in picks]
-        sizes = [self._scores[episode].importance[pick.step] for episode, pick in places]
-        order = np.argsort(-(np.abs(sizes) if self._in_reward_units else np.array(sizes)), kind="stable")
-        return np.array([self._states[episode, pick.step] for episode, pick in places], int)[order]
+        sizes = np.array([self._scores[episode].importance[pick.step] for episode, pick in places])
+        tails = [(episode, pick.tail) for episode, pick in places]
+        follows = np.array([tail == earlier for earlier, tail in itertools.pairwise([None, *tails])], bool)
+        order = np.lexsort((-(np.abs(sizes) if self._in_reward_units else sizes), follows))
+        states = np.array([self._states[episode, pick.step] for episode, pick in places], int)
+        return states[order], int((~follows).sum())
 
     def _uncertainties(self, states: np.ndarray) -> np.ndarray:
         means = self.effects.estimates
@@ -183,7 +194,7 @@ class Moments(Goal):
                 self.effects.count[[self._states[episode, pick.step] for pick in picks]]
                 for picks in (wanted, self._shown[episode])
             )
-            if not len(old) or (2 * new.min() >= old.min() and 2 * new.sum() >= old.sum()):
+            if not len(old) or (2 * new[0] >= old[0] and 2 * new.sum() >= old.sum()):
                 self._shown[episode] = wanted
 
 

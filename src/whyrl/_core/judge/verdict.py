@@ -36,14 +36,17 @@ def contest(confirmed: Confirmed, in_reward_units: bool) -> Contest | None:
     return Contest(np.array([moment.effect for moment in claims]), signs, confirmed.controls)
 
 
-def judge(contests: Sequence[Contest | None], seed: int, budget: int) -> Verdict:
-    """The interval is the wider of two: from resampling whole episodes, and from choosing other steps by lot.
+def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int = 0) -> Verdict:
+    """The interval is the wider of two: from resampling whole episodes, and from choosing other steps at random.
 
     The first alone is too narrow for a few episodes. The second alone ignores how much episodes differ.
+    `asked` is the number of episodes that were to be explained, of which a short run may have reached fewer.
     """
     held = [entry for entry in contests if entry]
     if not held:
-        return Verdict("inconclusive", suggested_budget=rounded(10 * budget), suggested_episodes=len(contests))
+        return Verdict(
+            "inconclusive", suggested_budget=rounded(10 * budget), suggested_episodes=max(asked, len(contests))
+        )
     rng, pools = generator(seed, "verdict"), [np.concatenate([entry.moments, entry.controls]) for entry in held]
     gains = np.array([entry.gain(pool) for entry, pool in zip(held, pools, strict=True)])
     at_random = sum(
@@ -51,9 +54,9 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int) -> Verdict
         for entry, pool in zip(held, pools, strict=True)
     )
     gain, tails = float(gains.mean()), (0.025, 0.975)
-    lot_low, lot_high = np.quantile(at_random / len(held), tails)
+    permuted_low, permuted_high = np.quantile(at_random / len(held), tails)
     resampled_low, resampled_high = np.quantile(rng.choice(gains, (_RESAMPLES, len(gains))).mean(axis=1), tails)
-    low, high = float(min(resampled_low, gain - lot_high)), float(max(resampled_high, gain - lot_low))
+    low, high = float(min(resampled_low, gain - permuted_high)), float(max(resampled_high, gain - permuted_low))
     random_effect = float(np.mean([entry.controls.mean() for entry in held]))
     spread = float(np.concatenate([entry.controls for entry in held]).std())
     if low > 1e-9 * abs(gain):  # Not merely by rounding.
@@ -63,5 +66,5 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int) -> Verdict
     # The interval narrows with the root of the work, and must come to exclude zero or a notable gain.
     room = max(gain, _NEGLIGIBLE * spread - gain)
     factor = float(np.clip(2 * (max(gain - low, high - gain) / room) ** 2, 2, 100)) if room else 4.0
-    episodes = int(np.ceil(factor * len(contests)))
+    episodes = max(asked, int(np.ceil(factor * len(contests))))
     return Verdict("inconclusive", gain, low, high, random_effect, rounded(factor * budget), episodes)

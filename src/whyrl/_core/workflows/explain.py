@@ -188,7 +188,8 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
     budget = int(manager.budget.total)
     verdict = Verdict("unchecked")
     if task.world.can_restore:
-        verdict = judge([contest(own, explainer._in_reward_units) for own in found.confirmed], manager.seed, budget)
+        contests = [contest(own, explainer._in_reward_units) for own in found.confirmed]
+        verdict = judge(contests, manager.seed, budget, played.to_keep)
     episodes, no_frames = film(manager, found.episodes, found.confirmed)
 
     returns = [episode.return_ for episode in played.played]
