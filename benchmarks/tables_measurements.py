@@ -53,6 +53,27 @@ def attacks() -> Rows:
         yield [agent(case), drop, f"{row['ratio']:.1%}", f"{row['untimed']:.0f}", worst]
 
 
+def time_limits() -> Rows:
+    cases = results("time_limits")
+    yield [
+        "Command",
+        "The plan is stated after",
+        "Time",
+        "Simulator steps",
+        "Median half-width",
+        "Its budget repeats it",
+    ]
+    for case, label in (
+        ("sleepy", "CartPole with a step of 10 ms"),
+        ("sleepy 40s", "The same, `--time 40s`"),
+        ("lander", "QR-DQN LunarLander, `--worst 3 --episodes 20`"),
+    ):
+        row = cases[case]
+        repeats = {True: "On one worker and on two", False: "No", None: "Not run"}[row.get("repeats")]
+        seconds = f"{row['plan_seconds']:.0f} s", f"{row['seconds']:.0f} s"
+        yield [label, *seconds, f"{row['steps']:,}", f"{row['half_width']:.3g}", repeats]
+
+
 def explain_cost() -> Rows:
     yield ["Agent", "Time", "Peak memory", "Simulator steps", "Report", "Verdict"]
     games = {f"`{name}`": row for name, row in sorted(_games("explain").items())}

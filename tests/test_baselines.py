@@ -1,6 +1,7 @@
 """The explainers beside `branch` and `statemask`, each against a known answer."""
 
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,9 @@ from stable_baselines3 import A2C, DQN, SAC
 import toys
 import whyrl
 from marks import slow
+from whyrl._core.importance import controls
 from whyrl._core.importance.methods import METHODS
+from whyrl._core.seeds import private_episode_seeds
 
 
 def seen_in(task, episodes=1):
@@ -176,3 +179,12 @@ def test_random_is_rarely_judged_better():
         whyrl.explain(task, "random", seed=5 * i, span=3, horizon=20, budget=20_000).verdict.status for i in range(20)
     ]
     assert verdicts.count("better") <= 1
+
+
+def test_the_explainer_in_the_architecture_page_needs_one_line(monkeypatch, tmp_path):
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
+    names = vars(controls) | {"private_episode_seeds": private_episode_seeds}
+    exec(page.partition("```text\n")[2].partition("```")[0], names)
+    monkeypatch.setitem(METHODS, "novelty", names["Novelty"])
+    whyrl.explain(whyrl.load(toys.always_one, toys.Gate), "novelty", episodes=1, budget=3000).save(tmp_path)
+    assert whyrl.read(tmp_path).explainer.importance([[0.475], [0.975]]) == pytest.approx([0, 0.5], abs=1e-6)

@@ -35,7 +35,8 @@ class ActionSet:
         self._sizes = self.layout.sizes or (2,) * self.width  # Of the discrete kinds.
         self.continuous = np.dtype(space.dtype).kind == "f"
         if isinstance(space, spaces.Box):
-            self.low, self.high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+            self.low = space.low.ravel().astype(np.float64)
+            self.high = space.high.ravel().astype(np.float64)
         else:
             self.low = np.array(self.layout.starts or [0] * self.width)
             self.high = self.low + np.array(self._sizes) - 1

@@ -46,7 +46,8 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
             f"This environment cannot be restored exactly ({task.world.restore.rejected[-1]}). Only methods that "
             "step forward work on it, their answers cannot be checked, and the same seed may give other numbers."
         )
-    own, actions = task.world.start.probes[0].actions, task.actions
+    own = task.world.start.probes[0].actions
+    actions = task.actions
     off_centre = np.abs(2 * own.reshape(len(own), -1) - actions.low - actions.high)
     if actions.continuous and (off_centre > 1.001 * (actions.high - actions.low)).any():
         warnings.append(
@@ -65,7 +66,8 @@ def _changes_its_mind(task: Task) -> bool:
     if not task.agent.opaque or task.subject.stochastic or task.world.start.agent_reads_env:
         return False
     seen = task.world.start.probes[0].observations[:_TRIED_OBSERVATIONS]
-    memory, keys = task.agent.blank_memory(len(seen)), derive(np.arange(len(seen)))
+    memory = task.agent.blank_memory(len(seen))
+    keys = derive(np.arange(len(seen)))
     legal = task.world.start.probes[0].legal
     forward, backward, again = (
         task.agent.act(seen[::way], memory, None if legal is None else legal[: len(seen)][::way], keys[::way])[0]

@@ -18,7 +18,8 @@ def nominal_seconds(work: Callable[[], object]) -> float:
         nonlocal calls
         calls += event in ("call", "c_call")
 
-    profiler, collecting = sys.getprofile(), gc.isenabled()
+    profiler = sys.getprofile()
+    collecting = gc.isenabled()
     gc.disable()  # A collection would add the calls of other objects' finalisers.
     sys.setprofile(count)
     try:

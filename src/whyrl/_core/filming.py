@@ -53,7 +53,8 @@ def film_futures(
 ) -> tuple[list[Continuation], str | None]:
     """Futures from a step of an episode or from a given state, filmed at the same times. As `film` otherwise."""
     episode, step = (None, 0) if isinstance(start, Place) else start
-    longest, filmed = max(len(future.rewards) for future in futures), []
+    longest = max(len(future.rewards) for future in futures)
+    filmed = []
     try:
         if len(futures) * (step + longest) > manager.budget.left / 2:
             raise NoPicture("the budget ran out")

@@ -31,7 +31,8 @@ class Layout:
         if isinstance(space, spaces.Discrete):
             return cls("discrete", sizes=(int(space.n),), starts=(int(space.start),))
         if isinstance(space, spaces.MultiDiscrete):
-            sizes, starts = space.nvec.ravel().tolist(), space.start.ravel().tolist()
+            sizes = space.nvec.ravel().tolist()
+            starts = space.start.ravel().tolist()
             return cls("multi-discrete", space.shape, sizes=tuple(sizes), starts=tuple(starts))
         if isinstance(space, spaces.MultiBinary):
             return cls("multi-binary", space.shape, "int8")

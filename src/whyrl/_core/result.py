@@ -18,8 +18,11 @@ from whyrl._core.records import Subject
 from whyrl._core.storage import PathLike, read_versioned, reading, refuse_oversized, spare_training, write_files
 
 FORMAT = 1
-RESULT_FILE, ARRAYS_FILE, REPORT_FILE = "result.json", "arrays.npz", "report.html"
-_MAX_RESULT_BYTES, _MAX_ARRAY_BYTES = 2**31, 2**33
+RESULT_FILE = "result.json"
+ARRAYS_FILE = "arrays.npz"
+REPORT_FILE = "report.html"
+_MAX_RESULT_BYTES = 2**31
+_MAX_ARRAY_BYTES = 2**33
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,7 +71,8 @@ class Result(ABC):
 
 
 def read_result(folder: PathLike, kinds: Iterable[type[Result]]) -> Any:
-    path, types = Path(folder).expanduser(), {kind._command: kind for kind in kinds}
+    path = Path(folder).expanduser()
+    types = {kind._command: kind for kind in kinds}
     path = path if path.is_file() else path / RESULT_FILE
     with reading(path, "a whyrl result"):
         document = read_versioned(path, FORMAT, _MAX_RESULT_BYTES)

@@ -48,7 +48,8 @@ def mean_interval(samples: np.ndarray, surprise: float = 0.0) -> Interval:
     `surprise` is how far off an outcome could lie that has not been sampled yet. The variance counts one such
     outcome on each side, so n identical samples give about ±3·surprise/n, as the rule of three asks, and never ±0.
     """
-    count, mean = len(samples), float(np.mean(samples))
+    count = len(samples)
+    mean = float(np.mean(samples))
     variance = (np.sum((samples - mean) ** 2) + 2 * surprise**2) / (count - 1)
     half_width = float(stdtrit(count - 1, 0.975) * np.sqrt(variance / count))
     return Interval(mean, mean - half_width, mean + half_width)

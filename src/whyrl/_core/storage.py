@@ -12,9 +12,11 @@ from whyrl._core.errors import InputError, brief
 
 PathLike = str | os.PathLike[str]
 
-AGENT_WEIGHTS_FILE, CHECKPOINT_FILE = "agent.safetensors", "checkpoint.safetensors"
+AGENT_WEIGHTS_FILE = "agent.safetensors"
+CHECKPOINT_FILE = "checkpoint.safetensors"
 
-REPAIRED_FILE, REPAIR_CHECKPOINT_FILE = "repaired.json", "repair-checkpoint.safetensors"
+REPAIRED_FILE = "repaired.json"
+REPAIR_CHECKPOINT_FILE = "repair-checkpoint.safetensors"
 
 
 @contextmanager

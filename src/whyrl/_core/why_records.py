@@ -120,7 +120,7 @@ class QuestionSettings:
     probabilistic: bool
     critic_gamma: float | None
     fitted: bool  # Whether the adversary and the critics were fitted for this question.
-    by_chance: bool  # Whether intervals are over chance, or over a jitter of the actions.
+    by_chance: bool  # Whether intervals are over randomness, or over a jitter of the actions.
     along: str | None
     mass: float
     friction: float

@@ -45,7 +45,8 @@ def _actor_parts(policy: Any) -> list[nn.Module] | None:
 
 
 def _features(policy: BasePolicy, extractor: nn.Module) -> Callable[[np.ndarray], np.ndarray] | None:
-    space, layout = policy.observation_space, Layout.of(policy.observation_space)
+    space = policy.observation_space
+    layout = Layout.of(policy.observation_space)
     if type(extractor) is FlattenExtractor:
         return layout.features if len(layout.shape) <= 2 else None
 
@@ -61,7 +62,8 @@ def _features(policy: BasePolicy, extractor: nn.Module) -> Callable[[np.ndarray]
 
 def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | None:
     """A function from a batch of the policy's inputs to its deterministic actions, or None for any other policy."""
-    parts, space = _actor_parts(policy), policy.action_space
+    parts = _actor_parts(policy)
+    space = policy.action_space
     if not parts or not (features := _features(policy, parts[0])) or policy.device.type != "cpu":
         return None
     layers: list[Any] = [layer for part in parts[1:] for layer in (part if type(part) is nn.Sequential else [part])]

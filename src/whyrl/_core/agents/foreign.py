@@ -55,7 +55,10 @@ class ForeignAgent(Agent):
         stochastic: bool,
     ) -> None:
         """`example` is one real observation with its legal actions, each as a batch."""
-        self._network, self._layout, self._actions, self._stochastic = network, layout, actions, stochastic
+        self._network = network
+        self._layout = layout
+        self._actions = actions
+        self._stochastic = stochastic
         self.normalizer = normalizer or self.normalizer
         self.memory_size = sum(part.size for part in network.memory)
         trial = partial(self._outputs, example[0], self.blank_memory(1), example[1])
@@ -69,7 +72,9 @@ class ForeignAgent(Agent):
                     f"The agent failed on the environment's first observation ({brief(error)}). "
                     f"It must take observations of {layout}, and give actions or a score for each discrete one."
                 ) from error
-            (first, _), (second, _), seconds = trial(), trial(), nominal_seconds(trial)
+            (first, _) = trial()
+            (second, _) = trial()
+            seconds = nominal_seconds(trial)
             products = convolution_products(network.module, trial) if network.module is not None else 0
         self._gives_scores = (
             actions.layout.kind != "multi-binary" and first.size == sum(actions.layout.sizes) > actions.width
@@ -108,7 +113,8 @@ class ForeignAgent(Agent):
     def _outputs(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        lanes, blanks = len(observations), self._network.memory
+        lanes = len(observations)
+        blanks = self._network.memory
         pieces = np.split(memory, np.cumsum([blank.size for blank in blanks]), axis=1)
         state = [
             piece.reshape(lanes, *blank.shape).astype(blank.dtype) for piece, blank in zip(pieces, blanks, strict=False)
@@ -140,7 +146,9 @@ class ForeignAgent(Agent):
 
 def from_policy(policy: Policy) -> Network:
     """A module gets tensors, always in a batch, and is copied so that the user's own stays in its mode."""
-    function, several, weights = policy.function, isinstance(policy.memory, tuple | list), None
+    function = policy.function
+    several = isinstance(policy.memory, tuple | list)
+    weights = None
     blanks = [] if policy.memory is None else [_array(part) for part in (policy.memory if several else [policy.memory])]
     if not callable(function) or any(blank.dtype.kind not in "biuf" for blank in blanks):
         raise InputError("A Policy takes a function, and as its memory an array of numbers or a tuple of them.")

@@ -26,9 +26,11 @@ class FrameStack:
     def push(self, latest: dict[str, np.ndarray], memory: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The stacks that end with these frames, and the frames to remember."""
         ends = np.cumsum([(self.frames - 1) * math.prod(shape) for shape in self.shapes.values()])
-        stacks, kept = {}, []
+        stacks = {}
+        kept = []
         for (key, shape), earlier in zip(self.shapes.items(), np.split(memory, ends, axis=1), strict=False):
-            axis, frame = self.axes[key], latest[key]
+            axis = self.axes[key]
+            frame = latest[key]
             earlier = earlier.reshape(len(frame), *_widened(shape, axis, self.frames - 1)).astype(frame.dtype)
             stacks[key] = np.concatenate([earlier, frame], axis=axis or 1)
             kept.append(np.split(stacks[key], [shape[axis]], axis=axis or 1)[1].reshape(len(frame), -1))
@@ -47,7 +49,8 @@ def fits(expected: spaces.Space, given: Layout) -> bool:
 
 def find_stack(expected: spaces.Space, given: spaces.Space, frames: int | None) -> FrameStack | None:
     """The stack that turns the given observations into the expected ones. A zip does not record its `frames`."""
-    wanted, own = leaves(expected), leaves(given)
+    wanted = leaves(expected)
+    own = leaves(given)
     boxes = all(isinstance(leaf, spaces.Box) for leaf in (*wanted.values(), *own.values()))
     if wanted.keys() != own.keys() or not boxes:
         return None

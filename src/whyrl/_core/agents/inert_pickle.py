@@ -18,7 +18,9 @@ class Inert:
 
     def __new__(cls, *arguments: Any, **_: Any) -> "Inert":
         self = super().__new__(cls)
-        self.arguments, self.state, self.items = arguments, {}, []
+        self.arguments = arguments
+        self.state = {}
+        self.items = []
         return self
 
     def __call__(self, *arguments: Any) -> "Inert":

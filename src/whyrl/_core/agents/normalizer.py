@@ -45,7 +45,8 @@ def from_file(path: Path) -> Normalizer:
 def _build(
     fields: Mapping[str, Any], fields_of: Callable[[Any], Mapping[str, Any]], to_array: Callable[[Any], np.ndarray]
 ) -> Normalizer:
-    moments, steps = {}, 0
+    moments = {}
+    steps = 0
     if fields["norm_obs"]:
         by_key = fields["obs_rms"] if isinstance(fields["obs_rms"], dict) else {"": fields["obs_rms"]}
         for key, statistics in by_key.items():

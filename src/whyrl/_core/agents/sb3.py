@@ -24,7 +24,8 @@ from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 
-_SECONDS_PER_PIXEL, _PREDICT_SECONDS = 20e-9, 130e-6
+_SECONDS_PER_PIXEL = 20e-9
+_PREDICT_SECONDS = 130e-6
 
 
 class Sb3Agent(Agent):
@@ -49,7 +50,8 @@ class Sb3Agent(Agent):
             )
         if stochastic and not can_sample(policy):
             raise InputError(f"A {type(policy).__name__} has no action distribution to sample. Drop --stochastic.")
-        self.policy, self.algorithm_settings = policy, algorithm_settings
+        self.policy = policy
+        self.algorithm_settings = algorithm_settings
         # An old file's bounds differ slightly from today's, which Stable-Baselines3 would refuse.
         same = Layout.of(observation_space) == Layout.of(policy.observation_space)
         self.spaces = observation_space if same else policy.observation_space, action_space or policy.action_space
@@ -57,7 +59,8 @@ class Sb3Agent(Agent):
         self.insight = Sb3Insight(policy, self.inputs, self.options)
         self._layout = Layout.of(observation_space)
         self.normalizer = normalizer or self.normalizer
-        self._stack, self._stacked_size = stack, stack.memory_size if stack else 0
+        self._stack = stack
+        self._stacked_size = stack.memory_size if stack else 0
         lstm = policy.lstm_actor if isinstance(policy, RecurrentActorCriticPolicy) else None
         self._lstm_shape = (2, lstm.num_layers, lstm.hidden_size) if lstm else (0,)
         self.memory_size = self._stacked_size + math.prod(self._lstm_shape)
@@ -73,14 +76,16 @@ class Sb3Agent(Agent):
     def quick(self) -> Agent:
         twin = copy.copy(self)
         if self.repeatable and (dense := dense_policy(self.policy)):
-            twin._dense, twin.call_seconds = dense, self.call_seconds - _PREDICT_SECONDS
+            twin._dense = dense
+            twin.call_seconds = self.call_seconds - _PREDICT_SECONDS
         return twin
 
     def with_policy(self, policy: BasePolicy) -> "Sb3Agent":
         """Behind the same normalisation and frame stack."""
         twin = copy.copy(self)
         vars(twin).pop("quick", None)
-        twin.policy, twin.insight = policy, Sb3Insight(policy, twin.inputs, twin.options)
+        twin.policy = policy
+        twin.insight = Sb3Insight(policy, twin.inputs, twin.options)
         return twin
 
     def act(

@@ -15,7 +15,9 @@ class Sb3Insight:
     def __init__(
         self, policy: Any, inputs: Callable[..., tuple[Any, np.ndarray]], options: Callable[..., dict[str, Any]]
     ) -> None:
-        self._policy, self._inputs, self._options = policy, inputs, options
+        self._policy = policy
+        self._inputs = inputs
+        self._options = options
         self._q_learner = hasattr(policy, "q_net") or hasattr(policy, "quantile_net")
         has_q = self._q_learner or (hasattr(policy, "critic") and hasattr(policy, "actor"))
         # A recurrent critic has a memory of its own, which a saved state does not hold.
@@ -31,7 +33,8 @@ class Sb3Insight:
 
     @torch.no_grad()
     def action_values(self, observations: np.ndarray, memory: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-        policy, seen = self._policy, self._tensor(observations, memory)
+        policy = self._policy
+        seen = self._tensor(observations, memory)
         if self._q_learner:
             values = policy.q_net(seen) if hasattr(policy, "q_net") else policy.quantile_net(seen).mean(dim=1)
             return values.cpu().double().numpy()

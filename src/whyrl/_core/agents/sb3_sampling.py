@@ -46,7 +46,8 @@ def sample(policy: BasePolicy, inputs: Any, keys: np.ndarray, **options: Any) ->
     law, state = distribution(policy, inputs, **options)
     space = policy.action_space
     if isinstance(law, Normal) and isinstance(space, spaces.Box):
-        mean, spread = law.loc.cpu().numpy(), law.scale.cpu().numpy()
+        mean = law.loc.cpu().numpy()
+        spread = law.scale.cpu().numpy()
         raw = (mean + spread * ndtri(uniforms(keys, mean.shape[1]))).reshape(-1, *space.shape)
         return policy.unscale_action(np.tanh(raw)) if policy.squash_output else raw.clip(space.low, space.high), state
     if isinstance(law, Bernoulli):

@@ -32,7 +32,8 @@ def read_zip(path: Path, extractor: type | None = None) -> tuple[BasePolicy, Tra
             for member, limit in (("data", MAX_DATA_BYTES), ("policy.pth", MAX_ZIP_BYTES)):
                 refuse_oversized(f"{member} in {path}", archive.getinfo(member).file_size, limit)
             data = json.loads(archive.read("data"))
-            weights, variables = read_weights(f"policy.pth in {path}", archive.read("policy.pth"), MAX_ZIP_BYTES), {}
+            weights = read_weights(f"policy.pth in {path}", archive.read("policy.pth"), MAX_ZIP_BYTES)
+            variables = {}
             for member in _VARIABLES.intersection(archive.namelist()) if "target_entropy" in data else ():
                 refuse_oversized(f"{member} in {path}", archive.getinfo(member).file_size, MAX_DATA_BYTES)
                 variables = read_weights(f"{member} in {path}", archive.read(member), MAX_DATA_BYTES)
@@ -62,7 +63,8 @@ def _field(data: dict[str, Any], name: str) -> Any:
 
 
 def _space(pickled: Any) -> spaces.Space:
-    kind, fields = path_of(pickled).rpartition(".")[2], pickled.state
+    kind = path_of(pickled).rpartition(".")[2]
+    fields = pickled.state
     if kind == "Box":
         low = to_array(fields["low"])
         return spaces.Box(low, to_array(fields["high"]), dtype=low.dtype.type)
@@ -85,7 +87,8 @@ def _recorded_returns(data: dict[str, Any]) -> list[float]:
 
 def _saw_normalized_observations(data: dict[str, Any]) -> bool:
     """A model keeps a second, raw copy of its last observation only under VecNormalize."""
-    raw, seen = _field(data, "_last_original_obs"), _field(data, "_last_obs")
+    raw = _field(data, "_last_original_obs")
+    seen = _field(data, "_last_obs")
     if raw is None or seen is None:
         return raw is not None
     pairs = [(raw[key], seen[key]) for key in raw] if isinstance(raw, dict) else [(raw, seen)]

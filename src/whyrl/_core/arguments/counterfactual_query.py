@@ -78,10 +78,13 @@ class CounterfactualQuery:
         self.move_names: dict[int, str] = {}
         self._guide = task.agent if along is None else agents.companion(task, along)
         self._along = None if along is None else agents.name_of(along)
-        self._span, self.horizon, self._physics = int(span), int(horizon), physics
+        self._span = int(span)
+        self.horizon = int(horizon)
+        self._physics = physics
         self.task = task.with_physics({name: factor for name, factor in physics.items() if factor != 1})
         self.unmeasured = None if simulate else "the simulator was ruled out"
-        self.warnings, self._disturbed = list(task.warnings), False
+        self.warnings = list(task.warnings)
+        self._disturbed = False
 
     def afresh(self) -> "CounterfactualQuery":
         """A copy for one run, which may change it."""

@@ -43,7 +43,8 @@ class Request:
         return fit_method(self.name(manager.task), manager, self.settings, self.options)
 
     def warnings(self, task: Task) -> list[str]:
-        fitted, subject = self.method._description if isinstance(self.method, Explainer) else None, task.subject
+        fitted = self.method._description if isinstance(self.method, Explainer) else None
+        subject = task.subject
         if fitted is None or (fitted.agent, fitted.env) == (subject.agent, subject.env):
             return []
         return [f"The {fitted.method} explainer was fitted on {fitted.agent} in {fitted.env}, and may not carry over."]
@@ -61,7 +62,8 @@ def request(
     tolerance: float | None = None,
 ) -> Request:
     """Refuses a mismatch before any work. A fitted explainer's own settings stand where none are given."""
-    options, found = _options(w, tolerance), find_method(task, method)
+    options = _options(w, tolerance)
+    found = find_method(task, method)
     usual = EffectSettings(task.gamma, task.horizon, 1, False)
     if isinstance(found, Explainer):
         _require_fits(found, task, options)
@@ -69,8 +71,10 @@ def request(
     else:
         require_suitable(found or default_method(task), task, options)
     span_open = span is None and not isinstance(found, Explainer)
-    gamma, horizon = usual.gamma if gamma is None else gamma, usual.horizon if horizon is None else horizon
-    span, exclude_own = usual.span if span is None else span, exclude_own or usual.exclude_own
+    gamma = usual.gamma if gamma is None else gamma
+    horizon = usual.horizon if horizon is None else horizon
+    span = usual.span if span is None else span
+    exclude_own = exclude_own or usual.exclude_own
     require_number("gamma", gamma, 0, 1, above_low=True)
     require_int("horizon", horizon, 1, MAX_HORIZON)
     require_int("span", span, 1, horizon)

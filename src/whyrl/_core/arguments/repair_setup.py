@@ -26,9 +26,12 @@ from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import spare_training
 
 _TEST_EPISODES = 100
-_EFFORT, _MOST_STEPS = 4, 400_000  # Of each arm.
+# Of each arm.
+_EFFORT = 4
+_MOST_STEPS = 400_000
 _MOST_OFF_POLICY_STEPS = 150_000  # Its updates take far longer than its steps, and need fewer.
-_SELECTING, _ACCEPTING_PER_SELECTING = (10, 300), 4
+_SELECTING = (10, 300)
+_ACCEPTING_PER_SELECTING = 4
 _GROWTH = 3  # A repaired agent's episodes may be this much longer.
 _WITH_JUDGING = 1.6  # A run's steps over those of its training, roughly.
 # The time that learning adds to a step, roughly.
@@ -37,7 +40,9 @@ _OFF_POLICY_SECONDS = 1e-3
 
 
 def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> str:
-    known, tunable, lack = (*GUIDED, *CONTROLS), fine_tuning_of(task) is not None, lacks_restores(task)
+    known = (*GUIDED, *CONTROLS)
+    tunable = fine_tuning_of(task) is not None
+    lack = lacks_restores(task)
     if task.agent.amendment is not None:
         raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
     strategy = strategy or ("correct" if not tunable else "plain" if lack else task.settings.repair_strategy)
@@ -109,13 +114,15 @@ def begin(
     budget: int | None,
     given: FailureRule | None,
 ) -> tuple[files.RepairRun, Explainer | None]:
-    task, guided = manager.task, strategy in GUIDED
+    task = manager.task
+    guided = strategy in GUIDED
     manager.audit([manager.play_reported(private_episode_seeds(manager.seed, "first look", 1)[0])])
     settings = _plan(manager, asked.settings, strategy, asked.name(task) if guided else None, episodes, budget)
     played = _selecting_episodes(manager, settings, given)
     rule = resolve_rule(manager, given, played)
     bar = rule.failing_below([episode.return_ for episode in played], [rule.failed(episode) for episode in played])
-    before, explainer = manager.budget.spent, None
+    before = manager.budget.spent
+    explainer = None
     with manager.budget.steps(phases.REPAIR_EXPLAINING * settings.steps_each):
         if guided:
             asked.settle_span(manager)
@@ -143,7 +150,8 @@ def _plan(
     budget: int | None,
 ) -> RepairSettings:
     """A budget leaves room for judging agents whose episodes have grown longer."""
-    length, arms = manager.typical_length, len({strategy, *CONTROLS})
+    length = manager.typical_length
+    arms = len({strategy, *CONTROLS})
     each = usual_steps_each(manager.task)
     if budget:
         length = min(_GROWTH * length, manager.longest, manager.task.settings.decided_within)

@@ -12,7 +12,8 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.physics import FACTORS, require_factor, scalable
 
-MAX_VALUES, MAX_DELAY = 101, 1000
+MAX_VALUES = 101
+MAX_DELAY = 1000
 _USUAL_FACTORS = [round(0.5 + 0.1 * i, 1) for i in range(11)]
 _USUAL_CURVES = {
     "action_noise": [0, 0.1, 0.2, 0.3, 0.5, 0.7],

@@ -21,11 +21,19 @@ from whyrl._core.seeds import seeded_globals
 from whyrl._core.why_records import TrainSettings
 
 ALGORITHMS = [f"{prefix}{base}" for base in ("ddpg", "td3") for prefix in ("", "dr-", "ar-", "drnr-")]
-ALPHA, WIDTH, BATCH, EPISODES = 0.1, 64, 64, 20
-MAX_SEEDS, MAX_STEPS, MAX_FEATURES = 64, 10**8, 4096
-_STEPS, _STEPS_PER_EPISODE_STEP = (20_000, 300_000), 400
+ALPHA = 0.1
+WIDTH = 64
+BATCH = 64
+EPISODES = 20
+MAX_SEEDS = 64
+MAX_STEPS = 10**8
+MAX_FEATURES = 4096
+_STEPS = (20_000, 300_000)
+_STEPS_PER_EPISODE_STEP = 400
 _OPEN_ENDED_LENGTH = 300
-_PERIODS, _FEWEST_PERIODS, _SETTLING_SHARE = 40, 4, 0.2
+_PERIODS = 40
+_FEWEST_PERIODS = 4
+_SETTLING_SHARE = 0.2
 _VALIDATION_EPISODES = 6
 
 
@@ -73,7 +81,8 @@ def _design(given: dict[str, Any]) -> dict[str, Any]:
         raise InputError(
             f"Unknown algo {algo!r}.{did_you_mean(str(algo), ALGORITHMS)} Give one of {', '.join(ALGORITHMS)}."
         )
-    robust, base = algo.startswith(("ar-", "drnr-")), algo.rpartition("-")[2]
+    robust = algo.startswith(("ar-", "drnr-"))
+    base = algo.rpartition("-")[2]
     require_number("alpha", alpha := given.get("alpha", ALPHA * robust), 0, 1)
     if not robust and (alpha or given.get("probabilistic")):
         raise InputError(
@@ -118,9 +127,11 @@ def _episode_length(task: Task) -> int:
 
 def _plan(given: dict[str, Any], length: int, seeds: int, budget: int | None) -> tuple[Plan, int]:
     """And the size of the final evaluation. Under a budget, every evaluated episode is priced at its full length."""
-    episodes, steps = given.get("episodes", EPISODES), given.get("steps")
+    episodes = given.get("episodes", EPISODES)
+    steps = given.get("steps")
     require_int("episodes", episodes, 1, MAX_EPISODES)
-    validations, fewest = np.inf, _FEWEST_PERIODS * ROUND
+    validations = np.inf
+    fewest = _FEWEST_PERIODS * ROUND
     if steps is not None:
         require_int("steps", steps, fewest, MAX_STEPS)
     if budget:
@@ -143,8 +154,11 @@ def _plan(given: dict[str, Any], length: int, seeds: int, budget: int | None) ->
 def _recorded_environment(given: dict[str, Any], task: Task) -> dict[str, Any]:
     """A name of code is not recorded as the way to make it, since a file must never make whyrl import anything."""
     try:
-        arguments, known = json.loads(json.dumps(given.get("env_kwargs", {}), allow_nan=False)), is_id(given["env"])
+        arguments = json.loads(json.dumps(given.get("env_kwargs", {}), allow_nan=False))
+        known = is_id(given["env"])
     except (TypeError, ValueError):
-        arguments, known = {}, False
-    name, limit = task.names[1], given.get("max_steps")
+        arguments = {}
+        known = False
+    name = task.names[1]
+    limit = given.get("max_steps")
     return {"env": name, "env_id": name if known else None, "env_kwargs": arguments, "max_steps": limit and int(limit)}

@@ -51,7 +51,8 @@ def action(given: Any, actions: ActionSet) -> np.ndarray | None:
 
 def state(given: Any, task: Task) -> np.ndarray:
     """A batch of one observation."""
-    layout, values = task.layout, entries(given)
+    layout = task.layout
+    values = entries(given)
     if layout.parts:
         raise InputError(f"A state of {layout} cannot be given as numbers. Use --step.")
     size = int(np.prod(layout.shape))

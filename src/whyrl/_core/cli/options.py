@@ -98,7 +98,8 @@ CriticsGamma = Annotated[float | None, _general("The discount: 0.99, or that of 
 CriticsHorizon = Annotated[int | None, _general("How many steps count: 100, or more where whyrl trained the critics.")]
 
 Agents = Annotated[list[str], typer.Argument(metavar="AGENT...", help=f"One or more of: {_AGENT}")]
-_factors, _curve = _panel("The grid"), _panel("The curves, of which '' leaves one out")
+_factors = _panel("The grid")
+_curve = _panel("The curves, of which '' leaves one out")
 Masses = Annotated[str | None, _factors("Multipliers of mass. By default 0.5,0.6,...,1.5.")]
 Frictions = Annotated[str | None, _factors("Multipliers of friction. By default 0.5,0.6,...,1.5.")]
 Axes = Annotated[

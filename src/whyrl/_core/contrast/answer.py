@@ -19,18 +19,16 @@ _SEARCH_REPEATS = 64
 
 class Answerer:
     def __init__(self, task: Task, snapshots: Sequence[Snapshot], question: Question, critic: Critic | None) -> None:
-        self._task, self._points, self._question = task, snapshots, question
+        self._task = task
+        self._points = snapshots
+        self._question = question
         self._critic = critic if question.span == 1 else None  # A critic values one action.
-        self._seen, self._memory = (
-            np.concatenate([p.observation for p in snapshots]),
-            np.stack([p.memory for p in snapshots]),
-        )
+        self._seen = np.concatenate([p.observation for p in snapshots])
+        self._memory = np.stack([p.memory for p in snapshots])
 
     def contrasts(self, adversary_modes: Sequence[AdversaryMode], samples: Samples | None) -> list[Contrast]:
-        adversary_action, critic = (
-            [self._adversary_action(adversary_mode) for adversary_mode in adversary_modes],
-            self._critic,
-        )
+        adversary_action = [self._adversary_action(adversary_mode) for adversary_mode in adversary_modes]
+        critic = self._critic
         if critic:
             values = np.stack(
                 [self._values(critic, *pair) for pair in zip(self._question.first, adversary_action, strict=True)],
@@ -40,9 +38,15 @@ class Answerer:
         contrasts = []
         for i in range(len(self._points)):
             estimated, alone = estimate(critic.parts, values[i], familiar[i]) if critic else (None, None)
-            reading, difference, signals, intervals, low, high = alone or UNSUPPORTED, None, None, None, None, None
+            reading = alone or UNSUPPORTED
+            difference = None
+            signals = None
+            intervals = None
+            low = None
+            high = None
             if samples:
-                parts, returns = self._task.world.parts, samples.returns[i]
+                parts = self._task.world.parts
+                returns = samples.returns[i]
                 difference, signals = parts.by_name(samples.centre(returns[:, 0] - returns[:, 1]), returns)
                 intervals = {name: samples.interval(returns[..., column]) for column, name in enumerate(difference)}
                 totals = parts.reward(returns)
@@ -70,11 +74,13 @@ class Answerer:
 
     def own_worst(self, manager: RolloutManager | None) -> list[AdversaryMode]:
         """For one point: each action's worst of the adversary's choice and the extremes, by rollouts if possible."""
-        [snapshot], chosen = self._points, self._adversary_action("adversary")
+        [snapshot] = self._points
+        chosen = self._adversary_action("adversary")
         assert chosen is not None
         candidates = np.concatenate([chosen, self._task.actions.extremes(_CANDIDATES)])
         if manager:
-            snapshots, question = [snapshot] * len(candidates), self._question.repeated(len(candidates))
+            snapshots = [snapshot] * len(candidates)
+            question = self._question.repeated(len(candidates))
             modes = [candidates] * 2
             returns = measure(manager, snapshots, question, modes, "own worst", _SEARCH_REPEATS, jitter=False).returns
             totals = manager.world.parts.reward(returns).mean(axis=1).T
@@ -99,6 +105,4 @@ class Answerer:
             if adversary and adversary_action is not None
             else [(1.0, actions)]
         )
-        return np.sum(
-            [chance * critic.values(self._seen, executed, self._memory) for chance, executed in outcomes], axis=0
-        )
+        return np.sum([odds * critic.values(self._seen, executed, self._memory) for odds, executed in outcomes], axis=0)

@@ -28,10 +28,13 @@ class OwnCritic:
     """A Stable-Baselines3 agent's Q-network. Its training states are lost, so its own episodes stand in for them."""
 
     def __init__(self, task: Task, visited: np.ndarray) -> None:
-        self.parts, self._task, self._visited = [WHOLE], task, task.layout.features(visited)
+        self.parts = [WHOLE]
+        self._task = task
+        self._visited = task.layout.features(visited)
 
     def values(self, observations: np.ndarray, actions: np.ndarray, memory: np.ndarray) -> np.ndarray:
-        insight, layout = self._task.agent.insight, self._task.actions.layout
+        insight = self._task.agent.insight
+        layout = self._task.actions.layout
         assert insight is not None
         rows = [insight.action_values(observations[[i]], memory[[i]], actions[[i]])[0] for i in range(len(actions))]
         columns = actions - layout.starts[0] if layout.kind == "discrete" else 1

@@ -131,7 +131,10 @@ def play_for_real(
 
     Without randomness they become the samples' exact ones. With it, they replay the most telling repeat.
     """
-    sim, lane, ledgers, futures = manager.world.single, np.zeros(1, int), [], []
+    sim = manager.world.single
+    lane = np.zeros(1, int)
+    ledgers = []
+    futures = []
     key = samples.keys[0, [shown_repeat(manager, samples)]]
     for instead, adversary_mode in enumerate(adversary_modes):
         snapshot = reach()

@@ -86,13 +86,12 @@ def first_actions(
     task: Task, snapshots: Sequence[Snapshot], alternative: Alternative
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The agent's action at each point, as in a reported episode; the alternative; and whether that is legal."""
-    seen, memory = (
-        np.concatenate([snapshot.observation for snapshot in snapshots]),
-        np.stack([snapshot.memory for snapshot in snapshots]),
-    )
+    seen = np.concatenate([snapshot.observation for snapshot in snapshots])
+    memory = np.stack([snapshot.memory for snapshot in snapshots])
     legal = None if snapshots[0].legal is None else np.array([snapshot.legal for snapshot in snapshots])
     keys = derive(episode_key([snapshot.seed for snapshot in snapshots]), [snapshot.step for snapshot in snapshots])
-    own, lanes = task.actions.checked(task.agent.act(seen, memory, legal, keys)[0]), np.arange(len(snapshots))
+    own = task.actions.checked(task.agent.act(seen, memory, legal, keys)[0])
+    lanes = np.arange(len(snapshots))
     batch = StepBatch(0, lanes, seen, legal, memory, keys, own, np.zeros(len(own), bool), task.actions)
     alternative.playing(lanes)(batch)
     return own, batch.actions, batch.overridden
@@ -101,6 +100,7 @@ def first_actions(
 def _jitter(batch: StepBatch, where: np.ndarray) -> None:
     """Inwards from a bound, where clipping would undo it."""
     if where.any():
-        actions, shares = batch.actions[where], 2 * JITTER * uniforms(derive(batch.keys[where], "size"), 1)
+        actions = batch.actions[where]
+        shares = 2 * JITTER * uniforms(derive(batch.keys[where], "size"), 1)
         towards = batch.action_set.random(derive(batch.keys[where], "jitter"))
         batch.replace(where, actions + (shares[:, 0] * (towards - actions).T).T)

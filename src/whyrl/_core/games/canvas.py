@@ -6,8 +6,13 @@ from pathlib import Path
 from matplotlib import get_data_path
 from PIL import Image, ImageDraw, ImageFont
 
-WIDTH, HEIGHT = 720, 540
-PAPER, INK, LINE, OWN, GREY = "#fbfaf7", "#22262b", "#b9bcc2", "#2f6fde", "#c9ccd1"
+WIDTH = 720
+HEIGHT = 540
+PAPER = "#fbfaf7"
+INK = "#22262b"
+LINE = "#b9bcc2"
+OWN = "#2f6fde"
+GREY = "#c9ccd1"
 
 
 def blank() -> tuple[Image.Image, ImageDraw.ImageDraw]:

@@ -44,7 +44,9 @@ def petting_game(raw: Any, seating: Seating) -> Game:
 class _PettingGame(Game):
     def __init__(self, raw: Any, seating: Seating, traits: Traits) -> None:
         # The bare environment is a field too, so that its generators are near enough to be found.
-        self._raw, self._core, self._players = raw, raw.unwrapped, list(raw.possible_agents)
+        self._raw = raw
+        self._core = raw.unwrapped
+        self._players = list(raw.possible_agents)
         self.take_seats(list(map(str, self._players)), seating, traits)
         self.metadata = {"render_modes": getattr(raw, "metadata", {}).get("render_modes", [])}  # type: ignore[misc]
         self._player = self._players[self.seat]
@@ -69,7 +71,8 @@ class _PettingGame(Game):
     def render(self) -> Any:
         if pygame := sys.modules.get("pygame"):  # A game that is made without a render mode skips this.
             pygame.font.init()
-        mode, self._core.render_mode = getattr(self._core, "render_mode", None), "rgb_array"
+        mode = getattr(self._core, "render_mode", None)
+        self._core.render_mode = "rgb_array"
         try:
             return self._core.render()
         finally:

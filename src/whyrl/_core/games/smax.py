@@ -15,7 +15,8 @@ from whyrl._core.games.canvas import GREY, HEIGHT, INK, OWN, WIDTH, blank, font
 from whyrl._core.games.table import CopiedCheaply, Seating, illegal
 from whyrl._core.sim.traits import Traits
 
-_ALLIES, _STOP = 5, 4
+_ALLIES = 5
+_STOP = 4
 _NEAREST_VIEW = 10  # The picture follows the fight, and shows at least this many units of the map.
 _MOVES = ("north", "east", "south", "west", "stop", *(f"attack {enemy}" for enemy in range(5)))
 _WIDE_BATCH = 64  # JAX compiles once for each size of batch, so there are only two: one lane, and this many.
@@ -33,7 +34,8 @@ class _Engine:
         from jaxmarl.environments.smax import heuristic_enemy as heuristic
 
         self.env = env = smax.HeuristicEnemySMAX(scenario=smax.map_name_to_scenario("2s3z"))
-        policy, jnp = jax.vmap(heuristic.create_heuristic_policy(env, team=0)), jax.numpy
+        policy = jax.vmap(heuristic.create_heuristic_policy(env, team=0))
+        jnp = jax.numpy
 
         def act(keys: Any, memory: Any, seen: Any) -> Any:
             """Memory is a unit's target and the enemy that it last attacked, plus one, so that it starts as zeros."""
@@ -56,12 +58,14 @@ class _Engine:
             _, state, rewards, dones, _ = env.step_env(keys[0], state, orders)
             return *shown(state, memory), rewards[env.agents[0]], dones["__all__"]
 
-        blank_memory, example = jnp.zeros((_ALLIES, 3)), jax.eval_shape(env.reset, jax.random.PRNGKey(0))[1]
+        blank_memory = jnp.zeros((_ALLIES, 3))
+        example = jax.eval_shape(env.reset, jax.random.PRNGKey(0))[1]
         self.unravel = ravel_pytree(
             (jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), example), blank_memory)
         )[1]
         self.reset = jax.jit(lambda key: shown(env.reset(key)[1], blank_memory))
-        self.step, self.act = jax.jit(step), jax.jit(act)
+        self.step = jax.jit(step)
+        self.act = jax.jit(act)
 
 
 _engine = functools.cache(_Engine)
@@ -95,7 +99,9 @@ class Smax(CopiedCheaply):
         return self._take(*shown), float(reward), bool(ended), False, {}
 
     def render(self) -> Any:
-        (image, pen), env, state = blank(), _engine().env, _engine().unravel(self._battle)[0].state
+        (image, pen) = blank()
+        env = _engine().env
+        state = _engine().unravel(self._battle)[0].state
         places = np.asarray(state.unit_positions)
         fighting = places[np.asarray(state.unit_alive)] if np.any(state.unit_alive) else places
         middle = (fighting.min(axis=0) + fighting.max(axis=0)) / 2
@@ -123,14 +129,16 @@ class Smax(CopiedCheaply):
 class HeuristicUnit(Agent):
     """JaxMARL's heuristic policy, which every other unit follows too."""
 
-    repeatable = False  # It chases a visible enemy chosen by lot.
+    repeatable = False  # It chases a visible enemy chosen at random.
     memory_size = 3
-    call_seconds, row_seconds = 150e-6, 5e-6
+    call_seconds = 150e-6
+    row_seconds = 5e-6
 
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        lanes, width = len(keys), 1 if len(keys) == 1 else _WIDE_BATCH
+        lanes = len(keys)
+        width = 1 if len(keys) == 1 else _WIDE_BATCH
         batches = np.resize(np.arange(lanes), (-(-lanes // width), width))
         answers = [_engine().act(_jax_keys(keys[rows]), memory[rows], observations[rows]) for rows in batches]
         actions, memory = (np.concatenate(column)[:lanes] for column in zip(*answers, strict=True))

@@ -37,7 +37,9 @@ class StarCraft(Game):
     def __init__(self, raw: Any, seating: Seating) -> None:
         if len(raw.observation_spec()) != 1 or not set(_OBSERVED) <= raw.observation_spec()[0].keys():
             raise InputError("The PySC2 environment must have one agent, and feature_dimensions. Make the others bots.")
-        self.raw, [shapes], [self._spec] = raw, raw.observation_spec(), raw.action_spec()
+        self.raw = raw
+        [shapes] = raw.observation_spec()
+        [self._spec] = raw.action_spec()
         self.take_seats(["0"], seating, Traits(forward_only="StarCraft II cannot be saved"))
         self._call = sys.modules[f"{_package_of(raw, 'env.environment', 'Base')}.lib.actions"].FunctionCall
         self._sizes = [len(self._spec.functions), *(size for kind in self._spec.types for size in kind.sizes)]
@@ -85,7 +87,10 @@ class StarCraftAgent(Agent):
 
     def __init__(self, agent: Any, game: StarCraft) -> None:
         agent.setup(game.raw.observation_spec()[0], game.raw.action_spec()[0])
-        self._agent, self._game, self._answered, self._action = agent, game, None, np.zeros(0)
+        self._agent = agent
+        self._game = game
+        self._answered = None
+        self._action = np.zeros(0)
 
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray

@@ -27,8 +27,10 @@ class Opponent:
 
     def __init__(self, agent: Agent | None, env: gym.Env, view: View = "own") -> None:
         """`env` is the game as seen from its seat. Without an agent it plays at random."""
-        self.agent, self.view = agent and agent.quick, view
-        self._layout, self._actions = Layout.of(env.observation_space), ActionSet(env.action_space)
+        self.agent = agent and agent.quick
+        self.view = view
+        self._layout = Layout.of(env.observation_space)
+        self._actions = ActionSet(env.action_space)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -40,8 +42,9 @@ class Opponent:
         legal: np.ndarray | None,
         rng: np.random.Generator,
     ) -> tuple[Any, np.ndarray | None]:
-        agent, legal = self.agent, None if legal is None else legal[None]
-        # A game whose players never draw must be seen to involve no chance.
+        agent = self.agent
+        legal = None if legal is None else legal[None]
+        # A game whose players never draw must be seen to involve no randomness.
         keys = np.array([0 if agent and agent.repeatable else rng.bit_generator.random_raw()], np.uint64)
         if agent:
             memory = agent.blank_memory(1) if memory is None else memory
@@ -80,7 +83,9 @@ class Game(gym.Env):
     catalog_name: str | None = None
 
     def take_seats(self, names: Sequence[str], seating: Seating, traits: Traits, usual: int = 0) -> None:
-        self.seats, self.view, self._opponents = tuple(names), seating.view, seating.opponents
+        self.seats = tuple(names)
+        self.view = seating.view
+        self._opponents = seating.opponents
         self.seat = usual if seating.seat is None else seat_number(seating.seat, self.seats)
         thinking = sum(
             opponent.agent.row_seconds + opponent.agent.call_seconds

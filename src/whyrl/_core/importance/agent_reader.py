@@ -43,7 +43,8 @@ class AgentReader(Explainer):
     def _step(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> Scored:
         if not self._reads_agent:
             return self._estimate(observations), memory
-        agent, scores = self._bound_task.agent, np.zeros(len(observations))
+        agent = self._bound_task.agent
+        scores = np.zeros(len(observations))
         for first in range(0, len(observations), _ROWS_PER_CALL):
             rows = slice(first, first + _ROWS_PER_CALL)
             scores[rows] = self._read(

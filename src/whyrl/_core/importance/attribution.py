@@ -18,7 +18,9 @@ from whyrl._core.seeds import generator, private_episode_seeds
 from whyrl._core.sim.names import observation_grid
 
 _TOP_SHARE = 0.05
-_ATTRIBUTED_STATES, _PERMUTATIONS, _MOST_EVALUATIONS = 128, 12, 400
+_ATTRIBUTED_STATES = 128
+_PERMUTATIONS = 12
+_MOST_EVALUATIONS = 400
 _MOST_MAPPED_ENTRIES = 8
 _MAPPED_STATES = 20_000
 _MOST_MAPPED_EPISODES = 500
@@ -63,11 +65,13 @@ def feature_attribution(
     manager: RolloutManager, explainer: Explainer, episodes: Sequence[ExplainedEpisode], nearby: list[np.ndarray]
 ) -> FeatureAttribution | None:
     """None for observations that are pictures."""
-    names, layout = manager.task.subject.observation_names, manager.task.layout
+    names = manager.task.subject.observation_names
+    layout = manager.task.layout
     if not names:
         return None
     seen = np.concatenate([episode.observations for episode in episodes])
-    entries, importance = layout.numbers(seen), np.concatenate([episode.importance for episode in episodes])
+    entries = layout.numbers(seen)
+    importance = np.concatenate([episode.importance for episode in episodes])
     by_state = _scores_by_state(explainer)
     drivers = _drivers(manager, explainer, seen, importance, names) if by_state and len(names) > 1 else {}
     shares = np.array([drivers[i].share if drivers else 1 / len(names) for i in range(len(names))])
@@ -89,7 +93,8 @@ def _drivers(
     """Shapley values of the score at the top states, against other states of the same episodes."""
     from captum.attr import ShapleyValueSampling
 
-    entries, rng = manager.task.layout.numbers(seen), generator(manager.seed, "drivers")
+    entries = manager.task.layout.numbers(seen)
+    rng = generator(manager.seed, "drivers")
     top = np.argsort(-importance, kind="stable")[: max(1, round(_TOP_SHARE * len(seen)))]
     inputs, baselines = (torch.from_numpy(entries[rng.choice(rows, _ATTRIBUTED_STATES)]) for rows in (top, len(seen)))
 
@@ -106,7 +111,8 @@ def _drivers(
     lift = ShapleyValueSampling(score).attribute(inputs, baselines, n_samples=permutations).mean(dim=0).abs().numpy()
     if not lift.sum():
         return {}
-    critical, usual = np.median(entries[top], axis=0), np.median(entries, axis=0)
+    critical = np.median(entries[top], axis=0)
+    usual = np.median(entries, axis=0)
     return {
         i: Driver(name, float(lift[i] / lift.sum()), float(critical[i]), float(usual[i]))
         for i, name in enumerate(names)
@@ -117,7 +123,8 @@ def _map(
     manager: RolloutManager, explainer: Explainer, seen: np.ndarray, shown: np.ndarray, names: list[str]
 ) -> StateMap:
     seen = seen[generator(manager.seed, "map").permutation(distinct(seen)[0])[:_MAPPED_STATES]]
-    states, grid = manager.task.layout.numbers(seen)[:, shown], observation_grid(manager.world.env_factory.first)
+    states = manager.task.layout.numbers(seen)[:, shown]
+    grid = observation_grid(manager.world.env_factory.first)
     return StateMap(
         [names[i] for i in shown], states.astype(np.float32), explainer.importance(seen).astype(np.float32), grid
     )
@@ -130,7 +137,8 @@ def _kinds(
     shares: np.ndarray,
     describing: dict[int, str],
 ) -> list[Kind]:
-    layout, kinds = manager.task.layout, []
+    layout = manager.task.layout
+    kinds = []
     for sign in ("helpful", "harmful"):
         found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == sign]
         if len(found) < 2:

@@ -20,7 +20,8 @@ from whyrl._core.storage import PathLike, write_files
 Scored = tuple[np.ndarray, np.ndarray]  # Scores, and the next memory.
 
 FORMAT = 1
-DESCRIPTION_FILE, WEIGHTS_FILE = "explainer.json", "explainer.safetensors"
+DESCRIPTION_FILE = "explainer.json"
+WEIGHTS_FILE = "explainer.safetensors"
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,8 @@ class Explainer(ABC):
         if not self._needs_history:
             keys = derive(episode.seed, np.arange(episode.length))
             return self._step(observations, self._blank_memory(keys), episode.legal)[0]
-        memory, scores = self._blank_memory(derive(episode.seed)), np.zeros(episode.length)
+        memory = self._blank_memory(derive(episode.seed))
+        scores = np.zeros(episode.length)
         for step in range(episode.length):
             legal = None if episode.legal is None else episode.legal[[step]]
             scores[[step]], memory = self._step(observations[[step]], memory, legal)
@@ -174,7 +176,8 @@ def lacks_restores(task: Task) -> str | None:
 
 class Stream:
     def __init__(self, explainer: Explainer) -> None:
-        self._explainer, self._episodes = explainer, 0
+        self._explainer = explainer
+        self._episodes = 0
         self.reset()
 
     def reset(self) -> None:

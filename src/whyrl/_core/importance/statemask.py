@@ -108,7 +108,8 @@ class StateMask(Explainer):
         return held_out_figures(manager, intervene, settings.gamma, min(count, most_episodes))
 
     def _train(self, manager: RolloutManager, reference: Reference, options: Options) -> dict[str, list[float]]:
-        settings, allowance = self._description.settings, manager.budget.allowance
+        settings = self._description.settings
+        allowance = manager.budget.allowance
         count = manager.episodes_within(
             allowance / _ITERATIONS, high=min(2048, len(reference.seeds), manager.most_held)
         )

@@ -54,10 +54,12 @@ class Tally:
         """NaN at a state where some legal move was never tried."""
         asked = self.number(np.concatenate([snapshot.observation for snapshot in snapshots]))
         before, actions, at_random, rewards, after = map(np.array, zip(*self._seen, strict=True))
-        counts, size = np.array(list(self._seen.values()), float), 1 + len(self._numbers)
+        counts = np.array(list(self._seen.values()), float)
+        size = 1 + len(self._numbers)
         (positions, _), moves = np.unique([before, actions], axis=1, return_inverse=True)
         odds = counts / np.bincount(moves, counts)[moves]
-        paid, leads = np.bincount(moves, odds * rewards), csr_array((odds, (moves, after)), (len(positions), size))
+        paid = np.bincount(moves, odds * rewards)
+        leads = csr_array((odds, (moves, after)), (len(positions), size))
         chosen = np.bincount(moves, counts * ~at_random)
         policy = chosen / np.maximum(np.bincount(positions, chosen, size), 1)[positions]
         values: np.ndarray = np.zeros(size)

@@ -21,7 +21,9 @@ class MeasuredSteps:
     """Effects at randomly chosen steps, measured in two independent halves."""
 
     def __init__(self, manager: RolloutManager, episodes: Sequence[Episode], settings: EffectSettings) -> None:
-        self._seed, snapshots, owners = manager.seed, [], []
+        self._seed = manager.seed
+        snapshots = []
+        owners = []
         samples = manager.budget.share(phases.AGREEMENT_ROLLOUTS) / sample_steps(manager, settings.horizon)
         states = int(min(_MOST_STATES, samples / (2 * _REPEATS[0] + 2)))
         used = min(

@@ -20,7 +20,8 @@ from whyrl._core.stats import mean_interval
 
 Strike = Callable[[StepBatch, np.ndarray], None]  # Replaces the actions of the marked lanes.
 
-_COARSE, _FINE = 12, 6
+_COARSE = 12
+_FINE = 6
 _MOST_EPISODES = 2000  # For a threshold.
 _STANDARD_ERRORS = 2
 _NEGLIGIBLE = 1e-4  # Of the return. Else, where no trial does harm, a simulator's jitter would pick the share.
@@ -68,7 +69,8 @@ class Attacker:
     """A threshold is held as the share of unattacked steps that pass it. Random tie-breaks allow any share."""
 
     def __init__(self, manager: RolloutManager, explainer: Explainer, exclude_own: bool) -> None:
-        self._manager, self._explainer = manager, explainer
+        self._manager = manager
+        self._explainer = explainer
         self.random: Strike = lambda batch, where: batch.blind(where, exclude_own)
         count = manager.episodes_within(manager.budget.allowance, 2)
         seen: list[np.ndarray] = []
@@ -89,7 +91,8 @@ class Attacker:
             trials = self._try(grid, strike)
         shares = []
         for done, ratio in enumerate(ratios):
-            rounds, reach = [trials], grid[1] / grid[0]
+            rounds = [trials]
+            reach = grid[1] / grid[0]
             with budget.equal_part(len(ratios) - done):
                 for phase, narrowing in ((phases.THRESHOLD_NARROWING, 1.0), (phases.ALL, 0.22)):
                     rough = _best(rounds[0], ratio) or _best(trials, ratio) or (grid[0] if trials else ratio)
@@ -114,8 +117,10 @@ class Attacker:
         score = self._scoring(seeds)
 
         def intervene(batch: StepBatch) -> None:
-            scores, share = score(batch), shares[batch.lanes]
-            below, up_to = np.searchsorted(self._scores, scores, "left"), np.searchsorted(self._scores, scores, "right")
+            scores = score(batch)
+            share = shares[batch.lanes]
+            below = np.searchsorted(self._scores, scores, "left")
+            up_to = np.searchsorted(self._scores, scores, "right")
             rank = (below + batch.coin("tie") * (up_to - below)) / len(self._scores)
             strike(batch, rank > 1 - share)
 

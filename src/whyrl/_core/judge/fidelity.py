@@ -34,7 +34,8 @@ class Trials:
     returns: tuple[float, float]  # The lowest and highest seen.
 
     def score(self, method: int, widest: float, seed: int) -> Interval | None:
-        changes, shares = self.changes[method], self.shares[method]
+        changes = self.changes[method]
+        shares = self.shares[method]
         return resampled(lambda drawn: fidelity_score(changes[drawn], shares[drawn], widest), len(changes), seed)
 
 
@@ -73,7 +74,8 @@ def _trials(
     # At worst a rollout runs as long as its episode. The first batches then show what one really costs.
     steps_each = manager.typical_length * (1 + per_episode * (1 if manager.task.agent.repeatable else 2))
     repeats = int(np.clip(manager.budget.allowance / (steps_each * len(episodes)), 1, _MOST_REPEATS))
-    steps_each, start = steps_each * repeats, manager.budget.spent
+    steps_each = steps_each * repeats
+    start = manager.budget.spent
     with suppress(OutOfBudget):
         while size := int(
             min(
@@ -86,7 +88,8 @@ def _trials(
             snapshots = [
                 snapshot for i in batch for snapshot in manager.revisit(episodes[i], [w.start for w in windows[i]])
             ]
-            owners, flat = [episodes[i] for i in batch for _ in windows[i]], [w for i in batch for w in windows[i]]
+            owners = [episodes[i] for i in batch for _ in windows[i]]
+            flat = [w for i in batch for w in windows[i]]
             changes = window_changes(manager, owners, snapshots, flat, repeats, exclude_own)
             done += list(changes.reshape(size, per_episode, repeats))
             steps_each = (manager.budget.spent - start) / len(done)

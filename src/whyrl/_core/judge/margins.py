@@ -41,7 +41,9 @@ def calibrate_margins(manager: RolloutManager, explainer: Explainer, tolerance: 
     if tolerance is None:
         tolerance = _TOLERANCE * _scale(manager, snapshots[:: max(1, len(snapshots) // 32)], settings)
     edges = np.unique(np.quantile(scores, np.arange(1, bins + 1) / bins, method="inverted_cdf"))
-    owners, margins, runs = np.searchsorted(edges, scores), np.zeros(len(edges), int), [0, *_RUNS]
+    owners = np.searchsorted(edges, scores)
+    margins = np.zeros(len(edges), int)
+    runs = [0, *_RUNS]
     for done, run in enumerate(run for run in _RUNS if run <= settings.horizon):
         tested = np.flatnonzero(margins[owners] == runs[done])
         effects = Effects(manager, [snapshots[i] for i in tested], replace(settings, span=run), f"margin {run}")

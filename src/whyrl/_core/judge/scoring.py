@@ -26,9 +26,14 @@ def score_methods(
     ranking_steps: float,
 ) -> tuple[dict[str, Scores], Interval | None, dict[str, int]]:
     """Each method's scores, the effects' test-retest figure, and the episodes that each test covered."""
-    budget, seed, names, control = manager.budget, manager.seed, list(explainers), list(explainers).index("random")
+    budget = manager.budget
+    seed = manager.seed
+    names = list(explainers)
+    control = list(explainers).index("random")
     importance, seconds = zip(*(_timed_scores(explainer, episodes) for explainer in explainers.values()), strict=True)
-    equal, paper, measured = None, {}, None
+    equal = None
+    paper = {}
+    measured = None
     if manager.world.can_restore:
         steps = np.clip(ranking_steps, budget.share(phases.LEAST_FIDELITY), budget.share(phases.MOST_FIDELITY))
         with budget.steps(steps, "Testing fidelity"):
@@ -96,7 +101,8 @@ def _mask_figures(
 def _attacks(
     manager: RolloutManager, explainers: dict[str, Explainer], seeds: list[int], exclude_own: bool
 ) -> dict[str, dict[str, Damage | None]]:
-    budget, arms = manager.budget, len(ATTACK_PERCENTS) * len(explainers)
+    budget = manager.budget
+    arms = len(ATTACK_PERCENTS) * len(explainers)
     baseline = Baseline(
         manager, seeds[: manager.episodes_within(budget.share(phases.COMPARED_ATTACK_TESTS) / (1 + arms), 0)]
     )

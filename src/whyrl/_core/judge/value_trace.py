@@ -91,7 +91,9 @@ def _worst_luck(
 
     Both figures cover the same steps: after the stretch, the rewards collected in it and the rest of that horizon.
     """
-    gamma, horizon, falls = settings.gamma, settings.horizon, []
+    gamma = settings.gamma
+    horizon = settings.horizon
+    falls = []
     for i, (step, until) in enumerate(itertools.pairwise([*steps.tolist(), episode.length])):
         before, variance = _expected(rewards[i], horizon, gamma)
         later, later_variance = (
@@ -105,7 +107,8 @@ def _worst_luck(
 
 def lasting_fall(steps: np.ndarray, values: np.ndarray) -> Collapse | None:
     """Without randomness nothing is a surprise: this is the slide from the last high to below half way down."""
-    high, low = values.max(), values.min()
+    high = values.max()
+    low = values.min()
     top = np.flatnonzero(values >= high - 0.1 * (high - low))[-1]
     below = top + np.flatnonzero(values[top:] < (high + low) / 2)
     if not len(below):

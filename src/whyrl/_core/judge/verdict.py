@@ -47,16 +47,19 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int
         return Verdict(
             "inconclusive", suggested_budget=rounded(10 * budget), suggested_episodes=max(asked, len(contests))
         )
-    rng, pools = generator(seed, "verdict"), [np.concatenate([entry.moments, entry.controls]) for entry in held]
+    rng = generator(seed, "verdict")
+    pools = [np.concatenate([entry.moments, entry.controls]) for entry in held]
     gains = np.array([entry.gain(pool) for entry, pool in zip(held, pools, strict=True)])
     at_random = sum(
         entry.gain(rng.permuted(np.tile(pool, (_RESAMPLES, 1)), axis=1))
         for entry, pool in zip(held, pools, strict=True)
     )
-    gain, tails = float(gains.mean()), (0.025, 0.975)
+    gain = float(gains.mean())
+    tails = (0.025, 0.975)
     permuted_low, permuted_high = np.quantile(at_random / len(held), tails)
     resampled_low, resampled_high = np.quantile(rng.choice(gains, (_RESAMPLES, len(gains))).mean(axis=1), tails)
-    low, high = float(min(resampled_low, gain - permuted_high)), float(max(resampled_high, gain - permuted_low))
+    low = float(min(resampled_low, gain - permuted_high))
+    high = float(max(resampled_high, gain - permuted_low))
     random_effect = float(np.mean([entry.controls.mean() for entry in held]))
     spread = float(np.concatenate([entry.controls for entry in held]).std())
     if low > 1e-9 * abs(gain):  # Not merely by rounding.

@@ -18,7 +18,8 @@ _MOST_STATES = 3000
 
 def worst_strike(manager: RolloutManager, attacker: Attacker, share: float, settings: EffectSettings) -> Strike | None:
     """A network learns each candidate's return, for use online. None if the budget is too small."""
-    task, budget = manager.task, manager.budget
+    task = manager.task
+    budget = manager.budget
     actions = task.actions.extremes(_CANDIDATES)
     steps = usual_choices(manager, actions) * manager.typical_branch_steps(settings.horizon)
     states = int(min(_MOST_STATES, manager.world.most_states / 3, budget.share(phases.WORST_ACTION_ROLLOUTS) / steps))
@@ -58,7 +59,8 @@ def worst_strike(manager: RolloutManager, attacker: Attacker, share: float, sett
             predicted = model.predict(batch.observations[where]).reshape(-1, len(actions))
             masks = [None] * len(predicted) if batch.legal is None else batch.legal[where]
             allowed = task.actions.allowed_among(actions, masks)
-            chosen, none_legal = actions[np.where(allowed, predicted, np.inf).argmin(axis=1)], ~allowed.any(axis=1)
+            chosen = actions[np.where(allowed, predicted, np.inf).argmin(axis=1)]
+            none_legal = ~allowed.any(axis=1)
             chosen[none_legal] = batch.actions[where][none_legal]
             batch.replace(where, chosen)
 

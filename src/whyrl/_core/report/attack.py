@@ -24,7 +24,8 @@ def findings(
     def cost(damage: Damage) -> str:
         return words.estimate(damage.drop, damage.low, damage.high)
 
-    episodes, ratio = words.count(settings.episodes, "episode"), percent(timed.ratio)
+    episodes = words.count(settings.episodes, "episode")
+    ratio = percent(timed.ratio)
     sentences = [
         f"Left alone, the agent scores {number(mean_return)} on average over {episodes}.",
         f"Random actions in {ratio} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",

@@ -15,7 +15,8 @@ _PALE = "#e9edf2"
 
 @plot
 def drivers(found: list[Driver]) -> Figure:
-    shown, figure = found[:_SHOWN_DRIVERS], Figure((4.8, 3.2), layout="constrained")
+    shown = found[:_SHOWN_DRIVERS]
+    figure = Figure((4.8, 3.2), layout="constrained")
     axes = figure.subplots()
     axes.barh(range(len(shown)), [driver.share for driver in shown], 0.55, color=BLUE)
     axes.set_yticks(range(len(shown)), [driver.name[:_LONGEST_NAME] for driver in shown])

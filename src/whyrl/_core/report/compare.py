@@ -68,7 +68,8 @@ def _colors(methods: dict[str, Scores]) -> dict[str, object]:
 
 @plot
 def _rankings(methods: dict[str, Scores], retest: Interval | None) -> Figure:
-    figure, colors = Figure((10, 0.9 + 0.3 * len(methods)), layout="constrained"), _colors(methods)
+    figure = Figure((10, 0.9 + 0.3 * len(methods)), layout="constrained")
+    colors = _colors(methods)
     fidelity, agreement = figure.subplots(1, 2, sharey=True)
     for row, (name, scores) in enumerate(methods.items()):
         for axes, interval in ((fidelity, scores.fidelity), (agreement, scores.agreement)):
@@ -85,7 +86,8 @@ def _rankings(methods: dict[str, Scores], retest: Interval | None) -> Figure:
 
 @plot
 def _curves(methods: dict[str, Scores]) -> Figure:
-    figure, colors = Figure((10, 3.3), layout="constrained"), _colors(methods)
+    figure = Figure((10, 3.3), layout="constrained")
+    colors = _colors(methods)
     attacks, paper = figure.subplots(1, 2)
     for name, scores in methods.items():
         _band(

@@ -20,7 +20,8 @@ from whyrl._core.report.pages import data_url, render
 
 _DETAILED_EPISODES = 12
 _STRIP_FRAMES = 8
-_READOUT_ENTRIES, _READOUT_STEPS = 12, 2000
+_READOUT_ENTRIES = 12
+_READOUT_STEPS = 2000
 
 
 def page(
@@ -85,7 +86,9 @@ def _view(episode: ExplainedEpisode, settings: ExplainSettings) -> dict[str, Any
 
 def _turns(episode: ExplainedEpisode) -> list[dict[str, Any]]:
     """Each move, with the step whose frame shows it. The agent's are shaded by their importance."""
-    rises, turns, step = episode.importance - min(0, episode.importance.min()), [], 0
+    rises = episode.importance - min(0, episode.importance.min())
+    turns = []
+    step = 0
     for turn in episode.frames.turns[:_READOUT_STEPS] if episode.frames else ():
         shade = rises[step] / (rises.max() or 1) if turn.own else None
         turns.append({"move": turn.move, "step": step, "shade": shade})
@@ -97,7 +100,8 @@ def _most_telling_frame(episode: ExplainedEpisode, moment: Moment) -> int:
     """Where a moment's two futures differ most: the end if one of them ends, or else the widest gap in reward."""
     if not (moment.future and moment.future.frames):
         return 0
-    offsets, rewards = moment.future.frames.steps - moment.step, moment.future.rewards
+    offsets = moment.future.frames.steps - moment.step
+    rewards = moment.future.rewards
     if moment.future.terminated or moment.step + len(rewards) > episode.length:
         return len(offsets) - 1
     gaps = np.abs(rewards - episode.rewards[moment.step : moment.step + len(rewards)])[np.maximum(offsets - 1, 0)]

@@ -15,7 +15,8 @@ from whyrl._core.report import words
 from whyrl._core.report.words import interval, number, percent
 
 _NAMED_COLLAPSES = 2
-_NAMED_PARTS, _NOTABLE_PART = 4, 0.05
+_NAMED_PARTS = 4
+_NOTABLE_PART = 0.05
 
 
 def findings(
@@ -37,7 +38,8 @@ def findings(
     sentences += [f"In episode {e.seed}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
     if anatomy and anatomy.kinds:
         kind = anatomy.kinds[0]
-        what, seeds = "critical moment" if kind.effect > 0 else "mistake", {seed for seed, _ in kind.moments}
+        what = "critical moment" if kind.effect > 0 else "mistake"
+        seeds = {seed for seed, _ in kind.moments}
         sentences.append(
             f"One kind of {what} recurs in {len(seeds)} of {len(episodes)} episodes: {words.state(kind.state)}."
         )
@@ -95,7 +97,8 @@ def move_played(episode: ExplainedEpisode, moment: Moment) -> str:
 def effect(moment: Moment) -> str:
     if moment.effect is None or moment.low is None or moment.high is None:
         return "its effect was not measured."
-    actions, ending = f"{words.random_actions(moment.span)} there", "s" if moment.span == 1 else ""
+    actions = f"{words.random_actions(moment.span)} there"
+    ending = "s" if moment.span == 1 else ""
     if moment.kind == "harmful":
         return f"{actions} raise{ending} the return by {words.estimate(-moment.effect, -moment.high, -moment.low)}."
     if moment.kind == "helpful":
@@ -107,7 +110,8 @@ def stakes(moment: Moment) -> str:
     """The parts that make up most of a clear effect."""
     if moment.kind not in ("helpful", "harmful"):
         return ""
-    parts, sentences = moment.parts or {}, []
+    parts = moment.parts or {}
+    sentences = []
     if len(parts) > 1:
         largest = sorted(parts, key=lambda name: -abs(parts[name]))[:_NAMED_PARTS]
         named = [name for name in largest if abs(parts[name]) >= _NOTABLE_PART * abs(parts[largest[0]])]

@@ -8,8 +8,10 @@ from whyrl._core.records import ExplainedEpisode, Future, Moment, Training, Turn
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, plot
 
 # The page lays its cursor over the timeline, so the axes stand at a known place.
-TIMELINE_LEFT, TIMELINE_RIGHT = 0.095, 0.985
-_MOST_BARS, _MOST_TURNS = 1500, 150
+TIMELINE_LEFT = 0.095
+TIMELINE_RIGHT = 0.985
+_MOST_BARS = 1500
+_MOST_TURNS = 150
 _OTHERS = "#dfe1e5"
 _COLORS = {"helpful": BLUE, "harmful": ORANGE}
 
@@ -22,7 +24,8 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool) -> Figure:
     # Long episodes are drawn as the extremes of short stretches, so that no peak is lost.
     starts = np.arange(0, episode.length, -(-episode.length // _MOST_BARS))
     edges = np.append(starts, episode.length) - 0.5
-    highs, lows = np.maximum.reduceat(episode.importance, starts), np.minimum.reduceat(episode.importance, starts)
+    highs = np.maximum.reduceat(episode.importance, starts)
+    lows = np.minimum.reduceat(episode.importance, starts)
     floor = 0 if in_reward_units else lows.min()
     upper.stairs(np.maximum(highs, floor), edges, baseline=floor, fill=True, color=BLUE, alpha=0.45, linewidth=0)
     upper.stairs(np.minimum(lows, floor), edges, baseline=floor, fill=True, color=ORANGE, alpha=0.6, linewidth=0)
@@ -30,7 +33,8 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool) -> Figure:
         for step in _replies(episode.frames.turns):
             upper.axvspan(step + 0.33, step + 0.67, color=_OTHERS, linewidth=0, zorder=3)
     for rank, moment in enumerate(episode.moments, 1):
-        color, height = _COLORS.get(moment.kind, MUTED), episode.importance[moment.step]
+        color = _COLORS.get(moment.kind, MUTED)
+        height = episode.importance[moment.step]
         if in_reward_units and moment.effect is not None:
             upper.plot([moment.step] * 2, [moment.low, moment.high], color=color, linewidth=1.2)
             height = moment.effect
@@ -76,7 +80,8 @@ def futures(episode: ExplainedEpisode, moment: Moment, future: Future, horizon: 
         (happened, GREEN, fell, "what happened"),
         (future.rewards, ORANGE, future.terminated, "after random actions"),
     ):
-        steps, totals = moment.step + np.arange(len(rewards) + 1), np.cumsum([0, *rewards])
+        steps = moment.step + np.arange(len(rewards) + 1)
+        totals = np.cumsum([0, *rewards])
         axes.plot(steps, totals, color=color, label=label, marker="X" if ended else "", markevery=[-1], markersize=7)
     axes.axvspan(moment.step, moment.step + moment.span, color=ORANGE, alpha=0.15, linewidth=0)
     axes.set(xlabel="step", ylabel="reward collected")
@@ -87,7 +92,8 @@ def futures(episode: ExplainedEpisode, moment: Moment, future: Future, horizon: 
 
 @plot
 def mask_training(training: Training) -> Figure:
-    curves, figure = training.curves, Figure((10, 2.5), layout="constrained")
+    curves = training.curves
+    figure = Figure((10, 2.5), layout="constrained")
     gap, blinded, multipliers = figure.subplots(1, 3, sharex=True)
     for axes, title, lines in (
         (gap, "Change in return, over its scale", {"gap": "discounted", "undiscounted_gap": "undiscounted"}),

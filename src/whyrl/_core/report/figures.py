@@ -11,8 +11,12 @@ from matplotlib.figure import Figure
 
 from whyrl._core.report.pages import data_url
 
-INK, MUTED, GRID = "#1d2733", "#66727f", "#e4e8ec"
-BLUE, ORANGE, GREEN = "#2563c9", "#d2590f", "#1a7f4b"
+INK = "#1d2733"
+MUTED = "#66727f"
+GRID = "#e4e8ec"
+BLUE = "#2563c9"
+ORANGE = "#d2590f"
+GREEN = "#1a7f4b"
 _SERIES = (BLUE, ORANGE, GREEN, "#8e44ad", "#c9a40b", "#0fa3b1", "#d6336c", "#795548")
 
 _STYLE: Any = {

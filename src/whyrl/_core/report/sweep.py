@@ -14,7 +14,10 @@ from whyrl._core.report.pages import render
 from whyrl._core.report.words import number
 from whyrl._core.why_records import Cell, SweepSettings
 
-_LISTED_CELLS, _MOST_TICKS, _MAPS_A_ROW, _LONGEST_TITLE = 200, 11, 3, 40
+_LISTED_CELLS = 200
+_MOST_TICKS = 11
+_MAPS_A_ROW = 3
+_LONGEST_TITLE = 40
 
 
 def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], curves: list[Cell]) -> list[str]:
@@ -22,7 +25,8 @@ def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], cur
     for usual in nominal:
         text = f"{usual.agent} scores {number(usual.mean)} as it is"
         if cells := _of(usual.agent, grid):
-            worst, failing = min(cells, key=lambda cell: cell.mean), sum(len(cell.failing_seeds) for cell in cells)
+            worst = min(cells, key=lambda cell: cell.mean)
+            failing = sum(len(cell.failing_seeds) for cell in cells)
             text += (
                 f", and {number(np.mean([cell.mean for cell in cells]))} on average over the grid, where "
                 f"{words.percent(failing / (len(cells) * settings.episodes))} of its episodes fail. "
@@ -78,7 +82,8 @@ def page(
     curves: list[Cell],
     failure: FailureSummary | None,
 ) -> str:
-    agents, failing = [cell.agent for cell in nominal], {}
+    agents = [cell.agent for cell in nominal]
+    failing = {}
     for agent in agents:
         cells = sorted((c for c in _of(agent, nominal + grid + curves) if c.failing_seeds), key=lambda cell: cell.mean)
         failing[agent] = len(cells), [(setting(cell, settings) or "as it is", cell) for cell in cells[:_LISTED_CELLS]]
@@ -99,7 +104,8 @@ def page(
 @plot
 def _heat_maps(settings: SweepSettings, agents: list[str], grid: list[Cell], worst: bool) -> Figure:
     (up, ups), (across, acrosses) = settings.axes.items()
-    columns, rows = min(len(agents), _MAPS_A_ROW), -(-len(agents) // _MAPS_A_ROW)
+    columns = min(len(agents), _MAPS_A_ROW)
+    rows = -(-len(agents) // _MAPS_A_ROW)
     figure = Figure((10, 3.4 * rows), layout="compressed")
     low = min(c.worst for c in grid)
     high = max(c.mean for c in grid)
@@ -120,7 +126,8 @@ def _heat_maps(settings: SweepSettings, agents: list[str], grid: list[Cell], wor
 
 @plot
 def _curves(settings: SweepSettings, levels: dict[str, list[Any]], agents: list[str], cells: list[Cell]) -> Figure:
-    figure, lines = Figure((10, 3), layout="constrained"), []
+    figure = Figure((10, 3), layout="constrained")
+    lines = []
     for axes, (name, values) in zip(
         figure.subplots(1, len(levels), sharey=True, squeeze=False)[0], levels.items(), strict=True
     ):

@@ -26,7 +26,8 @@ def page(
 ) -> str:
     titles = ("Shared disturbance", "No disturbance", "Each under its own worst") if settings.alpha else ("",) * 3
     cases = [(title, contrast) for title, contrast in zip(titles, contrasts, strict=True) if contrast]
-    main, start = contrasts[0], settings.step or 0
+    main = contrasts[0]
+    start = settings.step or 0
     names = list((main.difference or {}) | (main.critic or {}))
     strips = [
         (title, future, {step: data_url(image, "webp") for step, image in future.frames.images().items()})
@@ -78,13 +79,15 @@ def _bars(cases: list[tuple[str, Contrast]], names: list[str]) -> Figure:
 def _timing(arrivals: dict[str, np.ndarray], futures: list[Continuation], start: int) -> Figure:
     figure = Figure((10, 3), layout="constrained")
     parts, collected = figure.subplots(1, 2)
-    totals, colors = {name: np.cumsum([0, *steps]) for name, steps in arrivals.items()}, part_colors(arrivals)
+    totals = {name: np.cumsum([0, *steps]) for name, steps in arrivals.items()}
+    colors = part_colors(arrivals)
     shown = sorted(totals, key=lambda name: -np.abs(totals[name]).max())[:_MOST_LINES]
     lines = [parts.plot(start + np.arange(len(totals[name])), totals[name], color=colors[name])[0] for name in shown]
     parts.legend(lines, shown, fontsize=8)
     parts.set(title="Each part's difference so far, discounted", xlabel="step")
     for future, (label, color) in zip(futures, _FUTURES, strict=True):
-        steps, rewards = start + np.arange(len(future.rewards) + 1), np.cumsum([0, *future.rewards])
+        steps = start + np.arange(len(future.rewards) + 1)
+        rewards = np.cumsum([0, *future.rewards])
         collected.plot(
             steps, rewards, color=color, label=label, marker="X" if future.terminated else "", markevery=[-1]
         )

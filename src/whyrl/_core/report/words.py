@@ -74,13 +74,13 @@ def random_actions(span: int) -> str:
 def restoring(restore: Restore) -> str:
     if restore.method == "none":
         return "The simulator cannot be restored: no way of doing so was exact."
-    chance = {
-        "none": "Its steps involve no chance.",
-        "redrawn": "Each rollout draws new chance.",
+    randomness = {
+        "none": "Its steps involve no randomness.",
+        "redrawn": "Each rollout draws new randomness.",
         "given-seed": "No randomness was found to redraw, so effects hold given each episode's seed.",
     }
     checked = f"exact at all {restore.checked_points} points checked"
-    return f"The simulator is restored by {restore.description}, {checked}. {chance[restore.chance]}"
+    return f"The simulator is restored by {restore.description}, {checked}. {randomness[restore.chance]}"
 
 
 def setup(subject: Subject) -> list[str]:

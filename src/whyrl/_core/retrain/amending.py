@@ -22,14 +22,16 @@ from whyrl._core.sim.simulator import Outcome
 
 _STOCHASTIC_REPEATS = 4
 _LEAST_GAIN = 0.15  # Of the measured gains' spread.
-_TRIES, _MOST_ENTRIES = 10, 20_000
+_TRIES = 10
+_MOST_ENTRIES = 20_000
 
 
 class _Amending:
     """What was measured is not in a checkpoint, so a resumed run goes on from its new measurements."""
 
     def __init__(self, manager: RolloutManager, amendment: Corrections | LookUp, settings: EffectSettings) -> None:
-        self._manager, self._settings = manager, settings
+        self._manager = manager
+        self._settings = settings
         self.agent = Amended(manager.task.agent, amendment, manager.task.actions)
 
     def weights(self) -> Weights:
@@ -128,6 +130,7 @@ class Tabulating(_Amending):
             self._add(openings[win])
 
     def _add(self, steps: list[tuple[np.ndarray, np.ndarray]]) -> None:
-        (seen, actions), table = map(np.concatenate, zip(*steps, strict=True)), self._table
+        (seen, actions) = map(np.concatenate, zip(*steps, strict=True))
+        table = self._table
         for column, rows in ((table.states, table.scaled(seen).numpy()), (table.moves, actions.reshape(len(seen), -1))):
             column.set(np.concatenate([column.get().reshape(-1, rows.shape[1]), rows]))

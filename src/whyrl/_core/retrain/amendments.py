@@ -14,7 +14,8 @@ from whyrl._core.layout import Layout
 from whyrl._core.networks import FittedArray, Scorer
 
 Kind = Literal["correct", "table"]
-CANDIDATES, MEMBERS = 8, 3
+CANDIDATES = 8
+MEMBERS = 3
 _NEAR = 0.1  # Standard deviations, over the entries of the observation.
 
 
@@ -26,7 +27,8 @@ class Corrections(nn.Module):
 
     def __init__(self, layout: Layout, actions: ActionSet) -> None:
         super().__init__()
-        self.candidates, self._actions = actions.extremes(CANDIDATES), actions
+        self.candidates = actions.extremes(CANDIDATES)
+        self._actions = actions
         self.members = nn.ModuleList(Scorer(layout, len(self.candidates)) for _ in range(MEMBERS))
         self.register_buffer("least_gain", torch.ones(()))
 
@@ -46,7 +48,10 @@ class LookUp(nn.Module):
 
     def __init__(self, layout: Layout, actions: ActionSet) -> None:
         super().__init__()
-        self.encoder, self.states, self.moves, self._actions = Encoder(layout), FittedArray(), FittedArray(), actions
+        self.encoder = Encoder(layout)
+        self.states = FittedArray()
+        self.moves = FittedArray()
+        self._actions = actions
 
     def scaled(self, observations: np.ndarray) -> torch.Tensor:
         return ((self.encoder.features(observations) - self.encoder.center) / self.encoder.spread).double()
@@ -68,8 +73,12 @@ class Amended(Agent):
     amendment: Corrections | LookUp
 
     def __init__(self, base: Agent, amendment: Corrections | LookUp, actions: ActionSet) -> None:
-        self.base, self.amendment, self._actions = base, amendment, actions
-        self.repeatable, self.opaque, self.memory_size = base.repeatable, base.opaque, base.memory_size
+        self.base = base
+        self.amendment = amendment
+        self._actions = actions
+        self.repeatable = base.repeatable
+        self.opaque = base.opaque
+        self.memory_size = base.memory_size
         self.call_seconds = base.call_seconds + 300e-6
         self.row_seconds = base.row_seconds + network_seconds(sum(map(torch.numel, amendment.state_dict().values())))
 
@@ -88,6 +97,7 @@ class Amended(Agent):
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         own, memory = self.base.act(observations, memory, legal, keys)
-        actions, (proposed, where) = self._actions.checked(own).copy(), self.amendment.propose(observations, legal)
+        actions = self._actions.checked(own).copy()
+        (proposed, where) = self.amendment.propose(observations, legal)
         actions[where] = proposed[where]
         return actions, memory

@@ -53,8 +53,11 @@ class ArmState:
 
 class Arm:
     def __init__(self, manager: RolloutManager, name: str, settings: RepairSettings, state: ArmState) -> None:
-        self._manager, self._name, self._settings, self._state = manager, name, settings, state
-        with seeded_globals(manager.seed, "pupil"):
+        self._manager = manager
+        self._name = name
+        self._settings = settings
+        self._state = state
+        with seeded_globals(manager.seed, "fine-tuner"):
             self._fine_tuner = self._make_fine_tuner()
         if state.latest:
             self._fine_tuner.load(state.latest)
@@ -69,18 +72,25 @@ class Arm:
         later_arms: int,
     ) -> Iterator[None]:
         """`spent` went on the explanation. Pauses after each period."""
-        manager, settings, course, recent = self._manager, self._settings, self._state.course, list[list[Found]]()
+        manager = self._manager
+        settings = self._settings
+        course = self._state.course
+        recent = list[list[Found]]()
         seeds = private_episode_seeds(manager.seed, "selecting", settings.selecting_episodes)
         for period in range(len(course.steps), count := most or PERIODS):
-            spent, before = course.steps[-1] if course.steps else spent, manager.budget.spent
-            steps, purpose = (settings.steps_each - spent) / (count - period), f"repair {period}"
+            spent = course.steps[-1] if course.steps else spent
+            before = manager.budget.spent
+            steps = (settings.steps_each - spent) / (count - period)
+            purpose = f"repair {period}"
             with manager.budget.steps(steps, f"Training: {self._name}"), seeded_globals(manager.seed, purpose):
                 found, ordinary = self._find(explainer, purpose, rule, failing_below)
                 recent = [*recent[1 - _PERIODS_KEPT :], found]
                 found = found if self._amends else [entry for own in recent for entry in own]
                 found = half_lost(found) if self._name == "patch" else found
-                moments, needed = [entry.moment for entry in found], [entry.needed for entry in found]
-                share, progress = _RESTARTED.get(self._name, 1.0), (period / count, (period + 1) / count)
+                moments = [entry.moment for entry in found]
+                needed = [entry.needed for entry in found]
+                share = _RESTARTED.get(self._name, 1.0)
+                progress = (period / count, (period + 1) / count)
                 self._fine_tuner.learn(
                     TrainingPhase(purpose, moments, share, self._name == "rice", progress, needed, ordinary)
                 )
@@ -96,8 +106,11 @@ class Arm:
 
     def _affords_another(self, count: int, later_arms: int, length: float) -> bool:
         """With as much for each later arm, and the judging. Episodes of this `length` may outgrow the plan."""
-        settings, steps, original = self._settings, self._state.course.steps, self._manager.typical_length
-        arms, selecting = len({settings.strategy, *CONTROLS}), settings.selecting_episodes * length
+        settings = self._settings
+        steps = self._state.course.steps
+        original = self._manager.typical_length
+        arms = len({settings.strategy, *CONTROLS})
+        selecting = settings.selecting_episodes * length
         period = (settings.steps_each - steps[-1]) / max(1, count - len(steps)) + selecting
         later = later_arms * (steps[-1] + len(steps) * selecting + period)
         judging = (original + length) * settings.accepting_episodes + (original + arms * length) * settings.episodes
@@ -127,7 +140,9 @@ class Arm:
             )
 
     def _make_fine_tuner(self) -> FineTuner:
-        manager, agent, steps = self._manager, self._manager.task.agent, self._settings.steps_each / PERIODS
+        manager = self._manager
+        agent = self._manager.task.agent
+        steps = self._settings.steps_each / PERIODS
         if self._name == "table":
             return Tabulating(manager, self._settings)
         fine_tuning = fine_tuning_of(manager.task)

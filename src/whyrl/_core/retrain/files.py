@@ -26,9 +26,13 @@ from whyrl._core.storage import (
 )
 
 FORMAT = 1
-MODEL_FILE, STATISTICS_FILE, ONNX_FILE = "model.zip", "vecnormalize.pkl", "model.onnx"
-NETWORK_FILE, AMENDMENT_FILE = "network.safetensors", "amendment.safetensors"
-_MAX_DESCRIPTION_BYTES, _MAX_WEIGHTS_BYTES = 2**24, 2**31
+MODEL_FILE = "model.zip"
+STATISTICS_FILE = "vecnormalize.pkl"
+ONNX_FILE = "model.onnx"
+NETWORK_FILE = "network.safetensors"
+AMENDMENT_FILE = "amendment.safetensors"
+_MAX_DESCRIPTION_BYTES = 2**24
+_MAX_WEIGHTS_BYTES = 2**31
 
 
 @dataclass(frozen=True)

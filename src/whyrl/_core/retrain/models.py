@@ -15,7 +15,9 @@ from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.layout import Layout
 from whyrl._core.retrain.quantiles import SortedQRDQN
 
-_ON_POLICY_LANES, _OFF_POLICY_LANES = 16, 8  # An off-policy agent has one update for a step of all its lanes.
+# An off-policy agent has one update for a step of all its lanes.
+_ON_POLICY_LANES = 16
+_OFF_POLICY_LANES = 8
 _BUFFER_BYTES = 2**30
 _DEPARTURES: dict[type, dict[str, Any]] = {
     A2C: {"learning_rate": 2e-4},
@@ -31,7 +33,8 @@ def lanes_for(algorithm: Any) -> int:
 
 
 def make_model(algorithm_settings: AlgorithmSettings, policy: Any, env: Any, period_steps: float) -> Any:
-    algorithm, lanes = algorithm_settings.algorithm, env.num_envs
+    algorithm = algorithm_settings.algorithm
+    lanes = env.num_envs
     if issubclass(algorithm, OffPolicyAlgorithm):
         row_bytes = 8 * Layout.of(env.observation_space).feature_count
         settings = {

@@ -77,7 +77,8 @@ def find_moments(
 ) -> tuple[list[Found], np.ndarray]:
     """Within the allowance. Also gives the observations of the steps that the explainer finds ordinary."""
     found: list[Found] = []
-    rng, ordinary = generator(manager.seed, purpose), [manager.world.start.probes[0].observations[:0]]
+    rng = generator(manager.seed, purpose)
+    ordinary = [manager.world.start.probes[0].observations[:0]]
     most = min(most, manager.world.most_states / 4)
     with suppress(OutOfBudget):
         for batch in itertools.count():

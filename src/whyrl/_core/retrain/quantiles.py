@@ -6,7 +6,8 @@ from sb3_contrib import QRDQN
 
 def quantile_huber_slopes(quantiles: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
     """The gradient of the quantile Huber loss in `quantiles`. Both are `[batch, quantiles]`."""
-    (batch, count), targets = quantiles.shape, targets.double().sort().values
+    (batch, count) = quantiles.shape
+    targets = targets.double().sort().values
     sums = torch.nn.functional.pad(targets.cumsum(1), (1, 0))
 
     def shortfall(offset: int) -> torch.Tensor:
@@ -25,7 +26,8 @@ class SortedQRDQN(QRDQN):
         self.policy.set_training_mode(True)
         self._update_learning_rate(optimizer := self.policy.optimizer)
         for _ in range(gradient_steps):
-            batch, rows = self.replay_buffer.sample(batch_size), torch.arange(batch_size)
+            batch = self.replay_buffer.sample(batch_size)
+            rows = torch.arange(batch_size)
             with torch.no_grad():
                 later = self.quantile_net_target(batch.next_observations)
                 later = later[rows, :, later.mean(dim=1).argmax(dim=1)]

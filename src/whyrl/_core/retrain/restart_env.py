@@ -16,7 +16,9 @@ from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.seeds import FIRST_PRIVATE_SEED, generator
 from whyrl._core.sim.parts import Steps
 
-_BONUS, _NOVELTY_RATE, _NOVELTY_BATCH = 0.005, 1e-3, 256
+_BONUS = 0.005
+_NOVELTY_RATE = 1e-3
+_NOVELTY_BATCH = 256
 _REPLAYING_SHARE = 0.1  # Of the steps. Where a restore is a replay, it would otherwise take half of them.
 
 
@@ -37,11 +39,14 @@ class Novelty:
     """Random network distillation (Burda et al., 2019): a state is new where a random network is still mispredicted."""
 
     def __init__(self, layout: Layout, usual: np.ndarray) -> None:
-        self._target, self._predictor = Scorer(layout, 16), Scorer(layout, 16)
+        self._target = Scorer(layout, 16)
+        self._predictor = Scorer(layout, 16)
         nn.init.normal_(self._target.head.weight)
         for network in (self._target, self._predictor):
             network.standardize_to(usual)
-        self._optimizer, self._errors, self._usual_error = Adam(self._predictor.parameters()), list[torch.Tensor](), 0.0
+        self._optimizer = Adam(self._predictor.parameters())
+        self._errors = list[torch.Tensor]()
+        self._usual_error = 0.0
 
     def __call__(self, observations: np.ndarray) -> np.ndarray:
         features = self._target.features(observations)
@@ -68,7 +73,8 @@ class RestartEnv:
     """Lanes that each start anew when their episode ends."""
 
     def __init__(self, manager: RolloutManager, lanes: int) -> None:
-        self._manager, self._sims = manager, manager.world.apart(lanes)
+        self._manager = manager
+        self._sims = manager.world.apart(lanes)
         self._ages = np.zeros(len(self._sims), int)
         self._novelty: Novelty | None = None
         self._spare_steps = 0.0
@@ -98,7 +104,8 @@ class RestartEnv:
         return self._manager.budget.allowance >= self.lanes
 
     def step(self, actions: np.ndarray) -> Stepped:
-        actions, seen = self._manager.task.actions.checked(actions), self.observations
+        actions = self._manager.task.actions.checked(actions)
+        seen = self.observations
         outcome = self._manager.world.step_apart(self._sims, actions)
         steps = Steps(seen, actions, outcome, self.observations)
         self._ages += 1
@@ -109,7 +116,10 @@ class RestartEnv:
         return Stepped(steps, outcome.rewards + (self._novelty(steps.after) if self._novelty else 0), ended)
 
     def _start(self, lane: int) -> None:
-        sim, phase, rng, manager = self._sims[lane], self._phase, self._rng, self._manager
+        sim = self._sims[lane]
+        phase = self._phase
+        rng = self._rng
+        manager = self._manager
         snapshot = phase.moments[int(rng.integers(len(phase.moments)))] if phase.moments else None
         replayed = manager.world.replays * snapshot.step if snapshot else 0
         if snapshot and rng.random() < phase.share and replayed <= min(self._spare_steps, manager.budget.allowance):

@@ -1,4 +1,4 @@
-"""The arena as a vectorised environment of Stable-Baselines3."""
+"""The restart environment as a vectorised environment of Stable-Baselines3."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,12 +15,14 @@ Inputs = Callable[[np.ndarray, np.ndarray], tuple[Any, np.ndarray]]
 
 
 class RestartVecEnv(VecEnv):
-    """The arena as a policy sees it: behind the agent's frozen normalisation and its frame stack."""
+    """As a policy sees it: behind the agent's frozen normalisation and its frame stack."""
 
     def __init__(
         self, restart_env: RestartEnv, observations: spaces.Space, actions: spaces.Space, inputs: Inputs, unit: float
     ) -> None:
-        self.restart_env, self._inputs, self._unit = restart_env, inputs, unit
+        self.restart_env = restart_env
+        self._inputs = inputs
+        self._unit = unit
         super().__init__(restart_env.lanes, observations, actions)
 
     def reset(self) -> Any:
@@ -31,7 +33,8 @@ class RestartVecEnv(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> Any:
-        stepped, infos = self.restart_env.step(self._actions), [dict[str, Any]() for _ in range(self.num_envs)]
+        stepped = self.restart_env.step(self._actions)
+        infos = [dict[str, Any]() for _ in range(self.num_envs)]
         for lane in np.flatnonzero(stepped.ended):
             last = self._seen(stepped.steps.after[[lane]], self._memory[[lane]])[0]
             infos[lane]["terminal_observation"] = (

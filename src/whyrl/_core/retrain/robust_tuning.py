@@ -14,24 +14,34 @@ from whyrl._core.robust.tuning import tuning_for
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import generator
 
-_LANES, _ROUND = 8, 32  # A round is so many steps of all lanes, and then as many updates of each player.
-_NOISE, _LR_SCALE, _CRITICS_FIRST = 0.2, 0.3, 0.1
+# A round is so many steps of all lanes, and then as many updates of each player.
+_LANES = 8
+_ROUND = 32
+_NOISE = 0.2
+_LR_SCALE = 0.3
+_CRITICS_FIRST = 0.1
 
 
 class TunedRobust:
     def __init__(self, manager: RolloutManager, original: RobustAgent, period_steps: float) -> None:
-        self._manager, self._restart_env, model = manager, RestartEnv(manager, _LANES), original.model
-        features, parts = model.observations.feature_count, len(model.parts)
+        self._manager = manager
+        self._restart_env = RestartEnv(manager, _LANES)
+        model = original.model
+        features = model.observations.feature_count
+        parts = len(model.parts)
         tuning = tuning_for(model.design.gamma)
         self._learner = Learner(model.design, tuning, features, model.code, parts, [manager.seed], manager.world.draws)
         stacks = {name: network.stack for name, network in self._learner.networks.items()}
         self.agent = RobustAgent(replace(model, **stacks))  # type: ignore[arg-type]
         self.load({f"{name}.{i}": own for name in stacks for i, own in enumerate(getattr(model, name).tensors)})
         self._replay = ReplayBuffer(1, int(12 * period_steps) + _LANES * _ROUND, features, model.code.width, parts)
-        self._replay.center[:], self._replay.spread[:], self._replay.unit[:] = model.center, model.spread, model.unit
+        self._replay.center[:] = model.center
+        self._replay.spread[:] = model.spread
+        self._replay.unit[:] = model.unit
 
     def learn(self, phase: TrainingPhase) -> None:
-        design, rng = self._learner.design, generator(self._manager.seed, phase.purpose, "tuning")
+        design = self._learner.design
+        rng = generator(self._manager.seed, phase.purpose, "tuning")
         self._restart_env.begin(phase)
         while rows := [self._step(rng) for _ in range(_ROUND) if self._restart_env.can_go_on]:
             self._replay.add(np.concatenate(rows)[None], rescale=False)
@@ -42,7 +52,9 @@ class TunedRobust:
             self._manager.budget.show()
 
     def _step(self, rng: np.random.Generator) -> np.ndarray:
-        model, seen, parts = self.agent.model, self._restart_env.observations, self._manager.world.parts
+        model = self.agent.model
+        seen = self._restart_env.observations
+        parts = self._manager.world.parts
         codes = model.code.encode(model.act(seen)) + _NOISE * rng.standard_normal((len(seen), model.code.width))
         codes = model.disturbance.executed(
             codes, model.code.encode(model.adversary_action(seen)), rng.random(len(seen))
@@ -50,7 +62,8 @@ class TunedRobust:
         stepped = self._restart_env.step(model.code.decode(codes := codes.clip(-1, 1)))
         rewards = parts(stepped.steps)[:, : len(model.parts)]
         rewards[:, -1] += stepped.rewards - rewards.sum(axis=1)  # The last part takes any bonus, and all else.
-        features, going = model.observations.features, ~stepped.steps.outcome.terminated
+        features = model.observations.features
+        going = ~stepped.steps.outcome.terminated
         return np.column_stack([features(seen), codes, rewards, going, features(stepped.steps.after)])
 
     def _tensors(self) -> Weights:

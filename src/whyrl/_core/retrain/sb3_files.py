@@ -17,13 +17,15 @@ from whyrl._core.rollout.task import Task
 
 class _Spaces(gym.Env):
     def __init__(self, observations: gym.Space, actions: gym.Space) -> None:
-        self.observation_space, self.action_space = observations, actions
+        self.observation_space = observations
+        self.action_space = actions
 
 
 def zipped_model(agent: Sb3Agent) -> bytes:
     """Today's Stable-Baselines3 loads it, however old the input was."""
     assert agent.algorithm_settings
-    env, file = DummyVecEnv([lambda: _Spaces(*agent.spaces)]), io.BytesIO()
+    env = DummyVecEnv([lambda: _Spaces(*agent.spaces)])
+    file = io.BytesIO()
     model = make_model(agent.algorithm_settings, type(agent.policy), env, period_steps=20_000)
     model.policy.load_state_dict(agent.policy.state_dict())
     model.save(file)
@@ -49,5 +51,7 @@ def pickled_statistics(normalizer: Normalizer, task: Task) -> bytes:
     wrapper.ret_rms.var = np.float64(normalizer.reward_unit**2)
     for key, (mean, spread) in normalizer.moments.items():
         statistics = wrapper.obs_rms[key] if keys else wrapper.obs_rms
-        statistics.mean, statistics.var, statistics.count = mean, spread**2 - wrapper.epsilon, max(normalizer.steps, 1)
+        statistics.mean = mean
+        statistics.var = spread**2 - wrapper.epsilon
+        statistics.count = max(normalizer.steps, 1)
     return pickle.dumps(wrapper)

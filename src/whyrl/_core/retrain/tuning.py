@@ -31,12 +31,16 @@ class _Tuned:
     model: Any
 
     def __init__(self, manager: RolloutManager, env: RestartVecEnv) -> None:
-        self._manager, self._env = manager, env
+        self._manager = manager
+        self._env = env
         self._started: float | None = None  # No buffer is in a checkpoint, so a resumed run warms up again.
 
     def learn(self, phase: TrainingPhase) -> None:
-        model, budget, (before, after) = self.model, self._manager.budget, phase.progress
-        allowance, started = max(budget.allowance, 1), before if self._started is None else self._started
+        model = self.model
+        budget = self._manager.budget
+        (before, after) = phase.progress
+        allowance = max(budget.allowance, 1)
+        started = before if self._started is None else self._started
         self._started = started
 
         def done() -> float:
@@ -53,7 +57,9 @@ class _Tuned:
             return self._env.restart_env.can_go_on
 
         self._env.restart_env.begin(phase)
-        model.lr_schedule, model._last_obs = rate, None  # Without a last observation, it looks at the lanes afresh.
+        # Without a last observation, it looks at the lanes afresh.
+        model.lr_schedule = rate
+        model._last_obs = None
         model.set_logger(Logger(None, []))
         with torch.enable_grad():
             if isinstance(model, ARS):
@@ -66,14 +72,16 @@ class _Tuned:
 
     def _learn_from_whole_rollouts(self) -> None:
         """Part of one would be thrown away, so its steps are left to the next period."""
-        budget, steps = self._manager.budget, self.model.n_steps * self.model.n_envs
+        budget = self._manager.budget
+        steps = self.model.n_steps * self.model.n_envs
         while budget.allowance >= steps:
             self.model.learn(steps, reset_num_timesteps=False)
             budget.show()
 
     def _evolve(self) -> None:
         """ARS asks no callback within an update, so it makes one only where the allowance surely covers it."""
-        model, manager = self.model, self._manager
+        model = self.model
+        manager = self._manager
         model.weights = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()
         while manager.budget.allowance > model.pop_size * manager.longest * (1 + manager.world.replays):
             model.learn(1)
@@ -84,7 +92,8 @@ class TunedPolicy(_Tuned):
 
     def __init__(self, manager: RolloutManager, original: Sb3Agent, period_steps: float) -> None:
         assert original.algorithm_settings
-        algorithm, task = original.algorithm_settings.algorithm, manager.task
+        algorithm = original.algorithm_settings.algorithm
+        task = manager.task
         restart_env = RestartEnv(manager, lanes_for(algorithm))
         super().__init__(
             manager, RestartVecEnv(restart_env, *original.spaces, original.inputs, task.origin.reward_unit)
@@ -125,8 +134,10 @@ class TunedNetwork(_Tuned):
     """A game's own network, which gives logits and a value. MaskablePPO trains it."""
 
     def __init__(self, manager: RolloutManager, original: Any, period_steps: float) -> None:
-        task, player = manager.task, original.with_network(copy.deepcopy(original.network))
-        observations, actions = task.env_factory.first.observation_space, task.actions.space
+        task = manager.task
+        player = original.with_network(copy.deepcopy(original.network))
+        observations = task.env_factory.first.observation_space
+        actions = task.actions.space
 
         def inputs(seen: np.ndarray, memory: np.ndarray) -> tuple[Any, np.ndarray]:
             return {key: seen[key].copy() for key in task.layout.parts} or seen, memory
@@ -140,7 +151,8 @@ class TunedNetwork(_Tuned):
         self.model = make_model(
             algorithm_settings, "MultiInputPolicy" if task.layout.parts else "MlpPolicy", self._env, period_steps
         )
-        self.model.policy.action_net, self.model.policy.value_net = _Columns(slice(-1)), _Columns(slice(-1, None))
+        self.model.policy.action_net = _Columns(slice(-1))
+        self.model.policy.value_net = _Columns(slice(-1, None))
         self.agent: Any = player
 
     def weights(self) -> Weights:

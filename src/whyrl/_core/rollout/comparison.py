@@ -162,11 +162,13 @@ class Comparison:
         states, turns = self._listed(repeats)
         wanted = np.broadcast_to(repeats, self.count.shape)
         order = np.argsort((turns - self.count[states]) / wanted[states], kind="stable")
-        states, turns = states[order], turns[order]
+        states = states[order]
+        turns = turns[order]
         with suppress(OutOfBudget):
             while len(states) and (size := self._batch_size(states)):
                 self._play(states[:size], turns[:size])
-                states, turns = states[size:], turns[size:]
+                states = states[size:]
+                turns = turns[size:]
 
     def _listed(self, repeats: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
         wanted = np.broadcast_to(repeats, self.count.shape)

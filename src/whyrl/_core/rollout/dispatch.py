@@ -37,7 +37,10 @@ class Dispatcher:
     def __init__(
         self, task: Task, budget: Budget, count: int, asked: bool, start: Callable[[], Process] = LocalProcess
     ) -> None:
-        self._task, self._budget, self._asked, self._start = task, budget, asked, start
+        self._task = task
+        self._budget = budget
+        self._asked = asked
+        self._start = start
         # A lone lane means that instances share something, or that the agent reads this very one.
         self.count = count if task.world.lanes.max_lanes > 1 else 1
         # Asked with one worker too, since that moves an agent's own generator on.
@@ -64,7 +67,8 @@ class Dispatcher:
                 continue
             while out:
                 yield self._collect(*out.popleft())
-            began, result = time.perf_counter(), job.work()
+            began = time.perf_counter()
+            result = job.work()
             self._seconds_alone += shared * (time.perf_counter() - began)
             yield result
         while out:
@@ -142,7 +146,8 @@ def dispatching(task: Task, budget: Budget, count: int | None, ray: str | None) 
         require_int("workers", count, 1, MAX_WORKERS)
     with ExitStack() as stack:
         cores = loky.cpu_count() if ray is None else stack.enter_context(ray_cluster(str(ray)))
-        asked, start = count is not None or ray is not None, LocalProcess if ray is None else RayProcess
+        asked = count is not None or ray is not None
+        start = LocalProcess if ray is None else RayProcess
         workers = Dispatcher(task, budget, int(count or cores), asked, start)
         stack.callback(workers.close)
         yield workers

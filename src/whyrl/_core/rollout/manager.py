@@ -33,7 +33,9 @@ from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
 from whyrl._core.sim.placing import Place
 from whyrl._core.sim.snapshotters import Diverged
 
-_JOBS_OF_A_PLAY, _FEWEST_LANES = 4, 8  # A few long episodes still make several jobs.
+# A few long episodes still make several jobs.
+_JOBS_OF_A_PLAY = 4
+_FEWEST_LANES = 8
 _STEPS_OF_A_JOB = 1000  # Of reported episodes.
 AUDITED_EPISODES = 5
 _MOST_OBSERVATION_BYTES = 2**28
@@ -98,7 +100,9 @@ class RolloutManager(RolloutWorker):
 
     def play_privately(self, seed: int) -> Episode:
         """In the real environment, so that it can be revisited, and cut as bulk episodes are. Raises OutOfBudget."""
-        recorder, agent, sim = Recorder(), self.task.agent.quick, self.world.single
+        recorder = Recorder()
+        agent = self.task.agent.quick
+        sim = self.world.single
         sim.reset([seed])
         self.roll(sim, agent, agent.blank_memory(1), episode_key(seed), np.arange(1), None, self.longest, recorder.add)
         return recorder.trajectories([seed])[0].episode()
@@ -126,7 +130,8 @@ class RolloutManager(RolloutWorker):
         Where the budget runs out, the episodes of that job and of later ones are left out.
         Only with a `watch` do the jobs surely run in this process.
         """
-        how, width = Playing(purpose, self.longest, intervene, save, observations, watch), self.world.lanes.max_lanes
+        how = Playing(purpose, self.longest, intervene, save, observations, watch)
+        width = self.world.lanes.max_lanes
         if not self.world.has_arrays:
             width = min(width, max(_FEWEST_LANES, math.ceil(len(seeds) / _JOBS_OF_A_PLAY)))
         jobs = [
@@ -152,7 +157,8 @@ class RolloutManager(RolloutWorker):
         """Private episodes, with about so many of their states saved at random."""
         episodes = min(episodes, self.most_held) if observations else episodes
         states = min(states, self.world.most_states)
-        share, seeds = states / (episodes * self.typical_length), private_episode_seeds(self.seed, purpose, episodes)
+        share = states / (episodes * self.typical_length)
+        seeds = private_episode_seeds(self.seed, purpose, episodes)
         return self.play(seeds, purpose, intervene, lambda batch: batch.coin("save") < share, observations)
 
     def audit(self, episodes: Sequence[Episode]) -> None:
@@ -171,7 +177,9 @@ class RolloutManager(RolloutWorker):
 
     def revisit(self, episode: Episode, steps: Sequence[int]) -> list[Snapshot]:
         """Snapshots at the given steps of a reported episode. `single` is left at the latest. Raises OutOfBudget."""
-        sim, wanted, snapshots = self.world.single, set(steps), {}
+        sim = self.world.single
+        wanted = set(steps)
+        snapshots = {}
         self.budget.require(max(wanted))
         memories = remembered(self.task.agent, episode, max(wanted))
         sim.reset([episode.seed])

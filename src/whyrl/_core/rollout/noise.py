@@ -43,7 +43,9 @@ class Blurred(Agent):
     """Sees each real-valued entry with Gaussian noise of `level` times its spread over the `usual` observations."""
 
     def __init__(self, agent: Agent, layout: Layout, usual: np.ndarray, level: float) -> None:
-        self._agent, self._layout, self.memory_size = agent, layout, agent.memory_size
+        self._agent = agent
+        self._layout = layout
+        self.memory_size = agent.memory_size
         self._sizes = {
             name: level * leaf.std(axis=0) for name, _, leaf in layout.leaves(usual) if leaf.dtype.kind == "f"
         }

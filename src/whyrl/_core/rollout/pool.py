@@ -19,7 +19,10 @@ class Pool:
     def __init__(self, start: Callable[[], Process], cargo: bytes) -> None:
         self.ready: Future[None] = Future()  # Done once any worker is.
         self.broken: Future[Failure] = Future()
-        self._start, self._cargo, self._size, self._closed = start, cargo, 0, False
+        self._start = start
+        self._cargo = cargo
+        self._size = 0
+        self._closed = False
         self._jobs: queue.SimpleQueue[tuple[bytes, Future[bytes | Failure]] | None] = queue.SimpleQueue()
         self._processes: list[Process] = []
         self._lock = threading.Lock()

@@ -46,7 +46,8 @@ class Recorder:
         self._latest: tuple[np.ndarray, np.ndarray] | None = None
 
     def add(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
-        seen, ended = batch.observations, outcome.terminated | outcome.truncated
+        seen = batch.observations
+        ended = outcome.terminated | outcome.truncated
         if not self._with_observations:
             seen = after = np.empty((len(after), 0))
         legal = np.empty((len(seen), 0), bool) if batch.legal is None else batch.legal

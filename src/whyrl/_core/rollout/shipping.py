@@ -28,7 +28,8 @@ class Common:
     """Objects that both sides hold, so that a job or a saved state names them instead of carrying them."""
 
     def __init__(self, objects: Sequence[Any]) -> None:
-        self._objects, self._numbers = objects, {id(entry): number for number, entry in enumerate(objects)}
+        self._objects = objects
+        self._numbers = {id(entry): number for number, entry in enumerate(objects)}
 
     def dumps(self, value: Any) -> bytes:
         numbers = self._numbers
@@ -52,7 +53,8 @@ class Common:
 
 def answers(task: Task) -> np.ndarray:
     """A few of the agent's actions, which its copy in a worker must repeat."""
-    probe, agent = task.world.start.probes[0], task.agent.quick
+    probe = task.world.start.probes[0]
+    agent = task.agent.quick
     rows = np.linspace(0, probe.length - 1, _QUESTIONS).astype(int)
     legal = None if probe.legal is None else probe.legal[rows]
     with seeded_globals("answers"):
@@ -95,7 +97,8 @@ def perform(job: bytes) -> bytes | Failure:
     common, budget = _settled
     try:
         with one_thread():
-            before, result = budget.spent, common.loads(job)()
+            before = budget.spent
+            result = common.loads(job)()
             return common.dumps((result, budget.spent - before))
     except Exception:
         return Failure(traceback.format_exc(), True)

@@ -111,7 +111,9 @@ def choose_span(manager: RolloutManager, settings: EffectSettings) -> int:
 
 def _compounds(together: np.ndarray, apart: np.ndarray) -> bool:
     """Whether, over the same states, a run clearly does more harm than its steps do one at a time."""
-    whole, summed, error = abs(together.mean()), abs(apart.mean()), np.std(together - apart) / np.sqrt(len(apart))
+    whole = abs(together.mean())
+    summed = abs(apart.mean())
+    error = np.std(together - apart) / np.sqrt(len(apart))
     return bool(summed <= _ACCOUNTS_FOR * whole and whole - summed > _STANDARD_ERRORS * error)
 
 

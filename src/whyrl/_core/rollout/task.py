@@ -62,7 +62,8 @@ class Task:
     def with_agent(self, agent: Agent) -> "Task":
         """Another agent in the same world."""
         twin = copy.copy(self)
-        twin.agent, twin.world = agent, self.world
+        twin.agent = agent
+        twin.world = self.world
         return twin
 
     def with_physics(self, factors: dict[str, float]) -> "Task":

@@ -53,7 +53,9 @@ class Branches(NamedTuple):
 
 class RolloutWorker:
     def __init__(self, task: Task, seed: int, budget: Budget) -> None:
-        self.task, self.seed, self.budget = task, seed, budget
+        self.task = task
+        self.seed = seed
+        self.budget = budget
         self.world = task.world
 
     @property
@@ -66,7 +68,8 @@ class RolloutWorker:
         recorder = Recorder()
         with seeded_globals(seed, "reported"):
             sim.reset([seed])
-            memory, keys = agent.blank_memory(1), episode_key(seed)
+            memory = agent.blank_memory(1)
+            keys = episode_key(seed)
             self.roll(sim, agent, memory, keys, np.arange(1), intervene, self.step_limit, recorder.add)
         [played] = recorder.trajectories([seed])
         if not played.ended:
@@ -78,7 +81,9 @@ class RolloutWorker:
 
     def _play_lanes(self, how: Playing, seeds: Mapping[int, int]) -> list[Trajectory]:
         """`seeds` are by lane."""
-        sim, agent, recorder = self.world.lanes, self.task.agent.quick, Recorder(how.observations)
+        sim = self.world.lanes
+        agent = self.task.agent.quick
+        recorder = Recorder(how.observations)
 
         def saving(batch: StepBatch) -> None:
             if how.intervene:
@@ -87,7 +92,8 @@ class RolloutWorker:
                 lane = int(batch.lanes[row])
                 recorder.snapshots[lane].append(take_snapshot(sim, row, seeds[lane], batch.step, batch.memory))
 
-        keys, memory = derive(self.seed, how.purpose, np.array(list(seeds.values()))), agent.blank_memory(len(seeds))
+        keys = derive(self.seed, how.purpose, np.array(list(seeds.values())))
+        memory = agent.blank_memory(len(seeds))
         with seeded_globals(int(keys[0])):
             sim.reset(list(seeds.values()))
             self.roll(sim, agent, memory, keys, np.array(list(seeds)), saving, how.limit, recorder.add, how.watch)
@@ -150,7 +156,8 @@ class RolloutWorker:
             self.budget.require(len(lanes))
             step_keys = derive(keys, step)
             chosen, next_memory = agent.act(sim.observations, memory, sim.legal, step_keys)
-            actions, untouched = task.actions.checked(chosen), np.zeros(len(lanes), bool)
+            actions = task.actions.checked(chosen)
+            untouched = np.zeros(len(lanes), bool)
             batch = StepBatch(
                 step, lanes, sim.observations, sim.legal, memory, step_keys, actions, untouched, task.actions
             )
@@ -161,12 +168,15 @@ class RolloutWorker:
                 watch(batch, outcome, sim.observations)
             if step % _STEPS_PER_PROGRESS_UPDATE == 0:
                 self.budget.show()
-            memory, going = next_memory, ~(outcome.terminated | outcome.truncated)
+            memory = next_memory
+            going = ~(outcome.terminated | outcome.truncated)
             if not going.any():
                 return
             if not going.all():
                 sim.keep(going)
-                lanes, keys, memory = lanes[going], keys[going], memory[going]
+                lanes = lanes[going]
+                keys = keys[going]
+                memory = memory[going]
 
 
 def never_ended(episode: Episode) -> InputError:

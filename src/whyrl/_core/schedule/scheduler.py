@@ -68,13 +68,15 @@ def schedule(budget: Budget, goals: Callable[[], Iterable[Goal]], arrays: bool =
 
 def _most_urgent(goals: Iterable[Goal], allowance: float) -> Goal | None:
     """A goal whose smallest piece is large waits until that piece is within its share."""
-    best, highest = None, 0.0
+    best = None
+    highest = 0.0
     for goal in goals:
         uncertainty = goal.uncertainty()
         if uncertainty and goal.least_steps() <= allowance:
             urgency = goal.weight * uncertainty / (goal.spent + goal.least_steps())
             if urgency > highest:
-                best, highest = goal, urgency
+                best = goal
+                highest = urgency
     return best
 
 

@@ -42,7 +42,8 @@ class Camera:
         place: Place | None = None,
     ) -> Frames:
         """Frame t shows the state before action t. `reseed` is the step and key at which a branch was reseeded."""
-        env, images = self._env, {}
+        env = self._env
+        images = {}
         env.reset(seed=seed)
         if place:
             place.apply(env)
@@ -78,7 +79,8 @@ def camera(world: World, has_time: Callable[[], bool] = lambda: True) -> Iterato
         with _offscreen(engine):
             env = env_factory.another(rendering=True)
             core: Any = env.unwrapped
-            mode, core.render_mode = core.render_mode, "rgb_array"
+            mode = core.render_mode
+            core.render_mode = "rgb_array"
             try:
                 engine.set_up_rendering(env, _SIZE)
                 yield Camera(world, env, engine.renders_slowly, has_time)
@@ -95,7 +97,8 @@ def camera(world: World, has_time: Callable[[], bool] = lambda: True) -> Iterato
 def _encoded(pixels: Any) -> bytes:
     if pixels is None:
         raise NoPicture('the environment drew nothing, so make it with render_mode="rgb_array"')
-    image, file = Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB"), io.BytesIO()
+    image = Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB")
+    file = io.BytesIO()
     if (zoom := min(_SIZE[0] // image.width, _SIZE[1] // image.height)) > 1:
         image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
     image = image.reduce(math.ceil(max(image.width / _SIZE[0], image.height / _SIZE[1])))

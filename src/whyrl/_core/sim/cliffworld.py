@@ -8,19 +8,29 @@ from PIL import Image, ImageDraw
 
 from whyrl._core.errors import require_number
 
-WIDTH, HEIGHT, EDGE = 8.0, 4.0, 1.0
-CLIFF_FROM, GOAL_FROM, GOAL_TO = 2.0, 5.0, 6.0
-START, START_SCATTER = (0.5, 1.2), 0.1
-TIME_STEP, DRAG, TOP_SPEED = 0.25, 2.0, 12.0
+WIDTH = 8.0
+HEIGHT = 4.0
+EDGE = 1.0
+CLIFF_FROM = 2.0
+GOAL_FROM = 5.0
+GOAL_TO = 6.0
+START = (0.5, 1.2)
+START_SCATTER = 0.1
+TIME_STEP = 0.25
+DRAG = 2.0
+TOP_SPEED = 12.0
 THRUST = np.array([4.0, 16.0])  # Stronger up and down, so that one wrong push over the cliff is a real danger.
-CLIFF_REWARD, GOAL_REWARD, DISTANCE_REWARD = -20.0, 10.0, -0.2
+CLIFF_REWARD = -20.0
+GOAL_REWARD = 10.0
+DISTANCE_REWARD = -0.2
 _DRAWS = 32  # Of a start, so that one is on solid ground.
 _PIXELS = 45  # A unit of length.
 
 
 def advance(states: np.ndarray, actions: np.ndarray, mass: float, friction: float) -> np.ndarray:
     """States are `[x, y, vx, vy]` down the first axis, and actions `[ux, uy]`. A wall stops the motion into it."""
-    states, force = states.astype(np.float64), (THRUST * actions.T.clip(-1, 1)).T
+    states = states.astype(np.float64)
+    force = (THRUST * actions.T.clip(-1, 1)).T
     velocity = (states[2:] + TIME_STEP * (force - DRAG * friction * states[2:]) / mass).clip(-TOP_SPEED, TOP_SPEED)
     free = states[:2] + TIME_STEP * velocity
     position = free.T.clip(0, (WIDTH, HEIGHT)).T
@@ -54,9 +64,12 @@ class CliffWorld(gym.Env):
     def __init__(self, mass: float = 1.0, friction: float = 1.0, render_mode: str | None = None) -> None:
         require_number("mass", mass, 0, 1e6, above_low=True)
         require_number("friction", friction, 0, 1e6)
-        self.mass, self.friction, self.render_mode = mass, friction, render_mode
+        self.mass = mass
+        self.friction = friction
+        self.render_mode = render_mode
         low, high = np.array([[0, 0, -TOP_SPEED, -TOP_SPEED], [WIDTH, HEIGHT, TOP_SPEED, TOP_SPEED]], np.float32)
-        self.observation_space, self.action_space = gym.spaces.Box(low, high), gym.spaces.Box(-1, 1, (2,))
+        self.observation_space = gym.spaces.Box(low, high)
+        self.action_space = gym.spaces.Box(-1, 1, (2,))
         self.state = np.array([*START, 0, 0], np.float32)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
@@ -78,7 +91,8 @@ class CliffWorld(gym.Env):
         if self.render_mode != "rgb_array":
             return None
         image = Image.new("RGB", (int(WIDTH * _PIXELS), int(HEIGHT * _PIXELS)), "#f5f6f8")
-        pen, (x, y, vx, vy) = ImageDraw.Draw(image), map(float, self.state)
+        pen = ImageDraw.Draw(image)
+        (x, y, vx, vy) = map(float, self.state)
 
         def at(x: float, y: float) -> tuple[float, float]:
             return x * _PIXELS, (HEIGHT - y) * _PIXELS

@@ -25,7 +25,8 @@ class Absent(gym.Env):
     def __init__(self, observations: Layout, actions: gym.Space) -> None:
         if observations.kind != "box":
             raise InputError(UNRECORDED)
-        self.observation_space, self.action_space = gym.spaces.Box(-np.inf, np.inf, observations.shape), actions
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, observations.shape)
+        self.action_space = actions
 
     def reset(self, **_: Any) -> Any:
         raise InputError(UNRECORDED)
@@ -34,7 +35,8 @@ class Absent(gym.Env):
 class EnvFactory:
     def __init__(self, first: gym.Env, make: Maker | None, constructor: Callable[..., Any] | None = None) -> None:
         """Without `make`, other instances are cloned from `first`. `constructor` shows which arguments it takes."""
-        self.first, self.constructor = first, constructor
+        self.first = first
+        self.constructor = constructor
         self.layout = Layout.of(first.observation_space)
         self.copies = False  # Whether lanes are copies of `first`, rather than new instances.
         self._make = make

@@ -57,8 +57,11 @@ class GymLanes:
         self.max_lanes = max_lanes
         self.observations = np.zeros(0)
         self.legal: np.ndarray | None = None
-        self._make, self._layout, self._step_counter = make, layout, step_counter
-        self._snapshotter, self._single_use = snapshotter, single_use
+        self._make = make
+        self._layout = layout
+        self._step_counter = step_counter
+        self._snapshotter = snapshotter
+        self._single_use = single_use
         self._pool: list[Lane] = []
         self._started: list[Lane] = []
         self.lanes: list[Lane] = []
@@ -72,7 +75,8 @@ class GymLanes:
         self._start(len(seeds), resetting=True)
         observations = []
         for lane, seed in zip(self.lanes, seeds, strict=True):
-            lane.seed, lane.events = seed, []
+            lane.seed = seed
+            lane.events = []
             observations.append(lane.env.reset(seed=seed, **({"options": options} if options else {}))[0])
         self._show(observations)
 

@@ -19,7 +19,8 @@ from whyrl._core.sim.stock_parts import Columns, Reader, Steps, shows_own_steps
 # Keys of `info`, or a function from (observation, action, reward, next observation, info) to named numbers.
 Naming = Sequence[str] | Callable[..., Mapping[str, float]] | None
 
-WHOLE, REMAINDER = "reward", "remainder"
+WHOLE = "reward"
+REMAINDER = "remainder"
 MAX_PARTS = 64
 _ROUNDING = 1e-6
 _STOCK_SLACK = 1e-4  # Those parts are worked out from observations, which are single precision.
@@ -42,7 +43,8 @@ class Parts:
 
     def __init__(self, env: gym.Env, split: Split, sample: Sequence[Steps]) -> None:
         """`sample` holds real steps of one lane, which give the names."""
-        self._observations, self._actions = Layout.of(env.observation_space), Layout.of(env.action_space)
+        self._observations = Layout.of(env.observation_space)
+        self._actions = Layout.of(env.action_space)
         self._parts = self._reader("part", split.parts, sample[0]) if split.parts else self._found(env, sample)
         self._slack = _STOCK_SLACK if self._parts is _stock(env) else 0.0
         self._signals = self._reader("signal", split.signals or [], sample[0])
@@ -95,7 +97,8 @@ class Parts:
 
     def _from_function(self, kind: str, function: Callable[..., Any], steps: Steps) -> Columns:
         before, after = map(self._observations.unstack, (steps.before, steps.after))
-        actions, rewards = self._actions.unstack(steps.actions), steps.outcome.rewards.tolist()
+        actions = self._actions.unstack(steps.actions)
+        rewards = steps.outcome.rewards.tolist()
         try:
             rows = list(map(function, before, actions, rewards, after, steps.outcome.infos))
         except Exception as error:

@@ -28,7 +28,8 @@ def scalable(env: gym.Env) -> list[str]:
 
 
 def varied(env_factory: EnvFactory, factors: Mapping[str, float], values: Mapping[str, Any]) -> EnvFactory:
-    core, settings = env_factory.first.unwrapped, dict(values)
+    core = env_factory.first.unwrapped
+    settings = dict(values)
     for name, factor in factors.items():
         if name not in scalable(env_factory.first):
             raise InputError(

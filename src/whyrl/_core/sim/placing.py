@@ -14,7 +14,9 @@ from whyrl._core.sim import rng
 from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.simulator import StepCounter
 
-_TRIALS, _STEPS_A_TRIAL, _LATEST_TRIAL = 6, 3, 30
+_TRIALS = 6
+_STEPS_A_TRIAL = 3
+_LATEST_TRIAL = 30
 _TOLERANCE = 1e-3  # An observation is rounded, and lacks a contact solver's warm start.
 
 
@@ -30,7 +32,8 @@ class Place:
 
 def placing_fault(env: gym.Env, probes: Sequence[Episode], step_counter: StepCounter) -> str | None:
     """Why `Place` cannot be trusted here. A placed state must go on as it did where an episode reached it."""
-    layout, actions = Layout.of(env.observation_space), Layout.of(env.action_space)
+    layout = Layout.of(env.observation_space)
+    actions = Layout.of(env.action_space)
 
     def future(seed: int, start: Place | list[Any], played: list[Any]) -> np.ndarray:
         env.reset(seed=seed)

@@ -90,7 +90,8 @@ class PrivateGlobals(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self._numpy, self._python = np.random.RandomState(0), random.Random(0)
+        self._numpy = np.random.RandomState(0)
+        self._python = random.Random(0)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._numpy.seed(seed)
@@ -101,7 +102,8 @@ class PrivateGlobals(gym.Wrapper):
         return self._privately(lambda: self.env.step(action))
 
     def _privately(self, work: Callable[[], Any]) -> Any:
-        numpy_state, python_state = np.random.get_state(), random.getstate()
+        numpy_state = np.random.get_state()
+        python_state = random.getstate()
         np.random.set_state(self._numpy.get_state())
         random.setstate(self._python.getstate())
         try:

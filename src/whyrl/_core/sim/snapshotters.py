@@ -36,7 +36,8 @@ class Replay:
     def load(self, saved: tuple[int, list[Any], int], lane: Lane, observation: np.ndarray) -> int:
         lane.seed, events, count = saved
         lane.events = events[:count]
-        shown, steps = lane.env.reset(seed=lane.seed)[0], 0
+        shown = lane.env.reset(seed=lane.seed)[0]
+        steps = 0
         for event in lane.events:
             if isinstance(event, Reseed):
                 event.apply(lane.env)

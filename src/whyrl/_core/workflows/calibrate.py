@@ -74,7 +74,8 @@ class SafetyMargin(gym.Wrapper, gym.utils.RecordConstructorArgs):
             raise InputError(
                 f"The explainer takes {fitted}, and this environment gives {layout}. Wrap it as it was for the fit."
             )
-        self._explainer, self._stream = explainer, explainer.stream()
+        self._explainer = explainer
+        self._stream = explainer.stream()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)

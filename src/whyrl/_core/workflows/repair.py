@@ -113,7 +113,8 @@ def repair(
     if episodes is not None:
         require_int("episodes", episodes, 2, MAX_EPISODES)
     given_rule = parse_fail_when(fail_when)
-    strategy, folder = choose_strategy(task, strategy, method), None if out is None else Path(out).expanduser()
+    strategy = choose_strategy(task, strategy, method)
+    folder = None if out is None else Path(out).expanduser()
     guided = strategy in GUIDED
     asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
     earlier = find_earlier_run(
@@ -224,12 +225,15 @@ def _conclude(
     spent: int,
     warnings: list[str],
 ) -> RepairResult:
-    task, settings, candidate = manager.task, run.settings, agents[run.settings.strategy]
+    task = manager.task
+    settings = run.settings
+    candidate = agents[run.settings.strategy]
     warnings = [*warnings, cut] if (cut := shortfall(run.courses)) else warnings
     manager.budget.announce("Validating")
     seeds = private_episode_seeds(manager.seed, "accepting", settings.accepting_episodes)
     validated = [returns_of(manager, agent, seeds) for agent in (task.agent, candidate)]
-    accepted, seeds = (validation := gain(*validated)).low > 0, episode_seeds(settings.seed, settings.episodes)
+    accepted = (validation := gain(*validated)).low > 0
+    seeds = episode_seeds(settings.seed, settings.episodes)
     rule = with_better_returns(rule, validated[1].tolist())
     before = _test(manager, task.agent, seeds, rule)
     tested = {name: _test(manager, agent, seeds, rule) for name, agent in agents.items()}

@@ -220,7 +220,8 @@ def _along_curves(
         played = [manager.play_alone(seed, manager.world.single, agent, disturb and disturb(level)) for seed in seeds]
         return {name: level}, [episode.episode() for episode in played]
 
-    agent, blurred = manager.task.agent, partial(noise.Blurred, manager.task.agent, manager.task.layout, usual)
+    agent = manager.task.agent
+    blurred = partial(noise.Blurred, manager.task.agent, manager.task.layout, usual)
     return [
         partial(play, name, level, blurred(level) if name == "observation_noise" else agent)
         for name, levels in curves.items()

@@ -167,7 +167,8 @@ def _answer(
 ) -> tuple[dict[str, Any], bool]:
     [snapshot] = query.snapshots(manager, [query_state])
     question, critic = query.question(manager, [query_state], [snapshot])
-    answerer, manager = Answerer(query.task, [snapshot], question, critic), None if query.unmeasured else manager
+    answerer = Answerer(query.task, [snapshot], question, critic)
+    manager = None if query.unmeasured else manager
 
     def sampled(adversary_modes: Sequence[AdversaryMode], phase: phases.Phase) -> Samples | None:
         if manager is None:

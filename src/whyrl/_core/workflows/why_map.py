@@ -30,7 +30,9 @@ from whyrl._core.sim.parts import WHOLE
 from whyrl._core.why_records import Contrast, CriticCheck, MappedState, MapSettings, Status
 
 MAX_STATES = 20_000
-_EPISODES, _MOST_REPEATS, _USUAL_REPEATS = 10, 64, 8
+_EPISODES = 10
+_MOST_REPEATS = 64
+_USUAL_REPEATS = 8
 _PLOTTED_AS_THEY_ARE = 4  # A larger observation's first two entries say little, so its map is by step and episode.
 
 
@@ -84,7 +86,8 @@ def why_map(
     query = CounterfactualQuery(
         task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate
     )
-    task, names = query.task, query.task.subject.observation_names
+    task = query.task
+    names = query.task.subject.observation_names
     axes = None if grid is None else _axes(grid, names)
     placed = None if axes is None else _grid_states(task, seed, axes, state)
     query.afresh().check_simulator(placed)
@@ -132,7 +135,8 @@ def _map(
         _mapped(task, query_state, contrast, shown)
         for query_state, contrast in zip(query_states, contrasts, strict=True)
     ]
-    statuses, dominant = Counter(one.status for one in states), Counter(one.dominant for one in states if one.dominant)
+    statuses = Counter(one.status for one in states)
+    dominant = Counter(one.dominant for one in states if one.dominant)
     shares = {status: statuses[status] / len(states) for status in get_args(Status)}
     dominant_shares = {name: count / dominant.total() for name, count in dominant.most_common()}
     check = _critic_check(states) if samples and states[0].critic_alone else None
@@ -178,7 +182,8 @@ def _grid_states(task: Task, seed: int, axes: dict[int, list[float]], state: Any
         with seeded_globals(seed, "reported"):
             task.world.single.reset([int(seed)])
         state = task.layout.numbers(task.world.single.observations)
-    base, cells = typed.state(state, task), list(itertools.product(*axes.values()))
+    base = typed.state(state, task)
+    cells = list(itertools.product(*axes.values()))
     states = np.repeat(base.reshape(1, -1), len(cells), axis=0)
     states[:, list(axes)] = cells
     return states.reshape(len(cells), *base.shape[1:])
@@ -196,16 +201,12 @@ def _along(query: CounterfactualQuery, manager: RolloutManager, seeds: list[int]
 
 
 def _mapped(task: Task, query_state: QueryState, contrast: Contrast, shown: list[int]) -> MappedState:
-    numbers, seed = (
-        task.layout.numbers(query_state.observation)[0],
-        query_state.episode.seed if query_state.episode else None,
-    )
+    numbers = task.layout.numbers(query_state.observation)[0]
+    seed = query_state.episode.seed if query_state.episode else None
     reading = contrast.status, contrast.reasons, contrast.costs, contrast.dominant, contrast.total, contrast.tie
     at = numbers[shown].tolist() if shown else [float(query_state.step), float(seed or 0)]
-    step, observation = (
-        query_state.step if query_state.episode else None,
-        numbers[: len(task.subject.observation_names)],
-    )
+    step = query_state.step if query_state.episode else None
+    observation = numbers[: len(task.subject.observation_names)]
     return MappedState(
         *reading, seed, step, at, observation, contrast.difference, contrast.critic, contrast.critic_alone
     )

@@ -6,14 +6,17 @@ from PIL import ImageDraw
 from whyrl._core.games.canvas import GREY, HEIGHT, INK, OWN, PAPER, WIDTH, blank, font
 from whyrl._core.games.doudizhu.rules import RANKS, SEATS, Deal
 
-_CARD_WIDTH, _CARD_HEIGHT, _ROW = 35, 66, HEIGHT // 3
+_CARD_WIDTH = 35
+_CARD_HEIGHT = 66
+_ROW = HEIGHT // 3
 _JOKERS = {"black-joker": INK, "red-joker": "#c8372d"}
 
 
 def draw(deal: Deal, seat: int) -> np.ndarray:
     image, pen = blank()
     for row in range(3):
-        owner, top = (seat + row) % 3, row * _ROW
+        owner = (seat + row) % 3
+        top = row * _ROW
         pen.rectangle((0, top, WIDTH, top + _ROW - 4), GREY if row else PAPER)
         name = SEATS[owner] if owner == 0 else f"farmer {owner}"
         label = f"{name}\n{'last played' if len(deal.moves[owner::3]) else ''}"

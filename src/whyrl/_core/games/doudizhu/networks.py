@@ -26,7 +26,8 @@ class SmallNet(nn.Module):
 
     def __init__(self, seat: int) -> None:
         super().__init__()
-        self.state, self.move = nn.Linear(STATE_SIZES[seat], _WIDTH), nn.Linear(2 * 54, _WIDTH)
+        self.state = nn.Linear(STATE_SIZES[seat], _WIDTH)
+        self.move = nn.Linear(2 * 54, _WIDTH)
         self.layers = nn.Sequential(
             *(nn.ReLU(), nn.Linear(_WIDTH, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, _WIDTH // 2)),
             *(nn.ReLU(), nn.Linear(_WIDTH // 2, 1)),
@@ -61,7 +62,8 @@ def holds_checkpoint(path: Path) -> bool:
 
 def read_checkpoint(path: Path, seat: int) -> DouZeroNet:
     """From one of DouZero's `.ckpt` files, or from a folder with one for each seat."""
-    path, network = path / f"{SEATS[seat]}.ckpt" if path.is_dir() else path, DouZeroNet(seat)
+    path = path / f"{SEATS[seat]}.ckpt" if path.is_dir() else path
+    network = DouZeroNet(seat)
     with reading(path, "a DouZero checkpoint"):
         weights = read_weights(path.name, read_limited(path, _MAX_CHECKPOINT_BYTES), _MAX_CHECKPOINT_BYTES)
         other_farmer = seat > 0 and path.name.startswith(SEATS[3 - seat])  # The two farmers' shapes are the same.

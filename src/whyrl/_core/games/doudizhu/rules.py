@@ -10,7 +10,8 @@ from whyrl._core.errors import import_extra
 SEATS = ("landlord", "landlord_down", "landlord_up")  # In the order of play.
 RANKS = ("3", "4", "5", "6", "7", "8", "9", "10", "J", "Q", "K", "A", "2", "black-joker", "red-joker")
 MOST_MOVES = 1024  # A hand of 20 cards has fewer than 600.
-STATE_SIZES, HISTORY_SHAPE = (319, 430, 430), (5, 162)
+STATE_SIZES = (319, 430, 430)
+HISTORY_SHAPE = (5, 162)
 
 _DOUZERO_CARDS = np.array([*range(3, 15), 17, 20, 30])
 _RANK_OF_CARD = np.array([*np.repeat(range(13), 4), 13, 14])
@@ -31,7 +32,8 @@ def _counts(ranks: np.ndarray) -> np.ndarray:
 def _legal_moves(hand: bytes, to_beat: bytes) -> np.ndarray:
     own, opponent = (np.repeat(_DOUZERO_CARDS, np.frombuffer(cards, np.int8)).tolist() for cards in (hand, to_beat))
     game = import_extra("douzero.env.game", "games").GameEnv({})
-    game.acting_player_position, game.info_sets["landlord"].player_hand_cards = "landlord", own
+    game.acting_player_position = "landlord"
+    game.info_sets["landlord"].player_hand_cards = own
     game.card_play_action_seq = [opponent] if opponent else []
     moves = sorted(set(map(tuple, game.get_legal_card_play_actions())), key=lambda move: (len(move), move))
     return np.array([_counts(np.searchsorted(_DOUZERO_CARDS, move)) for move in moves])

@@ -12,7 +12,8 @@ from whyrl._core.costs import network_seconds
 from whyrl._core.seeds import derive, uniforms
 from whyrl._core.storage import read_limited, reading
 
-MOTORS, MOST_TORQUE = 17, 0.4
+MOTORS = 17
+MOST_TORQUE = 0.4
 _CELLS = 128
 _MAX_FILE_BYTES = 2**24
 
@@ -42,7 +43,8 @@ class HumanoidAgent(Agent):
         _, total, squares, count, *layers, log_spread = map(np.reshape, np.split(flat, ends[:-1]), shapes)
         self._mean = total / count
         self._spread = np.sqrt(np.maximum(squares / count - self._mean**2, 0.01))
-        self._layers, self._noise = layers[6:], np.exp(log_spread)
+        self._layers = layers[6:]
+        self._noise = np.exp(log_spread)
         self.memory_size = 2 * _CELLS * recurrent
         self.row_seconds = network_seconds(sum(layer.size for layer in self._layers))
 

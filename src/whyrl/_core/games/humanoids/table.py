@@ -14,9 +14,13 @@ from whyrl._core.games.table import Game, Seating, View
 from whyrl._core.sim.traits import Traits
 from whyrl._core.storage import PathLike, reading
 
-_PHYSICS_STEPS, _LONGEST = 5, 500
-_BODIES, _POSITIONS, _SPEEDS = 13, 24, 23
-_GOAL_X, _GOAL_HALF_WIDTH = 4, 3
+_PHYSICS_STEPS = 5
+_LONGEST = 500
+_BODIES = 13
+_POSITIONS = 24
+_SPEEDS = 23
+_GOAL_X = 4
+_GOAL_HALF_WIDTH = 3
 _BODY = {"joint speed": 23, "limb inertia": 130, "limb speed": 78, "motor force": 23, "contact force": 78}
 
 
@@ -41,7 +45,9 @@ class _Duel(Game, MujocoEnv):
         self.observation_names = tuple(f"{group} [{i}]" for group, size in self._GROUPS.items() for i in range(size))
         _weigh_capsules_as_of_old(self.model)
         self.model.vis.headlight.ambient[:] = 0.6
-        self.model.geom("floor").matid, self.model.geom("floor").rgba = -1, (0.5, 0.55, 0.5, 1)  # It is nearly black.
+        # It is nearly black.
+        self.model.geom("floor").matid = -1
+        self.model.geom("floor").rgba = (0.5, 0.55, 0.5, 1)
 
     def published(self, version: int) -> HumanoidAgent:
         """This seat's policy. The checkout has one file that lacks the dot in its name."""
@@ -74,8 +80,11 @@ class _Duel(Game, MujocoEnv):
         return self.data.qpos[7 * self._HAS_BALL + _POSITIONS * seat :][:_POSITIONS]
 
     def _body(self, seat: int) -> np.ndarray:
-        data, speed, body = self.data, 6 * self._HAS_BALL + _SPEEDS * seat, 1 + self._HAS_BALL + _BODIES * seat
-        joints, bodies = slice(speed, speed + _SPEEDS), slice(body, body + _BODIES)
+        data = self.data
+        speed = 6 * self._HAS_BALL + _SPEEDS * seat
+        body = 1 + self._HAS_BALL + _BODIES * seat
+        joints = slice(speed, speed + _SPEEDS)
+        bodies = slice(body, body + _BODIES)
         parts = data.cinert[bodies], data.cvel[bodies], data.qfrc_actuator[joints], data.cfrc_ext[bodies].clip(-1, 1)
         return np.concatenate([data.qvel[joints], *parts], axis=None)
 
@@ -95,7 +104,8 @@ class YouShallNotPass(_Duel):
     _WEIGHTS: ClassVar = {"blocker": "you-shall-not-pass/agent1", "runner": "you-shall-not-pass/agent2"}
     _CAMERA: ClassVar = {"lookat": np.array([-1.4, 0, 0.6]), "distance": 5.2, "azimuth": 100, "elevation": -22}
     _GROUPS: ClassVar = {"own pose": 24} | _BODY | {"other's pose": 24}
-    _ATTACKER, _HAS_BALL = 1, False
+    _ATTACKER = 1
+    _HAS_BALL = False
 
     def _observe(self, seat: int, view: View) -> np.ndarray:
         return np.concatenate([self._position(seat), self._body(seat), self._position(1 - seat)])
@@ -109,32 +119,42 @@ class KickAndDefend(_Duel):
     _WEIGHTS: ClassVar = {"kicker": "kick-and-defend/kicker/agent1", "keeper": "kick-and-defend/defender/agent2"}
     _CAMERA: ClassVar = {"lookat": np.array([0.2, 0, 0]), "distance": 9, "azimuth": 15, "elevation": -35}
     _GROUPS: ClassVar = {"own pose": 22} | _BODY | {"way to other": 2, "other's pose": 22, "ball": 3, "ball to goal": 3}
-    _ATTACKER, _HAS_BALL = 0, True
+    _ATTACKER = 0
+    _HAS_BALL = True
 
     def _arrange(self, positions: np.ndarray, speeds: np.ndarray) -> None:
-        uniform, keeper = self.np_random.uniform, 7 + _POSITIONS
+        uniform = self.np_random.uniform
+        keeper = 7 + _POSITIONS
         positions[:3] = uniform(-2, 1), uniform(-4, 4), 0.35
-        positions[7:9], positions[keeper : keeper + 2] = uniform((-3.5, -2), (-0.5, 2)), uniform((1.6, -2), (3.5, 2))
+        positions[7:9] = uniform((-3.5, -2), (-0.5, 2))
+        positions[keeper : keeper + 2] = uniform((1.6, -2), (3.5, 2))
         if speeds[0] < 0:
             speeds[:3] = 0.1
 
     def _observe(self, seat: int, view: View) -> np.ndarray:
-        own, other, ball = self._position(seat), self._position(1 - seat), self.data.qpos[:3]
+        own = self._position(seat)
+        other = self._position(1 - seat)
+        ball = self.data.qpos[:3]
         goal = _GOAL_X - ball[0], _GOAL_HALF_WIDTH - ball[1], -_GOAL_HALF_WIDTH - ball[1]
         around = other[:2] - own[:2], other[2:], ball[:2] - own[:2], ball[2:], goal
         return np.concatenate([own[2:], self._body(seat), *around])
 
     def _evaluation(self) -> tuple[bool, bool, bool]:
-        (x, y, _), speed, kicker, keeper = self.data.qpos[:3], self.data.qvel[:3], self._position(0), self._position(1)
+        (x, y, _) = self.data.qpos[:3]
+        speed = self.data.qvel[:3]
+        kicker = self._position(0)
+        keeper = self._position(1)
         saved = bool(speed[0] < 0 and np.linalg.norm(speed) > 1)
-        both_down, strayed = kicker[2] < 0.8 and keeper[2] <= 0.5, abs(keeper[0] - _GOAL_X) > 2.5
+        both_down = kicker[2] < 0.8 and keeper[2] <= 0.5
+        strayed = abs(keeper[0] - _GOAL_X) > 2.5
         return x > _GOAL_X and abs(y) <= _GOAL_HALF_WIDTH, x > _GOAL_X or saved or both_down, strayed
 
 
 def _weigh_capsules_as_of_old(model: Any) -> None:
     """The policies learned under MuJoCo 1.31, to which a capsule's two caps were a cylinder of one radius."""
     radius, half_length = model.geom_size[:, :2].T
-    capsule, owners = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE, model.geom_bodyid
+    capsule = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE
+    owners = model.geom_bodyid
     straight = 2 * half_length * capsule
     now, then = (
         np.bincount(owners, radius**2 * (straight + radius * np.where(capsule, caps, 4 / 3))) for caps in (4 / 3, 1)

@@ -28,7 +28,8 @@ def draw(positions: list[Any], seat: int) -> np.ndarray:
     """`positions` leads up to the one to draw."""
     image, pen = blank()
     game = positions[-1].get_game()
-    style, shape = _STYLES.get(game.get_type().short_name), None
+    style = _STYLES.get(game.get_type().short_name)
+    shape = None
     if style and not game.get_parameters().get("egocentric_obs_tensor"):
         shape = game.observation_tensor_shape()
     if not (style and shape and max(shape[1:]) <= 10):
@@ -43,13 +44,15 @@ def draw(positions: list[Any], seat: int) -> np.ndarray:
 
     rows, columns = shape[1:]
     cell = (HEIGHT - 2 * _MARGIN) // max(rows, columns * HEIGHT // WIDTH)
-    left, top = (WIDTH - cell * columns) // 2, _MARGIN // 2
+    left = (WIDTH - cell * columns) // 2
+    top = _MARGIN // 2
     changed = {False: np.zeros((rows, columns), bool), True: np.zeros((rows, columns), bool)}
     for before, after in itertools.pairwise(positions[-3:]):
         changed[before.current_player() == seat] = (pieces(before) != pieces(after)).any(axis=0)
     board = pieces(positions[-1])
     for row, column in np.ndindex(rows, columns):
-        x, y = left + cell * column, top + cell * row
+        x = left + cell * column
+        y = top + cell * row
         pen.rectangle((x, y, x + cell, y + cell), GREY if changed[False][row, column] else PAPER, LINE, 2)
         if changed[True][row, column]:
             pen.rectangle((x + 3, y + 3, x + cell - 3, y + cell - 3), outline=OWN, width=4)

@@ -15,7 +15,8 @@ from whyrl._core.errors import InputError, import_extra, require_int
 _MOST_SIMULATIONS = 100_000
 _USUAL_SIMULATIONS = 300  # For pricing a search whose size cannot be read.
 _SECONDS_PER_PLY = 0.25e-6
-_EXPLORATION, _MEMORY_MB = 2.0, 1000
+_EXPLORATION = 2.0
+_MEMORY_MB = 1000
 
 
 def is_bot(agent: Any) -> bool:
@@ -34,7 +35,9 @@ class BotAgent(Agent):
 
     def __init__(self, bot: Any, game: Any) -> None:
         """`bot` is a `pyspiel.Bot`, or "mcts:N" for a search of N simulations."""
-        self._pyspiel, self._game, self._bot = import_extra("pyspiel", "games"), game, bot
+        self._pyspiel = import_extra("pyspiel", "games")
+        self._game = game
+        self._bot = bot
         self._choose: Callable[[Any, int], int] = self._search if isinstance(bot, str) else self._ask
         self._tried_seats: set[int] = set()
         self._answers: dict[tuple[int, int], int] = {}
@@ -58,7 +61,8 @@ class BotAgent(Agent):
         return np.array(actions), memory
 
     def _require_searchable(self) -> None:
-        kind, kinds = self._game.get_type(), self._pyspiel.GameType
+        kind = self._game.get_type()
+        kinds = self._pyspiel.GameType
         if kind.information != kinds.Information.PERFECT_INFORMATION:
             raise InputError(f"In {kind.short_name}, mcts:N would see what is hidden. Give a pyspiel.Bot or a network.")
         if kind.reward_model != kinds.RewardModel.TERMINAL:
@@ -68,7 +72,8 @@ class BotAgent(Agent):
 
     def _require_own_seat(self, state: Any) -> None:
         """A compiled bot that was made for another seat crashes its process, so it first moves in a spare one."""
-        seat, compiled = state.current_player(), type(self._bot) is self._pyspiel.Bot
+        seat = state.current_player()
+        compiled = type(self._bot) is self._pyspiel.Bot
         if compiled and seat not in self._tried_seats and "fork" in multiprocessing.get_all_start_methods():
             trial = multiprocessing.get_context("fork").Process(target=_step_quietly, args=(self._bot, state))
             trial.start()

@@ -13,7 +13,8 @@ from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.encoders import residual_tower
 from whyrl._core.seeds import derive, uniforms
 
-_CHANNELS, _BLOCKS = 32, 3
+_CHANNELS = 32
+_BLOCKS = 3
 
 
 class BoardNet(nn.Module):
@@ -21,7 +22,8 @@ class BoardNet(nn.Module):
 
     def __init__(self, shape: tuple[int, ...], actions: int) -> None:
         super().__init__()
-        self.shape, cells = shape, math.prod(shape[1:])
+        self.shape = shape
+        cells = math.prod(shape[1:])
         self.tower = residual_tower(shape[0] + 1, _CHANNELS, _BLOCKS)
         self._by_cell = actions % cells == 0  # OpenSpiel then numbers the actions cell by cell.
         self.policy = nn.Conv2d(_CHANNELS, actions // cells if self._by_cell else 4, 1)
@@ -42,7 +44,9 @@ class BoardAgent(Agent):
     call_seconds = 750e-6
 
     def __init__(self, network: BoardNet, seat: int, stochastic: bool) -> None:
-        self.network, self.seat, self.repeatable = network, seat, not stochastic
+        self.network = network
+        self.seat = seat
+        self.repeatable = not stochastic
         self.insight: Any = _Readings(self)
         blank = np.zeros((1, *network.shape), np.float32)
         self.row_seconds = network_seconds(convolution_products(network, lambda: self.outputs(blank, None)))

@@ -32,7 +32,8 @@ def load_game(name: str) -> Any:
 
 class SpielGame(CopiedCheaply):
     def __init__(self, game: Any, seating: Seating) -> None:
-        pyspiel, kind = import_extra("pyspiel", "games"), game.get_type()
+        pyspiel = import_extra("pyspiel", "games")
+        kind = game.get_type()
         if kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL:
             raise InputError(
                 f"{kind.short_name} is not turn-based. If its players move at once, name it as "
@@ -43,7 +44,8 @@ class SpielGame(CopiedCheaply):
         self._recalls = kind.provides_information_state_tensor
         if not (self._recalls or kind.provides_observation_tensor):
             raise InputError(f"{kind.short_name} offers no observation as numbers, so no explainer can read it.")
-        self.game, self._state = game, game.new_initial_state()
+        self.game = game
+        self._state = game.new_initial_state()
         stakes = (-1, 1) if (game.num_players(), game.min_utility(), game.max_utility()) == (2, -1, 1) else None
         traits = Traits(
             decided_within=min(game.max_game_length(), _LONGEST_GAME),
@@ -71,7 +73,8 @@ class SpielGame(CopiedCheaply):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if int(action) not in self._state.legal_actions():
             raise illegal("The agent", action)
-        before, self._state = self._state.player_return(self.seat), self._state.child(int(action))
+        before = self._state.player_return(self.seat)
+        self._state = self._state.child(int(action))
         self._let_others_move()
         reward = self._state.player_return(self.seat) - before
         return self._observe(self.seat, self.view), reward, self._state.is_terminal(), False, {}

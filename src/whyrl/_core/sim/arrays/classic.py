@@ -30,7 +30,8 @@ class CartPole(_Classic):
     def step(self, states: np.ndarray, actions: np.ndarray, draws: Any) -> Stepped:
         env = self.env
         position, speed, angle, spin = states
-        sin, cos = np.sin(angle), np.cos(angle)
+        sin = np.sin(angle)
+        cos = np.cos(angle)
         push = (
             np.where(actions == 1, env.force_mag, -env.force_mag) + env.polemass_length * spin**2 * sin
         ) / env.total_mass
@@ -67,7 +68,8 @@ def _wrapped(angles: np.ndarray) -> np.ndarray:
 class Acrobot(_Classic):
     def step(self, states: np.ndarray, actions: np.ndarray, draws: Any) -> Stepped:
         env = self.env
-        torque, dt = np.array(env.AVAIL_TORQUE, float)[actions], env.dt
+        torque = np.array(env.AVAIL_TORQUE, float)[actions]
+        dt = env.dt
         k1 = self._rates(states, torque)
         k2 = self._rates(states + dt / 2 * k1, torque)
         k3 = self._rates(states + dt / 2 * k2, torque)
@@ -82,8 +84,11 @@ class Acrobot(_Classic):
         """The two-link equations of motion, with the mass matrix [[whole, cross], [cross, outer]]."""
         env = self.env
         shoulder, elbow, shoulder_spin, elbow_spin = states
-        mass1, mass2, length = env.LINK_MASS_1, env.LINK_MASS_2, env.LINK_LENGTH_1
-        center1, center2 = env.LINK_COM_POS_1, env.LINK_COM_POS_2
+        mass1 = env.LINK_MASS_1
+        mass2 = env.LINK_MASS_2
+        length = env.LINK_LENGTH_1
+        center1 = env.LINK_COM_POS_1
+        center2 = env.LINK_COM_POS_2
         coupling = mass2 * length * center2
         outer = mass2 * center2**2 + env.LINK_MOI
         cross = outer + coupling * np.cos(elbow)
@@ -121,7 +126,8 @@ class MountainCar(_Classic):
 
 class ContinuousMountainCar(MountainCar):
     def step(self, states: np.ndarray, actions: np.ndarray, draws: Any) -> Stepped:
-        env, throttle = self.env, actions[:, 0]
+        env = self.env
+        throttle = actions[:, 0]
         states, arrived = self._drive(states, throttle.clip(env.min_action, env.max_action) * env.power, 0.0025)
         rewards = 100.0 * arrived - 0.1 * throttle.astype(np.float64) ** 2
         return states.astype(np.float32).astype(np.float64), rewards, arrived

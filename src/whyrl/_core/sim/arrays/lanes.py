@@ -43,13 +43,16 @@ class ArrayLanes:
     legal: np.ndarray | None = None
 
     def __init__(self, env: gym.Env, dynamics: Dynamics, step_counter: StepCounter) -> None:
-        self._starter, self._dynamics, self._step_counter = Lane(env), dynamics, step_counter
+        self._starter = Lane(env)
+        self._dynamics = dynamics
+        self._step_counter = step_counter
         self.draws = dynamics.draws
         self._generator = np.random.Generator(np.random.PCG64(0))
         self.observations = np.zeros(0)
 
     def reset(self, seeds: Sequence[int]) -> None:
-        capture, states = Capture(self._dynamics), []
+        capture = Capture(self._dynamics)
+        states = []
         for seed in seeds:
             observation, _ = self._starter.env.reset(seed=seed)
             states.append((capture.save(self._starter), np.array([observation])))
@@ -71,7 +74,9 @@ class ArrayLanes:
         self._steps_left = np.array(steps_left)[picks]
         self._rng_states = [rng_states[pick] for pick in picks] if self.draws else []
         self.observations = np.concatenate(observations)[picks]
-        self._ids, self._started, self._clock = np.arange(len(picks)), len(picks), 0
+        self._ids = np.arange(len(picks))
+        self._started = len(picks)
+        self._clock = 0
         self._block_start: int | None = None
 
     def reseed(self, keys: np.ndarray) -> None:
@@ -99,15 +104,18 @@ class ArrayLanes:
         states, rewards, terminated = first._dynamics.step(np.hstack([sim._states for sim in sims]), actions, draws)
         observations = first._dynamics.observe(states)
         for lane, sim in enumerate(sims):
-            sim._states, sim.observations = states[:, lane : lane + 1], observations[lane : lane + 1]
+            sim._states = states[:, lane : lane + 1]
+            sim.observations = observations[lane : lane + 1]
             sim._clock += 1
         first._step_counter.steps += len(sims)
         truncated = np.array([sim._steps_left[0] <= sim._clock for sim in sims])
         return Outcome(rewards, terminated, truncated, [{}] * len(sims))
 
     def keep(self, lanes: np.ndarray) -> None:
-        self._states, self._steps_left = self._states[:, lanes], self._steps_left[lanes]
-        self._ids, self.observations = self._ids[lanes], self.observations[lanes]
+        self._states = self._states[:, lanes]
+        self._steps_left = self._steps_left[lanes]
+        self._ids = self._ids[lanes]
+        self.observations = self.observations[lanes]
 
     def _next_draws(self) -> np.ndarray:
         if self._block_start is None or self._clock - self._block_start == _DRAWS_PER_BLOCK:

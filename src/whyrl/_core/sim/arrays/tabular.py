@@ -7,7 +7,8 @@ import numpy as np
 
 class TransitionTable:
     def __init__(self, env: Any) -> None:
-        states, actions = int(env.observation_space.n), int(env.action_space.n)
+        states = int(env.observation_space.n)
+        actions = int(env.action_space.n)
         rows = [env.P[state][action] for state in range(states) for action in range(actions)]
         outcomes = max(map(len, rows))
         table = np.zeros((len(rows), outcomes, 4))
@@ -16,7 +17,9 @@ class TransitionTable:
         self.draws = outcomes > 1
         self._actions = actions
         self._cumulative = table[:, :, 0].cumsum(axis=1)
-        self._next, self._rewards, self._ends = table[:, :, 1], table[:, :, 2], table[:, :, 3].astype(bool)
+        self._next = table[:, :, 1]
+        self._rewards = table[:, :, 2]
+        self._ends = table[:, :, 3].astype(bool)
 
     def read(self, env: Any) -> np.ndarray:
         return np.array([env.s], np.float64)

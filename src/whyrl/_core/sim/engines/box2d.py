@@ -42,11 +42,14 @@ def _lunar_lander(steps: Steps) -> Columns:
         return np.array([-100 * np.hypot(x, y), -100 * np.hypot(vx, vy), -100 * np.abs(tilt), 10 * (left + right)])
 
     if steps.actions.ndim == 1:
-        main, side = steps.actions == 2, steps.actions % 2 == 1
+        main = steps.actions == 2
+        side = steps.actions % 2 == 1
     else:
         up, sideways = steps.actions.clip(-1, 1).T.astype(np.float64)
-        main, side = (up > 0) * (up + 1) / 2, (np.abs(sideways) > 0.5) * np.abs(sideways)
-    ended, rewards = steps.outcome.terminated, steps.outcome.rewards
+        main = (up > 0) * (up + 1) / 2
+        side = (np.abs(sideways) > 0.5) * np.abs(sideways)
+    ended = steps.outcome.terminated
+    rewards = steps.outcome.rewards
     flight = np.where(ended, 0, [*(evaluation(steps.after) - evaluation(steps.before)), -0.3 * main - 0.03 * side])
     endings = {"crash": np.where(ended & (rewards < 0), -100.0, 0), "landing": 100.0 * (ended & (rewards > 0))}
     return dict(zip(("distance", "speed", "tilt", "legs", "fuel"), flight, strict=True)) | endings

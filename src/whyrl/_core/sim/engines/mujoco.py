@@ -124,7 +124,8 @@ def _handles(env: gym.Env) -> list[Any]:
 def _assemble(blueprint: tuple[list[type], fields.Fields], model: Any, renderer: Any) -> gym.Env:
     import mujoco
 
-    model, renderer = copy.copy(model), copy.copy(renderer)
+    model = copy.copy(model)
+    renderer = copy.copy(renderer)
     vars(renderer).update(model=model, data=(data := mujoco.MjData(model)), _viewers={})
     return fields.twin(*blueprint, [model, data, renderer])
 
