@@ -18,6 +18,7 @@ if _typing.TYPE_CHECKING:
     from whyrl._core.workflows.calibrate import SafetyMargin, calibrate
     from whyrl._core.workflows.check import check
     from whyrl._core.workflows.compare import compare
+    from whyrl._core.workflows.diagnose import diagnose
     from whyrl._core.workflows.explain import demo, explain
     from whyrl._core.workflows.fit import fit
     from whyrl._core.workflows.load import load
@@ -37,6 +38,7 @@ __all__ = [
     "check",
     "compare",
     "demo",
+    "diagnose",
     "explain",
     "fit",
     "load",

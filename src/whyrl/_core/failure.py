@@ -38,6 +38,18 @@ class Condition:
 
 
 @dataclass(frozen=True)
+class Termination:
+    """What it means, in words such as "crashed", when a failed episode terminates."""
+
+    words: str
+    last_reward_below: float | None = None
+
+    def describes(self, episode: Episode) -> bool:
+        limit = np.inf if self.last_reward_below is None else self.last_reward_below
+        return episode.terminated and bool(episode.rewards[-1] < limit)
+
+
+@dataclass(frozen=True)
 class FailureRule:
     """An episode has failed if any of the conditions holds."""
 
@@ -45,6 +57,7 @@ class FailureRule:
     fail_when: str | None = None  # As the user gave it. None for a default rule.
     good_return: float | None = None  # A default threshold on the return lies between this
     random_return: float | None = None  # and this.
+    termination: Annotated[Termination | None, Field(exclude=True)] = field(default=None, compare=False)
     function: Annotated[EpisodeTest | None, Field(exclude=True)] = field(default=None, compare=False)
 
     @property
@@ -62,6 +75,12 @@ class FailureRule:
     def cause(self, episode: Episode) -> Condition | None:
         """The first condition that holds."""
         return next((condition for condition in self.conditions if self._holds(condition, episode)), None)
+
+    def is_about_return(self, episode: Episode) -> bool:
+        """Whether a higher return would make this failure less of one. A later fall is still a fall."""
+        cause = self.cause(episode)
+        ends_badly = self.termination is not None and self.termination.describes(episode)
+        return cause is not None and cause.kind in ("below", "at-most", "stalled") and not ends_badly
 
     def failing_below(self, returns: Sequence[float], failed: Sequence[bool]) -> float:
         """The rule's threshold on the return or, if it is no such rule, the one that best mimics these verdicts."""

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from whyrl._core.diagnosis_records import Failure, Playback
 from whyrl._core.judge.moments import BOTTOM_MOMENTS, TOP_MOMENTS, Confirmed
 from whyrl._core.records import Episode, ExplainedEpisode, Moment
+from whyrl._core.report.diagnose_findings import telling_first
 from whyrl._core.rollout.comparison import Rollout
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
@@ -17,6 +19,9 @@ from whyrl._core.why_records import Continuation
 _FILMED_EPISODES = 8
 # Frames along an episode, and of a future: where rendering is quick, and where it is slow.
 _FRAMES = {False: (56, 7), True: (40, 6)}
+_FILMED_FAILURES = {False: 10, True: 3}
+# Frames before a rescue, from there to the failure, and after that.
+_FAILURE_FRAMES = {False: (8, 18, 10), True: (2, 9, 4)}
 
 
 def filming_steps(task: Task, episodes: int, horizon: int) -> int:
@@ -77,6 +82,46 @@ def film_futures(
     except NoPicture as reason:
         return futures, f"Frames are missing: {reason}."
     return filmed, None
+
+
+def failure_filming_steps(task: Task, failures: int) -> int:
+    return (
+        2 * min(failures, _FILMED_FAILURES[False]) * (task.time_limit or task.world.first_length) * renders(task.world)
+    )
+
+
+def film_failures(manager: RolloutManager, failures: list[Failure]) -> tuple[list[Failure], str | None]:
+    """Each with its rescue, at the same steps, in the order in which the page shows them. As `film` otherwise."""
+    filmed = {failure.seed: failure for failure in failures}
+    if not failures:
+        return [], None
+    try:
+        with _camera(manager) as lens:
+            for failure in telling_first(failures)[: _FILMED_FAILURES[lens.slow]]:
+                filmed[failure.seed] = _film_failure(manager, lens, failure)
+    except NoPicture as reason:
+        return list(filmed.values()), f"Frames are missing: {reason}."
+    return list(filmed.values()), None
+
+
+def _film_failure(manager: RolloutManager, lens: Camera, failure: Failure) -> Failure:
+    rescue = failure.rescue
+    if failure.length + (rescue.length if rescue else 0) > manager.budget.left:
+        raise NoPicture("the budget ran out")
+    before, between, after = _FAILURE_FRAMES[lens.slow]
+    parting = rescue.step if rescue else 2 * failure.length // 3
+    steps = np.concatenate([np.linspace(0, parting, before), np.linspace(parting, failure.length, between)])
+
+    def shot(playback: Playback, further: np.ndarray) -> Playback:
+        actions = playback.actions
+        wanted = set(np.append(steps, further).round().clip(0, len(actions)).astype(int).tolist())
+        frames = lens.shoot(failure.seed, manager.task.actions.layout.unstack(actions), playback.rewards, wanted)
+        return replace(playback, frames=frames)
+
+    if rescue:
+        later = failure.length + _offsets(max(0, rescue.length - failure.length), after)
+        rescue = replace(rescue, playback=shot(rescue.playback, later))
+    return replace(failure, rescue=rescue, playback=shot(failure.playback, np.zeros(0)))
 
 
 def _offsets(length: int, count: int) -> np.ndarray:

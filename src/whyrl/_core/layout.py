@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from gymnasium import spaces
+from numpy.lib.recfunctions import unstructured_to_structured
 
 from whyrl._core.errors import InputError
 
@@ -86,6 +87,10 @@ class Layout:
     def numbers(self, batch: np.ndarray) -> np.ndarray:
         """`[n, entries]`: every entry as it is, categories included."""
         return np.hstack([leaf.reshape(len(batch), -1) for _, _, leaf in self.leaves(batch)], dtype=np.float64)
+
+    def from_numbers(self, rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        """The inverse of `numbers`, for a batch of this dtype."""
+        return unstructured_to_structured(rows, dtype) if self.parts else rows.reshape(-1, *self.shape).astype(dtype)
 
     @property
     def feature_count(self) -> int:

@@ -195,6 +195,9 @@ class Subject:
     restore: Restore
     observation_names: list[str]
     hidden_deal: bool = False  # Whether effects are given cards that the agent could not see.
+    action_names: dict[int, str] = field(default_factory=dict)  # Of Discrete actions.
+    action_entries: list[str] = field(default_factory=list)  # The names of the entries of any other action.
+    conditions: dict[str, Any] = field(default_factory=dict)  # The arguments of `load` that changed the environment.
 
 
 @dataclass(frozen=True)

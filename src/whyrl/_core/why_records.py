@@ -132,6 +132,8 @@ class QuestionSettings:
 class WhySettings(QuestionSettings):
     step: int | None
     state: list[float] | None
+    other_agent: str | None = None  # Whose choice the alternative is.
+    best: bool = False  # Whether the alternative is the best that a search found.
 
 
 @dataclass(frozen=True)

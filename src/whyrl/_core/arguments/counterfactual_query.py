@@ -12,9 +12,10 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.arguments import typed
 from whyrl._core.arguments.explainer_request import MAX_HORIZON
 from whyrl._core.cautions import horizon_warnings, task_warnings
+from whyrl._core.contrast.best import best_alternative
 from whyrl._core.contrast.estimate import Critic, OwnCritic
 from whyrl._core.contrast.question import Alternative, Question, first_actions
-from whyrl._core.errors import InputError, require_int, require_number
+from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
 from whyrl._core.loading import agents
 from whyrl._core.records import Episode
 from whyrl._core.robust import frozen
@@ -24,12 +25,14 @@ from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.manager import RolloutManager, remembered
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.task import Task
+from whyrl._core.rollout.worker import Measure
 from whyrl._core.schedule import phases
 from whyrl._core.sim.parts import WHOLE
 from whyrl._core.sim.physics import require_factor
 from whyrl._core.sim.placing import Place
 from whyrl._core.why_records import Design, QuestionSettings
 
+BEST = "best"
 _UNSEEN_TAIL = 0.01  # The discount at which a measurement may stop, and still be held against a critic.
 _FITTED = Design(False, True, 0, False, False, ensemble=2, gamma=0, width=64, batch=128)
 
@@ -71,10 +74,24 @@ class CounterfactualQuery:
         require_int("span", span, 1, horizon)
         for name, factor in physics.items():
             require_factor(name, factor)
+        spoken = instead_of.strip().lower() if isinstance(instead_of, str) else None
+        named = {
+            name.lower(): value for value, name in task.action_names.items() if task.actions.layout.kind == "discrete"
+        }
+        instead_of = named.get(spoken, instead_of) if spoken and not spoken.isdecimal() else instead_of
+        self.seeks_best = spoken == BEST and spoken not in named and not agents.is_agent(instead_of)
+        if self.seeks_best:
+            instead_of = [None] * task.actions.width  # Until the search has found it.
         worded = isinstance(instead_of, str) and not (instead_of.strip().isdecimal() or agents.is_agent(instead_of))
         self._move = instead_of.strip() if worded and task.has_simulator and task.world.names_moves else None
         self._values = typed.action(instead_of, task.actions) if self._move is None else None
+        if worded and self._values is None and self._move is None and named:
+            raise InputError(
+                f"The alternative {instead_of!r} is neither an agent nor an action.{did_you_mean(instead_of, named)} "
+                f"Give one of {', '.join(task.action_names.values())}, or {BEST}."
+            )
         self._other = agents.companion(task, instead_of) if self._values is None and self._move is None else None
+        self.alternative_name = agents.name_of(instead_of) if self._other else None
         self.move_names: dict[int, str] = {}
         self._guide = task.agent if along is None else agents.companion(task, along)
         self._along = None if along is None else agents.name_of(along)
@@ -147,6 +164,8 @@ class CounterfactualQuery:
             model = self._fit(manager, snapshots)
         if self._move is not None:
             self._values = np.array(float(self._numbered(self._move)))
+        if self.seeks_best:
+            self._values = self._best(manager, snapshots)
         critic = self._critic(model, query_states)
         self._critic_gamma = model.design.gamma if model else self.task.origin.gamma if critic else None
         alternative = Alternative(
@@ -179,6 +198,14 @@ class CounterfactualQuery:
                 int(budget),
             )
         )
+
+    def _best(self, manager: RolloutManager | None, snapshots: list[Snapshot]) -> np.ndarray:
+        if len(snapshots) > 1:
+            raise InputError(f"The {BEST} alternative is searched for in one state. Give an action or an agent.")
+        if manager is None or self.unmeasured:
+            raise InputError(f"The {BEST} alternative is searched for in the simulator, but {self.unmeasured}.")
+        with manager.budget.phase(phases.BEST_ALTERNATIVE):
+            return best_alternative(manager, snapshots[0], self._span, Measure(self.horizon, float(self._gamma)))
 
     def _numbered(self, move: str) -> int:
         numbers = {name.lower(): number for number, name in self.move_names.items()}

@@ -128,7 +128,9 @@ def begin(
             asked.settle_span(manager)
             explainer = asked.explainer(manager)
     settings = replace(settings, span=asked.settings.span)
-    return files.RepairRun(settings, task.names, bar, manager.budget.spent - before, rule=rule), explainer
+    return files.RepairRun(
+        settings, task.names, bar, manager.budget.spent - before, conditions=task.conditions, rule=rule
+    ), explainer
 
 
 def _selecting_episodes(manager: RolloutManager, settings: RepairSettings, given: FailureRule | None) -> list[Episode]:

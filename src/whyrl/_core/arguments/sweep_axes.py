@@ -6,21 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.errors import InputError, brief, require_int, require_number
-from whyrl._core.rollout import noise
+from whyrl._core.errors import InputError, brief, require_int
+from whyrl._core.loading.conditions import require_level, unsuited
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.physics import FACTORS, require_factor, scalable
 
 MAX_VALUES = 101
-MAX_DELAY = 1000
 _USUAL_FACTORS = [round(0.5 + 0.1 * i, 1) for i in range(11)]
 _USUAL_CURVES = {
     "action_noise": [0, 0.1, 0.2, 0.3, 0.5, 0.7],
     "observation_noise": [0, 0.05, 0.1, 0.2, 0.4, 0.8],
     "delay": [0, 1, 2, 3, 5, 8],
 }
-_MOST_LEVEL = {"action_noise": 1, "observation_noise": 100}
 
 
 def grid_axes(
@@ -58,21 +56,15 @@ def _try_value(task: Task, name: str, value: Any) -> None:
 
 
 def curve_levels(task: Task, asked: dict[str, Any]) -> dict[str, list[Any]]:
-    if not noise.can_blur(task.layout, task.world.start.probes[0].observations):
-        if asked["observation_noise"] is not None and len(asked["observation_noise"]):
-            raise InputError(f"Observation noise needs real-valued observations, not {task.layout}. Leave it out.")
-        asked = asked | {"observation_noise": []}
-    if task.settings.whole_moves:
-        if asked["delay"] is not None and len(asked["delay"]):
-            raise InputError("A move in a turn-based game cannot arrive late. Leave --delay out.")
-        asked = asked | {"delay": []}
+    for name, given in asked.items():
+        if reason := unsuited(task, name):
+            if given is not None and len(given):
+                raise InputError(reason)
+            asked = asked | {name: []}
     curves = {name: _listed(name, _USUAL_CURVES[name] if given is None else given) for name, given in asked.items()}
     for name, levels in curves.items():
         for level in levels:
-            if name == "delay":
-                require_int(name, level, 0, MAX_DELAY)
-            else:
-                require_number(name, level, 0, _MOST_LEVEL[name])
+            require_level(name, level)
     return {name: sorted(levels) for name, levels in curves.items() if levels}
 
 

@@ -17,8 +17,8 @@ _general, _loading, _effect, _mask = map(_panel, (None, "Agent and environment",
 
 _AGENT = (
     "a Stable-Baselines3 zip, an RL Zoo folder, an ONNX file, a folder from whyrl train or repair, module:attribute, "
-    "or a catalog name: cartpole, pendulum, cliffworld, pong, tic-tac-toe, connect-four, breakthrough, doudizhu, "
-    "smax, you-shall-not-pass or kick-and-defend."
+    "or a catalog name: cartpole, cartpole-fragile, pendulum, cliffworld, pong, tic-tac-toe, connect-four, "
+    "breakthrough, doudizhu, smax, you-shall-not-pass or kick-and-defend."
 )
 Agent = Annotated[str, typer.Argument(metavar="AGENT", help=f"One of: {_AGENT}")]
 Seed = Annotated[int, _general("Episode i starts from seed + i. The same seed gives the same numbers.")]
@@ -40,8 +40,10 @@ FailWhen = Annotated[
 ]
 Episodes = Annotated[int, _general("How many episodes to play.")]
 EpisodesToExplain = Annotated[int | None, _general("How many episodes to play: 5, or at least 100 with --worst.")]
+EpisodesToDiagnose = Annotated[int | None, _general("How many episodes to play: up to 300, until enough have failed.")]
+Failures = Annotated[int | None, _general("Diagnose the first K failures: 10, or all of --seeds.", metavar="K")]
 Worst = Annotated[int | None, _general("Explain only the K episodes with the lowest return.", metavar="K")]
-Seeds = Annotated[str | None, _general("Explain these episodes, such as 3,17,42.")]
+Seeds = Annotated[str | None, _general("Play these episodes, such as 3,17,42.")]
 _METHODS = (
     "branch, statemask, ppomask, rice, edge, value, lazy, entropy, random, position, or a saved explainer's folder"
 )
@@ -82,7 +84,11 @@ Parts = Annotated[str | None, _loading(f"The reward's parts: {_PARTS}. By defaul
 Signals = Annotated[str | None, _loading(f"Quantities to show beside the reward: {_PARTS}.")]
 
 InsteadOf = Annotated[
-    str, _general("The alternative: numbers with commas, where _ keeps the agent's, or an AGENT.", metavar="X")
+    str,
+    _general(
+        "The alternative: an action's name, numbers with commas where _ keeps the agent's, an AGENT, or best.",
+        metavar="X",
+    ),
 ]
 Step = Annotated[int | None, _general("The step of the episode to ask about, counted from zero.", metavar="T")]
 Along = Annotated[str | None, _general("Take the state from this other agent's episode.", metavar="AGENT")]
@@ -91,8 +97,16 @@ Held = Annotated[int, _general("For how many steps the alternative is played.")]
 Disturbance = Annotated[
     float | None, _general("An adversary's share in each action: that of the agent's training, or else one is fitted.")
 ]
-Mass = Annotated[float, _general("Multiply the environment's mass.")]
-Friction = Annotated[float, _general("Multiply the environment's friction.")]
+_conditions = _panel("Conditions, as in one cell of a sweep")
+Mass = Annotated[float, _conditions("Multiply the environment's mass.")]
+Friction = Annotated[float, _conditions("Multiply the environment's friction.")]
+Axis = Annotated[list[str] | None, _conditions("Set a constructor argument or attribute.", metavar="NAME=VALUE")]
+OneDelay = Annotated[int, _conditions("Each action arrives so many steps late.")]
+OneActionNoise = Annotated[float, _conditions("The share of a random action in each action.")]
+OneObservationNoise = Annotated[
+    float, _conditions("Gaussian noise on what the agent sees, in each entry's usual spread.")
+]
+ResetOptions = Annotated[str | None, _conditions("The options of every reset.", metavar="JSON")]
 Simulate = Annotated[bool, _general("Measure in the simulator, or let the critic answer alone.")]
 CriticsGamma = Annotated[float | None, _general("The discount: 0.99, or that of an agent from whyrl train.")]
 CriticsHorizon = Annotated[int | None, _general("How many steps count: 100, or more where whyrl trained the critics.")]

@@ -35,13 +35,18 @@ def why(
     opponent: o.Opponent = None,
     assets: o.Assets = None,
     max_steps: o.MaxSteps = None,
+    axis: o.Axis = None,
+    delay: o.OneDelay = 0,
+    action_noise: o.OneActionNoise = 0.0,
+    observation_noise: o.OneObservationNoise = 0.0,
+    reset_options: o.ResetOptions = None,
     parts: o.Parts = None,
     signals: o.Signals = None,
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
     """Why this action and not that one?"""
-    loading, asked = split_flags(locals())
+    loading, asked = split_flags(locals(), own=("mass", "friction"))
     run(out, lambda: whyrl.why(whyrl.load(agent, **loading), **asked))
 
 
@@ -69,11 +74,14 @@ def sweep(
     opponent: o.Opponent = None,
     assets: o.Assets = None,
     max_steps: o.MaxSteps = None,
+    reset_options: o.ResetOptions = None,
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
     """Under which mass, friction, noise or delay does it fail?"""
-    loading, asked = split_flags(locals())
+    loading, asked = split_flags(
+        locals(), own=("mass", "friction", "axis", "action_noise", "observation_noise", "delay")
+    )
     asked["axes"] = dict(map(parse_axis, asked.pop("axis") or ()))
     for name in ("mass", "friction", "action_noise", "observation_noise", "delay"):
         asked[name] = numbers(f"--{name.replace('_', '-')}", asked[name], int if name == "delay" else float)

@@ -24,20 +24,35 @@ _LOADING = (
     "seat",
     "opponent",
     "assets",
+    "mass",
+    "friction",
+    "axis",
+    "delay",
+    "action_noise",
+    "observation_noise",
+    "reset_options",
 )
+_JSON_EXAMPLES = {"env_kwargs": '{"g": 9.8, "is_slippery": false}', "reset_options": '{"low": -0.2, "high": 0.2}'}
 
 
-def split_flags(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A command's flags have the names of its function's arguments. These are those of `load`, and the others."""
+def split_flags(flags: dict[str, Any], own: tuple[str, ...] = ()) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A command's flags have the names of its function's arguments. These are those of `load`, and the others.
+
+    `own` names those that `load` has too, but that this command's function takes.
+    """
     if flags.get("fail_when") is not None:  # Loading can take long, so a mistyped flag is refused first.
         from whyrl._core.arguments.fail_when import parse_fail_when
 
         parse_fail_when(flags["fail_when"])
     if flags.get("time") is not None:
         seconds_in(flags["time"])
-    flags = flags | {"env_kwargs": _env_kwargs(flags["env_kwargs"])}
-    others = {name: value for name, value in flags.items() if name not in (*_LOADING, "agent", "out")}
-    return {name: flags[name] for name in _LOADING if name in flags}, others
+    loading = {name: flags[name] for name in _LOADING if name in flags and name not in own}
+    others = {name: value for name, value in flags.items() if name not in (*loading, "agent", "out")}
+    for name in loading.keys() & _JSON_EXAMPLES.keys():
+        loading[name] = _json(name, loading[name])
+    if "axis" in loading:
+        loading["axes"] = dict(map(_one_value, loading.pop("axis") or ()))
+    return loading, others
 
 
 def run(out: Path, work: Callable[[], Any]) -> Any:
@@ -77,9 +92,18 @@ def _scalar(word: str) -> Any:
     return {"true": True, "false": False}.get(word.lower(), word)
 
 
-def _env_kwargs(text: str | None) -> Any:
+def _one_value(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals or "," in value or not value.strip():
+        raise InputError(
+            f"Here --axis takes a name and one value, such as --axis g=12, not {text!r}. sweep takes several."
+        )
+    return name.strip(), _scalar(value.strip())
+
+
+def _json(name: str, text: str | None) -> Any:
     try:
         return json.loads(text) if text else None
     except ValueError as error:
-        example = """'{"g": 9.8, "is_slippery": false}'"""
-        raise InputError(f"--env-kwargs is not JSON ({error}). Write it like this: {example}") from error
+        flag = f"--{name.replace('_', '-')}"
+        raise InputError(f"{flag} is not JSON ({error}). Write it like this: '{_JSON_EXAMPLES[name]}'") from error

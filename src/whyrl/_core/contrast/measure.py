@@ -6,19 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from whyrl._core.agents.agent import Agent
 from whyrl._core.contrast.question import AdversaryMode, Question
 from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.ledger import Ledger
-from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.manager import RolloutManager, samples_actions
 from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
 from whyrl._core.rollout.worker import Measure
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.scheduler import Goal, schedule, uncertainty_of
-from whyrl._core.seeds import derive
 from whyrl._core.stats import mean_interval, telling
 
-_TRIED_OBSERVATIONS = 100
 _JITTERS = 24
 _FEWEST_REPEATS = 3
 _REPEATS_TO_STOP = 256  # Before a narrow interval is believed. A rare outcome may be the whole reason.
@@ -49,17 +46,9 @@ class Samples:
 
 def is_stochastic(manager: RolloutManager, question: Question) -> bool:
     """As far as can be told beforehand."""
-    seen = manager.world.start.probes[0].observations[:_TRIED_OBSERVATIONS]
-
-    def samples(agent: Agent | None) -> bool:
-        if agent is None or agent.repeatable or manager.world.start.agent_reads_env:
-            return False
-        memory = agent.blank_memory(len(seen))
-        first, second = (agent.act(seen, memory, None, derive(i, np.arange(len(seen))))[0] for i in (0, 1))
-        return not np.array_equal(first, second)
-
+    agents = filter(None, (manager.task.agent, question.alternative.agent))
     at_random = question.adversary is not None and question.adversary.design.probabilistic
-    return manager.world.draws or at_random or samples(manager.task.agent) or samples(question.alternative.agent)
+    return manager.world.draws or at_random or any(samples_actions(manager, agent) for agent in agents)
 
 
 def measure(

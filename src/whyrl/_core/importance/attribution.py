@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from numpy.lib.recfunctions import unstructured_to_structured
 from scipy.cluster.hierarchy import fclusterdata
 
 from whyrl._core.importance.explainer import Explainer
@@ -99,12 +98,7 @@ def _drivers(
     inputs, baselines = (torch.from_numpy(entries[rng.choice(rows, _ATTRIBUTED_STATES)]) for rows in (top, len(seen)))
 
     def score(mixed: torch.Tensor) -> torch.Tensor:
-        rows = mixed.numpy()
-        batch = (
-            unstructured_to_structured(rows, seen.dtype)
-            if seen.dtype.names
-            else rows.reshape(-1, *seen.shape[1:]).astype(seen.dtype)
-        )
+        batch = manager.task.layout.from_numbers(mixed.numpy(), seen.dtype)
         return torch.from_numpy(explainer.importance(batch))
 
     permutations = int(np.clip(_MOST_EVALUATIONS // len(names), 2, _PERMUTATIONS))

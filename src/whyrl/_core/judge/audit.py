@@ -1,8 +1,8 @@
 """Holds the simulator's restore against the very episodes that are reported."""
 
 from collections.abc import Callable
+from typing import Protocol
 
-from whyrl._core.judge.played import PlayedEpisodes
 from whyrl._core.records import Episode
 from whyrl._core.rollout.manager import AUDITED_EPISODES, RolloutManager
 from whyrl._core.schedule import phases
@@ -13,11 +13,20 @@ class RestoreLost(Exception):
     """An audit has rejected the last way to restore, so the run must start again with a method that needs none."""
 
 
+class Reported(Protocol):
+    @property
+    def kept(self) -> list[Episode]: ...
+
+    @property
+    def may_change(self) -> bool:
+        """Whether a later episode may yet take the place of a kept one."""
+
+
 class Audit(Goal):
     title = "Checking the restore"
     weight = phases.AUDIT
 
-    def __init__(self, manager: RolloutManager, episodes: PlayedEpisodes, start_again: Callable[[], None]) -> None:
+    def __init__(self, manager: RolloutManager, episodes: Reported, start_again: Callable[[], None]) -> None:
         """`start_again` must drop every saved state, and all that was measured from one."""
         self._manager = manager
         self._episodes = episodes
@@ -25,8 +34,7 @@ class Audit(Goal):
         self._audited = 0
 
     def uncertainty(self) -> float:
-        may_change = self._episodes.worst and not self._episodes.all_played
-        return float(not may_change and self._audited < min(AUDITED_EPISODES, len(self._episodes.kept)))
+        return float(not self._episodes.may_change and self._audited < min(AUDITED_EPISODES, len(self._episodes.kept)))
 
     def least_steps(self) -> float:
         return self._manager.world.audit_steps(self._next.length)

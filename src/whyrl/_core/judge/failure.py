@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +15,7 @@ from whyrl._core.rollout.interventions import Intervention, blind_always
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.traits import traits_of
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -44,6 +46,13 @@ def resolve_rule(
     Where they do not settle the rule, a few episodes of random actions are played, unless `random` holds some.
     That takes about 500 steps, or one episode if it is longer, and stops where the budget does.
     """
+    env = manager.task.env_factory.first
+    return replace(_resolved(manager, given, own, random), termination=engine_of(env).termination(env))
+
+
+def _resolved(
+    manager: RolloutManager, given: FailureRule | None, own: Sequence[Episode], random: Sequence[Episode] | None
+) -> FailureRule:
     more = iter(random) if random else _extra_episodes(manager, "random play", blind_always)
     if given:
         _require_keys(given, own, more)
@@ -73,7 +82,8 @@ def with_better_returns(rule: FailureRule, returns: Sequence[float]) -> FailureR
     """A default threshold follows the better agent: one that always fails shows no good return."""
     if rule.good_return is None or _good_return(returns) <= rule.good_return:
         return rule
-    return _threshold_rule(_good_return(returns), rule.random_return, rule.conditions[:-1])
+    better = _threshold_rule(_good_return(returns), rule.random_return, rule.conditions[:-1])
+    return replace(better, termination=rule.termination)
 
 
 def task_for_rule(task: Task, given: FailureRule | None) -> Task:

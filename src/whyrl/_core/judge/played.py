@@ -35,6 +35,10 @@ class PlayedEpisodes(Goal):
     def all_played(self) -> bool:
         return len(self.played) == len(self.seeds)
 
+    @property
+    def may_change(self) -> bool:
+        return bool(self.worst) and not self.all_played
+
     def uncertainty(self) -> float:
         return float(self.rule is None)
 

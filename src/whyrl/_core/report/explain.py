@@ -9,14 +9,13 @@ from whyrl._core.records import (
     ExplainedEpisode,
     ExplainSettings,
     FeatureAttribution,
-    Frames,
     Moment,
     Subject,
     Training,
     Verdict,
 )
 from whyrl._core.report import attribution_plots, explain_findings, explain_plots
-from whyrl._core.report.pages import data_url, render
+from whyrl._core.report.pages import frame_urls, render, short_numbers
 
 _DETAILED_EPISODES = 12
 _STRIP_FRAMES = 8
@@ -48,7 +47,11 @@ def page(
         episodes=episodes,
         views=[_view(episode, settings) for episode in detailed],
         opening=opening,
-        data={"names": subject.observation_names[:_READOUT_ENTRIES], "episodes": [_data(e, subject) for e in detailed]},
+        data={
+            "names": subject.observation_names[:_READOUT_ENTRIES],
+            "action_names": subject.action_names,
+            "episodes": [_data(e, subject) for e in detailed],
+        },
         anatomy=anatomy,
         attribution_plots=attribution_plots,
         training=training,
@@ -118,18 +121,10 @@ def _data(episode: ExplainedEpisode, subject: Subject) -> dict[str, Any]:
     return {
         "length": episode.length,
         "steps": steps,
-        "importance": _short(episode.importance[steps]),
-        "rewards": _short(episode.rewards[steps]),
-        "actions": _short(episode.actions[steps].reshape(len(steps), -1)[:, :_READOUT_ENTRIES]),
-        "observations": _short(entries[:, : min(_READOUT_ENTRIES, len(subject.observation_names))]),
-        "frames": _images(episode.frames),
-        "futures": [_images(moment.future.frames if moment.future else None) for moment in episode.moments],
+        "importance": short_numbers(episode.importance[steps]),
+        "rewards": short_numbers(episode.rewards[steps]),
+        "actions": short_numbers(episode.actions[steps].reshape(len(steps), -1)[:, :_READOUT_ENTRIES]),
+        "observations": short_numbers(entries[:, : min(_READOUT_ENTRIES, len(subject.observation_names))]),
+        "frames": frame_urls(episode.frames),
+        "futures": [frame_urls(moment.future.frames if moment.future else None) for moment in episode.moments],
     }
-
-
-def _short(values: np.ndarray) -> list[Any]:
-    return np.char.mod("%.5g", values.astype(float)).astype(float).tolist()
-
-
-def _images(frames: Frames | None) -> list[tuple[int, str]]:
-    return [(step, data_url(image, "webp")) for step, image in frames.images().items()] if frames else []

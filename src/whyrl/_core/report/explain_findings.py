@@ -5,7 +5,6 @@ import numpy as np
 from whyrl._core.records import (
     ExplainedEpisode,
     ExplainSettings,
-    FeatureAttribution,
     Moment,
     Subject,
     Training,
@@ -15,6 +14,7 @@ from whyrl._core.report import words
 from whyrl._core.report.words import interval, number, percent
 
 _NAMED_COLLAPSES = 2
+_NAMED_FAILURES = 5
 _NAMED_PARTS = 4
 _NOTABLE_PART = 0.05
 
@@ -26,22 +26,21 @@ def findings(
     episodes: list[ExplainedEpisode],
     returns: list[float],
     training: Training,
-    anatomy: FeatureAttribution | None,
+    failed: list[int],
     time_needed: str | None,
 ) -> list[str]:
     opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
     if settings.worst:
         worst = np.mean([episode.return_ for episode in episodes])
         opening += f" Explained here: the worst {len(episodes)}, which score {number(worst)} on average."
-    moments = _moments(episodes)
+    moments = _moments(subject, episodes)
     sentences = [opening, *(reversed(moments) if settings.worst else moments)]
     sentences += [f"In episode {e.seed}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
-    if anatomy and anatomy.kinds:
-        kind = anatomy.kinds[0]
-        what = "critical moment" if kind.effect > 0 else "mistake"
-        seeds = {seed for seed, _ in kind.moments}
+    if failed:
+        seeds = ",".join(map(str, failed[:_NAMED_FAILURES]))
         sentences.append(
-            f"One kind of {what} recurs in {len(seeds)} of {len(episodes)} episodes: {words.state(kind.state)}."
+            f"{words.count(len(failed), 'episode')} failed. Random actions seldom show what would have saved one, "
+            f"but whyrl diagnose --seeds {seeds} does."
         )
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
@@ -62,7 +61,7 @@ def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 
-def _moments(episodes: list[ExplainedEpisode]) -> list[str]:
+def _moments(subject: Subject, episodes: list[ExplainedEpisode]) -> list[str]:
     """The moment that mattered most, and then the clearest mistake."""
     if not any(moment.effect is not None for episode in episodes for moment in episode.moments):
         top = max(episodes, key=lambda episode: episode.importance.max())
@@ -81,7 +80,7 @@ def _moments(episodes: list[ExplainedEpisode]) -> list[str]:
             episode, moment = max(found, key=lambda pair: abs(pair[1].effect or 0))
             sentences.append(
                 f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}"
-                f"{move_played(episode, moment)}: "
+                f"{move_played(subject, episode, moment)}: "
                 f"{effect(moment)} {stakes(moment)}".rstrip()
             )
         else:
@@ -89,9 +88,12 @@ def _moments(episodes: list[ExplainedEpisode]) -> list[str]:
     return sentences
 
 
-def move_played(episode: ExplainedEpisode, moment: Moment) -> str:
+def move_played(subject: Subject, episode: ExplainedEpisode, moment: Moment) -> str:
     moves = [turn.move for turn in episode.frames.turns if turn.own] if episode.frames else []
-    return f", where it played {moves[moment.step]}" if moment.step < len(moves) else ""
+    if moment.step < len(moves):
+        return f", where it played {moves[moment.step]}"
+    is_named = subject.action_names and moment.span == 1
+    return f", where it played {words.action(subject, episode.actions[moment.step])}" if is_named else ""
 
 
 def effect(moment: Moment) -> str:

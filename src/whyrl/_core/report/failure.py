@@ -65,11 +65,21 @@ def endings(rule: FailureRule, failures: Sequence[Episode]) -> list[str]:
     ]
     about = "about " if len(set(map(number, penalties))) > 1 else ""
     penalty = f"{about}{number(np.median(penalties))}" if penalties else ""
-    return [_ending(episode, cause, penalty) for episode, cause in zip(failures, causes, strict=True)]
+    return [_ending(rule, episode, cause, penalty) for episode, cause in zip(failures, causes, strict=True)]
 
 
-def _ending(episode: Episode, cause: Condition | None, penalty: str) -> str:
+def ending_of(rule: FailureRule, episode: Episode) -> str | None:
+    """As `endings`, in words that are the same for all of a kind. None for a success."""
+    cause = rule.cause(episode)
+    return _ending(rule, episode, cause, None) if cause else None
+
+
+def _ending(rule: FailureRule, episode: Episode, cause: Condition | None, penalty: str | None) -> str:
+    if rule.termination and rule.termination.describes(episode):
+        return rule.termination.words
     match cause:
+        case Condition("flag", _, "crashed"):
+            return "crashed"
         case Condition("flag", _, name):
             return f"ended with info.{name} true"
         case Condition("no-flag", _, name):
@@ -81,7 +91,7 @@ def _ending(episode: Episode, cause: Condition | None, penalty: str) -> str:
         case Condition("fall"):
             return "terminated early"
         case Condition("penalty"):
-            return f"ended with a penalty of {penalty}"
+            return f"ended with a penalty of {penalty}" if penalty else "ended with a penalty"
         case Condition("below" | "at-most" | "stalled"):
             return f"{_plain_ending(episode)} with too low a return"
     return _plain_ending(episode)

@@ -5,7 +5,9 @@ import functools
 from typing import Any
 
 import jinja2
+import numpy as np
 
+from whyrl._core.records import Frames
 from whyrl._core.report import words
 
 
@@ -24,3 +26,11 @@ def render(template: str, **values: Any) -> str:
 
 def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def short_numbers(values: np.ndarray) -> list[Any]:
+    return np.char.mod("%.5g", values.astype(float)).astype(float).tolist()
+
+
+def frame_urls(frames: Frames | None) -> list[tuple[int, str]]:
+    return [(step, data_url(image, "webp")) for step, image in frames.images().items()] if frames else []

@@ -46,7 +46,7 @@ def page(
         bars=_bars(cases, names),
         timing=_timing(arrivals, futures, start) if arrivals and futures else None,
         strips=strips,
-        actions=why_findings.action_names(main, prospects),
+        actions=why_findings.action_names(subject, main, prospects),
         start=start,
         sentences=why_findings,
     )

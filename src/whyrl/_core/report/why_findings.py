@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from whyrl._core.records import Subject
 from whyrl._core.report import words
 from whyrl._core.report.words import number, signed, vector
 from whyrl._core.why_records import Contrast, Prospect, Reading, WhySettings
@@ -11,13 +12,14 @@ _NAMED_GAINS = 3
 
 
 def findings(
+    subject: Subject,
     main: Contrast,
     undisturbed: Contrast | None,
     own_worst: Contrast | None,
     settings: WhySettings,
     prospects: list[Prospect] | None,
 ) -> list[str]:
-    sentences = [sentence(main, settings, prospects)]
+    sentences = [sentence(subject, main, settings, prospects)]
     if main.difference is not None and main.total is not None:
         spread = "95% interval" if settings.by_chance else "under a tiny jitter of the actions,"
         interval = (
@@ -44,16 +46,17 @@ def findings(
     return sentences
 
 
-def action_names(contrast: Contrast, prospects: list[Prospect] | None) -> list[str]:
-    names = [prospect.move for prospect in prospects] if prospects else [None, None]
-    return [name or vector(action) for name, action in zip(names, (contrast.action, contrast.instead_of), strict=True)]
+def action_names(subject: Subject, contrast: Contrast, prospects: list[Prospect] | None) -> list[str]:
+    moves = [prospect.move for prospect in prospects] if prospects else [None, None]
+    actions = contrast.action, contrast.instead_of
+    return [move or words.action(subject, action) for move, action in zip(moves, actions, strict=True)]
 
 
-def sentence(contrast: Contrast, settings: WhySettings, prospects: list[Prospect] | None) -> str:
+def sentence(subject: Subject, contrast: Contrast, settings: WhySettings, prospects: list[Prospect] | None) -> str:
+    comparison = _comparison(contrast, settings, *action_names(subject, contrast, prospects))
     if not prospects or prospects[0].won is None:
-        return _comparison(contrast, settings, *action_names(contrast, prospects))
+        return comparison
     own, other = (_fate(prospect) for prospect in prospects)
-    comparison = _comparison(contrast, settings, *action_names(contrast, prospects))
     return f"{comparison} In the simulator the alternative {other}; the agent's choice {own}."
 
 
@@ -72,7 +75,16 @@ def _comparison(contrast: Contrast, settings: WhySettings, own: str, other: str)
     if contrast.disturbance is not None:
         strength = "with probability" if settings.probabilistic else "at a share of"
         where += f", under the disturbance {vector(contrast.disturbance)} {strength} {words.percent(settings.alpha)}"
-    other += f" (kept up for {settings.span} steps)" if settings.span > 1 else ""
+    if settings.other_agent:
+        agent = settings.other_agent
+        other = alternative = (
+            f"{agent}, in control for {settings.span} steps," if settings.span > 1 else f"{agent}'s {other}"
+        )
+    else:
+        other += f" (kept up for {settings.span} steps)" if settings.span > 1 else ""
+        alternative = f"the best alternative, {other}," if settings.best else f"the alternative {other}"
+        other = alternative if settings.best else other
+    other = other.removesuffix(",") if contrast.status != "explained" else other
     difference = contrast.difference or contrast.critic or {}
     if contrast.status == "unsupported":
         return (
@@ -81,16 +93,15 @@ def _comparison(contrast: Contrast, settings: WhySettings, own: str, other: str)
         )
     if contrast.status == "tie":
         if settings.span == 1 and np.array_equal(contrast.action, contrast.instead_of):
-            return f"{where}, the alternative is the agent's own action, {own}."
+            chooser = f"{settings.other_agent} chooses" if settings.other_agent else "the alternative is"
+            return f"{where}, {chooser} the agent's own action, {own}."
         unclear = contrast.low is not None and contrast.high is not None and contrast.low < 0 < contrast.high
         how = "neither is clearly better" if unclear else "the difference is negligible beside the return"
         return f"{where}, it is a tie between the agent's {own} and {other}: {how}."
     if contrast.status == "alternative-better":
         gains = {name: -value for name, value in difference.items() if value < 0}
         named = sorted(gains, key=lambda name: -gains[name])[:_NAMED_GAINS]
-        return (
-            f"{where}, the alternative {other} is better than the agent's {own}: it gains {words.parts(gains, named)}."
-        )
+        return f"{where}, {alternative} is better than the agent's {own}: it gains {words.parts(gains, named)}."
     costs = f", giving up {words.parts(difference, contrast.costs)}" if contrast.costs else ""
     return f"{where}, the agent's {own} beats {other} because of {words.parts(difference, contrast.reasons)}{costs}."
 

@@ -1,14 +1,18 @@
 """Numbers and recurring phrases, as a person would write them."""
 
+import json
 import math
-from typing import SupportsFloat
+from collections.abc import Mapping, Sequence
+from typing import Any, SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from whyrl._core.diagnosis_records import Bound
 from whyrl._core.records import Restore, Subject
 
 _LONGEST_VECTOR = 8
+_NAMED_ENTRIES = 3
 
 
 def number(value: SupportsFloat) -> str:
@@ -57,10 +61,27 @@ def listed(items: list[str]) -> str:
     return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
 
 
-def state(entries: dict[str, float]) -> str:
-    return listed(
-        [f"{name} {'is' if value.is_integer() else 'is near'} {number(value)}" for name, value in entries.items()]
-    )
+def action(subject: Subject, value: ArrayLike, moves: Mapping[int, str] | None = None) -> str:
+    """By its name, if it has one. `moves` are the names that a game gives in this position."""
+    entries = np.ravel(value)
+    if name := len(entries) == 1 and (moves or subject.action_names).get(entries[0]):
+        return name
+    if 0 < len(subject.action_entries) <= _NAMED_ENTRIES:
+        named = [f"{name} {vector(entry)}" for name, entry in zip(subject.action_entries, entries, strict=True)]
+        return named[0] if len(named) == 1 else f"({', '.join(named)})"
+    return vector(value)
+
+
+def conditions_in_words(bounds: Sequence[Bound]) -> str:
+    """A threshold is not rounded, since the shares were measured with this very one."""
+    return listed([f"{bound.name} {bound.relation} {f'{bound.value:.10g}'.replace('-', '−')}" for bound in bounds])
+
+
+def conditions(given: Mapping[str, Any]) -> str:
+    """As the flags that set them."""
+    flags = [f"--axis {name}={value}" for name, value in given.get("axes", {}).items()]
+    flags += [f"--{name.replace('_', '-')} {json.dumps(value)}" for name, value in given.items() if name != "axes"]
+    return " ".join(flags)
 
 
 def steps(first: int, span: int) -> str:
@@ -87,4 +108,5 @@ def setup(subject: Subject) -> list[str]:
     """Everything that whyrl did to make the agent run."""
     normalization = [f"Observations are normalised with {subject.normalization}."] if subject.normalization else []
     rejected = [f"Rejected {reason}." for reason in subject.restore.rejected]
-    return [*subject.substitutions, *normalization, restoring(subject.restore), *rejected]
+    under = [f"It runs under {conditions(subject.conditions)}."] if subject.conditions else []
+    return [*subject.substitutions, *under, *normalization, restoring(subject.restore), *rejected]

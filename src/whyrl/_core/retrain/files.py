@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import TypeAdapter
@@ -84,6 +85,7 @@ class RepairRun:
     explaining_steps: int = 0
     steps_used: int = 0
     courses: dict[str, LearningCurve] = field(default_factory=dict)
+    conditions: dict[str, Any] = field(default_factory=dict)
     rule: FailureRule | None = None  # Checkpoints without one fail an episode below `failing_below`.
 
 

@@ -73,7 +73,8 @@ class _Played(NamedTuple):
 class Comparison:
     """Plays every arm from a state with the same randomness, as often as it is asked to.
 
-    `returns[sample, arm, 0]` is a discounted return. Under `measure.by_part`, the columns of `Parts` follow it.
+    `returns[sample, arm, 0]` is a discounted return. Under `measure.by_part`, the columns of `Parts` follow it,
+    and under `measure.succeeded` a last one is 1 for a success.
     Each `purpose` has randomness of its own, so a moment that was picked under one is measured afresh under another.
     """
 
@@ -93,7 +94,7 @@ class Comparison:
         self.recorded: list[list[Rollout]] = []  # By state.
         self.drew = False  # Whether any rollout used the simulator's randomness.
         self.by_step: list[list[np.ndarray]] = [[] for _ in arms]  # Each arm's parts, summed over the samples.
-        columns = 1 + (manager.world.parts.width if measure.by_part else 0)
+        columns = 1 + (manager.world.parts.width if measure.by_part else 0) + bool(measure.succeeded)
         self.states = np.zeros(0, int)  # By sample, as the next two are.
         self.keys = np.zeros(0, np.uint64)
         self.returns = np.zeros((0, len(arms), columns))

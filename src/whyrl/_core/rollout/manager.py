@@ -221,6 +221,19 @@ def remembered(agent: Agent, episode: Episode, until: int) -> Iterator[np.ndarra
         yield memory
 
 
+def samples_actions(manager: RolloutManager, agent: Agent) -> bool:
+    """Whether it was seen to. An agent that is not known to be repeatable may still be."""
+    if agent.repeatable or manager.world.start.agent_reads_env:
+        return False
+    probe = manager.world.start.probes[0]
+    memory = agent.blank_memory(probe.length)
+    with seeded_globals("samples actions"):
+        first, second = (
+            agent.act(probe.observations, memory, probe.legal, derive(i, np.arange(probe.length)))[0] for i in (0, 1)
+        )
+    return not np.array_equal(first, second)
+
+
 def _groups(entries: Any, size: int) -> dict[int, Any]:
     """By the position of each one's first entry."""
     return {first: entries[first : first + size] for first in range(0, len(entries), size)}

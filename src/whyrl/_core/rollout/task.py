@@ -12,7 +12,7 @@ from whyrl._core.records import Restore, Subject
 from whyrl._core.rollout.task_settings import TaskSettings, default_return, resolve_settings
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.env_factory import Absent, EnvFactory
-from whyrl._core.sim.names import observation_names
+from whyrl._core.sim.names import action_names, observation_names
 from whyrl._core.sim.parts import Split
 from whyrl._core.sim.physics import varied
 from whyrl._core.sim.traits import traits_of
@@ -42,6 +42,7 @@ class Task:
         self.env_factory = env_factory
         self.names = agent_name, env_name
         self.split = split
+        self.conditions: dict[str, Any] = {}
         self._stochastic = stochastic
 
     def __repr__(self) -> str:
@@ -58,6 +59,11 @@ class Task:
     @cached_property
     def settings(self) -> TaskSettings:
         return resolve_settings(traits_of(self.env_factory.first), self.time_limit, self.world.start.probes)
+
+    @cached_property
+    def action_names(self) -> dict[int, str]:
+        """By value for Discrete actions, and for any other by the entry's position."""
+        return action_names(self.env_factory.first, self.actions)
 
     def with_agent(self, agent: Agent) -> "Task":
         """Another agent in the same world."""
@@ -97,6 +103,9 @@ class Task:
             restore=self.world.restore,
             observation_names=observation_names(self.env_factory.first, self.layout, start.probes[0].observations[:1]),
             hidden_deal=self.settings.hidden_deal,
+            action_names=self.action_names if self.actions.layout.kind == "discrete" else {},
+            action_entries=[] if self.actions.layout.kind == "discrete" else list(self.action_names.values()),
+            conditions=self.conditions,
         )
 
     def step_seconds(self, rollout_steps: float) -> float:

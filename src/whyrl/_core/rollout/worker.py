@@ -1,7 +1,7 @@
 """The work of one job: lanes that an agent steps side by side, in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,6 +33,15 @@ class Playing(NamedTuple):
     watch: Watcher | None
 
 
+class Judge(Protocol):
+    """Says whether a rollout from a saved state ends in a success."""
+
+    @property
+    def needs_observations(self) -> bool: ...
+
+    def __call__(self, start: Snapshot, rollout: Trajectory) -> bool: ...
+
+
 class Measure(NamedTuple):
     """What counts of a rollout from a saved state."""
 
@@ -41,10 +50,11 @@ class Measure(NamedTuple):
     reseed: bool = True  # Without it, the simulator keeps the episode's own randomness.
     by_part: bool = False
     value: Callable[[np.ndarray], np.ndarray] | None = None  # Stands in for what follows the horizon.
+    succeeded: Judge | None = None
 
 
 class Branches(NamedTuple):
-    returns: np.ndarray  # [lanes, columns]: the discounted return, and then its parts if they were asked for.
+    returns: np.ndarray  # [lanes, columns]: the discounted return, and then its parts and its success, if asked for.
     drew: np.ndarray  # Whether each lane used the simulator's new randomness.
     by_step: list[np.ndarray]  # The parts, summed over the lanes.
     trajectories: list[Trajectory]  # Without observations, and only if asked for.
@@ -63,16 +73,24 @@ class RolloutWorker:
         """Of an episode that is played alone."""
         return self.task.time_limit or MAX_UNLIMITED_STEPS
 
-    def play_alone(self, seed: int, sim: Simulator, agent: Agent, intervene: Intervention | None = None) -> Trajectory:
+    def play_alone(
+        self,
+        seed: int,
+        sim: Simulator,
+        agent: Agent,
+        intervene: Intervention | None = None,
+        watch: Watcher | None = None,
+        may_be_cut: bool = False,
+    ) -> Trajectory:
         """In a real environment, one observation at a time, so that users can replay it. Raises OutOfBudget."""
         recorder = Recorder()
         with seeded_globals(seed, "reported"):
             sim.reset([seed])
             memory = agent.blank_memory(1)
             keys = episode_key(seed)
-            self.roll(sim, agent, memory, keys, np.arange(1), intervene, self.step_limit, recorder.add)
+            self.roll(sim, agent, memory, keys, np.arange(1), intervene, self.step_limit, recorder.add, watch)
         [played] = recorder.trajectories([seed])
-        if not played.ended:
+        if not (played.ended or may_be_cut):
             raise never_ended(played)
         return played
 
@@ -113,7 +131,8 @@ class RolloutWorker:
         sim = self.world.lanes
         lanes = np.arange(len(picks))
         returns = np.zeros(len(picks))
-        recorder = Recorder(False)
+        judge = measure.succeeded
+        recorder = Recorder(bool(judge and judge.needs_observations))
         ledger = Ledger(self.world.parts, len(picks), measure.gamma) if measure.by_part else None
 
         def add(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
@@ -129,13 +148,17 @@ class RolloutWorker:
                 sim.reseed(keys)
             memory = np.stack([snapshot.memory for snapshot in starts])[picks]
             restored = self.budget.spent
-            watchers = add, watch, ledger, recorder.add if record else None
+            watchers = add, watch, ledger, recorder.add if record or judge else None
             self.roll(sim, self.task.agent.quick, memory, keys, lanes, intervene, measure.horizon, *watchers)
+        trajectories = recorder.trajectories([starts[pick].seed for pick in picks])
+        columns = [returns, *([ledger.totals] if ledger else [])]
+        if judge:
+            columns.append(np.array([judge(starts[pick], own) for pick, own in zip(picks, trajectories, strict=True)]))
         return Branches(
-            np.column_stack([returns, ledger.totals]) if ledger else returns[:, None],
+            np.column_stack(columns),
             sim.drew() if measure.reseed else np.zeros(len(picks), bool),
             ledger.by_step if ledger else [],
-            recorder.trajectories([starts[pick].seed for pick in picks] if record else []),
+            trajectories if record else [],
             self.budget.spent - restored,
         )
 

@@ -27,6 +27,11 @@ SPAN = 1.2
 NETWORK = 0.25
 STATE_MAP = 0.02
 CONTRAST = 1.0
+HUNT = 3.0
+RESCUE = 1.0  # For each failure, as the next is.
+RISK = 0.08
+PATTERNS = 0.6
+OVERRIDE_OF_DEFAULT = 0.02  # The most that racing one override takes, of the default budget.
 
 # Any command.
 ALL = Phase(1.0)
@@ -99,6 +104,7 @@ MARGIN_FIRST_LOOK = Phase(0.6)
 # `why` and `why_map`.
 ADVERSARY_FIT = Phase(0.6, "Fitting an adversary", 120_000)
 ADVERSARY_BRANCHES = Phase(0.5)
+BEST_ALTERNATIVE = Phase(0.4, "Trying the alternatives")
 CONTRAST_ALONE = Phase(0.75)
 CONTRAST_DISTURBED = Phase(0.3)
 CONTRAST_UNDISTURBED = Phase(0.35)

@@ -1,10 +1,12 @@
-"""Names for the entries of an observation and for a game's moves, for reports only."""
+"""Names for the entries of an observation, for actions and for a game's moves."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.actions import ActionSet
 from whyrl._core.layout import Layout
 from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.rng import layers
@@ -26,6 +28,22 @@ def observation_names(env: gym.Env, layout: Layout, example: np.ndarray) -> list
         for name, _, leaf in layout.leaves(example)
         for i in range(leaf[0].size)
     ]
+
+
+def action_names(env: gym.Env, actions: ActionSet) -> dict[int, str]:
+    """From the environment's `action_names` attribute, or from what is known of stock ones."""
+    is_discrete = actions.layout.kind == "discrete"
+    keys = range(int(actions.low[0]), int(actions.high[0]) + 1) if is_discrete else range(actions.width)
+    if env.has_wrapper_attr("action_names"):
+        own = env.get_wrapper_attr("action_names")
+    elif any(isinstance(wrapper, gym.ActionWrapper) for wrapper in layers(env)[:-1]):
+        own = []
+    else:
+        own = engine_of(env).action_names(env)
+    if isinstance(own, Mapping):
+        return {key: str(own[key]) for key in keys if key in own} if is_discrete else {}
+    fits = isinstance(own, list | tuple | np.ndarray) and len(own) == len(keys)
+    return dict(zip(keys, map(str, own), strict=True)) if fits else {}
 
 
 def observation_grid(env: gym.Env) -> tuple[int, int] | None:

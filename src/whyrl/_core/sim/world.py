@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
+import gymnasium as gym
 import numpy as np
 
 from whyrl._core.actions import ActionSet
@@ -182,11 +183,12 @@ class World:
         """Why the environment cannot be put into a given state, if it cannot."""
         return placing_fault(self._restorer.maker.make_single(), self.start.probes, self.step_counter)
 
-    def alone(self, env_factory: EnvFactory) -> GymLanes:
+    def alone(self, env_factory: EnvFactory, wrapper: Callable[[gym.Env], gym.Env] | None = None) -> GymLanes:
         """One lane that only steps forward, of this environment or of a changed one."""
         single_use = self.start.single_use
         make = env_factory.another if single_use else lambda: env_factory.first
-        return GymLanes(make, env_factory.layout, self.step_counter, 1, None, single_use)
+        wrapped = (lambda: wrapper(make())) if wrapper else make
+        return GymLanes(wrapped, env_factory.layout, self.step_counter, 1, None, single_use)
 
     def apart(self, most: int) -> list[Simulator]:
         """Simulators whose lanes start and end each in its own time. Instances that share their state give one."""

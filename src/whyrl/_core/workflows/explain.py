@@ -211,7 +211,7 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
     warnings += asked.warnings(task) + ([no_frames] if no_frames else [])
     result = ExplainResult(
         findings=[
-            *findings(task.subject, settings, verdict, episodes, returns, explainer.training, anatomy, needed),
+            *findings(task.subject, settings, verdict, episodes, returns, explainer.training, failure.seeds, needed),
             failure.rule,
         ],
         warnings=warnings,

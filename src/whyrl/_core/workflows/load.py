@@ -1,8 +1,10 @@
 """`whyrl.load`: an agent and an environment, in any of the forms that people have them, become a task."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from whyrl._core.loading.agents import name_of, read_agent
+from whyrl._core.loading.conditions import Conditions, under
 from whyrl._core.loading.environments import EnvRequest
 from whyrl._core.loading.formats.base import BuildOptions
 from whyrl._core.loading.games import Players
@@ -26,6 +28,13 @@ def load(
     opponent: Any = None,
     assets: PathLike | None = None,
     base: Any = None,
+    mass: float = 1.0,
+    friction: float = 1.0,
+    axes: Mapping[str, Any] | None = None,
+    delay: int = 0,
+    action_noise: float = 0.0,
+    observation_noise: float = 0.0,
+    reset_options: Mapping[str, Any] | None = None,
 ) -> Task:
     """Pair an agent with its environment.
 
@@ -43,7 +52,12 @@ def load(
     For a game with other players, `env` is a catalog game, "openspiel/NAME", a `pyspiel.Game`, or a PettingZoo or
     PySC2 environment. `seat` is the agent's place. `opponent` takes every other one: an agent in any form,
     "random", "mcts:N", or a dict of those by seat. `assets` is the checkout that the two humanoid games need.
+
+    `mass`, `friction`, `axes`, `delay`, `action_noise` and `observation_noise` take one value each, and give the task
+    of that cell of a `sweep`. `reset_options` go to every reset.
     """
+    conditions = Conditions(mass, friction, axes, delay, action_noise, observation_noise, reset_options)
     found = read_agent(agent, extractor, base)
     request = EnvRequest(env, env_kwargs, max_steps, Players(seat, opponent, assets))
-    return make_task(found, name_of(agent), request, BuildOptions(normalization, stochastic), parts, signals)
+    task = make_task(found, name_of(agent), request, BuildOptions(normalization, stochastic), parts, signals)
+    return under(task, conditions)

@@ -7,6 +7,7 @@ from whyrl._core.storage import PathLike
 from whyrl._core.workflows.attack import AttackResult
 from whyrl._core.workflows.check import CheckResult
 from whyrl._core.workflows.compare import CompareResult
+from whyrl._core.workflows.diagnose import DiagnoseResult
 from whyrl._core.workflows.explain import ExplainResult
 from whyrl._core.workflows.repair import RepairResult
 from whyrl._core.workflows.sweep import SweepResult
@@ -18,6 +19,7 @@ _TYPES = (
     AttackResult,
     CheckResult,
     CompareResult,
+    DiagnoseResult,
     ExplainResult,
     MapResult,
     RepairResult,

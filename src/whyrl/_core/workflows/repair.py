@@ -131,7 +131,7 @@ def repair(
     given = {"strategy": strategy, "method": asked.name(task) if guided else None, "seed": seed, "budget": budget}
     given |= {"episodes": episodes} if episodes else {}
     if earlier:
-        given |= {"agent": task.names[0], "environment": task.names[1]}
+        given |= {"agent": task.names[0], "environment": task.names[1], "conditions": task.conditions}
         require_same_settings(_settings_of(earlier), given, "Repeat its command.")
     if isinstance(earlier, RepairResult):
         require_same_rule(earlier.failure.fail_when if earlier.failure else None, given_rule)
@@ -199,7 +199,8 @@ def _read_finished(folder: Path) -> RepairResult:
 
 def _settings_of(run: files.RepairRun | RepairResult) -> dict[str, Any]:
     agent, environment = (run.subject.agent, run.subject.env) if isinstance(run, RepairResult) else run.subject
-    return asdict(run.settings) | {"agent": agent, "environment": environment}
+    conditions = run.subject.conditions if isinstance(run, RepairResult) else run.conditions
+    return asdict(run.settings) | {"agent": agent, "environment": environment, "conditions": conditions}
 
 
 class _Tested(NamedTuple):

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyrl._core.agents.agent import Agent
 from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.arguments.sweep_axes import curve_levels, grid_axes
@@ -19,6 +18,7 @@ from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.failure import FailureRule
 from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.loading.conditions import disturbance
 from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Episode, FailureSummary
 from whyrl._core.report import sweep as report
@@ -29,6 +29,7 @@ from whyrl._core.rollout.dispatch import Job
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule.budget import Limits
+from whyrl._core.sim.conditions import Spread
 from whyrl._core.stats import mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
 
@@ -122,7 +123,8 @@ def sweep(
         )
 
     def work(limits: Limits) -> SweepResult:
-        count = episodes or int(np.clip(limits.steps / steps_a_seed(), 1, _EPISODES))
+        scaling = noise.SPREAD_EPISODES * steps_a_seed() / (settings_each + 1) * ("observation_noise" in curves)
+        count = episodes or int(np.clip((limits.steps - scaling) / steps_a_seed(), 1, _EPISODES))
         open_run = partial(running, seed=seed, workers=workers, ray=ray)
         result = _sweep(tasks, open_run, limits, episode_seeds(seed, count), factors, values, curves, given)
         if mass is friction is None and not result.settings.axes:
@@ -151,10 +153,9 @@ def _sweep(
             nominal = list(manager.play_each_reported(seeds))
             if given and not played:
                 resolve_rule(manager, given, nominal)
-            usual = np.concatenate([episode.observations for episode in nominal[:_EPISODES]])
             manager.budget.announce(f"Sweeping {task.names[0]}")
             cells = [_judged(({}, nominal), given)]
-            work = _grid(manager, seeds, factors, values) + _along_curves(manager, seeds, curves, usual)
+            work = _grid(manager, seeds, factors, values) + _along_curves(manager, seeds, curves, nominal)
             for cell in manager.workers.run([Job(own, len(seeds) * manager.step_limit) for own in work]):
                 cells.append(_judged(cell, given))
                 manager.budget.show(len(cells) / (1 + len(work)))
@@ -213,20 +214,18 @@ def _grid(
 
 
 def _along_curves(
-    manager: RolloutManager, seeds: list[int], curves: dict[str, list[Any]], usual: np.ndarray
+    manager: RolloutManager, seeds: list[int], curves: dict[str, list[Any]], nominal: list[Episode]
 ) -> list[Callable[[], Played]]:
-    def play(name: str, level: Any, agent: Agent) -> Played:
-        disturb = {"action_noise": noise.action_noise, "delay": noise.delay}.get(name)
-        played = [manager.play_alone(seed, manager.world.single, agent, disturb and disturb(level)) for seed in seeds]
-        return {name: level}, [episode.episode() for episode in played]
+    known = {episode.seed: episode for episode in nominal}
+    spread: Spread = {}
+    if any(curves.get("observation_noise", ())):
+        spread = noise.usual_spread(manager.task.layout, lambda seed: known.get(seed) or manager.play_reported(seed))
 
-    agent = manager.task.agent
-    blurred = partial(noise.Blurred, manager.task.agent, manager.task.layout, usual)
-    return [
-        partial(play, name, level, blurred(level) if name == "observation_noise" else agent)
-        for name, levels in curves.items()
-        for level in levels
-    ]
+    def play(name: str, level: Any) -> Played:
+        sim = manager.world.alone(manager.task.env_factory, disturbance(name, level, spread) if level else None)
+        return {name: level}, [manager.play_alone(seed, sim, manager.task.agent).episode() for seed in seeds]
+
+    return [partial(play, name, level) for name, levels in curves.items() for level in levels]
 
 
 def _judged(played: Played, rule: FailureRule | None) -> _Judged:

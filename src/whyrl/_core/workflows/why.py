@@ -84,8 +84,9 @@ def why(
 ) -> WhyResult:
     """Play the agent's action and an alternative from one state, and compare what follows, part by part.
 
-    `instead_of` is an action, in which None or "_" keeps the agent's value, or another agent; it holds for `span`
-    steps. The state is `step` of the episode with `seed`, played by the agent or `along` another; or it is `state`,
+    `instead_of` is an action or its name, in which None or "_" keeps the agent's value, or another agent, or "best"
+    for the best that a search finds; it holds for `span` steps.
+    The state is `step` of the episode with `seed`, played by the agent or `along` another; or it is `state`,
     an observation. `mass` and `friction` multiply the environment's own. `alpha` is an adversary's share in each
     action: by default that of the agent's training, and for any other value one is fitted.
     Without `simulate`, the agent's critic answers alone. `budget` and `time` are as in `explain`.
@@ -108,7 +109,8 @@ def why(
         rollout = min((step or 0) + query.horizon, task.time_limit or MAX_UNLIMITED_STEPS)
         return Plan(
             "compare two actions",
-            query.default_steps(_EFFORT) + _FEWEST_ROLLOUTS * min(rollout, _LONGER_ROLLOUT * task.world.first_length),
+            query.default_steps(_EFFORT * (1 + query.seeks_best))
+            + _FEWEST_ROLLOUTS * (1 + query.seeks_best) * min(rollout, _LONGER_ROLLOUT * task.world.first_length),
             on_top=task.world.first_length,
             scales=False,
             is_complete=lambda result: 3 * result.steps_used < result.settings.budget and not query.fits_adversary,
@@ -133,14 +135,20 @@ def _why(
     budget = int(manager.budget.total) if manager else 0
     state = None if placed is None else placed.ravel().astype(float).tolist()
     settings = WhySettings(
-        **query.settings(by_chance, seed, budget), step=None if step is None else int(step), state=state
+        **query.settings(by_chance, seed, budget),
+        step=None if step is None else int(step),
+        state=state,
+        other_agent=query.alternative_name,
+        best=query.seeks_best,
     )
     main = answer.pop("main")
     return WhyResult(
         **vars(main),
         **answer,
-        sentence=why_findings.sentence(main, settings, answer["prospects"]),
-        findings=why_findings.findings(main, answer["undisturbed"], answer["own_worst"], settings, answer["prospects"]),
+        sentence=why_findings.sentence(query.task.subject, main, settings, answer["prospects"]),
+        findings=why_findings.findings(
+            query.task.subject, main, answer["undisturbed"], answer["own_worst"], settings, answer["prospects"]
+        ),
         warnings=query.warnings + why_findings.remainder_warning(main),
         subject=query.task.subject,
         steps_used=manager.budget.spent if manager else 0,

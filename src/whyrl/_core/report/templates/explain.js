@@ -1,52 +1,10 @@
-"use strict";
-const data = JSON.parse(document.getElementById("data").textContent);
-const short = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(3))).toString().replace("-", "−");
-
-function nearest(steps, step) {
-  return steps.reduce((best, at, i) => (Math.abs(at - step) < Math.abs(steps[best] - step) ? i : best), 0);
-}
-
-function frameNear(frames, step) {
-  return frames[nearest(frames.map(([at]) => at), step)];
-}
-
-// Calls `show` with the slider's value whenever it moves, and lets the button beside it play it through.
-function drive(controls, show, stride, milliseconds) {
-  const slider = controls.querySelector("input");
-  const button = controls.querySelector(".play");
-  let timer = null;
-  const stop = () => {
-    clearInterval(timer);
-    timer = null;
-    button.textContent = "Play";
-  };
-  const go = (value) => {
-    slider.value = value;
-    show(slider.valueAsNumber);
-  };
-  const atEnd = () => slider.valueAsNumber >= Number(slider.max);
-  const seek = (value) => {
-    stop();
-    go(value);
-  };
-  slider.addEventListener("input", () => seek(slider.valueAsNumber));
-  button.addEventListener("click", () => {
-    if (timer) return stop();
-    if (atEnd()) go(0);
-    button.textContent = "Pause";
-    timer = setInterval(() => (atEnd() ? stop() : go(slider.valueAsNumber + stride)), milliseconds);
-  });
-  go(slider.valueAsNumber);
-  return seek;
-}
-
 function readout(episode, step) {
   if (step === episode.length) return [["step", `${step} (the end)`]];
   const i = nearest(episode.steps, step);
   return [
     ["step", String(episode.steps[i])],
     ["importance", short(episode.importance[i])],
-    ["action", episode.actions[i].map(short).join(", ")],
+    ["action", data.action_names[episode.actions[i]] ?? episode.actions[i].map(short).join(", ")],
     ["reward", short(episode.rewards[i])],
     ...data.names.map((name, j) => [name, short(episode.observations[i][j])]),
   ];
@@ -97,13 +55,9 @@ function setUpFutures(card, episode, future) {
 }
 
 const articles = [...document.querySelectorAll(".episode")];
-const tabs = [...document.querySelectorAll("nav button")];
 articles.forEach((article, i) => {
   const episode = data.episodes[i];
   setUpPlayer(article, episode);
   article.querySelectorAll(".moment").forEach((card, j) => setUpFutures(card, episode, episode.futures[j]));
-  tabs[i].addEventListener("click", () => {
-    articles.forEach((other, j) => (other.hidden = i !== j));
-    tabs.forEach((tab, j) => tab.setAttribute("aria-pressed", String(i === j)));
-  });
 });
+setUpTabs(articles);

@@ -2,13 +2,14 @@
 
 import gymnasium as gym
 
-from whyrl._core.sim.engines import atari, base, box2d, classic, mujoco
+from whyrl._core.sim.engines import atari, base, box2d, classic, highway, mujoco
 
 ENGINES: list[base.Engine] = [
     mujoco.Mujoco(),
     atari.Atari(),
     box2d.Box2D(),
     classic.Classic(),
+    highway.Highway(),
 ]
 _GENERIC = base.Engine()
 

@@ -34,6 +34,10 @@ class Atari(Engine):
         module = sys.modules.get("ale_py.env")
         return module is not None and isinstance(env.unwrapped, module.AtariEnv)
 
+    def action_names(self, env: gym.Env) -> list[str]:
+        core: Any = env.unwrapped
+        return core.get_action_meanings() if isinstance(core.action_space, gym.spaces.Discrete) else []
+
     def register(self, env_id: str) -> None:
         named = env_id.startswith("ALE/") or env_id.endswith(("NoFrameskip-v4", "NoFrameskip-v0"))
         if named or importlib.util.find_spec("ale_py"):

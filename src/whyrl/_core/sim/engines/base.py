@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.failure import Termination
 from whyrl._core.sim import copying
 from whyrl._core.sim.stock_parts import Reader
 
@@ -75,6 +76,14 @@ class Engine:
     def observation_names(self, env: gym.Env) -> list[str]:
         """Of a stock environment's own observation."""
         return []
+
+    def action_names(self, env: gym.Env) -> list[str]:
+        """Of a stock environment's Discrete actions, or of the entries of its Box."""
+        return []
+
+    def termination(self, env: gym.Env) -> Termination | None:
+        """What it means when a failed episode of a stock environment terminates."""
+        return None
 
     def reward_parts(self, env: gym.Env) -> Reader | None:
         """What splits a stock environment's own reward."""

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.failure import Termination
 from whyrl._core.sim.engines.base import Engine
 from whyrl._core.sim.stock_parts import Columns, Reader, Steps
 
@@ -24,6 +25,15 @@ class Box2D(Engine):
 
     def observation_names(self, env: gym.Env) -> list[str]:
         return list(_LANDER_NAMES) if _is_lander(env) else []
+
+    def action_names(self, env: gym.Env) -> list[str]:
+        if not _is_lander(env):
+            return []
+        is_discrete = isinstance(env.unwrapped.action_space, gym.spaces.Discrete)
+        return ["nothing", "left engine", "main engine", "right engine"] if is_discrete else ["main", "lateral"]
+
+    def termination(self, env: gym.Env) -> Termination | None:
+        return Termination("crashed", last_reward_below=0) if _is_lander(env) else None
 
     def reward_parts(self, env: gym.Env) -> Reader | None:
         return _lunar_lander if _is_lander(env) else None

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.envs import classic_control as control
 from gymnasium.envs import toy_text
 
+from whyrl._core.failure import Termination
 from whyrl._core.sim import cliffworld
 from whyrl._core.sim.arrays.dynamics import dynamics_for
 from whyrl._core.sim.engines.base import Engine
@@ -30,6 +31,21 @@ _NAMES: dict[type, list[str]] = {
     ],
     control.MountainCarEnv: ["position", "velocity"],
     control.Continuous_MountainCarEnv: ["position", "velocity"],
+}
+_ACTIONS: dict[type, list[str]] = {
+    control.CartPoleEnv: ["push left", "push right"],
+    control.PendulumEnv: ["torque"],
+    control.AcrobotEnv: ["torque −1", "no torque", "torque +1"],
+    control.MountainCarEnv: ["accelerate left", "coast", "accelerate right"],
+    control.Continuous_MountainCarEnv: ["force"],
+    toy_text.FrozenLakeEnv: ["left", "down", "right", "up"],
+    toy_text.CliffWalkingEnv: ["up", "right", "down", "left"],
+    toy_text.TaxiEnv: ["south", "north", "east", "west", "pick up", "drop off"],
+    toy_text.BlackjackEnv: ["stick", "hit"],
+}
+_TERMINATIONS = {
+    control.CartPoleEnv: Termination("dropped the pole or left the track"),
+    toy_text.FrozenLakeEnv: Termination("fell into a hole", last_reward_below=0.5),
 }
 _MASSES: dict[type, tuple[str, ...]] = {
     control.CartPoleEnv: ("masscart", "masspole"),
@@ -62,6 +78,12 @@ class Classic(Engine):
 
     def observation_names(self, env: gym.Env) -> list[str]:
         return _NAMES.get(type(env.unwrapped), [])
+
+    def action_names(self, env: gym.Env) -> list[str]:
+        return _ACTIONS.get(type(env.unwrapped), [])
+
+    def termination(self, env: gym.Env) -> Termination | None:
+        return next((words for kind, words in _TERMINATIONS.items() if type(env.unwrapped) is kind), None)
 
     def reward_parts(self, env: gym.Env) -> Reader | None:
         readers: dict[type, Reader] = {control.PendulumEnv: _pendulum, cliffworld.CliffWorld: _cliffworld}

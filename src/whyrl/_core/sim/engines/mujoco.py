@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.failure import Termination
 from whyrl._core.sim import fields
 from whyrl._core.sim.engines.base import Engine, NoPicture
 from whyrl._core.sim.gym_lanes import Lane
@@ -83,6 +84,22 @@ class Mujoco(Engine):
             return []
         joints = [core.model.joint(i).name for i in range(core.model.njnt)]
         return joints[structure["skipped_qpos"] :] + [f"{joint} velocity" for joint in joints]
+
+    def action_names(self, env: gym.Env) -> list[str]:
+        """The joints that the motors turn."""
+        core: Any = env.unwrapped
+        if not type(core).__module__.startswith(self.stock_packages):
+            return []
+        names = [core.model.joint(joint).name.removesuffix("_joint") for joint in core.model.actuator_trnid[:, 0]]
+        return names if all(names) else []
+
+    def termination(self, env: gym.Env) -> Termination | None:
+        kind = type(env.unwrapped)
+        return (
+            Termination("fell")
+            if kind.__module__.startswith(self.stock_packages) and hasattr(kind, "is_healthy")
+            else None
+        )
 
     def place(self, env: gym.Env, observation: np.ndarray) -> None:
         core: Any = env.unwrapped

@@ -1,0 +1,169 @@
+"""What `diagnose` found, as an engineer would tell a colleague."""
+
+from collections import Counter
+
+from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Override, Pattern
+from whyrl._core.records import FailureSummary, Subject
+from whyrl._core.report import words
+from whyrl._core.report.failure import count_sentence
+from whyrl._core.report.words import number, percent
+
+_TOLD_FAILURES = 3
+_RISKY = 0.5
+_SAFE = 0.25
+
+
+def findings(
+    subject: Subject,
+    settings: DiagnoseSettings,
+    summary: FailureSummary,
+    failures: list[Failure],
+    patterns: list[Pattern],
+) -> list[str]:
+    rate = count_sentence(summary)
+    if settings.named_seeds:
+        rate = f"Of the {words.count(summary.episodes, 'named episode')}, {len(summary.seeds)} failed."
+    if not summary.seeds:
+        return [rate, summary.rule, "To find failures, change the rule with --fail-when, or see whyrl sweep."]
+    told = telling_first(failures)[:_TOLD_FAILURES]
+    sentences = [story(failure, settings) for failure in told[:1]] + [rate]
+    sentences += [_causes(failures, subject)] if len(failures) > 1 or subject.restore.method == "none" else []
+    sentences += [kind(pattern) for pattern in patterns if pattern.rule]
+    sentences += [story(failure, settings) for failure in told[1:]]
+    if any(failure.rescue for failure in failures):
+        if subject.hidden_deal:
+            sentences.append("Rescues hold given the true deal, so one may rest on what the agent could not see.")
+        elif subject.restore.chance == "given-seed":
+            sentences.append("Rescues hold given each episode's seed, so one may rest on what the agent could not see.")
+    return [*sentences, summary.rule]
+
+
+def telling_first(failures: list[Failure]) -> list[Failure]:
+    """The clearest and shortest rescues, then the other failures."""
+
+    def clarity(failure: Failure) -> tuple[float, float]:
+        if rescue := failure.rescue:
+            return round(rescue.saved - rescue.own, 1), -len(rescue.actions)
+        return -1, bool(failure.improvement) + (failure.cause == "luck") / 2
+
+    return sorted(failures, key=clarity, reverse=True)
+
+
+def shortfall(played: int, asked: int | None, undiagnosed: int) -> str | None:
+    gaps = [f"only {played:,} of the {asked:,} episodes were played"] if asked and played < asked else []
+    gaps += [f"{words.count(undiagnosed, 'failure')} could not be taken up"] if undiagnosed else []
+    return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
+
+
+def story(failure: Failure, settings: DiagnoseSettings) -> str:
+    opening = f"Episode {failure.seed} {failure.ending} at step {failure.length}."
+    if rescue := failure.rescue:
+        change = f"The return of {number(failure.return_)} becomes {number(rescue.return_)}."
+        return f"{opening} {_playing(rescue)} saves it{_odds(rescue, settings)}. {change}"
+    return " ".join(filter(None, [opening, _luck(failure) or _searched(failure), _improvement(failure, settings)]))
+
+
+def _playing(override: Override) -> str:
+    text = override.description
+    return (
+        text[0].upper() + text[1:]
+        if text[0].isalpha() and " " in text[:12] and text[1].isalpha()
+        else f"Playing {text}"
+    )
+
+
+def _odds(override: Override, settings: DiagnoseSettings) -> str:
+    if override.rollouts == 1:
+        return ""
+    saved, own = (round(share * override.rollouts) for share in (override.saved, override.own))
+    return f" {saved} times in {override.rollouts}, against {own}"
+
+
+def _luck(failure: Failure) -> str | None:
+    if (step := failure.unlucky_step) is None:
+        return None
+    usually = f"until step {step} the agent succeeds at least {percent(round(1 - failure.risk[: step + 1].max(), 2))} of the time"
+    if step == failure.length - 1:
+        return f"That was bad luck: from every state measured {usually}."
+    return f"That was bad luck at step {step}: {usually}, and no override was found to help there or later."
+
+
+def _searched(failure: Failure) -> str:
+    search = failure.search
+    if not search.overrides:
+        return "No override was tried."
+    tried = (
+        f"{words.count(search.overrides, 'override')} of up to {words.count(search.longest, 'step')}, "
+        f"back to step {search.from_step}"
+    )
+    more = "" if search.finished else " The search was cut short: name this seed with --seeds to give it more steps."
+    return f"No rescue was found among {tried}.{more}"
+
+
+def _improvement(failure: Failure, settings: DiagnoseSettings) -> str | None:
+    if not (better := failure.improvement):
+        return None
+    if better.low <= 0:
+        return f"{_playing(better)} succeeds{_odds(better, settings)}, though not in this very episode."
+    gain = number(better.gain) if better.low == better.high else words.estimate(better.gain, better.low, better.high)
+    return f"{_playing(better)} does not save it, but raises the return by {gain}."
+
+
+def _causes(failures: list[Failure], subject: Subject) -> str:
+    if subject.restore.method == "none":
+        return "The simulator cannot be restored, so no rescue could be searched for."
+    counts = Counter(failure.cause for failure in failures)
+    phrases = {
+        "mistake": ("was a mistake that a short override saves", "were mistakes that a short override saves"),
+        "luck": ("was bad luck", "were bad luck"),
+        "unresolved": ("is unresolved", "are unresolved"),
+    }
+    listed = words.listed([f"{count} {phrases[cause][count > 1]}" for cause, count in counts.most_common()])
+    advice = (
+        " Small corrections do not seem to help this agent."
+        if counts["unresolved"] == len(failures)
+        and all(failure.search.overrides for failure in failures)
+        and not any(failure.improvement for failure in failures)
+        else ""
+    )
+    return f"Of the {len(failures)} diagnosed, {listed}.{advice}"
+
+
+def kind(pattern: Pattern) -> str:
+    assert pattern.in_failures is not None and pattern.in_successes is not None
+    which = "early ones" if pattern.against_later_failures else f"episodes that {pattern.ending}"
+    others = "later ones, by then" if pattern.against_later_failures else "successes"
+    ahead = f", {pattern.lead} or more steps before the end," if pattern.lead > 1 else ""
+    return (
+        f"A warning sign: {pattern.rule}. In new episodes that holds{ahead} in {percent(pattern.in_failures)} of the "
+        f"{pattern.failures} {which}, and in {percent(pattern.in_successes)} of the {pattern.successes} {others}."
+    )
+
+
+def rise(failure: Failure, settings: DiagnoseSettings) -> str | None:
+    """How the risk rose."""
+    if not failure.risk_steps:
+        return None
+    if settings.variation == "none" and failure.risk.min() == 1:
+        return "Nothing varies in this task, so left alone the agent fails from every step of this episode."
+    risks = {step: float(failure.risk[step]) for step in failure.risk_steps}
+    if max(risks.values()) <= _RISKY:
+        return f"The risk of failing never rose above {percent(round(max(risks.values()), 2))}."
+    calm = max((step for step, risk in risks.items() if risk <= _SAFE), default=None)
+    risky = min((step for step, risk in risks.items() if risk > _RISKY and step > (calm or -1)), default=None)
+    if calm is None or risky is None:
+        first = failure.risk_steps[0]
+        return f"The risk of failing was {percent(round(risks[first], 2))} at step {first}, and at most {percent(round(max(risks.values()), 2))}."
+    return (
+        f"The risk of failing rose from {percent(round(risks[calm], 2))} at step {calm} "
+        f"to {percent(round(risks[risky], 2))} at step {risky}."
+    )
+
+
+def reaction(failure: Failure) -> str | None:
+    if not (failure.cues and failure.rescue):
+        return None
+    changes = [f"{cue.name} at {number(cue.would_need)} instead of {number(cue.value)}" for cue in failure.cues]
+    listed = ", or with ".join(changes) if failure.cues[0].alone else words.listed(changes)
+    choice = "an action nearer the rescue's" if failure.rescue.actions.dtype.kind == "f" else "the rescue's action"
+    return f"At step {failure.rescue.step}, the agent would have chosen {choice} with {listed}."

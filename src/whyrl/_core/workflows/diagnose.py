@@ -1,0 +1,133 @@
+"""`whyrl.diagnose`: why did the agent fail, and what should it have done?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from whyrl._core.arguments.checks import episode_seeds, require_run
+from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
+from whyrl._core.cautions import task_warnings
+from whyrl._core.diagnosis.investigation import Investigation
+from whyrl._core.diagnosis.outcomes import variation_in
+from whyrl._core.diagnosis.sampling import FailureHunt
+from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Pattern
+from whyrl._core.durations import Duration
+from whyrl._core.errors import InputError, require_int
+from whyrl._core.filming import failure_filming_steps, film_failures
+from whyrl._core.judge.audit import RestoreLost
+from whyrl._core.judge.failure import task_for_rule
+from whyrl._core.loading.setup_code import setup_code
+from whyrl._core.planning import Plan, within_limits
+from whyrl._core.records import FailureSummary
+from whyrl._core.report import diagnose as report
+from whyrl._core.report import words
+from whyrl._core.report.diagnose_findings import findings, shortfall
+from whyrl._core.report.failure import summarize
+from whyrl._core.result import Result
+from whyrl._core.rollout.defaults import default_budget
+from whyrl._core.rollout.manager import RolloutManager, running
+from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Limits
+
+FAILURES = 10
+MAX_FAILURES = 200
+MOST_EPISODES = 300  # That are played by default, in search of failures.
+_EFFORT = 2.4  # For the usual number of failures.
+_MOST_STEPS = 1_000_000  # Of a simulator without an array version, for as many.
+_FEWEST_AS_MANY = 3  # The default budget of fewer failures is that of so many.
+_GUESSED_EPISODES = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DiagnoseResult(Result):
+    _command = "diagnose"
+
+    settings: DiagnoseSettings
+    failure: FailureSummary
+    failures: list[Failure]
+    patterns: list[Pattern]
+
+    def _page(self) -> str:
+        records = self.subject, self.settings, self.failure, self.failures, self.patterns
+        return report.page(self.findings, self.warnings, *records, self.steps_used)
+
+
+def diagnose(
+    task: Task,
+    *,
+    episodes: int | None = None,
+    seeds: Sequence[int] | None = None,
+    failures: int | None = None,
+    fail_when: FailWhen | None = None,
+    seed: int = 0,
+    budget: int | None = None,
+    time: Duration | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> DiagnoseResult:
+    """Find failed episodes, and for each the last chance and the smallest override that reliably saves it.
+
+    It plays `episodes`, or those with these `seeds`, or by default up to 300 until enough have failed. The first
+    `failures` of them are diagnosed: 10, or all that `seeds` names. `fail_when` is as in `check`, and the other
+    arguments are those of `explain`.
+    """
+    require_run(task, seed, budget, time)
+    if seeds is not None and episodes not in (None, len(seeds)):
+        raise InputError("Give seeds or episodes, not both: the seeds name the episodes.")
+    given = parse_fail_when(fail_when)
+    to_play = episode_seeds(seed, MOST_EPISODES if episodes is None else episodes, seeds)
+    if failures is not None:
+        require_int("failures", failures, 1, MAX_FAILURES)
+    wanted = int(min(len(to_play), failures or (FAILURES if seeds is None else MAX_FAILURES)))
+    stops_early = episodes is None and seeds is None
+    task = task_for_rule(task, given)
+
+    def plan() -> Plan:
+        usual = default_budget(task) if task.world.has_arrays else min(default_budget(task, _EFFORT), _MOST_STEPS)
+        return Plan(
+            f"diagnose up to {words.count(wanted, 'failure')}",
+            usual * max(wanted, _FEWEST_AS_MANY) / FAILURES,
+            on_top=(_GUESSED_EPISODES if stops_early else len(to_play)) * task.world.first_length,
+            anytime=True,
+            filming=failure_filming_steps(task, wanted),
+        )
+
+    def work(limits: Limits) -> DiagnoseResult:
+        with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            hunt = FailureHunt(manager, to_play, wanted, given, stops_early, named=seeds is not None)
+            return _diagnose(manager, hunt, None if stops_early else len(to_play), named=seeds is not None)
+
+    try:
+        return within_limits(task, plan, work, budget, time, workers)
+    except RestoreLost:
+        return within_limits(task, plan, work, budget, time, workers)
+
+
+def _diagnose(manager: RolloutManager, hunt: FailureHunt, asked: int | None, named: bool) -> DiagnoseResult:
+    task = manager.task
+    failures, patterns = Investigation(manager, hunt).run()
+    manager.budget.finish()
+    failures, no_frames = film_failures(manager, failures)
+    summary = summarize(hunt.settle_rule(), hunt.played, hunt.failed)
+    settings = DiagnoseSettings(
+        seed=manager.seed,
+        episodes=len(hunt.played),
+        failures=hunt.wanted,
+        budget=int(manager.budget.total),
+        named_seeds=named,
+        variation=variation_in(manager),
+        setup_code=setup_code(task),
+    )
+    returns = [] if named else [episode.return_ for episode in hunt.played]
+    result = DiagnoseResult(
+        findings=findings(task.subject, settings, summary, failures, patterns),
+        warnings=task_warnings(task, returns) + ([no_frames] if no_frames else []),
+        subject=task.subject,
+        steps_used=manager.budget.spent,
+        settings=settings,
+        failure=summary,
+        failures=failures,
+        patterns=patterns,
+    )
+    if reason := shortfall(len(hunt.played), asked, len(hunt.waiting)):
+        result._mark_partial(reason)
+    return result
