@@ -13,6 +13,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.installed
 	$(BIN)/whyrl demo --out out/demo
+	$(BIN)/whyrl diagnose cartpole-fragile --failures 5 --out out/demo/diagnose
 
 test: .venv/.installed-dev
 	$(PYTEST) -m "not slow"

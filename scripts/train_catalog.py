@@ -1,6 +1,6 @@
 """Trains the catalog's agents and writes their weights into the package.
 
-python scripts/train_catalog.py cartpole pendulum cliffworld cliffworld-naive
+python scripts/train_catalog.py cartpole cartpole-fragile pendulum cliffworld cliffworld-naive
 """
 
 import argparse
@@ -27,6 +27,17 @@ def cartpole() -> PPO:
         "MlpPolicy", env, n_steps=64, batch_size=256, gae_lambda=0.9, learning_rate=lambda left: 1e-3 * left, seed=0
     )
     return model.learn(150_000)
+
+
+def fragile_cartpole() -> PPO:
+    """Stopped at the first update after which it fails in only about one episode of five."""
+    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8, seed=0), n_steps=32, batch_size=256, n_epochs=4, seed=0)
+    env = make_vec_env("CartPole-v1", 50, seed=1)
+    while True:
+        model.learn(512, reset_num_timesteps=False)
+        _, lengths = evaluate_policy(model, env, n_eval_episodes=100, return_episode_rewards=True)
+        if 10 <= sum(length < 500 for length in lengths) <= 30:
+            return model
 
 
 def pendulum() -> PPO:
@@ -56,6 +67,7 @@ def with_whyrl(name: str, algo: str) -> None:
 
 RECIPES = {
     "cartpole": partial(with_ppo, recipe=cartpole),
+    "cartpole-fragile": partial(with_ppo, recipe=fragile_cartpole),
     "pendulum": partial(with_ppo, recipe=pendulum),
     "cliffworld": partial(with_whyrl, algo="drnr-ddpg"),
     "cliffworld-naive": partial(with_whyrl, algo="ddpg"),

@@ -14,8 +14,10 @@ import pytest
 
 import whyrl
 from marks import slow
+from whyrl._core.records import EffectSettings
 from whyrl._core.rollout import dispatch as module
 from whyrl._core.rollout.comparison import Arm, Comparison
+from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.worker import Measure
@@ -115,6 +117,18 @@ def test_states_travel_to_workers_and_back(name, monkeypatch):
     task = load()
     (*alone, _), (*shared, dispatcher) = roll(task, 1), roll(task, 2)
     assert dispatcher and shared == alone
+
+
+def test_workers_too_play_the_agents_own_arm_only_once():
+    def steps(workers):
+        with running(task, 0, workers=workers) as manager:
+            snapshots = manager.revisit(manager.play_reported(0), [3, 4])
+            before = manager.budget.spent
+            Effects(manager, snapshots, EffectSettings(1, 10, 1, False), "test").sample(8)
+            return manager.budget.spent - before
+
+    task = whyrl.load("cartpole", lambda: gym.Wrapper(gym.make("CartPole-v1")))
+    assert steps(1) == steps(2) == 2 * (8 + 1) * 10
 
 
 def test_a_killed_worker_costs_only_its_job(tmp_path):

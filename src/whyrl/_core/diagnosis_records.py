@@ -54,7 +54,7 @@ class Improvement(Override):
 
 @dataclass(frozen=True)
 class Cue:
-    """With `would_need` in place of `value`, the agent chooses the rescue's action, or one nearer to it than its own."""
+    """With `would_need` in place of `value`, the agent's action is nearer the rescue's than its own."""
 
     name: str
     value: float

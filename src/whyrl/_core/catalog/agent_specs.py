@@ -109,7 +109,7 @@ def extractor_of(name: str | None) -> type | None:
 
 
 CATALOG: dict[str, Callable[[], Sb3Parts | Trained | AgentSpec]] = {
-    "cartpole": partial(_classic, "cartpole", "CartPole-v1"),
+    **{name: partial(_classic, name, "CartPole-v1") for name in ("cartpole", "cartpole-fragile")},
     "pendulum": partial(_classic, "pendulum", "Pendulum-v1"),
     **{name: partial(read_trained, FOLDER / name) for name in ("cliffworld", "cliffworld-naive")},
     **{name: partial(_pong, name) for name in ("pong", "pong-weak")},

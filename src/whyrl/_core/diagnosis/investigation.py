@@ -1,5 +1,6 @@
 """What `diagnose` wants to learn, as goals for the scheduler, and the records of what they found."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ class Investigation:
             snapshot = search.snapshots[chosen.step]
             cues = find_cues(self._manager.task, snapshot, episode.actions[chosen.step], rescue.actions[0], usual)
         elif trials and (hold := trials.better or trials.gainful):
-            improvement = Improvement(*vars(self._override(search, trials, hold)).values(), *trials.gain(hold))
+            improvement = Improvement(**vars(self._override(search, trials, hold)), **trials.gain(hold))
         unlucky_step = None if rescue else curve.unlucky_step()
         cause: Cause = "mistake" if rescue else "unresolved" if unlucky_step is None else "luck"
         risks = curve.measured()
@@ -104,8 +105,9 @@ class Investigation:
     def _rescue(self, search: RescueSearch, trials: Trials, hold: Hold, played: Replay) -> Rescue:
         episode = played.episode
         actions = episode.actions[hold.step : hold.step + hold.length]
+        override = self._override(search, trials, hold._replace(length=len(actions)), hold)
         return Rescue(
-            **vars(self._override(search, trials, hold._replace(length=len(actions)), hold)) | {"actions": actions},
+            **vars(replace(override, actions=actions)),
             return_=episode.return_,
             length=episode.length,
             replay=played.executed,

@@ -51,6 +51,8 @@ class RescueSearch(Goal):
         """There are so many `searches` in all, which share the memory for saved states."""
         self.failure = failure
         self.trials: Trials | None = None  # Once the episode's states are saved.
+        self.snapshots: dict[int, Snapshot] = {}
+        self.move_names: dict[int, dict[int, str]] = {}  # By step, in a game.
         self.is_exhausted = False  # Whether all rounds ended without a rescue.
         self._manager = manager
         self._episode = failure.episode

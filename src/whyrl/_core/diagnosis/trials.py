@@ -1,4 +1,4 @@
-"""Tests overrides at one step of a failed episode: screens them, races the survivors, and confirms the winner afresh."""
+"""Tests overrides at one step: screens them, races the survivors, and confirms the winner afresh."""
 
 import math
 from collections.abc import Generator, Iterator, Sequence
@@ -107,16 +107,16 @@ class Trials:
             samples *= 1 if self.is_exact else 2
         for hold in racers:
             self.confirmed.sample([hold], 2 if self.is_exact else self.most_samples)
-            if self.gain(hold)[1] > 0:
+            if self.gain(hold)["low"] > 0:
                 self.gainful = hold
 
-    def gain(self, hold: Hold) -> tuple[float, float, float]:
+    def gain(self, hold: Hold) -> dict[str, float]:
         """In return, with its interval."""
         differences = self.confirmed.returns(hold) - self.confirmed.returns(hold, arm=1)
         if self.is_exact:
-            return (float(differences[0]),) * 3
+            return dict.fromkeys(("gain", "low", "high"), float(differences[0]))
         gain = mean_interval(differences, float(np.abs(differences).max()))
-        return gain.mean, gain.low, gain.high
+        return {"gain": gain.mean, "low": gain.low, "high": gain.high}
 
     def _best_screened(self, holds: list[Hold]) -> list[Hold]:
         """The highest returns of each length."""

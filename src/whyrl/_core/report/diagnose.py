@@ -70,7 +70,7 @@ def _data(failure: Failure, names: list[str]) -> dict[str, Any]:
     return {
         "runs": [own, _run(rescue.playback, names, rescue)] if rescue else [own],
         "override": [rescue.step, rescue.step + len(rescue.actions)] if rescue else None,
-        "opening": cued[0] if cued else "risk of failing" if np.ptp(failure.risk, initial=0) > 0 else "return so far",
+        "opening": cued[0] if cued else "risk of failing" if len(set(failure.risk)) > 1 else "return so far",
     }
 
 

@@ -64,12 +64,7 @@ def story(failure: Failure, settings: DiagnoseSettings) -> str:
 
 
 def _playing(override: Override) -> str:
-    text = override.description
-    return (
-        text[0].upper() + text[1:]
-        if text[0].isalpha() and " " in text[:12] and text[1].isalpha()
-        else f"Playing {text}"
-    )
+    return f"Playing {override.description}"
 
 
 def _odds(override: Override, settings: DiagnoseSettings) -> str:
@@ -82,7 +77,7 @@ def _odds(override: Override, settings: DiagnoseSettings) -> str:
 def _luck(failure: Failure) -> str | None:
     if (step := failure.unlucky_step) is None:
         return None
-    usually = f"until step {step} the agent succeeds at least {percent(round(1 - failure.risk[: step + 1].max(), 2))} of the time"
+    usually = f"until step {step} the agent succeeds at least {_whole(1 - failure.risk[: step + 1].max())} of the time"
     if step == failure.length - 1:
         return f"That was bad luck: from every state measured {usually}."
     return f"That was bad luck at step {step}: {usually}, and no override was found to help there or later."
@@ -147,17 +142,21 @@ def rise(failure: Failure, settings: DiagnoseSettings) -> str | None:
     if settings.variation == "none" and failure.risk.min() == 1:
         return "Nothing varies in this task, so left alone the agent fails from every step of this episode."
     risks = {step: float(failure.risk[step]) for step in failure.risk_steps}
-    if max(risks.values()) <= _RISKY:
-        return f"The risk of failing never rose above {percent(round(max(risks.values()), 2))}."
+    highest = max(risks.values())
+    if highest <= _RISKY:
+        return f"The risk of failing never rose above {_whole(highest)}."
     calm = max((step for step, risk in risks.items() if risk <= _SAFE), default=None)
-    risky = min((step for step, risk in risks.items() if risk > _RISKY and step > (calm or -1)), default=None)
+    risky = min((step for step, risk in risks.items() if risk > _RISKY and step > (calm or 0)), default=None)
     if calm is None or risky is None:
         first = failure.risk_steps[0]
-        return f"The risk of failing was {percent(round(risks[first], 2))} at step {first}, and at most {percent(round(max(risks.values()), 2))}."
+        return f"The risk of failing was {_whole(risks[first])} at step {first}, and at most {_whole(highest)}."
     return (
-        f"The risk of failing rose from {percent(round(risks[calm], 2))} at step {calm} "
-        f"to {percent(round(risks[risky], 2))} at step {risky}."
+        f"The risk of failing rose from {_whole(risks[calm])} at step {calm} to {_whole(risks[risky])} at step {risky}."
     )
+
+
+def _whole(share: float) -> str:
+    return percent(round(share, 2))
 
 
 def reaction(failure: Failure) -> str | None:

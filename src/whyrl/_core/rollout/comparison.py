@@ -41,6 +41,11 @@ class Arm:
         """The same intervention in every lane."""
         return cls(lambda states, repeats: intervene, recorded=recorded)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether only the agent's own return is wanted, which without randomness one rollout gives."""
+        return self.intervention is None and self.applies is None and not self.recorded
+
 
 AGENT = Arm()
 
@@ -270,7 +275,7 @@ def _play_arms(
 
     for number, arm in enumerate(arms):
         rows = np.arange(len(lanes.states)) if arm.applies is None else np.flatnonzero(arm.applies[lanes.states])
-        if arm is AGENT and worker.task.agent.repeatable:
+        if arm.is_plain and worker.task.agent.repeatable:
             play_agent(number)
         elif len(rows):
             play(number, rows)
