@@ -11,6 +11,7 @@ from whyrl._core.diagnosis.replay import Replay
 from whyrl._core.diagnosis.trials import LEAST_GAIN, Trials, Work
 from whyrl._core.failure import FailureRule
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.scheduler import Goal
 from whyrl._core.seeds import derive

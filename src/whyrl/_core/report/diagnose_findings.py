@@ -150,9 +150,8 @@ def rise(failure: Failure, settings: DiagnoseSettings) -> str | None:
     if calm is None or risky is None:
         first = failure.risk_steps[0]
         return f"The risk of failing was {_whole(risks[first])} at step {first}, and at most {_whole(highest)}."
-    return (
-        f"The risk of failing rose from {_whole(risks[calm])} at step {calm} to {_whole(risks[risky])} at step {risky}."
-    )
+    before, after = (f"{_whole(risks[step])} at step {step}" for step in (calm, risky))
+    return f"The risk of failing rose from {before} to {after}."
 
 
 def _whole(share: float) -> str:

@@ -128,12 +128,8 @@ def repair(
     )
     if earlier and budget is None:  # A run that was given a time has chosen its own.
         budget = earlier.settings.budget
-    given: dict[str, Any] = {
-        "strategy": strategy,
-        "method": asked.name(task) if guided else None,
-        "seed": seed,
-        "budget": budget,
-    }
+    given: dict[str, Any] = {"strategy": strategy, "seed": seed, "budget": budget}
+    given |= {"method": asked.name(task) if guided else None}
     given |= {"episodes": episodes} if episodes else {}
     if earlier:
         given |= {"agent": task.names[0], "environment": task.names[1], "conditions": task.conditions}
