@@ -32,7 +32,8 @@ class Investigation:
         self._manager = manager
         self._hunt = hunt
         self._cases: list[_Case] = []
-        self._audit = Audit(manager, hunt, self._cases.clear)
+        self._searches: list[RescueSearch] = []
+        self._audit = Audit(manager, hunt, self._start_again)
         self._episodes = PatternEpisodes(manager, hunt)
 
     def run(self) -> tuple[list[Failure], list[Pattern]]:
@@ -50,6 +51,10 @@ class Investigation:
             failures, choosing, self._episodes.testing, names, task.layout.kind == "discrete"
         )
 
+    def _start_again(self) -> None:
+        self._cases.clear()
+        self._searches.clear()
+
     def _goals(self) -> list[Goal]:
         if not self._manager.world.can_restore:
             return [self._hunt, self._episodes]
@@ -58,7 +63,8 @@ class Investigation:
 
     def _open_cases(self) -> None:
         for failure in self._hunt.failures[len(self._cases) :]:
-            search = RescueSearch(self._manager, failure, self._hunt.settle_rule(), self._hunt.wanted)
+            search = RescueSearch(self._manager, failure, self._hunt.settle_rule(), self._searches, self._hunt.wanted)
+            self._searches.append(search)
             self._cases.append(_Case(search, RiskCurve(self._manager, search)))
 
     def _failure(self, case: _Case) -> Failure:
@@ -123,12 +129,11 @@ class Investigation:
         new, old = (
             words.action(task.subject, own, moves) for own in (action, search.failure.episode.actions[hold.step])
         )
-        when = f"at step {hold.step}" if hold.length == 1 else f"for {hold.length} steps from step {hold.step}"
-        instead = f" instead of {old}" if hold.length == 1 else f" (the agent began with {old})" * (new != old)
+        held = f"{new} for {hold.length} steps from step {hold.step}"
         return Override(
             hold.step,
             np.repeat(action[None], hold.length, axis=0),
-            f"{new}{instead} {when}" if hold.length == 1 else f"{new} {when}{instead}",
+            f"{new} instead of {old} at step {hold.step}" if hold.length == 1 else held,
             trials.saved(measured),
             float(trials.confirmed.successes(measured, arm=1).mean()),
             trials.confirmed.count(measured),

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import hypergeom
 
 from whyrl._core.diagnosis.rules import Bags, Rule, category_rule, find_rule, holds
 from whyrl._core.diagnosis_records import Bound, Failure, Pattern
 from whyrl._core.report.words import conditions_in_words
+from whyrl._core.stats import share_interval
 
 _MOST_KINDS = 3  # With a rule, for each ending.
 _DIAGNOSED_WEIGHT = 4  # There the deciding steps are known, and elsewhere only guessed.
 _WIDER_WINDOW = 1.5
 _USUAL_LEAD = 0.1  # Of a failure's length, where no rescue shows when the agent could still act.
-_LEVEL = 0.05
-_LEAST_DIFFERENCE = 0.15
 _DISTINCT_LENGTHS = 1.3  # The ratio across a gap that parts early failures from late ones.
 _FEWEST_EARLY = 3
 
@@ -91,9 +89,9 @@ class _Kinds:
         failures, successes = self._testing
         hits = sum(bool(holds(rule, self._lead_up(rows)).any()) for rows in failures)
         alarms = sum(bool(holds(rule, rows).any()) for rows in successes)
-        if not (failures and successes) or hits / len(failures) - alarms / len(successes) < _LEAST_DIFFERENCE:
+        if not (failures and successes):
             return None
-        if hypergeom.sf(hits - 1, len(failures) + len(successes), len(failures), hits + alarms) > _LEVEL:  # Fisher's.
+        if share_interval(hits, len(failures)).low <= share_interval(alarms, len(successes)).high:
             return None
         covered = [own.seed for own in self._diagnosed if holds(rule, self._lead_up(own.playback.observations)).any()]
         bounds = [Bound(self._names[entry], relation, value) for entry, relation, value in rule]

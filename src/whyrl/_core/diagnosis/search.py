@@ -34,6 +34,7 @@ _SAFE_IN_A_ROW = 2  # After so many safe steps, all but the last round turn back
 _RELIABLE = 0.8
 _AS_RELIABLE = 0.15  # A later or shorter rescue may save so much less.
 _EARLIER_TRIES = 4
+_ALIKE_STEPS = 3
 _PARENTS = 3  # Of a local search: the overrides near a step that gave the highest returns.
 _CHILDREN = 4
 _SHORTER = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -48,8 +49,10 @@ class RescueSearch(Goal):
     title = "Searching for rescues"
     weight = phases.RESCUE
 
-    def __init__(self, manager: RolloutManager, failure: Replay, rule: FailureRule, searches: int) -> None:
-        """There are so many `searches` in all, which share the memory for saved states."""
+    def __init__(
+        self, manager: RolloutManager, failure: Replay, rule: FailureRule, others: list["RescueSearch"], most: int
+    ) -> None:
+        """`others` lend their rescues. There may be `most` searches in all, which share the memory for saved states."""
         self.failure = failure
         self.trials: Trials | None = None  # Once the episode's states are saved.
         self.snapshots: dict[int, Snapshot] = {}
@@ -58,7 +61,8 @@ class RescueSearch(Goal):
         self._manager = manager
         self._episode = failure.episode
         self._rule = rule
-        self._most_steps = int(np.clip(manager.world.most_states / searches, 2, _MOST_SAVED_STEPS))
+        self._others = others
+        self._most_steps = int(np.clip(manager.world.most_states / most, 2, _MOST_SAVED_STEPS))
         self._uncertainty = 1.0
         self._work = self._search()
 
@@ -134,6 +138,8 @@ class RescueSearch(Goal):
         races_all = is_last and self._manager.world.draws and not self._manager.task.actions.continuous
         safe_steps = 0
         for step in self.backwards(1 + 1 / self._episode.length if is_last and trials.is_exact else round_.growth):
+            if (yield from self._borrow(trials, step)):
+                return True
             if not trials.is_exact:
                 trials.raced.sample([Hold.none(step)], round_.samples)
                 yield
@@ -150,10 +156,32 @@ class RescueSearch(Goal):
                 return True
         return False
 
+    def _borrow(self, trials: Trials, earliest: int) -> Work:
+        """Failures resemble each other, so another's rescue is tried where this episode looked most like it there."""
+        for hold, saved, looked in [own for other in self._others if other is not self for own in other._lent()]:
+            best = max(map(trials.saved, trials.rescues), default=-1.0)
+            if best >= _RELIABLE or saved < best + _AS_RELIABLE:
+                continue
+            seen = self.failure.playback.observations[self.steps]
+            distances = (((seen - looked) / np.maximum(seen.std(axis=0), 1e-6)) ** 2).sum(axis=1)
+            for step in np.sort(self.steps[np.argsort(distances, kind="stable")[:_ALIKE_STEPS]])[::-1].tolist():
+                moved = hold._replace(step=step)
+                if step >= earliest and (yield from trials.attempt([moved], _ROUNDS[0].sought, best + _AS_RELIABLE)):
+                    return True
+        return False
+
+    def _lent(self) -> list[tuple[Hold, float, np.ndarray]]:
+        """Its rescue, with its share saved and what the agent saw there. Few actions are all tried anyway."""
+        seen = self.failure.playback.observations
+        if not (self._manager.task.actions.continuous and seen.size and self.trials and (hold := self.chosen())):
+            return []
+        return [(hold, self.trials.saved(hold), seen[hold.step])]
+
     def _make_reliable(self, trials: Trials) -> Iterator[None]:
         """At the very last chance a rescue often just works. One near it, or a little earlier, may work every time."""
         first = self.chosen()
         assert first
+        yield from self._borrow(trials, 0)
         earlier = [step for step in self.backwards(_ROUNDS[1].growth) if step < first.step]
         for step in [first.step, *earlier[:_EARLIER_TRIES]]:
             best = max(map(trials.saved, trials.rescues))

@@ -70,7 +70,9 @@ class Trials:
     def attempt(self, holds: Sequence[Hold], sought: float, least_saved: float = 0.0, screen: bool = True) -> Work:
         """Of one step's `holds`. It looks for a gain of `sought` over the agent, and a share of `least_saved`."""
         if screen:
-            holds = [hold for hold in holds if not self.screened.count(hold)]
+            holds = [hold for hold in dict.fromkeys(holds) if not self.screened.count(hold)]
+            if not holds:
+                return False
             self.screened.sample(holds, 1)
             yield
             holds = self._best_screened([hold for hold in holds if self.screened.successes(hold)[0]])
