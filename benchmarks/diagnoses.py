@@ -49,11 +49,11 @@ def diagnosed(name, agent, *flags):
     }
 
 
-def replays(result, act):
+def replays(result, make_env, act):
     """How many rescues give their stated return: the agent up to the step, the override, and the agent again."""
     count = 0
     for failure in (failure for failure in result.failures if failure.rescue):
-        env = gym.make(result.subject.env)
+        env = make_env()
         override = dict(enumerate(failure.rescue.actions.astype(env.action_space.dtype), failure.rescue.step))
         observation, _ = env.reset(seed=failure.seed)
         rewards = []
@@ -68,10 +68,12 @@ def replays(result, act):
 
 def zoo_agent(name):
     result, figures = diagnosed(name, zoo(name))
-    agent = whyrl.load(zoo(name)).agent
-    return figures | {
-        "replayed": replays(result, lambda seen: agent.act(seen[None], np.zeros((1, 0)), None, None)[0][0])
-    }
+    task = whyrl.load(zoo(name))
+
+    def act(observation):
+        return task.agent.act(observation[None], np.zeros((1, 0)), None, None)[0][0]
+
+    return figures | {"replayed": replays(result, task.env_factory.another, act)}  # It adds the Zoo's wrappers.
 
 
 def last_single_action(model, seed):
@@ -106,7 +108,9 @@ def highway():
     model = DQN.load(path)
     result, figures = diagnosed("highway", path, "--env", HIGHWAY, "--failures", "5")
     return figures | {
-        "replayed": replays(result, lambda seen: model.predict(seen, deterministic=True)[0]),
+        "replayed": replays(
+            result, partial(gym.make, HIGHWAY), lambda seen: model.predict(seen, deterministic=True)[0]
+        ),
         "last_chances": [[own.last_chance, last_single_action(model, own.seed)] for own in result.failures],
     }
 

@@ -158,3 +158,28 @@ def test_frames_are_shown_only_if_they_are_true(env, reason):
     [episode] = result.episodes
     assert bool(episode.frames) == bool(episode.moments[0].future.frames) == (reason is None)
     assert reason is None or reason in result.warnings[-1]
+
+
+def test_the_diagnose_page_plays_both_runs_over_any_plot(opened):
+    result = whyrl.diagnose(whyrl.load("cartpole-fragile"), failures=2, budget=300_000)
+    page = opened(result)
+    shown = page.locator(".failure:visible")
+    before = shown.locator("polyline.rescued").get_attribute("points")
+    shown.locator("select").select_option("return so far")
+    assert shown.locator("polyline.rescued").get_attribute("points") != before
+    shown.locator("input").fill("500")
+    assert shown.locator(".rescued span").inner_text() == "ended at step 500 · 500"
+    assert shown.locator(".failed img").get_attribute("src") != shown.locator(".rescued img").get_attribute("src")
+    page.locator("nav button").last.click()
+    assert page.locator(".failure").last.is_visible()
+
+
+def test_the_diagnose_page_needs_no_renderer_and_keeps_names_as_text(opened):
+    class Hostile(toys.Gate):
+        observation_names = ("</script><img src=x onerror=alert(1)>",)
+        action_names = ("<b>wait</b>", "<i>go</i>")
+
+    page = opened(whyrl.diagnose(whyrl.load(lambda seen: 0, Hostile), episodes=2, fail_when="return<1"))
+    assert "<i>go</i> instead of <b>wait</b> at step 7" in page.locator("#findings").inner_text()
+    assert page.locator("img").count() == 0
+    assert page.locator(".failure:visible polyline").count() == 2

@@ -45,7 +45,7 @@ class Rescue(Override):
 
 @dataclass(frozen=True, eq=False)
 class Improvement(Override):
-    """It does not save the episode, but it raises the mean return by `gain`, or the share of successes."""
+    """The override that raises the mean return most, by `gain`, or one that saves other runs of this episode."""
 
     gain: float
     low: float

@@ -80,7 +80,7 @@ class Investigation:
             usual = np.concatenate([search.failure.playback.observations, *(own.rows for own in self._hunt.samples)])
             snapshot = search.snapshots[chosen.step]
             cues = find_cues(self._manager.task, snapshot, episode.actions[chosen.step], rescue.actions[0], usual)
-        elif trials and (hold := trials.better or trials.gainful):
+        if trials and (hold := trials.gainful if chosen else trials.better or trials.gainful):
             improvement = Improvement(**vars(self._override(search, trials, hold)), **trials.gain(hold))
         unlucky_step = None if rescue else curve.unlucky_step()
         cause: Cause = "mistake" if rescue else "unresolved" if unlucky_step is None else "luck"

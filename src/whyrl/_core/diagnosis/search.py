@@ -122,10 +122,16 @@ class RescueSearch(Goal):
             self.is_exhausted = True
             return
         self._uncertainty = _REFINING
+        yield from self._shorten(trials)
         yield from self._make_reliable(trials)
         yield from self._move_later(trials)
         yield from self._shorten(trials)
         yield from self._try_every_later_step(trials)
+        if self._rule.is_about_return(self._episode):  # At the last chance a rescue only just clears the threshold.
+            for step in self.backwards(_ROUNDS[0].growth):
+                trials.screened.sample(self._candidates(step, 0, _ROUNDS[0].lengths), 1)
+                yield
+            yield from trials.seek_gain()
         self._uncertainty = _POLISHING
         while (hold := self.chosen()) and not trials.is_exact and trials.confirmed.count(hold) < _REPORTED_SAMPLES:
             trials.confirmed.sample([hold], min(_REPORTED_SAMPLES, 2 * trials.confirmed.count(hold)))
@@ -199,8 +205,8 @@ class RescueSearch(Goal):
             yield from trials.attempt(self._like(last, int(between[len(between) // 2])), _ROUNDS[0].sought)
 
     def _shorten(self, trials: Trials) -> Iterator[None]:
-        hold = self.chosen()
-        assert hold
+        if not (hold := self.chosen()):
+            return
         shorter = [hold._replace(length=length) for length in _SHORTER if length < hold.length]
         yield from trials.attempt(shorter, _ROUNDS[0].sought, trials.saved(hold) - _AS_RELIABLE)
 

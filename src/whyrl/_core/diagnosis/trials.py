@@ -93,7 +93,7 @@ class Trials:
         return False
 
     def seek_gain(self) -> Iterator[None]:
-        """Where nothing avoids the failure: of all that were screened, the override that raises the return most."""
+        """Of all that were screened, the override that raises the return most."""
         before = np.append(0, np.cumsum(self._episode.rewards))
         tried = sorted(self.screened.tried, key=lambda hold: -before[hold.step] - self.screened.returns(hold)[0])
         singles = [hold for hold in tried if hold.length == 1]
@@ -107,7 +107,7 @@ class Trials:
             )
             racers = racers[: len(racers) // 2]
             samples *= 1 if self.is_exact else 2
-        for hold in racers:
+        for hold in (hold for hold in racers if hold not in self._rescues):
             self.confirmed.sample([hold], 2 if self.is_exact else self.most_samples)
             if self.gain(hold)["low"] > 0:
                 self.gainful = hold

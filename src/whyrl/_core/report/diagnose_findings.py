@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Override, Pattern
+from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Improvement, Override, Pattern
 from whyrl._core.records import FailureSummary, Subject
 from whyrl._core.report import words
 from whyrl._core.report.failure import count_sentence
@@ -26,10 +26,10 @@ def findings(
     if not summary.seeds:
         return [rate, summary.rule, "To find failures, change the rule with --fail-when, or see whyrl sweep."]
     told = telling_first(failures)[:_TOLD_FAILURES]
-    sentences = [story(failure, settings) for failure in told[:1]] + [rate]
+    sentences = [story(failure) for failure in told[:1]] + [rate]
     sentences += [_causes(failures, subject)] if len(failures) > 1 or subject.restore.method == "none" else []
     sentences += [kind(pattern) for pattern in patterns if pattern.rule]
-    sentences += [story(failure, settings) for failure in told[1:]]
+    sentences += [story(failure) for failure in told[1:]]
     if any(failure.rescue for failure in failures):
         if subject.hidden_deal:
             sentences.append("Rescues hold given the true deal, so one may rest on what the agent could not see.")
@@ -55,19 +55,31 @@ def shortfall(played: int, asked: int | None, undiagnosed: int) -> str | None:
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 
-def story(failure: Failure, settings: DiagnoseSettings) -> str:
+def story(failure: Failure) -> str:
     opening = f"Episode {failure.seed} {failure.ending} at step {failure.length}."
     if rescue := failure.rescue:
         change = f"The return of {number(failure.return_)} becomes {number(rescue.return_)}."
-        return f"{opening} {_playing(rescue)} saves it{_odds(rescue, settings)}. {change}"
-    return " ".join(filter(None, [opening, _luck(failure) or _searched(failure), _improvement(failure, settings)]))
+        return f"{opening} {_playing(rescue)} saves it{_odds(rescue)}. {change}{_larger_gain(failure)}"
+    return " ".join(filter(None, [opening, _luck(failure) or _searched(failure), _improvement(failure)]))
+
+
+def _larger_gain(failure: Failure) -> str:
+    better = failure.improvement
+    if not (better and failure.rescue and better.low > failure.rescue.return_ - failure.return_):
+        return ""
+    return f" {_playing(better)} gains more: {_gain(better)}."
+
+
+def _gain(better: Improvement) -> str:
+    is_exact = number(better.low) == number(better.high)
+    return number(better.gain) if is_exact else words.estimate(better.gain, better.low, better.high)
 
 
 def _playing(override: Override) -> str:
     return f"Playing {override.description}"
 
 
-def _odds(override: Override, settings: DiagnoseSettings) -> str:
+def _odds(override: Override) -> str:
     if override.rollouts == 1:
         return ""
     saved, own = (round(share * override.rollouts) for share in (override.saved, override.own))
@@ -95,13 +107,12 @@ def _searched(failure: Failure) -> str:
     return f"No rescue was found among {tried}.{more}"
 
 
-def _improvement(failure: Failure, settings: DiagnoseSettings) -> str | None:
+def _improvement(failure: Failure) -> str | None:
     if not (better := failure.improvement):
         return None
     if better.low <= 0:
-        return f"{_playing(better)} succeeds{_odds(better, settings)}, though not in this very episode."
-    gain = number(better.gain) if better.low == better.high else words.estimate(better.gain, better.low, better.high)
-    return f"{_playing(better)} does not save it, but raises the return by {gain}."
+        return f"{_playing(better)} succeeds{_odds(better)}, though not in this very episode."
+    return f"{_playing(better)} raises the return most, by {_gain(better)}."
 
 
 def _causes(failures: list[Failure], subject: Subject) -> str:
@@ -114,13 +125,8 @@ def _causes(failures: list[Failure], subject: Subject) -> str:
         "unresolved": ("is unresolved", "are unresolved"),
     }
     listed = words.listed([f"{count} {phrases[cause][count > 1]}" for cause, count in counts.most_common()])
-    advice = (
-        " Small corrections do not seem to help this agent."
-        if counts["unresolved"] == len(failures)
-        and all(failure.search.overrides for failure in failures)
-        and not any(failure.improvement for failure in failures)
-        else ""
-    )
+    nothing_helps = all(own.cause == "unresolved" and own.search.overrides and not own.improvement for own in failures)
+    advice = " No short override was found to help, so the agent may need more training." if nothing_helps else ""
     return f"Of the {len(failures)} diagnosed, {listed}.{advice}"
 
 
