@@ -196,3 +196,8 @@ def test_damaged_and_oversized_files_are_named(run):
     rewrite(archive, "data", lambda data: data + b" " * 2**27)
     with pytest.raises(whyrl.InputError, match=r"data in .* is too large"):
         whyrl.load(run)
+
+
+def test_an_off_policy_agent_without_normalisation_is_not_warned_about(tmp_path):
+    DQN("MlpPolicy", "CartPole-v1", buffer_size=100, learning_starts=50).learn(8).save(tmp_path / "model")
+    assert whyrl.load(tmp_path / "model.zip", "CartPole-v1").warnings == []

@@ -38,8 +38,16 @@ def satisfied(pattern, names, rows):
 
 
 def balancer(seen):
-    """It pushes the wrong way once the cart is to the right."""
-    return 1 if seen[0] > 0.12 else int(seen[2] + 0.5 * seen[3] + 0.01 * seen[0] + 0.1 * seen[1] > 0)
+    return int(seen[2] + 0.5 * seen[3] + 0.01 * seen[0] + 0.1 * seen[1] > 0)
+
+
+def leaning_balancer(seen):
+    """It pushes the wrong way once the pole leans to the right."""
+    return 0 if seen[2] > 0.04 else balancer(seen)
+
+
+def short_cartpole():
+    return unfilmed("CartPole-v1", max_episode_steps=150)
 
 
 class Docking(gym.Env):
@@ -90,7 +98,7 @@ class Ledge(gym.Wrapper):
 
 
 PLANTED = {
-    "cartpole": (balancer, lambda: unfilmed("CartPole-v1", max_episode_steps=150), lambda rows: rows[:, 0] > 0.12),
+    "cartpole": (leaning_balancer, short_cartpole, lambda rows: rows[:, 2] > 0.04),
     "docking": (pilot, Docking, lambda rows: (rows[:, 0] > 0.2) & (rows[:, 1] > 0.5)),
     "cliff": (
         cliff_walker,
@@ -122,24 +130,32 @@ def test_a_planted_defect_is_found_and_its_region_recovered(name):
     assert (found & region(rows)).sum() / (found | region(rows)).sum() > 0.7
 
 
+def test_the_rule_names_the_cause_and_not_a_symptom():
+    """Here the cart may be too far inside the region for any held action, so a rescue can only steer clear of it."""
+    task = whyrl.load(lambda seen: 1 if seen[0] > 0.12 else balancer(seen), short_cartpole)
+    result = whyrl.diagnose(task, failures=5, budget=400_000)
+    inside = [failure.playback.observations[failure.rescue.step, 0] > 0.12 for failure in result.failures]
+    assert sum(inside) >= 4
+    [bound] = result.patterns[0].conditions
+    assert (bound.name, bound.relation, bound.value) == ("cart position", ">", pytest.approx(0.12, abs=0.02))
+
+
 def test_the_cues_are_the_entries_that_the_defect_reads():
     result = whyrl.diagnose(whyrl.load(pilot, Docking), failures=3, budget=30_000)
     for failure in result.failures:
         assert {cue.name for cue in failure.cues} == {"offset", "wind"}
         assert next(cue.would_need for cue in failure.cues if cue.name == "wind") == pytest.approx(0.5, abs=0.12)
         assert failure.rescue.description.startswith("rudder −")
-    assert (
-        result.findings[0].startswith(f"Episode {result.failures[0].seed} crashed") or "crashed" in result.findings[0]
-    )
+    assert " crashed at step " in result.findings[0]
 
 
 def test_an_optimal_agent_on_slippery_ice_is_unlucky_and_not_mistaken():
     lake = Lake("FrozenLake-v1")
-    result = whyrl.diagnose(whyrl.load(lake.act, unfilmed("FrozenLake-v1")), failures=40, budget=4_000_000)
+    result = whyrl.diagnose(whyrl.load(lake.act, unfilmed("FrozenLake-v1")), failures=20, budget=3_000_000)
     causes = [failure.cause for failure in result.failures]
-    assert len(causes) == 40
-    assert causes.count("mistake") <= 2
-    assert causes.count("luck") >= 15
+    assert len(causes) == 20
+    assert causes.count("mistake") <= 1
+    assert causes.count("luck") >= 10
 
 
 class Coin(gym.Env):
@@ -230,7 +246,7 @@ def test_the_blunder_agrees_with_the_game_tree():
     def value(state):
         return state.returns()[0] if state.is_terminal() else alpha_beta_search(game, state, maximizing_player_id=0)[0]
 
-    result = whyrl.diagnose(whyrl.load("tic-tac-toe-weak", seat=0), failures=6, budget=4000)
+    result = whyrl.diagnose(whyrl.load("tic-tac-toe-weak", seat=0), failures=6, budget=10_000)
     rescued = [failure for failure in result.failures if failure.rescue and failure.rescue.saved > 0.7]
     assert len(rescued) >= 4
     for failure in rescued:
@@ -251,18 +267,18 @@ def test_its_budget_repeats_a_run_on_any_number_of_workers(tmp_path):
     assert figures(budget=first[0], workers=2) == first
 
 
-@pytest.mark.parametrize(
-    "conditions", [{}, {"delay": 1, "action_noise": 0.05, "reset_options": {"low": -0.1, "high": 0.1}}]
-)
+DISTURBED = {"delay": 1, "action_noise": 0.05, "reset_options": {"low": -0.1, "high": 0.1}}
+
+
+@pytest.mark.parametrize("conditions", [{}, DISTURBED])
 def test_the_pages_code_replays_the_rescue(conditions, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    whyrl.diagnose(
-        whyrl.load("cartpole-fragile", max_steps=200, **conditions), failures=1, fail_when="terminated", budget=300_000
-    ).save(".")
+    task = whyrl.load("cartpole-fragile", **conditions)
+    whyrl.diagnose(task, episodes=3, failures=1, fail_when="terminated", budget=300_000).save(".")
     result = whyrl.read(".")
     [failure] = result.failures
     exec(replay_code(result.subject, result.settings, failure, 0), {})
-    assert float(capsys.readouterr().out) == failure.rescue.return_ == 200
+    assert float(capsys.readouterr().out) == failure.rescue.return_ == 500
 
 
 def test_a_rule_of_two_conditions_that_mean_nothing_alone():
@@ -270,7 +286,7 @@ def test_a_rule_of_two_conditions_that_mean_nothing_alone():
     episodes = [rng.uniform(-1, 1, (200, 4)) for _ in range(40)]
     successes = [rows[~((rows[:, 1] > 0.5) & (rows[:, 3] < -0.2))] for rows in episodes]
     failures = [rows[(rows[:, 1] > 0.5) & (rows[:, 3] < -0.2)][:1] for rows in episodes]
-    first, second = find_rule(Bags(failures), Bags(successes), failures, ())
+    first, second = find_rule(Bags(failures), Bags(successes), failures, {})
     assert first == Condition(1, ">", pytest.approx(0.5, abs=0.05))
     assert second == Condition(3, "<", pytest.approx(-0.2, abs=0.05))
 

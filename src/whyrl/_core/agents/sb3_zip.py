@@ -86,7 +86,12 @@ def _recorded_returns(data: dict[str, Any]) -> list[float]:
 
 
 def _saw_normalized_observations(data: dict[str, Any]) -> bool:
-    """A model keeps a second, raw copy of its last observation only under VecNormalize."""
+    """A model keeps a second, raw copy of its last observation only under VecNormalize.
+
+    An off-policy one keeps the observation before it there in any case, so its file does not tell.
+    """
+    if "buffer_size" in data:
+        return False
     raw = _field(data, "_last_original_obs")
     seen = _field(data, "_last_obs")
     if raw is None or seen is None:

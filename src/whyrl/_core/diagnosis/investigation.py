@@ -1,6 +1,5 @@
 """What `diagnose` wants to learn, as goals for the scheduler, and the records of what they found."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,13 +74,12 @@ class Investigation:
         rescue = improvement = None
         cues = []
         if trials and chosen:
-            played = trials.rescues[chosen]
-            rescue = self._rescue(search, trials, chosen, played)
+            rescue = self._rescue(search.failure, trials, chosen)
             usual = np.concatenate([search.failure.playback.observations, *(own.rows for own in self._hunt.samples)])
             snapshot = search.snapshots[chosen.step]
             cues = find_cues(self._manager.task, snapshot, episode.actions[chosen.step], rescue.actions[0], usual)
         if trials and (hold := trials.gainful if chosen else trials.better or trials.gainful):
-            improvement = Improvement(**vars(self._override(search, trials, hold)), **trials.gain(hold))
+            improvement = self._improvement(search.failure, trials, hold)
         unlucky_step = None if rescue else curve.unlucky_step()
         cause: Cause = "mistake" if rescue else "unresolved" if unlucky_step is None else "luck"
         risks = curve.measured()
@@ -108,33 +106,36 @@ class Investigation:
             playback=search.failure.playback,
         )
 
-    def _rescue(self, search: RescueSearch, trials: Trials, hold: Hold, played: Replay) -> Rescue:
+    def _rescue(self, failure: Replay, trials: Trials, hold: Hold) -> Rescue:
+        played = trials.rescues[hold]
         episode = played.episode
-        actions = episode.actions[hold.step : hold.step + hold.length]
-        override = self._override(search, trials, hold._replace(length=len(actions)), hold)
+        actions = episode.actions[hold.step : hold.step + hold.length]  # The episode's end may cut the hold short.
         return Rescue(
-            **vars(replace(override, actions=actions)),
+            **vars(self._override(failure, trials, hold, actions, played.moves)),
             return_=episode.return_,
             length=episode.length,
             replay=played.executed,
             playback=played.playback,
         )
 
-    def _override(self, search: RescueSearch, trials: Trials, hold: Hold, measured: Hold | None = None) -> Override:
-        """`measured` is the longer hold behind one that the episode's end cut short."""
-        task = self._manager.task
-        measured = measured or hold
-        action = np.array(hold.action, task.actions.space.dtype).reshape(task.actions.layout.shape)
-        moves = search.move_names.get(hold.step)
-        new, old = (
-            words.action(task.subject, own, moves) for own in (action, search.failure.episode.actions[hold.step])
-        )
-        held = f"{new} for {hold.length} steps from step {hold.step}"
-        return Override(
-            hold.step,
-            np.repeat(action[None], hold.length, axis=0),
-            f"{new} instead of {old} at step {hold.step}" if hold.length == 1 else held,
-            trials.saved(measured),
-            float(trials.confirmed.successes(measured, arm=1).mean()),
-            trials.confirmed.count(measured),
-        )
+    def _improvement(self, failure: Replay, trials: Trials, hold: Hold) -> Improvement:
+        space = self._manager.task.actions
+        actions = np.array(hold.actions, space.space.dtype).reshape(-1, *space.layout.shape)
+        moves = failure.moves[: hold.step + 1] + [{}] * hold.length  # Later positions differ from the episode's.
+        return Improvement(**vars(self._override(failure, trials, hold, actions, moves)), **trials.gain(hold))
+
+    def _override(
+        self, failure: Replay, trials: Trials, hold: Hold, actions: np.ndarray, moves: list[dict[int, str]]
+    ) -> Override:
+        subject = self._manager.task.subject
+        step = hold.step
+        names = [words.action(subject, action, own) for action, own in zip(actions, moves[step:], strict=False)]
+        own = words.action(subject, failure.episode.actions[step], moves[step])
+        if len(names) == 1:
+            description = f"{names[0]} instead of {own} at step {step}"
+        elif hold.then:
+            description = f"{names[0]} instead of {own} at step {step} and then {', '.join(names[1:])}"
+        else:
+            description = f"{names[0]} for {len(names)} steps from step {step}"
+        alone = float(trials.confirmed.successes(hold, arm=1).mean())
+        return Override(step, actions, description, trials.saved(hold), alone, trials.confirmed.count(hold))

@@ -74,7 +74,8 @@ class Outcomes:
         self._holds: list[Hold] = []
         jitter = not as_it_happened and variation_in(manager) == "jitter"
         overriding = partial(_overriding, self._holds, manager.task.actions, jitter)
-        arms = [Arm(partial(overriding, applied)) for applied in (True, False)[: 1 + paired]]
+        recorded = as_it_happened and manager.task.settings.whole_moves
+        arms = [Arm(partial(overriding, applied), recorded=recorded) for applied in (True, False)[: 1 + paired]]
         measure = Measure(manager.longest, 1.0, reseed=not as_it_happened, succeeded=judge)
         self._comparison = Comparison(manager, [], arms, measure, purpose)
 
@@ -107,6 +108,10 @@ class Outcomes:
         """From the hold's step on."""
         return self._comparison.of_state(self._states[hold])[:, arm, 0]
 
+    def rollout(self, hold: Hold) -> Trajectory:
+        """Only a game's are kept, and only as it happened."""
+        return self._comparison.recorded[self._states[hold]][0].trajectory
+
     def share(self, hold: Hold) -> tuple[float, float]:
         """Of successes, with its standard error. Half a sample on each side keeps a few alike from seeming certain."""
         successes = self.successes(hold)
@@ -118,12 +123,15 @@ def _overriding(
     holds: list[Hold], actions: ActionSet, jitter: bool, applied: bool, states: np.ndarray, repeats: np.ndarray
 ) -> Intervention:
     lengths = np.array([holds[state].length for state in states]) * applied
-    chosen = np.array([holds[state].action or actions.low for state in states])
     longest = lengths.max()
+    chosen = np.zeros((len(states), longest, actions.width))
+    for lane in np.flatnonzero(lengths):
+        chosen[lane, : lengths[lane]] = holds[states[lane]].actions
+    chosen[np.arange(longest) >= lengths[:, None]] = actions.low
 
     def intervene(batch: StepBatch) -> None:
         if batch.step < longest:
-            override(batch, batch.step < lengths[batch.lanes], chosen[batch.lanes])
+            override(batch, batch.step < lengths[batch.lanes], chosen[batch.lanes, batch.step])
         if jitter:
             _jitter(batch)
 

@@ -1,4 +1,4 @@
-"""The overrides that a search tries: one action, held for some steps."""
+"""The overrides that a search tries: one action held for some steps, or in a game a few moves."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -8,10 +8,13 @@ import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.rollout.interventions import StepBatch
+from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.seeds import derive
 
 _ALL_UP_TO = 64  # Legal discrete actions. Of more, each round tries others.
 _SAMPLED = 12
+_LAST_MOVES = 2
+_MOST_MOVES = 4
 _ONE_ENTRY_LEVELS = 5
 _GRID = 16  # Continuous actions lie on this grid between the bounds, so that they are short to read and to type.
 _NEARBY = 0.25  # Of the range.
@@ -21,6 +24,11 @@ class Hold(NamedTuple):
     step: int
     action: tuple[float, ...]
     length: int  # With 0, the agent plays on alone.
+    then: tuple[tuple[float, ...], ...] = ()  # Other actions, for the last of those steps.
+
+    @property
+    def actions(self) -> list[tuple[float, ...]]:
+        return [self.action] * (self.length - len(self.then)) + list(self.then)
 
     @classmethod
     def none(cls, step: int) -> "Hold":
@@ -30,6 +38,19 @@ class Hold(NamedTuple):
 def holds_of(step: int, actions: Iterable[np.ndarray], lengths: Sequence[int]) -> list[Hold]:
     distinct = dict.fromkeys(tuple(np.ravel(action).tolist()) for action in actions)
     return [Hold(step, action, length) for length in lengths for action in distinct]
+
+
+def continuations(hold: Hold, rollout: Trajectory, actions: ActionSet, key: np.ndarray) -> list[Hold]:
+    """The rollout of a hold that still failed, with another action at one of its last steps."""
+    played = [tuple(np.ravel(action).tolist()) for action in rollout.actions]
+    holds = []
+    for step in range(max(hold.length, len(played) - _LAST_MOVES), min(len(played), _MOST_MOVES)):
+        legal = None if rollout.legal is None else rollout.legal[step]
+        others = (own.action for own in holds_of(0, candidate_actions(actions, legal, key), (1,)))
+        holds += [
+            Hold(hold.step, played[0], step + 1, (*played[1:step], other)) for other in others if other != played[step]
+        ]
+    return holds
 
 
 def candidate_actions(actions: ActionSet, legal: np.ndarray | None, key: np.ndarray, round_: int = 0) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Groups failures into kinds, each with a rule that is then tested on episodes that did not choose it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from whyrl._core.stats import share_interval
 
 _MOST_KINDS = 3  # With a rule, for each ending.
 _DIAGNOSED_WEIGHT = 4  # There the deciding steps are known, and elsewhere only guessed.
+_SHORT_LEAD = 0.25  # The quantile of the rescues' distances from the end, by which a rule must hold.
 _WIDER_WINDOW = 1.5
 _USUAL_LEAD = 0.1  # Of a failure's length, where no rescue shows when the agent could still act.
 _DISTINCT_LENGTHS = 1.3  # The ratio across a gap that parts early failures from late ones.
@@ -66,7 +68,8 @@ class _Kinds:
         self._testing = self._split(testing)
         leads = [failure.length - step for failure in failures if (step := _deciding_step(failure)) is not None]
         lengths = [len(rows) for rows in self._choosing[0]] + [failure.length for failure in self._diagnosed]
-        self._lead = min(leads, default=max(1, int(_USUAL_LEAD * np.median(lengths or [0]))))
+        guessed = max(1, int(_USUAL_LEAD * np.median(lengths or [0])))
+        self._lead = int(np.quantile(leads, _SHORT_LEAD, method="lower")) if leads else guessed
         self._longest_lead = int(_WIDER_WINDOW * max(leads)) if leads else max(lengths, default=0)
 
     def with_rules(self) -> list[Pattern]:
@@ -74,7 +77,8 @@ class _Kinds:
         bags = [(self._deciding_rows(failure), _DIAGNOSED_WEIGHT) for failure in self._diagnosed]
         bags = [(rows, weight) for rows, weight in bags + [(self._window(rows), 1) for rows in others] if len(rows)]
         lead_ups = [self._lead_up(rows) for rows in (*(own.playback.observations for own in self._diagnosed), *others)]
-        cues = {self._names.index(cue.name) for failure in self._diagnosed for cue in failure.cues}
+        cued = Counter(self._names.index(cue.name) for failure in self._diagnosed for cue in failure.cues)
+        cues = {entry: count / len(self._diagnosed) for entry, count in cued.items()}
         patterns: list[Pattern] = []
         while bags and successes and len(patterns) < _MOST_KINDS:
             sides = Bags(*zip(*bags, strict=True)), Bags(successes)
@@ -93,7 +97,7 @@ class _Kinds:
             return None
         if share_interval(hits, len(failures)).low <= share_interval(alarms, len(successes)).high:
             return None
-        covered = [own.seed for own in self._diagnosed if holds(rule, self._lead_up(own.playback.observations)).any()]
+        covered = [own.seed for own in self._diagnosed if holds(rule, self._deciding_rows(own)).any()]
         bounds = [Bound(self._names[entry], relation, value) for entry, relation, value in rule]
         return Pattern(
             self._ending,
@@ -133,7 +137,11 @@ class _Kinds:
     def _deciding_rows(self, failure: Failure) -> np.ndarray:
         rows = failure.playback.observations
         step = _deciding_step(failure)
-        return self._window(rows) if step is None else rows[[step]].astype(np.float64)
+        if step is None:
+            return self._window(rows)
+        # A rescue may steer clear of the trouble before it begins, so the steps after it count too.
+        until = step + 1 if self._categorical else max(step + 1, len(rows) - self._lead + 1)
+        return rows[step:until].astype(np.float64)
 
 
 def _deciding_step(failure: Failure) -> int | None:

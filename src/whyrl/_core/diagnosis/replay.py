@@ -19,6 +19,7 @@ class Replay:
     episode: Episode
     playback: Playback
     executed: np.ndarray  # The actions after any delay and noise.
+    moves: list[dict[int, str]]  # At each step of a game, the names of the legal ones.
 
 
 def replay(manager: RolloutManager, seed: int, hold: Hold | None = None) -> Replay:
@@ -26,10 +27,12 @@ def replay(manager: RolloutManager, seed: int, hold: Hold | None = None) -> Repl
     task = manager.task
     ledger = Ledger(manager.world.parts, 1, 1.0)
     executed = []
+    moves = []
 
     def intervene(batch: StepBatch) -> None:
+        moves.append(manager.world.move_names())
         if hold and hold.step <= batch.step < hold.step + hold.length:
-            override(batch, np.ones(1, bool), np.array([hold.action]))
+            override(batch, np.ones(1, bool), np.array(hold.actions[batch.step - hold.step])[None])
 
     def watch(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
         ledger(batch, outcome, after)
@@ -41,4 +44,4 @@ def replay(manager: RolloutManager, seed: int, hold: Hold | None = None) -> Repl
     parts = {name: column for name, column in zip(names, rows.T, strict=True) if column.any() and name != "reward"}
     entries = task.layout.numbers(episode.observations) if task.subject.observation_names else np.zeros((len(rows), 0))
     playback = Playback(entries.astype(np.float32), episode.actions, episode.rewards, parts)
-    return Replay(episode, playback, np.array(executed))
+    return Replay(episode, playback, np.array(executed), moves)

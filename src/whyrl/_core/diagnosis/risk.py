@@ -63,7 +63,7 @@ class RiskCurve(Goal):
         return {hold.step: self._risk(hold.step) for hold in sorted(own)}
 
     def unlucky_step(self) -> int | None:
-        """The step whose random outcome decided the episode, if the agent usually succeeded until then.
+        """The step whose random outcome decided the episode, where the agent still usually succeeded.
 
         That is the last step, or else one after which no override helped.
         """
@@ -90,10 +90,13 @@ class RiskCurve(Goal):
         steps = self._search.steps
         while True:
             measured = self.measured()
-            risky = min((step for step, risk in measured.items() if risk > _USUALLY), default=0)
-            if not risky or not self._manager.world.draws:
+            safe = max((step for step, risk in measured.items() if risk <= _USUALLY), default=None)
+            if safe is None or not self._manager.world.draws:
                 return
-            safe = max(step for step in measured if step < risky)
+            if safe == steps[-1]:
+                self._turn = None if trials.better else safe
+                return
+            risky = min(step for step in measured if step > safe)
             between = steps[(steps > safe) & (steps < risky)]
             unsure = [step for step in (safe, risky) if trials.raced.count(Hold.none(step)) < trials.most_samples]
             if not (len(between) or unsure):

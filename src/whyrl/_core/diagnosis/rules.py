@@ -3,7 +3,7 @@
 The units are whole episodes, so a decision tree, which counts steps, would optimise the wrong thing.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -61,8 +61,10 @@ class Bags:
         return np.maximum.reduceat(np.where(holds(rule, self.rows)[:, None], sign * self.rows, -np.inf), self.starts)
 
 
-def find_rule(failures: Bags, successes: Bags, lead_ups: Sequence[np.ndarray], cues: Collection[int]) -> Rule | None:
-    """`lead_ups` are failures from their start on, and `cues` the entries that the agent's choice turned on."""
+def find_rule(
+    failures: Bags, successes: Bags, lead_ups: Sequence[np.ndarray], cues: Mapping[int, float]
+) -> Rule | None:
+    """`lead_ups` are failures from their start on. `cues` says how often the agent's choice turned on an entry."""
     scores: dict[Rule, float] = {}
     beam: list[Rule] = [()]
     for _ in range(_MOST_CONDITIONS):
@@ -81,13 +83,12 @@ def find_rule(failures: Bags, successes: Bags, lead_ups: Sequence[np.ndarray], c
         for rule in _best_of_each_form(scores, _FINALISTS)
         if scores[rule] >= bar
     }
-    leads = {
-        rule: np.mean([np.logical_or.accumulate(holds(rule, own)).sum() for own in lead_ups]) for rule in finalists
-    }
+    warned = np.array([[np.logical_or.accumulate(holds(rule, own)).sum() for own in lead_ups] for rule in finalists])
+    earliness = dict(zip(finalists, (warned / np.maximum(warned.max(axis=0), 1)).mean(axis=1), strict=True))
 
     def merit(rule: Rule) -> float:
-        cued = np.mean([condition.entry in cues for condition in rule])
-        return float(finalists[rule] + _EARLY_BONUS * leads[rule] / (max(leads.values()) or 1) + _CUE_BONUS * cued)
+        cued = np.mean([cues.get(condition.entry, 0) for condition in rule])
+        return float(finalists[rule] + _EARLY_BONUS * earliness[rule] + _CUE_BONUS * cued)
 
     return max(finalists, key=merit)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl._core.diagnosis.overrides import Hold, candidate_actions, holds_of, nearby_actions
+from whyrl._core.diagnosis.overrides import Hold, candidate_actions, continuations, holds_of, nearby_actions
 from whyrl._core.diagnosis.replay import Replay
 from whyrl._core.diagnosis.trials import LEAST_GAIN, Trials, Work
 from whyrl._core.failure import FailureRule
@@ -37,7 +37,7 @@ _EARLIER_TRIES = 4
 _ALIKE_STEPS = 3
 _PARENTS = 3  # Of a local search: the overrides near a step that gave the highest returns.
 _CHILDREN = 4
-_SHORTER = (1, 2, 3, 4, 6, 8, 12, 16)
+_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _REPORTED_SAMPLES = 100
 _MOST_SAVED_STEPS = 2000
 # The uncertainty once a rescue is known, and once only its share and the very last step are open.
@@ -56,7 +56,6 @@ class RescueSearch(Goal):
         self.failure = failure
         self.trials: Trials | None = None  # Once the episode's states are saved.
         self.snapshots: dict[int, Snapshot] = {}
-        self.move_names: dict[int, dict[int, str]] = {}  # By step, in a game.
         self.is_exhausted = False  # Whether all rounds ended without a rescue.
         self._manager = manager
         self._episode = failure.episode
@@ -108,9 +107,6 @@ class RescueSearch(Goal):
     def _search(self) -> Iterator[None]:
         saved = self._manager.revisit(self._episode, self.steps.tolist())
         self.snapshots = dict(zip(self.steps.tolist(), saved, strict=True))
-        for step in self.snapshots if self._manager.world.names_moves else ():
-            self._manager.world.single.restore([self.snapshots[step].state], np.zeros(1, int))
-            self.move_names[step] = self._manager.world.move_names()
         self.trials = trials = Trials(self._manager, self._episode, self.snapshots, self._rule)
         yield
         for number in range(len(_ROUNDS)):
@@ -126,7 +122,10 @@ class RescueSearch(Goal):
         yield from self._make_reliable(trials)
         yield from self._move_later(trials)
         yield from self._shorten(trials)
-        yield from self._try_every_later_step(trials)
+        yield from self._try_every_later_step(trials, (1,))
+        if trials.is_exact:  # Then it takes only one rollout for each.
+            yield from self._try_every_later_step(trials, _LENGTHS)
+            yield from self._shorten(trials)
         if self._rule.is_about_return(self._episode):  # At the last chance a rescue only just clears the threshold.
             for step in self.backwards(_ROUNDS[0].growth):
                 trials.screened.sample(self._candidates(step, 0, _ROUNDS[0].lengths), 1)
@@ -158,7 +157,28 @@ class RescueSearch(Goal):
             holds = self._candidates(step, number, round_.lengths) + self._offspring(trials, step, number)
             if (yield from trials.attempt(holds, round_.sought)):
                 return True
+            if self._manager.task.settings.whole_moves and (
+                yield from self._try_sequences(trials, step, round_.sought)
+            ):
+                return True
             if races_all and (yield from trials.attempt(self.single_actions(step), round_.sought, screen=False)):
+                return True
+        return False
+
+    def _try_sequences(self, trials: Trials, step: int, sought: float) -> Work:
+        """After the right move, an agent may blunder again. The moves that last longest are corrected further."""
+        holds = [hold for hold in trials.screened.tried if hold.step == step and hold.length == 1]
+        while holds:
+            lost = [hold for hold in holds if not trials.screened.successes(hold)[0]]
+            lost.sort(key=lambda hold: -trials.screened.rollout(hold).length)
+            holds = [
+                longer
+                for hold in lost[:_PARENTS]
+                for longer in continuations(
+                    hold, trials.screened.rollout(hold), self._manager.task.actions, self._key(step)
+                )
+            ]
+            if (yield from trials.attempt(holds, sought)):
                 return True
         return False
 
@@ -205,16 +225,16 @@ class RescueSearch(Goal):
             yield from trials.attempt(self._like(last, int(between[len(between) // 2])), _ROUNDS[0].sought)
 
     def _shorten(self, trials: Trials) -> Iterator[None]:
-        if not (hold := self.chosen()):
-            return
-        shorter = [hold._replace(length=length) for length in _SHORTER if length < hold.length]
-        yield from trials.attempt(shorter, _ROUNDS[0].sought, trials.saved(hold) - _AS_RELIABLE)
+        hold = self.chosen()
+        if hold and not hold.then:
+            shorter = [hold._replace(length=length) for length in _LENGTHS if length < hold.length]
+            yield from trials.attempt(shorter, _ROUNDS[0].sought, trials.saved(hold) - _AS_RELIABLE, again=True)
 
-    def _try_every_later_step(self, trials: Trials) -> Iterator[None]:
-        """With few actions, so that no single one gives a later chance than the one reported."""
+    def _try_every_later_step(self, trials: Trials, lengths: tuple[int, ...]) -> Iterator[None]:
+        """With few actions, so that none gives a later chance than the one reported."""
         if self._manager.task.actions.layout.kind == "discrete":
             for step in self.steps[self.steps > self.last_chance][::-1].tolist():
-                if (yield from trials.attempt(self.single_actions(step), _ROUNDS[0].sought)):
+                if (yield from trials.attempt(self._candidates(step, 0, lengths), _ROUNDS[0].sought)):
                     return
 
     def _candidates(self, step: int, number: int, lengths: tuple[int, ...]) -> list[Hold]:

@@ -67,10 +67,15 @@ class Trials:
     def saved(self, hold: Hold) -> float:
         return float(self.confirmed.successes(hold).mean())
 
-    def attempt(self, holds: Sequence[Hold], sought: float, least_saved: float = 0.0, screen: bool = True) -> Work:
-        """Of one step's `holds`. It looks for a gain of `sought` over the agent, and a share of `least_saved`."""
+    def attempt(
+        self, holds: Sequence[Hold], sought: float, least_saved: float = 0.0, screen: bool = True, again: bool = False
+    ) -> Work:
+        """Of one step's `holds`. It looks for a gain of `sought` over the agent, and a share of `least_saved`.
+
+        Those that were screened before are left out, unless they are to race `again`.
+        """
         if screen:
-            holds = [hold for hold in dict.fromkeys(holds) if not self.screened.count(hold)]
+            holds = [hold for hold in dict.fromkeys(holds) if again or not self.screened.count(hold)]
             if not holds:
                 return False
             self.screened.sample(holds, 1)
@@ -88,7 +93,7 @@ class Trials:
                 if (yield from self._finish(racers.pop(0))):
                     return True
                 continue
-            racers = racers[: math.ceil(len(racers) / 2)] if screen else racers
+            racers = racers[: math.ceil(len(racers) / 2)] if screen and not again else racers
             samples *= 2
         return False
 

@@ -89,10 +89,10 @@ def _odds(override: Override) -> str:
 def _luck(failure: Failure) -> str | None:
     if (step := failure.unlucky_step) is None:
         return None
-    usually = f"until step {step} the agent succeeds at least {_whole(1 - failure.risk[: step + 1].max())} of the time"
-    if step == failure.length - 1:
-        return f"That was bad luck: from every state measured {usually}."
-    return f"That was bad luck at step {step}: {usually}, and no override was found to help there or later."
+    odds = f"at step {step} the agent still succeeds {_whole(1 - failure.risk[step])} of the time"
+    if failure.search.finished:
+        return f"That was bad luck: {odds}, and no override was found to save it at any step."
+    return f"That was bad luck: {odds}, and it usually does from every earlier state measured."
 
 
 def _searched(failure: Failure) -> str:
