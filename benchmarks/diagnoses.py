@@ -103,6 +103,7 @@ def last_single_action(model, seed):
 def highway():
     path = OUT / "diagnoses/highway.zip"
     if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
         settings = {"learning_rate": 5e-4, "learning_starts": 200, "gamma": 0.8, "train_freq": 1}
         DQN("MlpPolicy", gym.make(HIGHWAY), target_update_interval=50, seed=0, **settings).learn(3000).save(path)
     model = DQN.load(path)

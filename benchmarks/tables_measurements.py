@@ -26,6 +26,16 @@ def exact_answers() -> Rows:
     ]
 
 
+def diagnoses() -> Rows:
+    yield ["Agent", "Failed", "Mistakes", "Luck", "Unresolved", "Saved, against the agent", "Replayed", "Time"]
+    for case, row in results("diagnoses").items():
+        causes = [row["causes"].get(cause, 0) for cause in ("mistake", "luck", "unresolved")]
+        shares = "" if row["saved"] is None else f"{row['saved']:.0%} against {row['own']:.0%}"
+        name = agent(case) if "/" in case else "DQN highway-fast"
+        failed = f"{row['failed']} of {row['episodes']}"
+        yield [name, failed, *causes, shares, f"{row['replayed']} of {causes[0]}", f"{row['seconds']:.0f} s"]
+
+
 def comparison() -> Rows:
     cases = results("comparison")
     yield ["Method", *map(agent, cases)]
