@@ -122,7 +122,9 @@ class Investigation:
         space = self._manager.task.actions
         actions = np.array(hold.actions, space.space.dtype).reshape(-1, *space.layout.shape)
         moves = failure.moves[: hold.step + 1] + [{}] * hold.length  # Later positions differ from the episode's.
-        return Improvement(**vars(self._override(failure, trials, hold, actions, moves)), **trials.gain(hold))
+        override = self._override(failure, trials, hold, actions, moves)
+        gain = trials.gain(hold)
+        return Improvement(**vars(override), gain=gain.mean, low=gain.low, high=gain.high)
 
     def _override(
         self, failure: Replay, trials: Trials, hold: Hold, actions: np.ndarray, moves: list[dict[int, str]]

@@ -10,7 +10,7 @@ from whyrl._core.diagnosis.outcomes import Outcomes, WholeEpisodeJudge, variatio
 from whyrl._core.diagnosis.overrides import Hold, nearby_actions
 from whyrl._core.diagnosis.replay import Replay, replay
 from whyrl._core.failure import FailureRule
-from whyrl._core.records import Episode
+from whyrl._core.records import Episode, Interval
 from whyrl._core.rollout.defaults import default_budget
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
@@ -114,16 +114,15 @@ class Trials:
             samples *= 1 if self.is_exact else 2
         for hold in (hold for hold in racers if hold not in self._rescues):
             self.confirmed.sample([hold], 2 if self.is_exact else self.most_samples)
-            if self.gain(hold)["low"] > 0:
+            if self.gain(hold).low > 0:
                 self.gainful = hold
 
-    def gain(self, hold: Hold) -> dict[str, float]:
-        """In return, with its interval."""
+    def gain(self, hold: Hold) -> Interval:
+        """In return."""
         differences = self.confirmed.returns(hold) - self.confirmed.returns(hold, arm=1)
         if self.is_exact:
-            return dict.fromkeys(("gain", "low", "high"), float(differences[0]))
-        gain = mean_interval(differences, float(np.abs(differences).max()))
-        return {"gain": gain.mean, "low": gain.low, "high": gain.high}
+            return Interval(*[float(differences[0])] * 3)
+        return mean_interval(differences, float(np.abs(differences).max()))
 
     def _best_screened(self, holds: list[Hold]) -> list[Hold]:
         """The highest returns of each length."""
