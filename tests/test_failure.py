@@ -129,7 +129,7 @@ DEFAULTS = [
     (Drawn, "the agent loses", "ended in a loss"),
     (Lake, "without a reward", "terminated without a reward"),
     (Reaching, "info.is_success is not true", "terminated without info.is_success"),
-    (Driving, "info.crashed is true", "ended with info.crashed true"),
+    (Driving, "info.crashed is true", "crashed"),
     (Climb, "reaches the time limit", "reached the time limit"),
     (Stock, "halfway from the agent's good returns (−41)", "terminated with too low a return"),
 ]

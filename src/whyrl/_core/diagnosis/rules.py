@@ -19,7 +19,9 @@ _FINALISTS = 24
 # Of rules that tell about equally well, the one that warns first is nearer the cause than the symptom.
 _EARLY_BONUS = 0.08
 _CUE_BONUS = 0.08
-_WIDENING = 0.6  # Of the way from the failures' values to the nearest success's.
+# Of the way from the failures' values to the nearest success's. A last chance lies deep inside the region that causes
+# the failure, so the successes show its border far better.
+_WIDENING = 0.9
 _SAMPLED_STEPS = 1000
 
 
@@ -87,8 +89,9 @@ def find_rule(
     earliness = dict(zip(finalists, (warned / np.maximum(warned.max(axis=0), 1)).mean(axis=1), strict=True))
 
     def merit(rule: Rule) -> float:
-        cued = np.mean([cues.get(condition.entry, 0) for condition in rule])
-        return float(finalists[rule] + _EARLY_BONUS * earliness[rule] + _CUE_BONUS * cued)
+        cued = [cues.get(entry, 0) for entry in {condition.entry for condition in rule}]
+        refund = _CONDITION_COST * sum(cued)  # An entry that the agent is known to react to costs nothing.
+        return float(finalists[rule] + refund + _EARLY_BONUS * earliness[rule] + _CUE_BONUS * np.mean(cued))
 
     return max(finalists, key=merit)
 

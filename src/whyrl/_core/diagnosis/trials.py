@@ -72,7 +72,8 @@ class Trials:
     ) -> Work:
         """Of one step's `holds`. It looks for a gain of `sought` over the agent, and a share of `least_saved`.
 
-        Those that were screened before are left out, unless they are to race `again`.
+        Those that were screened before are left out, unless they are to race `again`. Such a race is between
+        variants of a known rescue, and gives up on one less readily.
         """
         if screen:
             holds = [hold for hold in dict.fromkeys(holds) if again or not self.screened.count(hold)]
@@ -87,7 +88,7 @@ class Trials:
             own = Hold.none(racers[0].step)
             self.raced.sample([own, *racers], samples)
             yield
-            racers = [hold for hold in racers if self._may_reach(hold, sought, least_saved)]
+            racers = [hold for hold in racers if self._may_reach(hold, sought, least_saved, errors=1 + again)]
             racers.sort(key=lambda hold: _LENGTH_COST * math.log2(hold.length) - self.raced.share(hold)[0])
             if racers and self._is_ahead(racers[0]):
                 if (yield from self._finish(racers.pop(0))):
@@ -137,11 +138,14 @@ class Trials:
         own, own_error = self.raced.share(Hold.none(hold.step))
         return share - own, math.hypot(error, own_error)
 
-    def _may_reach(self, hold: Hold, sought: float, least_saved: float) -> bool:
+    def _may_reach(self, hold: Hold, sought: float, least_saved: float, errors: int) -> bool:
+        """Within so many standard errors."""
         if self.is_exact:
             return bool(self.raced.successes(hold)[0] and not self.raced.successes(Hold.none(hold.step))[0])
         is_hopeless = self.screened.count(hold) and not self.raced.successes(hold).any() and sought > 2 * LEAST_GAIN
-        return not is_hopeless and sum(self._lead(hold)) >= sought and sum(self.raced.share(hold)) >= least_saved
+        lead, lead_error = self._lead(hold)
+        share, error = self.raced.share(hold)
+        return not is_hopeless and lead + errors * lead_error >= sought and share + errors * error >= least_saved
 
     def _is_ahead(self, hold: Hold) -> bool:
         lead, error = self._lead(hold)

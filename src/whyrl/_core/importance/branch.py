@@ -33,6 +33,7 @@ _GUIDE_UPDATES = 200
 _STATES_PER_UPDATE = 8
 _UPDATES = (400, 3000)
 _FIRST_ROUND_SAMPLES = 200
+_SAMPLES_OF_OBSERVATION = 400  # Where observations recur, so many leave a twentieth of one sample's noise.
 _GUIDED_STATES = 500  # A rough fit to fewer would guide nothing.
 
 
@@ -81,6 +82,10 @@ class TrainingData:
     @property
     def states(self) -> int:
         return sum(len(counts) for _, _, counts in self.measured)
+
+    @property
+    def samples(self) -> int:
+        return sum(int(counts.sum()) for _, _, counts in self.measured)
 
     @property
     def sample_steps(self) -> float:
@@ -155,15 +160,24 @@ class NetworkData(Goal):
         self.data = TrainingData(manager, settings)
         self._budget = manager.budget
         self._spare = spare
+        self._is_saturated = False
 
     def uncertainty(self) -> float:
-        enough = self.spent > _ROUNDS * self.data.most_states * (_FEWEST_REPEATS + 1) * self.data.sample_steps
-        return 0 if enough else self._spare()
+        return 0 if self._is_saturated or self._missing_samples <= _FIRST_ROUND_SAMPLES else self._spare()
 
     def least_steps(self) -> float:
-        """Each round is as long as all before it, so that there are few rough fits."""
-        return max(_FIRST_ROUND_SAMPLES * self.data.sample_steps, self.spent)
+        """Each round is as long as all before it, so that there are few rough fits. The last only fills up."""
+        if not self.data.samples:
+            return max(_FIRST_ROUND_SAMPLES * self.data.sample_steps, self.spent)
+        return self.spent * min(1, self._missing_samples / self.data.samples)
+
+    @property
+    def _missing_samples(self) -> int:
+        return _ROUNDS * self.data.most_states * (_FEWEST_REPEATS + 1) - self.data.samples
 
     def advance(self, steps: float) -> None:
         with self._budget.steps(steps):
             self.data.collect(guided=self.data.states >= _GUIDED_STATES)
+        if self.data.measured:
+            seen, _, counts = map(np.concatenate, zip(*self.data.measured, strict=True))
+            self._is_saturated = bool(np.median(np.bincount(distinct(seen)[1], counts)) >= _SAMPLES_OF_OBSERVATION)

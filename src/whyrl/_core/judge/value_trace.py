@@ -18,6 +18,7 @@ _FEWEST_STEPS = 5
 MOST_TRACED_STEPS = 40
 _FEWEST_REPEATS = 4
 _MOST_REPEATS = 128
+_LAST_STEP_WEIGHT = 8  # The outcome after it is known exactly, and a failure is most often decided there.
 _STANDARD_ERRORS = 3  # The largest of many drops is being tested.
 _NOTABLE = 0.2  # Of the expected return.
 
@@ -56,7 +57,9 @@ class ValueTraces(Goal):
             short = short[: 1 + np.searchsorted(np.cumsum(self._fewest * costs[short]), steps)]
             repeats[short] = self._fewest - count[short]
         else:
-            repeats[states] = allocate(steps, count[states], costs[states], most=self._most)
+            is_last = np.isin(states, [own[-1] for own in self._states.values()])
+            weights = np.where(is_last, _LAST_STEP_WEIGHT, 1.0)
+            repeats[states] = allocate(steps, count[states], costs[states], weights, self._most)
         self._rollouts.sample(repeats)
 
     def trace(self, revisited: Revisited) -> ValueTrace | None:
