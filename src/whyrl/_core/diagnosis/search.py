@@ -40,6 +40,7 @@ _CHILDREN = 4
 _LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _REPORTED_SAMPLES = 100
 _MOST_SAVED_STEPS = 2000
+_ARRAY_STEPS_AT_ONCE = 64  # On arrays, a batch of a few rollouts takes about as long as one of hundreds.
 # The uncertainty once a rescue is known, and once only its share and the very last step are open.
 _REFINING = 0.3
 _POLISHING = 0.1
@@ -232,10 +233,14 @@ class RescueSearch(Goal):
 
     def _try_every_later_step(self, trials: Trials, lengths: tuple[int, ...]) -> Iterator[None]:
         """With few actions, so that none gives a later chance than the one reported."""
-        if self._manager.task.actions.layout.kind == "discrete":
-            for step in self.steps[self.steps > self.last_chance][::-1].tolist():
-                if (yield from trials.attempt(self._candidates(step, 0, lengths), _ROUNDS[0].sought)):
-                    return
+        if self._manager.task.actions.layout.kind != "discrete":
+            return
+        later = self.steps[self.steps > self.last_chance][::-1].tolist()
+        at_once = _ARRAY_STEPS_AT_ONCE if self._manager.world.has_arrays else 1
+        for first in range(0, len(later), at_once):
+            holds = [self._candidates(step, 0, lengths) for step in later[first : first + at_once]]
+            if (yield from trials.attempt_in_turn(holds, _ROUNDS[0].sought)):
+                return
 
     def _candidates(self, step: int, number: int, lengths: tuple[int, ...]) -> list[Hold]:
         task = self._manager.task

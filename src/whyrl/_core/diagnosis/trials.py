@@ -81,20 +81,35 @@ class Trials:
                 return False
             self.screened.sample(holds, 1)
             yield
-            holds = self._best_screened([hold for hold in holds if self.screened.successes(hold)[0]])
+            holds = self._best_screened(holds)
+        return (yield from self._race(holds, sought, least_saved, errors=1 + again, halves=screen and not again))
+
+    def attempt_in_turn(self, steps_holds: Sequence[Sequence[Hold]], sought: float) -> Work:
+        """As `attempt` at each of several steps until one succeeds, with one batch to screen them all."""
+        steps_holds = [[hold for hold in holds if not self.screened.count(hold)] for holds in steps_holds]
+        if not any(steps_holds):
+            return False
+        self.screened.sample([hold for holds in steps_holds for hold in holds], 1)
+        yield
+        for holds in steps_holds:
+            if (yield from self._race(self._best_screened(holds), sought, 0.0, errors=1, halves=True)):
+                return True
+        return False
+
+    def _race(self, holds: Sequence[Hold], sought: float, least_saved: float, errors: int, halves: bool) -> Work:
         racers = [hold for hold in holds if hold not in self._finalists]
         samples = 1 if self.is_exact else 2
         while racers and samples <= self.most_samples:
             own = Hold.none(racers[0].step)
             self.raced.sample([own, *racers], samples)
             yield
-            racers = [hold for hold in racers if self._may_reach(hold, sought, least_saved, errors=1 + again)]
+            racers = [hold for hold in racers if self._may_reach(hold, sought, least_saved, errors)]
             racers.sort(key=lambda hold: _LENGTH_COST * math.log2(hold.length) - self.raced.share(hold)[0])
             if racers and self._is_ahead(racers[0]):
                 if (yield from self._finish(racers.pop(0))):
                     return True
                 continue
-            racers = racers[: math.ceil(len(racers) / 2)] if screen and not again else racers
+            racers = racers[: math.ceil(len(racers) / 2)] if halves else racers
             samples *= 2
         return False
 
@@ -125,9 +140,10 @@ class Trials:
             return Interval(*[float(differences[0])] * 3)
         return mean_interval(differences, float(np.abs(differences).max()))
 
-    def _best_screened(self, holds: list[Hold]) -> list[Hold]:
-        """The highest returns of each length."""
-        holds = sorted(holds, key=lambda hold: -self.screened.returns(hold)[0])
+    def _best_screened(self, holds: Sequence[Hold]) -> list[Hold]:
+        """Of those that succeeded, the highest returns of each length."""
+        holds = [hold for hold in holds if self.screened.successes(hold)[0]]
+        holds.sort(key=lambda hold: -self.screened.returns(hold)[0])
         lengths = sorted({hold.length for hold in holds})
         each = max(_RACERS_PER_LENGTH, _MOST_RACERS // max(len(lengths), 1) - 1)
         best = [hold for length in lengths for hold in [own for own in holds if own.length == length][:each]]

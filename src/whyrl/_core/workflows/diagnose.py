@@ -16,7 +16,7 @@ from whyrl._core.filming import failure_filming_steps, film_failures
 from whyrl._core.judge.audit import RestoreLost
 from whyrl._core.judge.failure import task_for_rule
 from whyrl._core.loading.setup_code import setup_code
-from whyrl._core.planning import Plan, within_limits
+from whyrl._core.planning import Plan, step_seconds, within_limits
 from whyrl._core.records import FailureSummary
 from whyrl._core.report import diagnose as report
 from whyrl._core.report import words
@@ -35,6 +35,7 @@ _EFFORT = 2.4  # For the usual number of failures.
 _MOST_STEPS = 1_000_000  # Of a simulator without an array version, for as many.
 _FEWEST_AS_MANY = 3  # The default budget of fewer failures is that of so many.
 _GUESSED_EPISODES = 40
+_NARROW_BATCH_COST = 3  # On arrays, a step of a search's narrow batches takes so many times a step in bulk.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -89,6 +90,7 @@ def diagnose(
             on_top=(_GUESSED_EPISODES if stops_early else len(to_play)) * task.world.first_length,
             anytime=True,
             filming=failure_filming_steps(task, wanted),
+            step_seconds=step_seconds(task) * (_NARROW_BATCH_COST if task.world.has_arrays else 1),
         )
 
     def work(limits: Limits) -> DiagnoseResult:
