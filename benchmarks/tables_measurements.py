@@ -1,5 +1,6 @@
 """The rows of docs/measurements.md."""
 
+import math
 from statistics import mean, median
 from typing import Any
 
@@ -81,7 +82,8 @@ def time_limits() -> Rows:
         row = cases[case]
         repeats = {True: "On one worker and on two", False: "No", None: "Not run"}[row.get("repeats")]
         seconds = f"{row['plan_seconds']:.0f} s", f"{row['seconds']:.0f} s"
-        yield [label, *seconds, f"{row['steps']:,}", f"{row['half_width']:.3g}", repeats]
+        half_width = "No moment was measured" if math.isnan(row["half_width"]) else f"{row['half_width']:.3g}"
+        yield [label, *seconds, f"{row['steps']:,}", half_width, repeats]
 
 
 def explain_cost() -> Rows:
