@@ -7,14 +7,12 @@ import numpy as np
 from whyrl._core.records import Episode
 from whyrl._core.report.words import number
 from whyrl._core.rollout.task import Task
-from whyrl._core.seeds import derive
 
 _SHORTFALL = 0.4  # Of the recorded return's size.
 _RARE_IN_TRAINING = 0.05
 _FEWEST_EPISODES = 2  # One unlucky episode shows nothing,
 _FEWEST_WITHOUT_SPREAD = 5  # and it takes more where only a mean was recorded.
 _GOOD_QUANTILE = 0.8
-_TRIED_OBSERVATIONS = 200
 
 
 def recorded_return(task: Task) -> float | None:
@@ -53,27 +51,18 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
         warnings.append(
             "The agent's actions go beyond the bounds, and are played as they are. Clip them if you usually do."
         )
-    if _changes_its_mind(task):
+    if task.world.start.agent_keeps_state:
         warnings.append(
-            "The agent gave different actions for the same observation. If it samples them, draw from np.random, "
-            "so that rollouts can share its luck. "
-            "If it keeps memory between calls, the effects are wrong: pass that memory through whyrl.Policy."
+            "The agent gave different actions for the same observation, and the cause was not found among its "
+            "variables. If it keeps memory between calls, pass that memory through whyrl.Policy. If it samples its "
+            "actions, draw from np.random. Until then no rollout can be trusted, and nothing is judged."
+        )
+    if task.world.start.recording.has_vector_reward:
+        warnings.append(
+            "The environment's reward is a vector, and every return here is the plain sum of its entries. "
+            "To weigh them, wrap it in gymnasium.wrappers.TransformReward."
         )
     return warnings
-
-
-def _changes_its_mind(task: Task) -> bool:
-    if not task.agent.opaque or task.subject.stochastic or task.world.start.agent_reads_env:
-        return False
-    seen = task.world.start.probes[0].observations[:_TRIED_OBSERVATIONS]
-    memory = task.agent.blank_memory(len(seen))
-    keys = derive(np.arange(len(seen)))
-    legal = task.world.start.probes[0].legal
-    forward, backward, again = (
-        task.agent.act(seen[::way], memory, None if legal is None else legal[: len(seen)][::way], keys[::way])[0]
-        for way in (1, -1, 1)  # Two passes alone could agree by the rhythm of a counter.
-    )
-    return not (np.array_equal(forward, backward[::-1]) and np.array_equal(forward, again))
 
 
 def horizon_warnings(task: Task, episodes: Sequence[Episode], gamma: float, horizon: int) -> list[str]:

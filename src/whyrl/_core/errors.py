@@ -3,13 +3,34 @@
 import difflib
 import importlib
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_MOST_STARTS = 8
 
 
 class InputError(ValueError):
     """The agent, the environment, a file or a setting cannot be used. The message names the cause and the remedy."""
+
+
+class StartAgain(Exception):
+    """What was measured so far is void, since the simulator or the agent was misread. A new run reads it better."""
+
+
+def until_sound(work: Callable[[], T]) -> T:
+    """Starts `work` again as often as it asks to. Each time one more fault has been mended, and there are few."""
+    for _ in range(_MOST_STARTS):
+        try:
+            return work()
+        except StartAgain as error:
+            cause = error
+    raise InputError(
+        f"No run was sound, even after {_MOST_STARTS} starts: {cause}. Make reset(seed) and the actions decide "
+        "all that the environment does, and pass an agent's memory through whyrl.Policy."
+    ) from cause
 
 
 def require_int(name: str, value: object, low: int, high: int | None = None) -> None:

@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 import loky
 
 from whyrl._core.durations import Duration, generous, seconds_in, spoken
-from whyrl._core.errors import InputError
+from whyrl._core.errors import InputError, until_sound
 from whyrl._core.result import Result
 from whyrl._core.rollout.defaults import rollout_steps
-from whyrl._core.rollout.manager import check_seconds
+from whyrl._core.rollout.manager import check_thoroughly
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule.budget import BudgetTooSmall, Limits, OutOfBudget, OutOfTime, rounded
 from whyrl._core.schedule.clock import Clock
@@ -71,21 +71,28 @@ def within_limits(
     time: Duration | None,
     workers: int | None,
 ) -> T:
-    """`plan` is asked again after the thorough self-check, which may have found another way to restore."""
+    """`plan` is asked again after the thorough self-check, which may have found another way to restore.
+
+    A run that finds a fault starts again, with all its budget and the time that is left.
+    """
     clock = Clock(math.inf if time is None else seconds_in(time))
     planned = plan()
     if time is None and budget is None:
         clock.seconds = planned.seconds
     say(_statement(task, planned, clock, budget, time is not None, workers))
-    task.world.deepen(check_seconds(clock))
-    run = _Run(task, plan(), work, clock, budget, timed=time is not None)
-    with clock.catching_interrupts():
-        result = run.anytime() if run.plan.anytime else run.staged()
+
+    def attempt() -> tuple[T, bool]:
+        check_thoroughly(task, clock)
+        run = _Run(task, plan(), work, clock, budget, timed=time is not None)
+        with clock.catching_interrupts():
+            return run.anytime() if run.plan.anytime else run.staged(), run.was_capped
+
+    result, was_capped = until_sound(attempt)
     if clock.interrupted:
         if not isinstance(result, Result):
             raise KeyboardInterrupt
         result._mark_partial(_INTERRUPTED)
-    elif run.was_capped and isinstance(result, Result):
+    elif was_capped and isinstance(result, Result):
         say(f"The default limit of {spoken(clock.seconds)} ended the run. For a closer answer, give a longer --time.")
     return result
 

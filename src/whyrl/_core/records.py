@@ -198,6 +198,10 @@ class Subject:
     action_names: dict[int, str] = field(default_factory=dict)  # Of Discrete actions.
     action_entries: list[str] = field(default_factory=list)  # The names of the entries of any other action.
     conditions: dict[str, Any] = field(default_factory=dict)  # The arguments of `load` that changed the environment.
+    hindsight: str | None = None  # What the environment does that makes rollouts know more than the agent could.
+    hidden_state: Literal["none", "redrawn", "unknown"] = "none"  # Only stock code is known to have none.
+    restored_variables: list[str] = field(default_factory=list)  # In which the user's own agent keeps its memory.
+    unrestored_memory: bool = False  # Whether it may keep one elsewhere. Nothing is judged then.
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,11 @@ class Agent(ABC):
         return self
 
     @property
+    def restored_variables(self) -> list[str]:
+        """The names of those in the user's own code that its memory holds."""
+        return []
+
+    @property
     def unamended(self) -> "Agent":
         return self
 

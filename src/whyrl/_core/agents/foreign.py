@@ -15,6 +15,7 @@ from whyrl._core.agents.function import used_generators
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.costs import convolution_products, network_seconds, nominal_seconds
 from whyrl._core.errors import InputError, brief
+from whyrl._core.generators import GLOBAL_GENERATORS, seed_generator
 from whyrl._core.layout import Layout
 from whyrl._core.seeds import derive, seeded_globals, uniforms
 
@@ -42,6 +43,7 @@ class Network(NamedTuple):
     batched: bool
     row_seconds: float | None  # None where Python calls are a fair measure.
     module: Any = None
+    source: Any = None  # The user's own function or module, which may keep state.
 
 
 class ForeignAgent(Agent):
@@ -64,7 +66,7 @@ class ForeignAgent(Agent):
         trial = partial(self._outputs, example[0], self.blank_memory(1), example[1])
         with seeded_globals("trial call"):
             try:
-                self._seeders = used_generators(trial)
+                self._drawn_from = used_generators(trial)
             except InputError:
                 raise
             except Exception as error:
@@ -85,10 +87,10 @@ class ForeignAgent(Agent):
             )
         # Only a network that is all in view is known never to draw.
         self.repeatable = (
-            network.row_seconds is not None and not (stochastic or self._seeders) and np.array_equal(first, second)
+            network.row_seconds is not None and not (stochastic or self._drawn_from) and np.array_equal(first, second)
         )
         self.opaque = not self.repeatable
-        self._together = network.batched and not self._seeders
+        self._together = network.batched and not self._drawn_from
         self.call_seconds = seconds * self._together
         self.row_seconds = (network.row_seconds or 1e-6) + seconds * (not self._together)
         self.row_seconds += network_seconds(products) if products else 0.0
@@ -104,8 +106,8 @@ class ForeignAgent(Agent):
         else:
             rows = []
             for i, key in enumerate(keys.tolist()):
-                for seed in self._seeders:  # The two arms of a branch then share the function's random draws.
-                    seed(key % 2**32)
+                for name in self._drawn_from:  # The two arms of a branch then share the function's random draws.
+                    seed_generator(GLOBAL_GENERATORS[name], key)
                 rows.append(self._outputs(observations[[i]], memory[[i]], None if legal is None else legal[[i]]))
             outputs, memory = map(np.concatenate, zip(*rows, strict=True))
         return self._choose(outputs, legal, keys) if self._gives_scores else outputs, memory
@@ -175,9 +177,8 @@ def from_policy(policy: Policy) -> Network:
         answer, after = function(given(observations), state if several else state[0])
         return _array(_action(answer)), [_array(part) for part in (after if several else [after])]
 
-    return Network(
-        run, blanks, batched, None if weights is None else network_seconds(weights), function if is_module else None
-    )
+    row_seconds = None if weights is None else network_seconds(weights)
+    return Network(run, blanks, batched, row_seconds, function if is_module else None, function)
 
 
 def _action(answer: Any) -> Any:

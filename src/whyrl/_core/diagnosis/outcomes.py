@@ -77,7 +77,7 @@ class Outcomes:
         recorded = as_it_happened and manager.task.settings.whole_moves
         arms = [Arm(partial(overriding, applied), recorded=recorded) for applied in (True, False)[: 1 + paired]]
         measure = Measure(manager.longest, 1.0, reseed=not as_it_happened, succeeded=judge)
-        self._comparison = Comparison(manager, [], arms, measure, purpose)
+        self._comparison = Comparison(manager, [], arms, measure, purpose, reported=paired)
 
     @property
     def tried(self) -> list[Hold]:

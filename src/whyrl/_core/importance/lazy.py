@@ -28,7 +28,8 @@ _RESTORE_STEPS = 4  # A restore takes about as long as this many steps, which ma
 
 
 def gap(action_values: np.ndarray) -> np.ndarray:
-    """NaN marks an illegal action."""
+    """NaN or minus infinity marks an illegal action."""
+    action_values = np.where(np.isneginf(action_values), np.nan, action_values)
     return np.nanmax(action_values, axis=1) - np.nanmean(action_values, axis=1)
 
 

@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from typing import Protocol
 
+from whyrl._core.errors import StartAgain
 from whyrl._core.records import Episode
 from whyrl._core.rollout.manager import AUDITED_EPISODES, RolloutManager
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.scheduler import Goal
-
-
-class RestoreLost(Exception):
-    """An audit has rejected the last way to restore, so the run must start again with a method that needs none."""
 
 
 class Reported(Protocol):
@@ -44,7 +41,7 @@ class Audit(Goal):
             held = self._manager.audit_all([self._next])
         self._audited += 1
         if not self._manager.world.can_restore:
-            raise RestoreLost
+            raise StartAgain("an audit has rejected the last way to restore")
         if not held:
             self._start_again()
 

@@ -95,7 +95,8 @@ class Moments(Goal):
     weight = phases.MOMENTS
 
     def __init__(self, manager: RolloutManager, settings: EffectSettings, in_reward_units: bool) -> None:
-        self.effects = Effects(manager, [], settings, "moments", _EXAMPLES, manager.world.parts.tells_more)
+        by_part = manager.world.parts.tells_more
+        self.effects = Effects(manager, [], settings, "moments", _EXAMPLES, by_part, reported=True)
         self._span = settings.span
         self._in_reward_units = in_reward_units
         self._scores: dict[Revisited, Scores] = {}

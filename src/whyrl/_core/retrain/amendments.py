@@ -78,7 +78,6 @@ class Amended(Agent):
         self._actions = actions
         self.repeatable = base.repeatable
         self.opaque = base.opaque
-        self.memory_size = base.memory_size
         self.call_seconds = base.call_seconds + 300e-6
         self.row_seconds = base.row_seconds + network_seconds(sum(map(torch.numel, amendment.state_dict().values())))
 
@@ -89,6 +88,14 @@ class Amended(Agent):
     @property
     def unamended(self) -> Agent:
         return self.base
+
+    @property
+    def memory_size(self) -> int:  # type: ignore[override]
+        return self.base.memory_size
+
+    @property
+    def restored_variables(self) -> list[str]:
+        return self.base.restored_variables
 
     def blank_memory(self, lanes: int) -> np.ndarray:
         return self.base.blank_memory(lanes)

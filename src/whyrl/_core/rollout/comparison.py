@@ -15,7 +15,9 @@ from whyrl._core.rollout.dispatch import Job
 from whyrl._core.rollout.interventions import Intervention
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot, Trajectory
+from whyrl._core.rollout.replay_check import Candidate, Checked, ReplayPlan, Tape, most_telling, replay, widen
 from whyrl._core.rollout.worker import Branches, Measure, RolloutWorker, Watcher
+from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.seeds import derive
 from whyrl._core.stats import Means
@@ -63,6 +65,8 @@ class _Lanes(NamedTuple):
     repeats: np.ndarray
     keys: np.ndarray
     fixed: np.ndarray  # The agent's own return where it is already known, and else NaN.
+    to_replay: list[int]  # A state for each rollout that is to be replayed from the reset.
+    checked: Checked  # Of those states.
 
 
 class _Played(NamedTuple):
@@ -73,6 +77,8 @@ class _Played(NamedTuple):
     trajectories: dict[int, Trajectory]  # By lane.
     rollouts: int
     steps: int  # After the restores.
+    rewards: tuple[float, float]
+    checked: Checked
 
 
 class Comparison:
@@ -80,6 +86,7 @@ class Comparison:
 
     `returns[sample, arm, 0]` is a discounted return. Under `measure.by_part`, the columns of `Parts` follow it,
     and under `measure.succeeded` a last one is 1 for a success.
+    Some rollouts are replayed from the reset, and sampling raises Diverged if one goes otherwise there.
     Each `purpose` has randomness of its own, so a moment that was picked under one is measured afresh under another.
     """
 
@@ -91,15 +98,21 @@ class Comparison:
         measure: Measure,
         purpose: str,
         watch: Watcher | None = None,
+        reported: bool = False,
     ) -> None:
-        """With a `watch`, which sees every step, the rollouts stay in this process."""
+        """With a `watch`, which sees every step, the rollouts stay in this process.
+
+        More of them are replayed where the figures are `reported` than where they only guide a search.
+        """
         self.watch = watch
         self.snapshots: list[Snapshot] = []
         self.count = np.zeros(0, int)  # By state.
         self.recorded: list[list[Rollout]] = []  # By state.
         self.drew = False  # Whether any rollout used the simulator's randomness.
         self.by_step: list[list[np.ndarray]] = [[] for _ in arms]  # Each arm's parts, summed over the samples.
-        columns = 1 + (manager.world.parts.width if measure.by_part else 0) + bool(measure.succeeded)
+        self.rewards = math.inf, -math.inf  # The lowest and the highest of any step.
+        columns = 1 + 2 * bool(measure.early) + bool(measure.succeeded)
+        columns += manager.world.parts.width if measure.by_part else 0
         self.states = np.zeros(0, int)  # By sample, as the next two are.
         self.keys = np.zeros(0, np.uint64)
         self.returns = np.zeros((0, len(arms), columns))
@@ -107,6 +120,8 @@ class Comparison:
         self._arms = arms
         self._measure = measure
         self._purpose = purpose
+        share = phases.REPLAYS_OF_REPORTED if reported else phases.REPLAYS
+        self._replays = ReplayPlan(share, at_once=len(arms) if reported and len(snapshots) == 1 else 0)
         self._steps = np.zeros(0, int)
         self._state_keys = np.zeros(0, np.uint64)
         self._listings: Counter[tuple[int, int]] = Counter()
@@ -192,8 +207,9 @@ class Comparison:
     def _play(self, states: np.ndarray, repeats: np.ndarray) -> None:
         manager = self._manager
         keys = derive(self._state_keys[states], repeats)
+        costs = self.costs()
         parts = [
-            _Lanes(states[rows], repeats[rows], keys[rows], self._fixed[states[rows]])
+            self._lanes(states[rows], repeats[rows], keys[rows], costs)
             for rows in np.array_split(np.arange(len(states)), self._job_count(len(states)))
             if len(rows)
         ]
@@ -207,6 +223,18 @@ class Comparison:
             self.states, self.keys, self.returns = map(np.concatenate, zip(*finished, strict=True))
             self.count = np.bincount(self.states, minlength=len(self.snapshots))
 
+    def _lanes(self, states: np.ndarray, repeats: np.ndarray, keys: np.ndarray, costs: np.ndarray) -> _Lanes:
+        manager = self._manager
+        to_replay = []
+        if manager.world.restores_need_replays:
+            rollout = float(manager.branch_steps(np.array(0), self._measure.horizon))
+            known = [state for state in np.unique(states).tolist() if self.snapshots[state].history]
+            replay_steps = {state: self._steps[state] + rollout for state in known}
+            to_replay = self._replays.states_for(states, costs[states].sum(), replay_steps)
+        places = itertools.product(to_replay, range(len(self._arms)))
+        checked = {place: self._replays.checked[place] for place in places if place in self._replays.checked}
+        return _Lanes(states, repeats, keys, self._fixed[states], to_replay, checked)
+
     def _job_count(self, samples: int) -> int:
         """An even number where there are enough samples, as most machines have an even number of cores."""
         world = self._manager.world
@@ -218,8 +246,13 @@ class Comparison:
     def _job(self, lanes: _Lanes) -> Job:
         manager = self._manager
         snapshots = {int(state): self.snapshots[state] for state in np.unique(lanes.states)}
+        if not manager.world.has_arrays:  # A history is long to send.
+            snapshots |= {
+                state: replace(own, history=None) for state, own in snapshots.items() if state not in lanes.to_replay
+            }
         replayed = manager.world.replays * self._steps[lanes.states].sum()
         most_steps = len(self._arms) * (len(lanes.states) * self._measure.horizon + replayed)
+        most_steps += sum(self._steps[state] + self._measure.horizon for state in lanes.to_replay)
         return Job(partial(_play_arms, manager, snapshots, self._arms, self._measure, self.watch, lanes), most_steps)
 
     def _note(self, lanes: _Lanes, played: _Played) -> None:
@@ -227,6 +260,8 @@ class Comparison:
         self._fixed[lanes.states[known]] = played.fixed[known]
         self._manager.note_branches(self._measure.horizon, played.rollouts, played.steps)
         self.drew |= played.drew
+        self.rewards = _widest([self.rewards, played.rewards])
+        self._replays.note(played.checked)
         self.by_step = list(map(_summed, self.by_step, played.by_step))
         for lane, trajectory in played.trajectories.items():
             self.recorded[lanes.states[lane]].append(Rollout(played.returns[lane], int(lanes.keys[lane]), trajectory))
@@ -245,6 +280,7 @@ def _play_arms(
     fixed = lanes.fixed.copy()
     played: list[list[Branches]] = [[] for _ in arms]
     trajectories: dict[int, Trajectory] = {}
+    candidates: dict[int, list[Candidate]] = {state: [] for state in lanes.to_replay}
 
     def play(number: int, rows: np.ndarray) -> Branches:
         arm = arms[number]
@@ -253,7 +289,11 @@ def _play_arms(
         used, picks = np.unique(states, return_inverse=True)
         intervene = arm.intervention(states, lanes.repeats[rows]) if arm.intervention else None
         starts = [snapshots[state] for state in used.tolist()]
-        branches = worker.branch(starts, picks, lanes.keys[rows], intervene, measure, bool(kept.any()), watch)
+        tape = Tape(np.isin(states, lanes.to_replay)) if lanes.to_replay else None
+        branches = worker.branch(starts, picks, lanes.keys[rows], intervene, measure, bool(kept.any()), (watch, tape))
+        for lane, steps in tape.steps.items() if tape else ():
+            key = int(lanes.keys[rows[lane]]) if measure.reseed else None
+            candidates[states[lane]].append(Candidate(number, branches.returns[lane, 0], key, steps))
         returns[rows, number] = branches.returns
         trajectories.update((int(rows[i]), branches.trajectories[i]) for i in np.flatnonzero(kept))
         played[number].append(branches)
@@ -279,6 +319,11 @@ def _play_arms(
             play_agent(number)
         elif len(rows):
             play(number, rows)
+    checked = dict(lanes.checked)
+    for state in lanes.to_replay:
+        if rollout := most_telling(state, candidates[state], checked):
+            replay(worker, snapshots[state], rollout)
+            widen(checked, (state, rollout.arm), rollout.return_)
     every = list(itertools.chain.from_iterable(played))
     return _Played(
         returns,
@@ -288,7 +333,13 @@ def _play_arms(
         trajectories,
         sum(len(branches.returns) for branches in every),
         sum(branches.steps for branches in every),
+        _widest([branches.rewards for branches in every]),
+        checked,
     )
+
+
+def _widest(ranges: list[tuple[float, float]]) -> tuple[float, float]:
+    return min((low for low, _ in ranges), default=math.inf), max((high for _, high in ranges), default=-math.inf)
 
 
 def _summed(*series: list[np.ndarray]) -> list[np.ndarray]:

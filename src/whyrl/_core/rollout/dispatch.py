@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import loky
 
-from whyrl._core.errors import InputError, brief, require_int
+from whyrl._core.errors import InputError, StartAgain, brief, require_int
 from whyrl._core.rollout.pool import Pool
 from whyrl._core.rollout.processes import LocalProcess, Process, RayProcess, ray_cluster
 from whyrl._core.rollout.shipping import Failure, answers, pack
@@ -126,6 +126,8 @@ class Dispatcher:
             return result
         result, steps = self._common.loads(outcome)
         self._task.world.step_counter.steps += steps
+        if isinstance(result, StartAgain):
+            raise result
         self._budget.show()
         return result
 

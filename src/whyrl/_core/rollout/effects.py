@@ -28,6 +28,7 @@ class Effects(Comparison):
         by_part: bool = False,
         watch: Watcher | None = None,
         mirrored: bool = False,
+        reported: bool = False,
     ) -> None:
         """A `mirrored` sample is the mean of two rollouts with opposite random actions, whose linear effects cancel."""
         blinding = blind_window(0, settings.span, settings.exclude_own)
@@ -36,7 +37,7 @@ class Effects(Comparison):
             arms.append(Arm.of(mirror(blinding)))
         value = settings.value if isinstance(settings, Shortened) else None
         measure = Measure(settings.horizon, settings.gamma, by_part=by_part, value=value)
-        super().__init__(manager, snapshots, arms, measure, purpose, watch)
+        super().__init__(manager, snapshots, arms, measure, purpose, watch, reported)
 
     @property
     def differences(self) -> np.ndarray:

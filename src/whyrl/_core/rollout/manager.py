@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
+from whyrl._core.errors import StartAgain
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode
 from whyrl._core.rollout.dispatch import Dispatcher, Job, dispatching
@@ -31,7 +32,7 @@ from whyrl._core.schedule.clock import Clock
 from whyrl._core.schedule.progress import progress_bar
 from whyrl._core.seeds import derive, private_episode_seeds, seeded_globals
 from whyrl._core.sim.placing import Place
-from whyrl._core.sim.snapshotters import Diverged
+from whyrl._core.sim.traces import Diverged, Trace
 
 # A few long episodes still make several jobs.
 _JOBS_OF_A_PLAY = 4
@@ -41,6 +42,7 @@ AUDITED_EPISODES = 5
 _MOST_OBSERVATION_BYTES = 2**28
 _CHECK_SECONDS = 15.0
 _CHECK_SHARE = 0.1  # Of the time.
+_HIDDEN_STATE_SHARE = 0.2  # Of the check's, and on top of it.
 
 
 class RolloutManager(RolloutWorker):
@@ -187,16 +189,18 @@ class RolloutManager(RolloutWorker):
             if step:
                 sim.step(episode.actions[step - 1 : step])
             if not np.array_equal(sim.observations, episode.observations[step : step + 1]):
-                raise Diverged(episode.seed, step)
+                trace = Trace(episode.seed, self.task.actions.layout.unstack(episode.actions))
+                raise Diverged(trace, f"a replay had diverged by step {step}")
             if step in wanted:
-                snapshots[step] = take_snapshot(sim, 0, episode.seed, step, memory)
+                snapshots[step] = take_snapshot(sim, 0, episode.seed, step, memory).after(episode.actions)
         return [snapshots[step] for step in steps]
 
     def place(self, seed: int, place: Place) -> Snapshot:
         """A snapshot in a given state, at the start of an episode. `single` is left there."""
         self.world.single.reset([seed])
         self.world.single.place(place)
-        return take_snapshot(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
+        snapshot = take_snapshot(self.world.single, 0, seed, 0, self.task.agent.blank_memory(1))
+        return snapshot.after(np.zeros(0), place)
 
     def run(self, jobs: Sequence[Job], watch: Watcher | None) -> Iterator[Any]:
         return self.workers.run(jobs, here=watch is not None, quick=self.world.has_arrays)
@@ -239,9 +243,10 @@ def _groups(entries: Any, size: int) -> dict[int, Any]:
     return {first: entries[first : first + size] for first in range(0, len(entries), size)}
 
 
-def check_seconds(clock: Clock | None) -> float:
-    """What the thorough self-check may take."""
-    return min(_CHECK_SECONDS, _CHECK_SHARE * clock.seconds) if clock else _CHECK_SECONDS
+def check_thoroughly(task: Task, clock: Clock | None) -> None:
+    seconds = min(_CHECK_SECONDS, _CHECK_SHARE * clock.seconds) if clock else _CHECK_SECONDS
+    task.world.deepen(seconds)
+    task.world.seek_hidden_state(_HIDDEN_STATE_SHARE * seconds)
 
 
 @contextmanager
@@ -251,8 +256,12 @@ def running(
     """Everything inside gives the same numbers for the same seed, and leaves the caller's random state alone."""
     limits = budget if isinstance(budget, Limits) else Limits(budget)
     if not limits.clock:  # A run with a clock has been through the thorough self-check, as far as its time allowed.
-        task.world.deepen(check_seconds(None))
+        check_thoroughly(task, None)
     with progress_bar() as progress, one_thread():
         steps = Budget(task.world.step_counter, limits, progress)
         with dispatching(task, steps, workers, ray) as dispatcher, seeded_globals(seed, "run"):
-            yield RolloutManager(task, int(seed), steps, dispatcher)
+            try:
+                yield RolloutManager(task, int(seed), steps, dispatcher)
+            except StartAgain as cause:
+                task.world.mend(cause)
+                raise

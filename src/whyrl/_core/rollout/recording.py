@@ -3,14 +3,22 @@
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from whyrl._core.records import Episode
 from whyrl._core.rollout.interventions import StepBatch
+from whyrl._core.sim.placing import Place
 from whyrl._core.sim.simulator import Outcome, State
+
+
+class History(NamedTuple):
+    """What leads from the reset to a state."""
+
+    place: Place | None
+    actions: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,11 @@ class Snapshot:
     memory: np.ndarray
     observation: np.ndarray  # A batch of one.
     legal: np.ndarray | None
+    history: History | None = None
+
+    def after(self, actions: np.ndarray, place: Place | None = None) -> "Snapshot":
+        """With its history, from the actions of its whole episode."""
+        return replace(self, history=History(place, actions[: self.step]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +86,8 @@ class Recorder:
         return [
             Trajectory(
                 *(seeds[lane], float(rewards.sum()), len(rewards), bool(terminated[-1]), seen, actions, rewards),
-                *(legal if legal.size else None, bool(ended[-1]), overridden, last[lane], self.snapshots[lane]),
+                *(legal if legal.size else None, bool(ended[-1]), overridden, last[lane]),
+                [snapshot.after(actions) for snapshot in self.snapshots[lane]],
                 info=_plain_entries(self._infos.get(lane, {})),
             )
             for lane, seen, legal, actions, overridden, rewards, terminated, ended in by_lane

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import numpy as np
 
-from whyrl._core.errors import brief
+from whyrl._core.errors import StartAgain, brief
 from whyrl._core.networks import one_thread
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule.budget import Budget, Limits
@@ -93,12 +93,15 @@ def settle(cargo: bytes) -> Failure | None:
 
 
 def perform(job: bytes) -> bytes | Failure:
-    """The job's result and its steps."""
+    """The job's result, or the reason to start again, and its steps."""
     common, budget = _settled
     try:
         with one_thread():
             before = budget.spent
-            result = common.loads(job)()
+            try:
+                result = common.loads(job)()
+            except StartAgain as cause:
+                result = cause
             return common.dumps((result, budget.spent - before))
     except Exception:
         return Failure(traceback.format_exc(), True)

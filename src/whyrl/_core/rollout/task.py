@@ -15,6 +15,7 @@ from whyrl._core.sim.env_factory import Absent, EnvFactory
 from whyrl._core.sim.names import action_names, observation_names
 from whyrl._core.sim.parts import Split
 from whyrl._core.sim.physics import varied
+from whyrl._core.sim.rng import resampling_methods
 from whyrl._core.sim.traits import traits_of
 from whyrl._core.sim.world import World
 
@@ -94,18 +95,25 @@ class Task:
     def subject(self) -> Subject:
         if not self.has_simulator:
             return Subject(*self.names, False, None, [], Restore("none", "there is no simulator", "none", [], 0, 0), [])
-        start = self.world.start
+        world = self.world
+        start = world.start
+        redraws = bool(resampling_methods(self.env_factory.first))
+        hidden_deal = self.settings.hidden_deal and not redraws
         return Subject(
             *self.names,
             stochastic=self._stochastic,
             normalization=self.origin.normalization,
             substitutions=self.origin.substitutions + start.substitutions,
-            restore=self.world.restore,
+            restore=world.restore,
             observation_names=observation_names(self.env_factory.first, self.layout, start.probes[0].observations[:1]),
-            hidden_deal=self.settings.hidden_deal,
+            hidden_deal=hidden_deal,
             action_names=self.action_names if self.actions.layout.kind == "discrete" else {},
             action_entries=[] if self.actions.layout.kind == "discrete" else list(self.action_names.values()),
             conditions=self.conditions,
+            hindsight="hides a deal that it cannot redraw" if hidden_deal else world.hindsight,
+            hidden_state=("redrawn" if world.draws else "none") if redraws else "none" if world.is_stock else "unknown",
+            restored_variables=self.agent.restored_variables,
+            unrestored_memory=start.agent_keeps_state,
         )
 
     def step_seconds(self, rollout_steps: float) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import InputError
+from whyrl._core.generators import global_positions
 from whyrl._core.records import Episode
 from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.rollout.ledger import Ledger
@@ -51,14 +52,17 @@ class Measure(NamedTuple):
     by_part: bool = False
     value: Callable[[np.ndarray], np.ndarray] | None = None  # Stands in for what follows the horizon.
     succeeded: Judge | None = None
+    # A shorter horizon and its gamma. Two more columns then hold the return within it, and the part beyond it.
+    early: tuple[int, float] | None = None
 
 
 class Branches(NamedTuple):
-    returns: np.ndarray  # [lanes, columns]: the discounted return, and then its parts and its success, if asked for.
+    returns: np.ndarray  # [lanes, columns]: the discounted return, and then what else the measure asks for.
     drew: np.ndarray  # Whether each lane used the simulator's new randomness.
     by_step: list[np.ndarray]  # The parts, summed over the lanes.
     trajectories: list[Trajectory]  # Without observations, and only if asked for.
     steps: int  # After the restore.
+    rewards: tuple[float, float]  # The lowest and the highest of any step.
 
 
 class RolloutWorker:
@@ -125,12 +129,14 @@ class RolloutWorker:
         intervene: Intervention | None,
         measure: Measure,
         record: bool = False,
-        watch: Watcher | None = None,
+        watchers: Sequence[Watcher | None] = (),
     ) -> Branches:
         """Lane i goes on from `starts[picks[i]]` with the randomness of `keys[i]`. Only `Comparison` calls this."""
         sim = self.world.lanes
         lanes = np.arange(len(picks))
         returns = np.zeros(len(picks))
+        split = np.zeros((2 * bool(measure.early), len(picks)))
+        extremes = []
         judge = measure.succeeded
         recorder = Recorder(bool(judge and judge.needs_observations))
         ledger = Ledger(self.world.parts, len(picks), measure.gamma) if measure.by_part else None
@@ -138,6 +144,11 @@ class RolloutWorker:
         def add(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
             rows = slice(None) if len(batch.lanes) == len(returns) else batch.lanes
             returns[rows] += measure.gamma**batch.step * outcome.rewards
+            extremes.append((outcome.rewards.min(), outcome.rewards.max()))
+            if measure.early:
+                is_late = batch.step >= measure.early[0]
+                gamma = measure.gamma if is_late else measure.early[1]
+                split[int(is_late), rows] += gamma**batch.step * outcome.rewards
             if measure.value and batch.step == measure.horizon - 1:
                 returns[rows] += measure.gamma**measure.horizon * measure.value(after) * ~outcome.terminated
 
@@ -148,18 +159,22 @@ class RolloutWorker:
                 sim.reseed(keys)
             memory = np.stack([snapshot.memory for snapshot in starts])[picks]
             restored = self.budget.spent
-            watchers = add, watch, ledger, recorder.add if record or judge else None
-            self.roll(sim, self.task.agent.quick, memory, keys, lanes, intervene, measure.horizon, *watchers)
+            watching = add, *watchers, ledger, recorder.add if record or judge else None
+            # A draw that is too rare for the self-check to have seen shows only here.
+            undrawn = None if self.world.has_arrays else global_positions()
+            self.roll(sim, self.task.agent.quick, memory, keys, lanes, intervene, measure.horizon, *watching)
+            drew_globally = undrawn is not None and global_positions() != undrawn
         trajectories = recorder.trajectories([starts[pick].seed for pick in picks])
-        columns = [returns, *([ledger.totals] if ledger else [])]
+        columns = [returns, *split, *([ledger.totals] if ledger else [])]
         if judge:
             columns.append(np.array([judge(starts[pick], own) for pick, own in zip(picks, trajectories, strict=True)]))
         return Branches(
             np.column_stack(columns),
-            sim.drew() if measure.reseed else np.zeros(len(picks), bool),
+            sim.drew() | drew_globally if measure.reseed else np.zeros(len(picks), bool),
             ledger.by_step if ledger else [],
             trajectories if record else [],
             self.budget.spent - restored,
+            (float(np.min(extremes)), float(np.max(extremes))),
         )
 
     def roll(

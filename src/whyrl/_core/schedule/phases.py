@@ -26,6 +26,7 @@ AUDIT = 0.25
 SPAN = 1.2
 NETWORK = 0.25
 STATE_MAP = 0.02
+LATE_EFFECTS = 0.06
 CONTRAST = 1.0
 HUNT = 3.0
 RESCUE = 1.0  # For each failure, as the next is.
@@ -36,6 +37,8 @@ OVERRIDE_OF_DEFAULT = 0.02  # The most that racing one override takes, of the de
 # Any command.
 ALL = Phase(1.0)
 AUDITING = Phase(0.2)
+REPLAYS = 0.01  # Of a comparison's steps, to replay some of its rollouts from the reset.
+REPLAYS_OF_REPORTED = 0.08
 
 # Choosing the span.
 CHOOSING_SPAN = Phase(0.2, "Choosing the span", 1_000_000)
@@ -105,6 +108,8 @@ MARGIN_FIRST_LOOK = Phase(0.6)
 ADVERSARY_FIT = Phase(0.6, "Fitting an adversary", 120_000)
 ADVERSARY_BRANCHES = Phase(0.5)
 BEST_ALTERNATIVE = Phase(0.4, "Trying the alternatives")
+LATE_SCREENING = Phase(0.05, "Checking the whole episode")
+LATE_CONFIRMING = Phase(0.3)
 CONTRAST_ALONE = Phase(0.75)
 CONTRAST_DISTURBED = Phase(0.3)
 CONTRAST_UNDISTURBED = Phase(0.35)

@@ -53,7 +53,7 @@ class Camera:
             if step in steps:
                 images[step] = _encoded(env.render())
             if reseed and step == reseed[0]:
-                rng.reseed(env, reseed[1])
+                rng.redraw(env, reseed[1])
             if step < max(steps):
                 reward = env.step(actions[step])[1]
                 self._world.step_counter.steps += 1

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.references import Entries, data_and_code_in, data_in, walk
 from whyrl._core.sim import rng
 
 
@@ -18,6 +19,23 @@ def deep_copy(env: gym.Env) -> gym.Env:
     # Specs are descriptions, and slow to copy.
     specs = [vars(layer).get(name) for layer in rng.layers(env) for name in ("spec", "_cached_spec")]
     return copy.deepcopy(env, {id(spec): spec for spec in specs})
+
+
+def reads_itself(env: gym.Env) -> str | None:
+    """The name under which one of its functions refers to the environment itself, or to one of its generators.
+
+    A function is never copied, so a reward lambda that reads `env.unwrapped` reads the original in every copy.
+    """
+    stack = rng.layers(env)
+    own = set(map(id, [*stack, *rng.generators(env).values()]))
+
+    def entries(holder: Any) -> Entries:
+        is_spec = isinstance(holder, gym.envs.registration.EnvSpec)
+        return () if is_spec else data_in(holder)
+
+    functions = [found.value for found in walk(stack, entries) if isinstance(found.value, types.FunctionType)]
+    reached = walk(functions, lambda holder: () if isinstance(holder, type) else data_and_code_in(holder))
+    return next((str(found.path[1]) for found in reached if id(found.value) in own), None)
 
 
 def sized_copy(env: gym.Env) -> tuple[gym.Env, int]:

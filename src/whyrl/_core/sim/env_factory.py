@@ -47,6 +47,11 @@ class EnvFactory:
         self.first = wrapper(self.first)
         self.layout = Layout.of(self.first.observation_space)
 
+    @property
+    def makes_new(self) -> bool:
+        """Whether `another` runs the constructor. If not, it can only clone the user's instance."""
+        return self._make is not None
+
     def another(self, rendering: bool = False) -> gym.Env:
         if self._make is None:
             return _clone(self.first)

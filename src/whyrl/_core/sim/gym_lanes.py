@@ -23,7 +23,7 @@ class Reseed(NamedTuple):
     key: int
 
     def apply(self, env: gym.Env) -> None:
-        rng.reseed(env, self.key)
+        rng.redraw(env, self.key)
 
 
 @dataclass(eq=False)
@@ -57,6 +57,7 @@ class GymLanes:
         self.max_lanes = max_lanes
         self.observations = np.zeros(0)
         self.legal: np.ndarray | None = None
+        self.has_vector_reward = False
         self._make = make
         self._layout = layout
         self._step_counter = step_counter
@@ -100,7 +101,7 @@ class GymLanes:
 
     def reseed(self, keys: np.ndarray) -> None:
         for lane, key in zip(self.lanes, keys.tolist(), strict=True):
-            lane.fingerprint = rng.reseed(lane.env, key)
+            lane.fingerprint = rng.redraw(lane.env, key)
             if self._snapshotter and self._snapshotter.replays:
                 lane.events.append(Reseed(key))
 
@@ -122,6 +123,7 @@ class GymLanes:
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
         self._show(observations)
         if not isinstance(rewards[0], float) and np.size(rewards[0]) > 1:
+            self.has_vector_reward = True
             infos = tuple(info | {VECTOR_REWARD: reward} for info, reward in zip(infos, rewards, strict=True))
         endings = np.array(terminated, bool).ravel(), np.array(truncated, bool).ravel()
         return Outcome(_checked_rewards(rewards), *endings, infos)

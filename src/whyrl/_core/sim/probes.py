@@ -10,6 +10,7 @@ from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
 from whyrl._core.records import Episode
 from whyrl._core.seeds import derive, private_episode_seeds, uniforms
+from whyrl._core.sim.gym_lanes import GymLanes
 from whyrl._core.sim.simulator import Simulator
 from whyrl._core.sim.stock_parts import Steps
 
@@ -53,12 +54,13 @@ class Recording:
 
     probes: list[Probe] = field(default_factory=list)
     sample: list[Steps] = field(default_factory=list)  # The first steps of the first probes, with their `info`.
+    has_vector_reward: bool = False
     reset_seconds: list[float] = field(default_factory=list)
     step_seconds: list[float] = field(default_factory=list)
     agent_seconds: list[float] = field(default_factory=list)
 
 
-def record_probes(sim: Simulator, agent: Agent | None, actions: ActionSet, depth: Depth) -> Recording:
+def record_probes(sim: GymLanes, agent: Agent | None, actions: ActionSet, depth: Depth) -> Recording:
     """Without an agent, every action is random."""
     recording = Recording()
     probes = recording.probes
@@ -67,6 +69,7 @@ def record_probes(sim: Simulator, agent: Agent | None, actions: ActionSet, depth
         probes.append(_play(sim, agent, actions, seed, _RANDOM_SHARES[i % FEWEST_PROBES], limit, recording))
         if len(probes) >= FEWEST_PROBES and sum(probe.length for probe in probes) >= depth.enough_steps:
             break
+    recording.has_vector_reward = sim.has_vector_reward
     return recording
 
 

@@ -9,6 +9,7 @@ from whyrl._core.records import Episode
 from whyrl._core.sim.probes import BRIEF, FEWEST_PROBES, THOROUGH, Depth
 from whyrl._core.sim.self_check import Checker, Mismatch
 from whyrl._core.sim.simulator import State
+from whyrl._core.sim.traces import Diverged
 from whyrl._core.sim.ways import Way, WayMaker
 
 _AUDIT_POINTS_PER_EPISODE = 2
@@ -52,6 +53,10 @@ class Restorer:
             self._move_on()
             self.verify(episodes, depth)
 
+    def reject(self, reason: str) -> None:
+        self.maker.rejected.append(f"{self.way.description}: {reason}")
+        self._move_on()
+
     def audit_steps(self, length: int) -> int:
         """The most that auditing an episode costs, unless it fails."""
         restores = _AUDIT_POINTS_PER_EPISODE + 3
@@ -79,6 +84,8 @@ class Restorer:
             return checker.restores(self.way.single, self.way.lanes)
         except Mismatch as mismatch:
             self.maker.rejected.append(f"{self.way.description}: after a restore, {mismatch}")
+        except Diverged as divergence:
+            self.maker.rejected.append(f"{self.way.description}: {divergence.reason}")
         except Exception as error:  # A broken copy fails in any way at all.
             self.maker.rejected.append(f"{self.way.description}: {brief(error)}")
         finally:

@@ -1,24 +1,14 @@
 """Finds an environment's random generators, so that they can be reseeded."""
 
-import random
-import types
-from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.errors import InputError, brief
+from whyrl._core.generators import is_generator, position_of, seed_generator
+from whyrl._core.references import Entries, data_in, walk
 from whyrl._core.seeds import derive
-
-Generator = np.random.Generator | np.random.RandomState | random.Random
-
-_SEARCH_DEPTH = 4
-_SEARCH_WIDTH = 32  # Longer collections are data, such as a transition table.
-_NO_GENERATOR_INSIDE = (
-    *(int, float, str, bytes, type(None), np.ndarray, np.generic, type, types.ModuleType, types.FunctionType),
-    *(gym.envs.registration.EnvSpec, random.SystemRandom),
-)
 
 
 def layers(env: gym.Env) -> list[Any]:
@@ -26,100 +16,55 @@ def layers(env: gym.Env) -> list[Any]:
     return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
-def generators(env: gym.Env) -> list[Generator]:
-    found: list[Generator] = []
-    queue = deque((layer, 0) for layer in layers(env))
-    seen = {id(layer) for layer, _ in queue}
-    while queue:
-        holder, depth = queue.popleft()
-        for value in _contents(holder):
-            if isinstance(value, _NO_GENERATOR_INSIDE) or id(value) in seen:
-                continue
-            seen.add(id(value))
-            if isinstance(value, Generator):
-                found.append(value)
-            elif depth + 1 < _SEARCH_DEPTH:
-                queue.append((value, depth + 1))
-    return found
+def generators(env: gym.Env) -> dict[str, Any]:
+    """Those among its fields, by the path to each, which is the same in every instance."""
+    paths: dict[int, tuple[str, Any]] = {}
+    for reference in walk(layers(env)[::-1], _state_in):
+        if is_generator(reference.value):
+            paths.setdefault(id(reference.value), (str(reference.path), reference.value))
+    return dict(paths.values())
 
 
-def _contents(holder: Any) -> Any:
-    if isinstance(holder, dict | list | tuple):
-        values = holder.values() if isinstance(holder, dict) else holder
-        return values if len(holder) <= _SEARCH_WIDTH else ()
-    if isinstance(holder, types.MethodType | types.BuiltinMethodType):  # Such as `self.draw = rng.normal`.
-        return (holder.__self__,)
-    return getattr(holder, "__dict__", {}).values()
+def _state_in(holder: Any) -> Entries:
+    return () if isinstance(holder, gym.envs.registration.EnvSpec) else data_in(holder)
 
 
 def reseed(env: gym.Env, key: int) -> list[Any]:
-    """In place, since other objects may hold the same generators. The main one is seeded by `key`.
-
-    Returns the new `fingerprint`.
-    """
+    """The main generator is seeded by `key`. Returns the new `fingerprint`."""
     main = getattr(env.unwrapped, "_np_random", None)
-    for position, generator in enumerate(found := generators(env)):
-        seed = key if generator is main else int(derive(key, position)[0])
-        if isinstance(generator, np.random.Generator):
-            generator.bit_generator.state = type(generator.bit_generator)(seed).state
-        else:
-            generator.seed(seed % 2**32)
-    return list(map(_position, found))
+    found = generators(env)
+    for path, generator in found.items():
+        seed_generator(generator, key if generator is main else int(derive(key, path)[0]))
+    return list(map(position_of, found.values()))
+
+
+def resample_hidden(env: gym.Env, key: int) -> bool:
+    """Has every layer that can redraw what the agent cannot know do so. Returns whether any drew."""
+    if not (methods := resampling_methods(env)):
+        return False
+    generator = np.random.default_rng(derive(key, "hidden"))
+    before = position_of(generator)
+    for method in methods:
+        try:
+            method(generator)
+        except Exception as error:
+            raise InputError(
+                f"The environment's resample_hidden failed ({brief(error)}). It must take a NumPy generator, "
+                "and redraw with it what the agent cannot know."
+            ) from error
+    return position_of(generator) != before
+
+
+def resampling_methods(env: gym.Env) -> list[Any]:
+    return [method for layer in layers(env) if callable(method := getattr(layer, "resample_hidden", None))]
+
+
+def redraw(env: gym.Env, key: int) -> list[Any] | None:
+    """New randomness and new hidden state. Returns the `fingerprint`, or None if that has drawn already."""
+    reseeded = reseed(env, key)
+    return None if resample_hidden(env, key) else reseeded
 
 
 def fingerprint(env: gym.Env) -> list[Any]:
-    """Changes whenever the environment draws a random number."""
-    return [_position(generator) for generator in generators(env)]
-
-
-def global_fingerprint() -> tuple[Any, ...]:
-    return _position(np.random), _position(random)
-
-
-def _position(generator: Any) -> Any:
-    if isinstance(generator, np.random.Generator):
-        return str(generator.bit_generator.state)
-    if hasattr(generator, "getstate"):
-        return generator.getstate()
-    _, key, *rest = generator.get_state()
-    return key.tobytes(), *rest
-
-
-class PrivateGlobals(gym.Wrapper):
-    """For an environment that draws from `random` or `np.random` directly: gives it copies of its own."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self._numpy = np.random.RandomState(0)
-        self._python = random.Random(0)
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        self._numpy.seed(seed)
-        self._python.seed(seed)
-        return self._privately(lambda: self.env.reset(seed=seed))
-
-    def step(self, action: Any) -> Any:
-        return self._privately(lambda: self.env.step(action))
-
-    def _privately(self, work: Callable[[], Any]) -> Any:
-        numpy_state = np.random.get_state()
-        python_state = random.getstate()
-        np.random.set_state(self._numpy.get_state())
-        random.setstate(self._python.getstate())
-        try:
-            return work()
-        finally:
-            self._numpy.set_state(np.random.get_state())
-            self._python.setstate(random.getstate())
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
-
-
-class SeedEverything(gym.Wrapper):
-    """For an environment with a generator that `reset(seed)` leaves alone."""
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        # Gymnasium makes its generator on first use, and the others are told apart by their order.
-        self.env.unwrapped.np_random = np.random.default_rng(seed)
-        reseed(self.env, int(derive("reset", seed or 0)[0]))
-        return self.env.reset(seed=seed)
+    """Changes whenever the environment draws from one of its own generators."""
+    return list(map(position_of, generators(env).values()))

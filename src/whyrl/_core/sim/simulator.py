@@ -39,7 +39,7 @@ class Simulator(Protocol):
         """Start lane i from `states[picks[i]]`, exactly: its random generators too."""
 
     def reseed(self, keys: np.ndarray) -> None:
-        """Reseed each lane's random generators. Equal keys give equal draws."""
+        """Reseed each lane's generators, and redraw what it can of its hidden state. Equal keys give equal draws."""
 
     def drew(self) -> np.ndarray:
         """Whether each lane, dropped ones included, has drawn a random number since `reseed`."""

@@ -8,8 +8,8 @@ import numpy as np
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.sim.copying import deep_copy
-from whyrl._core.sim.gym_lanes import Lane, Reseed
-from whyrl._core.sim.placing import Place
+from whyrl._core.sim.gym_lanes import Lane
+from whyrl._core.sim.traces import Diverged, Trace
 
 
 class Copy:
@@ -36,18 +36,12 @@ class Replay:
     def load(self, saved: tuple[int, list[Any], int], lane: Lane, observation: np.ndarray) -> int:
         lane.seed, events, count = saved
         lane.events = events[:count]
-        shown = lane.env.reset(seed=lane.seed)[0]
+        trace = Trace(lane.seed, events[:count])
         steps = 0
-        for event in lane.events:
-            if isinstance(event, Reseed):
-                event.apply(lane.env)
-            elif isinstance(event, Place):
-                shown = event.apply(lane.env)
-            else:
-                shown = lane.env.step(event.copy() if isinstance(event, np.ndarray) else event)[0]
-                steps += 1
-        if not np.array_equal(self._layout.stack([shown]), observation):
-            raise Diverged(lane.seed, steps)
+        for shown in trace.play(lane.env):
+            steps += shown.reward is not None
+        if not np.array_equal(self._layout.stack([shown.observation]), observation):
+            raise Diverged(trace, f"a replay had diverged by step {steps}")
         return steps
 
 
@@ -67,11 +61,3 @@ class Refusal:
 
     def load(self, saved: Any, lane: Lane, observation: np.ndarray) -> int:
         raise InputError(self._message)
-
-
-class Diverged(InputError):
-    def __init__(self, seed: int, step: int) -> None:
-        super().__init__(
-            f"A replay of the episode with seed {seed} had diverged by step {step}, though the self-check passed. "
-            "The environment has rare randomness or state that reset(seed) does not set: draw it from self.np_random."
-        )

@@ -1,6 +1,5 @@
 """Every restore rests on `reset(seed)` giving the same episode again. This finds out whether, and how, it does."""
 
-import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,18 +9,23 @@ import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
+from whyrl._core.errors import StartAgain
+from whyrl._core.generators import GLOBAL_GENERATORS, global_positions, seed_generator
 from whyrl._core.seeds import derive, seeded_globals
 from whyrl._core.sim import rng
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.gym_lanes import GymLanes
 from whyrl._core.sim.pricing import PRICED_STEPS, Priced
 from whyrl._core.sim.probes import BRIEF, Depth, Probe, Recording, record_probes
+from whyrl._core.sim.seeding import PrivateGlobals, SeedEverything, shared_fingerprint
 from whyrl._core.sim.self_check import Checker, Mismatch
 from whyrl._core.sim.simulator import StepCounter
+from whyrl._core.sim.traces import Trace
 from whyrl._core.sim.traits import traits_of
 
 _PRICING = replace(BRIEF, first_steps=PRICED_STEPS, most_probes=1)
 _BATCH_ROUNDING = 1e-4
+_REPEATS_OF_A_TRACE = 8  # A rare draw may come out the same a few times.
 
 
 @dataclass
@@ -30,9 +34,9 @@ class Start:
     problem: str | None = None  # How a second play of the probes differed, if it did.
     single_use: bool = False  # Whether each episode needs a new instance.
     draws: bool = False  # Whether steps drew from a generator that can be reseeded.
-    draws_globally: bool = False  # Whether the environment drew from `random` or `np.random` itself.
+    draws_globally: bool = False  # Whether the environment drew from a global or shared generator.
     agent_reads_env: bool = False
-    agent_keeps_state: bool = False  # Such as a generator of its own, which every call moves on.
+    agent_keeps_state: bool = False  # A memory or a generator that could not be found, so that it cannot be restored.
     prices: list[float] = field(default_factory=list)  # The nominal times of a few steps.
     substitutions: list[str] = field(default_factory=list)
 
@@ -57,6 +61,7 @@ class StartFinder:
     agent: Agent | None  # Without one, the probes are random play.
     actions: ActionSet
     step_counter: StepCounter
+    traces: list[Trace] = field(default_factory=list)  # That have diverged in a run. They must repeat as probes must.
 
     def find(self, depth: Depth, single_use: bool = False) -> Start:
         """Wraps the factory where that makes it repeatable. `single_use` says that this is known to be needed."""
@@ -75,14 +80,14 @@ class StartFinder:
         make = env_factory.another if single_use else self._first
         notes = []
         start = self._attempt(make, depth, single_use)
-        if start.draws_globally:
-            env_factory.wrap(rng.PrivateGlobals)
-            notes.append("The environment draws from the global generators, so each reset seeds those too.")
+        if start.draws_globally and not self._is_wrapped(PrivateGlobals):
+            env_factory.wrap(PrivateGlobals)
+            notes.append("The environment draws from shared or global generators, so each reset seeds those too.")
             start = self._attempt(make, depth, single_use)
         if start.problem and not single_use and self._has_unseeded_generator(start.probes[0]):
-            seeded = self._attempt(partial(rng.SeedEverything, env_factory.first), depth, False)
+            seeded = self._attempt(partial(SeedEverything, env_factory.first), depth, False)
             if not seeded.problem:
-                env_factory.wrap(rng.SeedEverything)
+                env_factory.wrap(SeedEverything)
                 notes.append("The environment has a generator that ignores the seed, so each reset seeds it.")
                 start = seeded
         if start.problem and not single_use:
@@ -100,15 +105,41 @@ class StartFinder:
         """Records probes and replays them. The replay is priced, since by then the environment's caches are warm."""
         start = Start(self._record(self._lane(make, single_use), depth), single_use=single_use)
         checker = Checker(start.probes, self.env_factory.layout, depth)
-        np.random.random(), random.random()  # Or a reset that seeds them would leave them just as it found them.
-        before = rng.global_fingerprint()  # A replay runs no agent, so any change is the environment's.
+        for generator in GLOBAL_GENERATORS.values():  # Or a reset that seeds them could leave them as it found them.
+            seed_generator(generator, 1)
+        env = self.env_factory.first
+        before = shared_fingerprint(env)  # A replay runs no agent, so any change is the environment's.
         try:
             checker.replays(self._lane(lambda: Priced(make(), start.prices), single_use))
+            for trace in self.traces:
+                self._repeat(trace, make)
         except Mismatch as mismatch:
             start.problem = str(mismatch)
-        start.draws = checker.drew
-        start.draws_globally = rng.global_fingerprint() != before
+        start.draws_globally = shared_fingerprint(env) != before
+        start.draws = checker.drew or self._redraws_hidden(start.probes[0], make)
         return start
+
+    def _repeat(self, trace: Trace, make: Callable[[], gym.Env]) -> None:
+        """Raises Mismatch."""
+        first, *others = (self._played(trace, make()) for _ in range(_REPEATS_OF_A_TRACE))
+        if any(other != first for other in others):
+            raise Mismatch("the same actions gave other observations or rewards, which happens rarely")
+
+    def _played(self, trace: Trace, env: gym.Env) -> list[Any]:
+        stack = self.env_factory.layout.stack
+        shown = [(stack([own.observation]).tobytes(), own.reward, own.ended) for own in trace.play(env)]
+        self.step_counter.steps += len(shown) - 1
+        return shown
+
+    def _redraws_hidden(self, probe: Probe, make: Callable[[], gym.Env]) -> bool:
+        if not rng.resampling_methods(self.env_factory.first):
+            return False
+        env = make()
+        env.reset(seed=probe.seed)
+        return rng.redraw(env, 0) != rng.fingerprint(env)
+
+    def _is_wrapped(self, wrapper: type) -> bool:
+        return any(isinstance(layer, wrapper) for layer in rng.layers(self.env_factory.first))
 
     def _price_afresh(self, start: Start) -> None:
         """On new steps, as the probes cannot be replayed."""
@@ -116,38 +147,55 @@ class StartFinder:
         self._record(self._lane(lambda: Priced(self._first(), start.prices)), _PRICING)
 
     def _examine(self, agent: Agent, start: Start) -> None:
-        """Finds whether a function's actions depend on more than its observation and the global generators."""
-        if not agent.opaque or agent.memory_size:
+        """Finds whether a function's actions depend on more than its observation, its memory and its key."""
+        if not agent.opaque:
             return
         probe = start.probes[0]
-        memory = agent.blank_memory(probe.length)
-        keys = derive(probe.seed, np.arange(probe.length))
+        steps = np.arange(probe.length)
+        keys = derive(probe.seed, steps)
 
-        def answer() -> np.ndarray:
-            return self.actions.checked(agent.act(probe.observations, memory, probe.legal, keys)[0])
+        def answer(order: np.ndarray) -> np.ndarray:
+            """By step. An agent with a memory must see the steps in their own order."""
+            actions = np.empty_like(probe.actions)
+            memory = agent.blank_memory(1 if agent.memory_size else probe.length)
+            for rows in steps[:, None] if agent.memory_size else [order]:
+                legal = None if probe.legal is None else probe.legal[rows]
+                chosen, memory = agent.act(probe.observations[rows], memory, legal, keys[rows])
+                actions[rows] = self.actions.checked(chosen)
+            return actions
+
+        def answer_seeded(order: np.ndarray, seed: int) -> tuple[np.ndarray, bool]:
+            """And whether it drew from a global generator."""
+            with seeded_globals("examine", seed):
+                undrawn = global_positions()
+                return answer(order), global_positions() != undrawn
+
+        def agree(first: np.ndarray, second: np.ndarray) -> bool:
+            return np.allclose(first, second, atol=_BATCH_ROUNDING)
 
         try:
-            with seeded_globals("examine"):
-                first = answer()
-                steady = np.array_equal(first, answer())
-            if steady:
-                start.agent_reads_env = not np.allclose(first, probe.actions, atol=_BATCH_ROUNDING)
-            else:
-                with seeded_globals("examine"):
-                    start.agent_keeps_state = not np.array_equal(first, answer())
+            first, drew = answer_seeded(steps, 0)
+            backwards, _ = answer_seeded(steps[::-1], 1)
+            again, _ = answer_seeded(steps, 0)  # Two passes alone could agree by the rhythm of a counter.
+            is_steady = agree(first, backwards) and agree(first, again)
+            start.agent_reads_env = is_steady and not agree(first, probe.actions)
+            # One that draws only now and then is not seeded for each call, so the order of the calls matters.
+            start.agent_keeps_state = not (is_steady or (drew and agree(first, again)))
+        except StartAgain:
+            raise
         except Exception:  # It worked on these very observations while the environment showed them.
             start.agent_reads_env = True
 
     def _has_unseeded_generator(self, probe: Probe) -> bool:
         env = self.env_factory.first
-        env.reset(seed=probe.seed)
-        first = rng.fingerprint(env)
-        for action in self.actions.layout.unstack(probe.actions):
-            self.step_counter.steps += 1
-            if any(env.step(action)[2:4]):
-                break
-        env.reset(seed=probe.seed)
-        return rng.fingerprint(env) != first
+        for trace in (Trace(probe.seed, self.actions.layout.unstack(probe.actions)), *self.traces):
+            env.reset(seed=trace.seed)
+            first = rng.fingerprint(env)
+            self._played(trace, env)
+            env.reset(seed=trace.seed)
+            if rng.fingerprint(env) != first:
+                return True
+        return False
 
     def _record(self, sim: GymLanes, depth: Depth) -> Recording:
         return record_probes(sim, self.agent and self.agent.quick, self.actions, depth)

@@ -10,7 +10,7 @@ from whyrl._core.costs import nominal_seconds
 from whyrl._core.errors import brief
 from whyrl._core.sim.arrays.dynamics import Dynamics
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
-from whyrl._core.sim.copying import deep_copy, lost_field, sized_copy
+from whyrl._core.sim.copying import deep_copy, lost_field, reads_itself, sized_copy
 from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.gym_lanes import GymLanes, Snapshotter
@@ -65,7 +65,11 @@ class WayMaker:
             self.rejected.append("lanes side by side: the agent reads the environment, not only its observation")
             yield self._by_lone_replay()
         else:
-            yield from engine_of(self.env).ways(self)
+            ways = engine_of(self.env).ways(self)
+            if name := reads_itself(self.env):
+                self.rejected.append(f"{_COPY}: a function reads the original through its variable {name!r}")
+                ways = self.by_replay() if self.env_factory.makes_new else iter([self._by_lone_replay()])
+            yield from ways
         alone = self._one(Refusal(self.rejected[-1]))
         yield Way("none", "no exact way was found", alone, alone, self.step_seconds, 0.0)
 

@@ -1,7 +1,8 @@
 """An environment's simulators, with the fastest way of restoring that the self-check finds exact."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
@@ -11,6 +12,8 @@ import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.stateful import MemoryFound
+from whyrl._core.errors import StartAgain, until_sound
 from whyrl._core.networks import one_thread
 from whyrl._core.records import Episode, Restore
 from whyrl._core.seeds import seeded_globals
@@ -19,20 +22,23 @@ from whyrl._core.sim.arrays.lanes import ArrayLanes
 from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.gym_lanes import GymLanes
+from whyrl._core.sim.hidden_state import FIRST_STEPS, HiddenStateSearch
 from whyrl._core.sim.parts import Parts, Split
 from whyrl._core.sim.placing import placing_fault
 from whyrl._core.sim.pricing import Timing, longest_guess, nominal_step_seconds
 from whyrl._core.sim.probes import BRIEF, DEEPER, Depth
 from whyrl._core.sim.restorer import Restorer
-from whyrl._core.sim.rng import layers
+from whyrl._core.sim.rng import layers, resampling_methods
 from whyrl._core.sim.simulator import Outcome, Simulator, State, StepCounter
 from whyrl._core.sim.starts import Start, StartFinder
+from whyrl._core.sim.traces import Diverged
 from whyrl._core.sim.ways import WayMaker
 
 _USUAL_LENGTH = 1000  # Of an episode about which nothing is known.
 _MOST_STATE_BYTES = 2**29
 _STOCK_PACKAGES = (  # Beside the engine's own.
     *(f"whyrl._core.games.{game}" for game in ("pong", "spiel", "doudizhu", "humanoids", "smax")),
+    "whyrl._core.sim.",
     "gymnasium.wrappers",
     "sb3_contrib.",
     "stable_baselines3.",
@@ -51,19 +57,23 @@ class World:
         self.step_counter = StepCounter()
         self._split = split
         self._finder = StartFinder(env_factory, agent, actions, self.step_counter)
-        with one_thread(), seeded_globals("self-check"):
-            start = self._finder.find(BRIEF)
+        self._referee: gym.Env | None = None
+        self._check_steps = 0
+        self.hindsight: str | None = None  # What the agent cannot know and no rollout redraws, if any was found.
+        with self._checking():
+            start = until_sound(lambda: self._finder.find(BRIEF))
             self._timing = Timing.of(start.recording, agent.quick)
             self._build_on(start)
         self.observation_bytes = start.probes[0].observations[:1].nbytes
         state_bytes = 2 * self.observation_bytes + agent.blank_memory(1).nbytes + fields.array_bytes(env_factory.first)
         self.most_states = _MOST_STATE_BYTES // state_bytes  # That may be saved at once.
-        self._check_steps = self.step_counter.steps
         self._depths_left: Sequence[Depth] = DEEPER
+        self._sought_hidden_state = False
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker, which never deepens the check."""
-        return {name: value for name, value in vars(self).items() if name not in ("_finder", "parts")}
+        own = {name: value for name, value in vars(self).items() if name not in ("_finder", "parts")}
+        return own | {"_referee": None}
 
     def deepen(self, seconds: float) -> None:
         """Runs the largest self-check that is expected to fit in `seconds`, unless one as large has run.
@@ -77,16 +87,42 @@ class World:
             for depth in self._depths_left
             if self._timing.of_check(depth, length, self._clocked_restore_seconds, self.replays) <= seconds
         ]
-        if not fitting or not self.can_restore:
+        if fitting and self.can_restore:
+            with self._checking():
+                until_sound(lambda: self._check_at(fitting[-1]))
+            self._depths_left = DEEPER[DEEPER.index(fitting[-1]) + 1 :]
+
+    def seek_hidden_state(self, seconds: float) -> None:
+        """Sets `hindsight`, which changes a result's words and none of its numbers. No budget is charged."""
+        env = self.env_factory.first
+        if self._sought_hidden_state or self.is_stock or resampling_methods(env) or not self.can_restore:
             return
-        before = self.step_counter.steps
-        try:
-            with one_thread(), seeded_globals("self-check"):
-                self._check_at(fitting[-1])
-        finally:
-            self._check_steps += self.step_counter.steps - before
-            self.step_counter.steps = before
-        self._depths_left = DEEPER[DEEPER.index(fitting[-1]) + 1 :]
+        self._sought_hidden_state = True
+        affordable = seconds / (self._timing.reset + FIRST_STEPS * self._timing.step), seconds / self._timing.step
+        with self._checking():
+            search = HiddenStateSearch(self._restorer.maker.make_single(), self._finder.actions, self.step_counter)
+            self.hindsight = search.run(self.first_length, *affordable)
+
+    def mend(self, cause: StartAgain) -> None:
+        """Deals with a fault that a run has met. All saved states are void afterwards."""
+        with self._checking():
+            if isinstance(cause, MemoryFound):
+                cause.agent.take_note(cause)
+                self._find_again()
+            elif isinstance(cause, Diverged):
+                self._finder.traces.append(cause.trace)
+                found = until_sound(lambda: self._finder.find(BRIEF, self.start.single_use))
+                if found.substitutions or found.problem:
+                    self._find_again(found)
+                else:  # The environment repeats, so the way to restore it is to blame.
+                    self._restorer.reject(str(cause))
+
+    def referee(self) -> gym.Env:
+        """An instance that is never restored, and that is no copy of another if it can be helped."""
+        if self._referee is None or self.start.single_use:
+            is_new = self.env_factory.makes_new or self.start.single_use
+            self._referee = self.env_factory.another() if is_new else self.env_factory.first
+        return self._referee
 
     def audit(self, episodes: Sequence[Episode]) -> None:
         """Check the restore on the episodes about to be explained too, and move to a slower way if it fails."""
@@ -122,6 +158,18 @@ class World:
         return self._restorer.way.method == "replay"
 
     @property
+    def restores_need_replays(self) -> bool:
+        """Whether a rollout could differ from its replay. A lone lane is a replay, and arrays are stock dynamics."""
+        return not self.has_arrays and self.lanes is not self.single
+
+    @property
+    def is_stock(self) -> bool:
+        """Only stock code is known to hide no randomness."""
+        env = self.env_factory.first
+        packages = _STOCK_PACKAGES + engine_of(env).stock_packages
+        return self.has_arrays or all(type(layer).__module__.startswith(packages) for layer in layers(env))
+
+    @property
     def draws(self) -> bool:
         """Whether steps were seen to use randomness that can be reseeded."""
         if isinstance(self.lanes, ArrayLanes):
@@ -131,11 +179,7 @@ class World:
     @property
     def restore(self) -> Restore:
         way = self._restorer.way
-        env = self.env_factory.first
-        # Only stock code is known to hide no randomness.
-        packages = _STOCK_PACKAGES + engine_of(env).stock_packages
-        stock = all(type(layer).__module__.startswith(packages) for layer in layers(env))
-        otherwise: Literal["none", "given-seed"] = "none" if stock or self.has_arrays else "given-seed"
+        otherwise: Literal["none", "given-seed"] = "none" if self.is_stock else "given-seed"
         return Restore(
             way.method,
             way.description,
@@ -222,8 +266,32 @@ class World:
         """A replay's steps count as steps, which leaves its reset."""
         return self._timing.reset if self.replays else self._restorer.clocked_seconds
 
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        """These steps are counted apart from any run's."""
+        before = self.step_counter.steps
+        try:
+            with one_thread(), seeded_globals("self-check"):
+                yield
+        finally:
+            self._check_steps += self.step_counter.steps - before
+            self.step_counter.steps = before
+
+    def _find_again(self, found: Start | None = None) -> None:
+        """The environment may have a new wrapper, or the agent a memory, under which the probes play differently."""
+        known = self.start
+        start = until_sound(lambda: self._finder.find(BRIEF, (found or known).single_use))
+        if found:
+            start.problem = found.problem or start.problem
+            start.agent_reads_env |= found.agent_reads_env
+            start.substitutions = found.substitutions + start.substitutions
+        start.substitutions = known.substitutions + start.substitutions
+        self._build_on(start)
+
     def _build_on(self, start: Start) -> None:
         self.start = start
+        self._referee = None
+        self._agent_memory = self._finder.agent and self._finder.agent.memory_size
         step_seconds = nominal_step_seconds(self.env_factory.first, start.prices)
         needs_info = self._split != Split() and bool(start.recording.sample[0].outcome.infos[0])
         maker = WayMaker(self.env_factory, self.step_counter, start, step_seconds, self.first_length, needs_info)
@@ -234,12 +302,9 @@ class World:
         # Calling such an agent would make the numbers depend on whether there was time for this check.
         finder = replace(self._finder, agent=None) if known.agent_keeps_state else self._finder
         found = finder.find(depth, known.single_use)
-        if found.substitutions or found.problem or (found.agent_reads_env and not known.agent_reads_env):
-            # The environment may have a new wrapper, under which the brief probes play differently.
-            start = self._finder.find(BRIEF, found.single_use)
-            start.problem = found.problem or start.problem
-            start.agent_reads_env |= found.agent_reads_env
-            start.substitutions = known.substitutions + found.substitutions + start.substitutions
-            self._build_on(start)
+        remembers = self._agent_memory != (self._finder.agent and self._finder.agent.memory_size)
+        if found.substitutions or found.problem or remembers or found.agent_reads_env > known.agent_reads_env:
+            self._find_again(found)
+        self.start.agent_keeps_state |= found.agent_keeps_state
         self.start.draws |= found.draws
         self._restorer.verify(found.probes, depth)

@@ -7,6 +7,8 @@ import numpy as np
 from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.cautions import recorded_return, task_warnings
+from whyrl._core.errors import until_sound
+from whyrl._core.failure import FailureRule
 from whyrl._core.judge.failure import resolve_rule
 from whyrl._core.records import CheckSettings, Episode, FailureSummary
 from whyrl._core.report import check as report
@@ -50,6 +52,12 @@ def check(
     require_run(task, seed)
     seeds = episode_seeds(seed, episodes)
     given = parse_fail_when(fail_when)
+    return until_sound(lambda: _check(task, seed, seeds, given, workers, ray))
+
+
+def _check(
+    task: Task, seed: int, seeds: list[int], given: FailureRule | None, workers: int | None, ray: str | None
+) -> CheckResult:
     with running(task, seed, workers=workers, ray=ray) as manager:
         played = list(manager.play_each_reported(seeds))
         failure = summarize(resolve_rule(manager, given, played), played)

@@ -13,7 +13,6 @@ from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Pattern
 from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.filming import failure_filming_steps, film_failures
-from whyrl._core.judge.audit import RestoreLost
 from whyrl._core.judge.failure import task_for_rule
 from whyrl._core.loading.setup_code import setup_code
 from whyrl._core.planning import Plan, step_seconds, within_limits
@@ -98,10 +97,7 @@ def diagnose(
             hunt = FailureHunt(manager, to_play, wanted, given, stops_early, named=seeds is not None)
             return _diagnose(manager, hunt, None if stops_early else len(to_play), named=seeds is not None)
 
-    try:
-        return within_limits(task, plan, work, budget, time, workers)
-    except RestoreLost:
-        return within_limits(task, plan, work, budget, time, workers)
+    return within_limits(task, plan, work, budget, time, workers)
 
 
 def _diagnose(manager: RolloutManager, hunt: FailureHunt, asked: int | None, named: bool) -> DiagnoseResult:

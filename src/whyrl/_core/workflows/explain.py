@@ -14,7 +14,6 @@ from whyrl._core.filming import film, filming_steps
 from whyrl._core.importance.attribution import feature_attribution
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer
 from whyrl._core.importance.methods import METHODS, load_explainer, require_suitable
-from whyrl._core.judge.audit import RestoreLost
 from whyrl._core.judge.played import PlayedEpisodes
 from whyrl._core.judge.study import Findings, Study
 from whyrl._core.judge.verdict import contest, judge
@@ -116,10 +115,7 @@ def explain(
     def plan() -> Plan:
         return _plan(task, asked, len(to_play), worst)
 
-    try:
-        return within_limits(task, plan, work, budget, time, workers)
-    except RestoreLost:
-        return within_limits(task, plan, work, budget, time, workers)
+    return within_limits(task, plan, work, budget, time, workers)
 
 
 def demo(*, seed: int = 0) -> ExplainResult:

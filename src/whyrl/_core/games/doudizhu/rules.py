@@ -78,6 +78,14 @@ class Deal(NamedTuple):
         bomb = move.sum() == move.max() == 4 or move.sum() == move[-2:].sum() == 2
         return Deal(hands, np.vstack([self.moves, move]), self.bombs + bool(bomb))
 
+    def redealt(self, seat: int, rng: np.random.Generator) -> "Deal":
+        """The cards that `seat` cannot see, shuffled between the other two."""
+        first, second = (other for other in range(len(SEATS)) if other != seat)
+        unseen = rng.permutation(np.repeat(np.arange(len(RANKS)), self.hands[first] + self.hands[second]))
+        hands = self.hands.copy()
+        hands[[first, second]] = [_counts(hand) for hand in np.split(unseen, [self.hands[first].sum()])]
+        return self._replace(hands=hands)
+
     def last_move(self, seat: int) -> np.ndarray:
         return own[-1] if len(own := self.moves[seat::3]) else _PASS
 

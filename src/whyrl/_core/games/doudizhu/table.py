@@ -42,6 +42,9 @@ class DouDizhu(CopiedCheaply):
         outcome = self.deal.landlord_won
         return self.deal.observation(self.seat), float(outcome == (self.seat == 0)), outcome is not None, False, {}
 
+    def resample_hidden(self, rng: np.random.Generator) -> None:
+        self.deal = self.deal.redealt(self.seat, rng)
+
     def move_names(self) -> dict[int, str]:
         return dict(enumerate(map(spoken, self.deal.legal_moves())))
 

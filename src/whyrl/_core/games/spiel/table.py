@@ -1,7 +1,8 @@
 """One seat of any of OpenSpiel's games. Chance nodes are drawn from the environment's own generator."""
 
 import itertools
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,13 @@ from whyrl._core.errors import InputError, brief, did_you_mean, import_extra
 from whyrl._core.games.spiel import art
 from whyrl._core.games.table import MOST_DEALS, CopiedCheaply, Seating, View, illegal, never_moves
 from whyrl._core.records import Turn
+from whyrl._core.seeds import generator
 from whyrl._core.sim.traits import Traits
 
 PREFIX = "openspiel/"
 _LONGEST_GAME = 30_000
+_MOST_MOVES_TO_REDEAL = 64  # Of the opponents.
+_TRIED_GAMES = 3
 
 
 def load_game(name: str) -> Any:
@@ -28,6 +32,25 @@ def load_game(name: str) -> Any:
         return pyspiel.load_game(name)
     except (pyspiel.SpielError, IndexError, ValueError) as error:
         raise InputError(f"OpenSpiel could not make {name} ({brief(error)}). Check its parameters.") from error
+
+
+@cache
+def _resamples(name: str) -> bool:
+    """Whether OpenSpiel can draw a state from a player's information state, as tried along a few random games."""
+    pyspiel = import_extra("pyspiel", "games")
+    rng = generator("resamples")
+    for _ in range(_TRIED_GAMES):
+        state = load_game(name).new_initial_state()
+        while not state.is_terminal():
+            if (mover := state.current_player()) >= 0:
+                try:
+                    other = state.resample_from_infostate(mover, rng.random)
+                    if other.information_state_string(mover) != state.information_state_string(mover):
+                        return False
+                except pyspiel.SpielError:
+                    return False
+            state.apply_action(int(rng.choice(state.legal_actions())))
+    return True
 
 
 class SpielGame(CopiedCheaply):
@@ -60,6 +83,7 @@ class SpielGame(CopiedCheaply):
             self.action_space = spaces.Discrete(game.num_distinct_actions())
         except pyspiel.SpielError as error:
             raise InputError(f"{kind.short_name} has no numbered actions or observations ({brief(error)}).") from error
+        self._can_redeal = hidden and self.view != "history" and _resamples(str(game))
         self.observation_space = spaces.Box(-np.inf, np.inf, self._shape)
         if self.view == "history":
             history = spaces.Box(-1, 2**31 - 1, (game.max_history_length(),), np.int32)
@@ -78,6 +102,29 @@ class SpielGame(CopiedCheaply):
         self._let_others_move()
         reward = self._state.player_return(self.seat) - before
         return self._observe(self.seat, self.view), reward, self._state.is_terminal(), False, {}
+
+    @property
+    def resample_hidden(self) -> Callable[[np.random.Generator], None] | None:
+        return self._redeal if self._can_redeal else None
+
+    def _redeal(self, rng: np.random.Generator) -> None:
+        """A deal that fits what this seat has seen, and if possible one in which the others move as they did.
+
+        A bet says something about a hand, so a deal drawn without that condition would misjudge a fold.
+        """
+        moves_left = _MOST_MOVES_TO_REDEAL
+        while moves_left > 0:
+            self._state = self._state.resample_from_infostate(self.seat, rng.random)
+            self._memories = {}
+            for position, played in zip(self._positions(), self._state.history(), strict=False):
+                mover = position.current_player()
+                if mover in self._opponents and mover != self.seat and self._opponents[mover].agent:
+                    moves_left -= 1
+                    observe = partial(self._observe, mover, state=position)
+                    if self._move_of(mover, observe, np.array(position.legal_actions_mask(), bool)) != played:
+                        break
+            else:
+                return
 
     def move_names(self) -> dict[int, str]:
         return {action: self._state.action_to_string(action) for action in self._state.legal_actions()}
@@ -112,12 +159,13 @@ class SpielGame(CopiedCheaply):
                 action = self._move_of(mover, partial(self._observe, mover), self.action_masks())
             self._state = self._state.child(action)
 
-    def _observe(self, seat: int, view: View) -> Any:
-        tensor = self._state.information_state_tensor if self._recalls else self._state.observation_tensor
+    def _observe(self, seat: int, view: View, state: Any = None) -> Any:
+        state = self._state if state is None else state
+        tensor = state.information_state_tensor if self._recalls else state.observation_tensor
         seen = np.array(tensor(seat), np.float32).reshape(self._shape)
         if view != "history":
             return seen
         history = np.full(self.game.max_history_length(), -1, np.int32)
-        moves = self._state.history()
+        moves = state.history()
         history[: len(moves)] = moves
         return {"observation": seen, "history": history}

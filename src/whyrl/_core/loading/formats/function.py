@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from whyrl._core.agents.function import FunctionAgent
+from whyrl._core.agents.stateful import StatefulAgent
 from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Built, Given, first_observation
 from whyrl._core.sim.env_factory import EnvFactory
 
@@ -24,4 +26,5 @@ class Function(AgentFormat):
     def build(self, env_factory: EnvFactory, options: BuildOptions) -> Built:
         options.refuse()
         observation, _ = first_observation(env_factory)
-        return Built(FunctionAgent(self.function, env_factory.layout, observation))
+        build = partial(FunctionAgent, self.function, env_factory.layout, observation)
+        return Built(StatefulAgent(self.function, build))

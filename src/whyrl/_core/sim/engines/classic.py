@@ -1,7 +1,7 @@
 """Gymnasium's classic control and toy text, and CliffWorld: plain Python, most of which has an array version."""
 
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,10 +11,11 @@ from gymnasium.envs import toy_text
 from whyrl._core.failure import Termination
 from whyrl._core.sim import cliffworld
 from whyrl._core.sim.arrays.dynamics import dynamics_for
-from whyrl._core.sim.engines.base import Engine
+from whyrl._core.sim.engines.base import Engine, Preparation
 from whyrl._core.sim.stock_parts import Columns, Reader, Steps
 
 if TYPE_CHECKING:
+    from whyrl._core.sim.env_factory import EnvFactory
     from whyrl._core.sim.ways import Way, WayMaker
 
 _PACKAGES = (control.__name__, toy_text.__name__, cliffworld.__name__)
@@ -55,9 +56,22 @@ _MASSES: dict[type, tuple[str, ...]] = {
 _ANGLES: dict[type, int] = {control.PendulumEnv: 1, control.AcrobotEnv: 2}  # Shown first, as cosine and sine.
 
 
+class HoleCard(gym.Wrapper):
+    """Blackjack deals the dealer's second card face down, from an infinite deck."""
+
+    def resample_hidden(self, rng: np.random.Generator) -> None:
+        table: Any = self.unwrapped
+        table.dealer = [table.dealer[0], toy_text.blackjack.draw_card(rng)]
+
+
 class Classic(Engine):
     def recognises(self, env: gym.Env) -> bool:
         return any(kind.__module__.startswith(_PACKAGES) for kind in type(env.unwrapped).__mro__)
+
+    def prepare(self, env_factory: "EnvFactory", agent_sees: tuple[int, ...]) -> Preparation:
+        if type(env_factory.first.unwrapped) is toy_text.BlackjackEnv:
+            env_factory.wrap(HoleCard)
+        return Preparation()
 
     def ways(self, maker: "WayMaker") -> Iterator["Way"]:
         if dynamics := dynamics_for(maker.env):
