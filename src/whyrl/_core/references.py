@@ -114,7 +114,8 @@ def assign(holder: Any, key: Any, value: Any) -> None:
         key = "cell_contents"
     elif isinstance(holder, functools.partial):
         parts = dict(data_in(holder)) | {key: value}
-        return holder.__setstate__((*parts.values(), vars(holder)))  # type: ignore[attr-defined]
+        holder.__setstate__((*parts.values(), vars(holder)))  # type: ignore[attr-defined]
+        return
     elif isinstance(holder, types.FunctionType) and not key.startswith("__"):
         holder = _variables(holder, key)
     elif not isinstance(holder, dict | list | deque | type | types.FunctionType) and key not in _slots(type(holder)):  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""The variables that an agent's own code can reach: which have changed since it was loaded, and how to put them back."""
+"""The variables that an agent's own code can reach: which have changed since loading, and how to put them back."""
 
 import copy
 import itertools

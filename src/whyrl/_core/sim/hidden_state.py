@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.layout import Layout
@@ -75,10 +76,12 @@ class HiddenStateSearch:
         env = self._env
         indexed_otherwise = {getattr(space, "n", None) for space in (env.observation_space, env.action_space)}
         for path, _, value in walk(rng.layers(env), _own_entries):
-            is_table = isinstance(value, np.ndarray | list | tuple) or hasattr(value, "iloc")
-            if is_table and _name(path) in read and np.iterable(value) and len(value) not in indexed_otherwise:
-                if len(value) >= max(length, _SHORTEST_SERIES) and _is_rough(value) and not self._is_a_log(path):
-                    return _name(path)
+            is_array = isinstance(value, np.ndarray | torch.Tensor) and value.ndim > 0
+            is_table = is_array or isinstance(value, list | tuple) or hasattr(type(value), "iloc")
+            rows = len(value) if is_table and _name(path) in read else 0
+            has_every_step = rows >= max(length, _SHORTEST_SERIES) and rows not in indexed_otherwise
+            if has_every_step and _is_rough(value) and not self._is_a_log(path):
+                return _name(path)
         return None
 
     def _is_a_log(self, path: Path) -> bool:
@@ -136,7 +139,7 @@ class HiddenStateSearch:
             [action] = self._actions.layout.unstack(self._actions.random(derive(plan, step), legal))
             observation, reward, *ends, _ = env.step(action)
             self._step_counter.steps += 1
-            yield observation, float(np.sum(reward)), any(ends)
+            yield observation, float(np.asarray(reward, float).sum()), any(ends)
             if any(ends):
                 return
 
@@ -179,7 +182,7 @@ def _is_rough(table: Any) -> bool:
     numeric = table.select_dtypes("number") if hasattr(table, "select_dtypes") else table
     try:
         columns = np.asarray(numeric, float)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RuntimeError):
         return False
     if columns.ndim > 2 or columns.shape[-1] >= len(columns) > 0 < columns.ndim - 1:  # Such as a map.
         return False
@@ -200,8 +203,9 @@ def _unseen_fields(visits: list[_Visit], pairs: list[tuple[_Visit, _Visit]]) -> 
         if not all(path in visit.fields for visit in visits):
             continue
         compared = pairs if len(pairs) >= _FEWEST_TO_COMPARE else list(itertools.pairwise(visits))
-        differing = [(a, b) for a, b in compared if not np.array_equal(*(_numbers(v.fields[path]) for v in (a, b)))]  # type: ignore[misc]
         values = np.array([_numbers(visit.fields[path]) for visit in visits])
+        by_seed = {visit.seed: own for visit, own in zip(visits, values, strict=True)}
+        differing = [(a, b) for a, b in compared if (by_seed[a.seed] != by_seed[b.seed]).any()]
         if differing and (compared is pairs or _is_unpredictable(values, visits)):
             yield path, *differing[0]
 

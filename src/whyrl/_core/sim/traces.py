@@ -31,7 +31,7 @@ class Trace(NamedTuple):
                 yield Shown(event.apply(env))
             else:
                 observation, reward, *ends, _ = env.step(event.copy() if isinstance(event, np.ndarray) else event)
-                total = reward if isinstance(reward, float) else float(np.sum(reward, dtype=float))
+                total = reward if isinstance(reward, float) else float(np.asarray(reward, float).sum())
                 yield Shown(observation, total, any(ends))
                 if any(ends):
                     return
