@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from whyrl._core.records import Episode
-from whyrl._core.report.words import number
+from whyrl._core.report.words import estimate, number
+from whyrl._core.rollout.late_effects import LateEffect
 from whyrl._core.rollout.task import Task
 
 _SHORTFALL = 0.4  # Of the recorded return's size.
@@ -63,6 +64,20 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
             "To weigh them, wrap it in gymnasium.wrappers.TransformReward."
         )
     return warnings
+
+
+def late_warning(choice: str, late: LateEffect, asked: int, used: int, longest: int) -> str:
+    """`asked` and `used` are horizons. `choice` names the first of the two arms."""
+    whole = late.whole
+    worth = number(whole.mean) if whole.low == whole.high else estimate(whole.mean, whole.low, whole.high)
+    changes = "change" if late.proven else "may change"
+    finding = (
+        f"Rewards beyond the horizon of {asked:,} steps {changes} the answer: to the episode's end, "
+        f"{choice} is worth {worth}."
+    )
+    if used > asked:
+        return f"{finding} So the horizon was lengthened, and all figures here count the rest of the episode."
+    return f"{finding} The figures here leave that out, so try --gamma 1 --horizon {longest}."
 
 
 def horizon_warnings(task: Task, episodes: Sequence[Episode], gamma: float, horizon: int) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import betaincinv, ndtr, stdtrit
+from scipy.special import betaincinv, ndtr, stdtr, stdtrit
 
 from whyrl._core.records import Interval
 from whyrl._core.seeds import generator
@@ -53,6 +53,27 @@ def mean_interval(samples: np.ndarray, surprise: float = 0.0) -> Interval:
     variance = (np.sum((samples - mean) ** 2) + 2 * surprise**2) / (count - 1)
     half_width = float(stdtrit(count - 1, 0.975) * np.sqrt(variance / count))
     return Interval(mean, mean - half_width, mean + half_width)
+
+
+def p_value(interval: Interval, count: int) -> float:
+    """Two-sided, against a mean of 0, from the `mean_interval` of so many samples."""
+    error = (interval.high - interval.mean) / stdtrit(count - 1, 0.975)
+    return float(2 * stdtr(count - 1, -abs(interval.mean) / error)) if error else float(not interval.mean)
+
+
+def holm(p_values: np.ndarray, level: float) -> np.ndarray:
+    """Which tests pass, so that the probability of any false one is at most `level`."""
+    order = np.argsort(p_values, kind="stable")
+    passes = np.zeros(len(order), bool)
+    passes[order] = np.logical_and.accumulate(p_values[order] <= level / np.arange(len(order), 0, -1))
+    return passes
+
+
+def benjamini_hochberg(p_values: np.ndarray, level: float) -> np.ndarray:
+    """Which tests pass, so that the expected share of false ones among them is at most `level`."""
+    ascending = np.sort(p_values)
+    within = ascending[ascending <= level * np.arange(1, len(ascending) + 1) / len(ascending)]
+    return p_values <= within.max(initial=-1)
 
 
 def share_interval(hits: int, count: int) -> Interval:

@@ -152,6 +152,7 @@ class MappedState(Reading):
     difference: dict[str, float] | None
     critic: dict[str, float] | None
     critic_alone: Reading | None
+    same_action: bool = False  # Whether the alternative is the agent's own action, or illegal. No share counts it.
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,9 @@ class Normalizer:
     # Mean and spread by key of a Dict observation; the key of a plain observation is "".
     moments: dict[str, tuple[np.ndarray, np.ndarray]]
     clip: float
-    reward_unit: float = 1.0
+    return_spread: float = 1.0  # What rewards were divided by, if they were.
     steps: int = 0  # Of training, when they were saved.
+    scaled_rewards: bool | None = False  # None where the flag may have been turned off only for evaluation.
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {key: mean.shape for key, (mean, _) in self.moments.items()}
@@ -55,5 +56,6 @@ def _build(
                 raise InputError("The normalisation statistics hold NaN or infinity. Use an earlier checkpoint's.")
             steps = int(to_array(fields_of(statistics)["count"]))
             moments[key] = (mean, np.sqrt(variance + to_array(fields["epsilon"])))
-    return_variance = to_array(fields_of(fields["ret_rms"])["var"]) if fields["norm_reward"] else 1.0
-    return Normalizer(moments, float(to_array(fields["clip_obs"])), float(np.sqrt(return_variance)), steps)
+    return_spread = float(np.sqrt(to_array(fields_of(fields["ret_rms"])["var"])))
+    scaled_rewards = True if fields["norm_reward"] else False if fields["training"] else None
+    return Normalizer(moments, float(to_array(fields["clip_obs"])), return_spread, steps, scaled_rewards)

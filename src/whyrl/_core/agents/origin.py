@@ -40,7 +40,6 @@ class Setup:
 
     substitutions: tuple[str, ...] = ()
     normalization: str | None = None  # Where the statistics came from.
-    reward_unit: float = 1.0  # Of the critic, which under VecNormalize learns scaled rewards.
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,3 @@ class Origin:
     @property
     def normalization(self) -> str | None:
         return self.setup.normalization
-
-    @property
-    def reward_unit(self) -> float:
-        return self.setup.reward_unit

@@ -45,13 +45,15 @@ def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     archive = _archive(path)
     policy, training, algorithm_settings = read_zip(archive, extractor)
     settings = _zoo_settings(archive)
-    environment, normalized = read_settings(settings) if settings else (EnvRecord(), None)
+    environment, normalized, scaled_rewards = read_settings(settings) if settings else (EnvRecord(), None, None)
     if normalized is not None:
         training = replace(training, normalized=normalized)
     found = _find_statistics(archive, settings, training)
     if found is None:
         return Sb3Parts(policy, algorithm_settings, training, environment)
     file, statistics = found
+    if not statistics.scaled_rewards and scaled_rewards is not None:  # The Zoo turns the flag off before an upload.
+        statistics = replace(statistics, scaled_rewards=scaled_rewards)
     substitutions = _time_mismatch(training.steps, statistics.steps)
     return Sb3Parts(policy, algorithm_settings, training, environment, statistics, str(file), substitutions)
 

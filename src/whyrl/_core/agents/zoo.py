@@ -31,10 +31,11 @@ _Loader.add_constructor("tag:yaml.org,2002:python/tuple", _tuple)
 _Loader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)
 
 
-def read_settings(folder: Path) -> tuple[EnvRecord, bool | None]:
-    """The environment, and whether its observations were normalised, where the folder says."""
+def read_settings(folder: Path) -> tuple[EnvRecord, bool | None, bool | None]:
+    """The environment, and whether its observations and its rewards were normalised, where the folder says."""
     environment = EnvRecord()
     normalized = None
+    scaled_rewards = None
     if (path := folder / "config.yml").is_file():
         with reading(path, "an RL Zoo settings file"):
             config = _mapping(path)
@@ -43,13 +44,14 @@ def read_settings(folder: Path) -> tuple[EnvRecord, bool | None]:
                 frame_stack=max(int(config.get("frame_stack") or 1), 1),
                 env_kwargs=dict(config.get("env_kwargs") or {}),
             )
-            normalized = _normalizes_observations(config.get("normalize"))
+            normalized = _normalizes("norm_obs", config.get("normalize"))
+            scaled_rewards = _normalizes("norm_reward", config.get("normalize"))
     if (path := folder / "args.yml").is_file():
         with reading(path, "an RL Zoo settings file"):
             arguments = _mapping(path)
             env_kwargs = environment.env_kwargs | dict(arguments.get("env_kwargs") or {})
             environment = replace(environment, env_id=arguments["env"].strip(), env_kwargs=env_kwargs)
-    return environment, normalized
+    return environment, normalized, scaled_rewards
 
 
 def _mapping(path: Path) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def _wrappers(setting: Any) -> Wrappers:
     return tuple(wrappers)
 
 
-def _normalizes_observations(setting: Any) -> bool:
+def _normalizes(flag: str, setting: Any) -> bool:
     if isinstance(setting, str):  # A Python expression, such as "dict(norm_obs=False)".
-        return not re.search(r"norm_obs\W+False|^False$", setting)
-    return bool(setting.get("norm_obs", True) if isinstance(setting, dict) else setting)
+        return not re.search(rf"{flag}\W+False|^False$", setting)
+    return bool(setting.get(flag, True) if isinstance(setting, dict) else setting)

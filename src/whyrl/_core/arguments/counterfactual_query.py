@@ -11,9 +11,10 @@ import numpy as np
 from whyrl._core.agents.agent import Agent
 from whyrl._core.arguments import typed
 from whyrl._core.arguments.explainer_request import MAX_HORIZON
-from whyrl._core.cautions import horizon_warnings, task_warnings
+from whyrl._core.cautions import horizon_warnings, late_warning, task_warnings
 from whyrl._core.contrast.best import best_alternative
 from whyrl._core.contrast.estimate import Critic, OwnCritic
+from whyrl._core.contrast.measure import late_effect
 from whyrl._core.contrast.question import Alternative, Question, first_actions
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
 from whyrl._core.loading import agents
@@ -22,6 +23,7 @@ from whyrl._core.robust import frozen
 from whyrl._core.robust.model import Model
 from whyrl._core.rollout.defaults import default_budget
 from whyrl._core.rollout.interventions import Intervention
+from whyrl._core.rollout.late_effects import Lengthening
 from whyrl._core.rollout.manager import RolloutManager, remembered
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.task import Task
@@ -34,6 +36,7 @@ from whyrl._core.why_records import Design, QuestionSettings
 
 BEST = "best"
 _UNSEEN_TAIL = 0.01  # The discount at which a measurement may stop, and still be held against a critic.
+_FEWEST_LONG_ROLLOUTS = 12  # At each state: three repeats of both actions, and room for their checks.
 _FITTED = Design(False, True, 0, False, False, ensemble=2, gamma=0, width=64, batch=128)
 
 
@@ -64,6 +67,7 @@ class CounterfactualQuery:
         self._trained = trained = task.agent.robust_model
         self._alpha = alpha = (trained.design.alpha if trained else 0.0) if alpha is None else alpha
         require_number("alpha", alpha, 0, 1)
+        self._lengthening = Lengthening(gamma or 1.0, allowed=horizon is None)
         self._gamma = gamma = (trained.design.gamma if trained else task.gamma) if gamma is None else gamma
         require_number("gamma", gamma, 0, 1, above_low=True)
         self.fits_adversary = bool(alpha) and not (trained and trained.design.alpha == alpha)
@@ -176,11 +180,35 @@ class CounterfactualQuery:
         if not legal.any():
             raise InputError(f"The alternative is not legal there. {self._legal_moves()}")
         if not legal.all():
-            self.warnings.append(f"At {(~legal).sum():,} states the alternative is illegal, which counts as a tie.")
-        if not self.unmeasured:
-            self._caution(list(_by_episode(query_states)))
+            self.warnings.append(f"At {(~legal).sum():,} states the alternative is illegal, so no share counts them.")
         question = Question(alternative, (own, other), self._span, float(self._gamma), self.horizon, self._adversary)
-        return question, critic
+        if manager and not self.unmeasured:
+            episodes = list(_by_episode(query_states))
+            self._caution(episodes)
+            # An adversary and its critics are defined by their own discount.
+            if model or not self._check_whole_episode(manager, query_states, snapshots, question):
+                played = episodes or self.task.world.start.probes[:1]
+                self.warnings += horizon_warnings(self.task, played, self._gamma, self.horizon)
+        return replace(question, gamma=float(self._gamma), horizon=self.horizon), critic
+
+    def _check_whole_episode(
+        self, manager: RolloutManager, query_states: Sequence[QueryState], snapshots: list[Snapshot], question: Question
+    ) -> bool:
+        """Whether late rewards change the answer. The horizon is then lengthened, if it is open and affordable."""
+        if self.horizon >= manager.longest - min(query_state.step for query_state in query_states):
+            return False
+        if not any(own.episode is None or own.step + self.horizon < own.episode.length for own in query_states):
+            return False
+        if not (late := late_effect(manager, snapshots, question, self._lengthening)):
+            return False
+        asked = self.horizon
+        needed = _FEWEST_LONG_ROLLOUTS * len(snapshots) * manager.typical_branch_steps(manager.longest)
+        if late.proven and self._lengthening.allowed and needed <= manager.budget.allowance:
+            self._gamma = self._lengthening.gamma
+            self.horizon = manager.longest
+        choice = "the agent's action" + (f" at step {late.step} of episode {late.seed}" if len(snapshots) > 1 else "")
+        self.warnings.append(late_warning(choice, late, asked, self.horizon, manager.longest))
+        return True
 
     def settings(self, by_chance: bool, seed: int, budget: int) -> dict[str, Any]:
         probabilistic = bool(self._adversary and self._adversary.design.probabilistic)
@@ -238,9 +266,6 @@ class CounterfactualQuery:
     def _caution(self, episodes: list[Episode]) -> None:
         usual = self._guide is self.task.agent and set(self._physics.values()) == {1} and not self._disturbed
         cautions = task_warnings(self.task, [episode.return_ for episode in episodes if usual])
-        cautions += horizon_warnings(self.task, episodes or self.task.world.start.probes[:1], self._gamma, self.horizon)
-        if self.task.settings.hidden_deal:
-            cautions.append("The answer holds given the true deal: whatever the game hides is not redrawn.")
         self.warnings = list(dict.fromkeys(self.warnings + cautions))
 
     def _fit(self, manager: RolloutManager, snapshots: list[Snapshot]) -> Model:

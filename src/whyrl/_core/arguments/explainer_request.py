@@ -8,6 +8,7 @@ from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.importance.explainer import Explainer, Options
 from whyrl._core.importance.methods import METHODS, default_method, fit_method, load_explainer, require_suitable
 from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.late_effects import Lengthening
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.span import choose_span
 from whyrl._core.rollout.task import Task
@@ -25,6 +26,7 @@ class Request:
     settings: EffectSettings
     options: Options
     span_open: bool  # Until `settle_span`, the settings then hold a span of 1.
+    lengthening: Lengthening
 
     def name(self, task: Task) -> str:
         return self.method.method if isinstance(self.method, Explainer) else self.method or default_method(task)
@@ -71,6 +73,7 @@ def request(
     else:
         require_suitable(found or default_method(task), task, options)
     span_open = span is None and not isinstance(found, Explainer)
+    lengthening = Lengthening(gamma or 1.0, allowed=horizon is None and not isinstance(found, Explainer))
     gamma = usual.gamma if gamma is None else gamma
     horizon = usual.horizon if horizon is None else horizon
     span = usual.span if span is None else span
@@ -82,7 +85,8 @@ def request(
         raise InputError(
             f"exclude_own needs Discrete actions, and this environment has {task.actions.layout}. Drop it."
         )
-    return Request(found, EffectSettings(float(gamma), int(horizon), int(span), bool(exclude_own)), options, span_open)
+    settings = EffectSettings(float(gamma), int(horizon), int(span), bool(exclude_own))
+    return Request(found, settings, options, span_open, lengthening)
 
 
 def find_method(task: Task, method: Method | None) -> str | Explainer | None:

@@ -1,6 +1,7 @@
 """Puts a measurement and a critic's estimate side by side. The measurement decides, where there is one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,11 +9,14 @@ from whyrl._core.contrast.estimate import Critic, estimate
 from whyrl._core.contrast.measure import Samples, measure
 from whyrl._core.contrast.question import AdversaryMode, Question
 from whyrl._core.contrast.reading import TIE, UNSUPPORTED, read
+from whyrl._core.records import Interval
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.task import Task
+from whyrl._core.stats import benjamini_hochberg, p_value
 from whyrl._core.why_records import Contrast
 
+_FALSE_DISCOVERIES = 0.05
 _CANDIDATES = 16
 _SEARCH_REPEATS = 64
 
@@ -35,6 +39,7 @@ class Answerer:
                 axis=1,
             )
             familiar = critic.is_familiar(self._seen)
+        is_clear = self._beyond_luck(samples)
         contrasts = []
         for i in range(len(self._points)):
             estimated, alone = estimate(critic.parts, values[i], familiar[i]) if critic else (None, None)
@@ -51,7 +56,10 @@ class Answerer:
                 intervals = {name: samples.interval(returns[..., column]) for column, name in enumerate(difference)}
                 totals = parts.reward(returns)
                 low, high = samples.interval(totals)
-                reading = read(difference, TIE * np.abs(samples.centre(totals)).max(), low, high)
+                negligible = TIE * np.abs(samples.centre(totals)).max() if is_clear[i] else np.inf
+                reading = read(difference, negligible, low, high)
+                if self._task.world.start.agent_keeps_state:
+                    reading = replace(UNSUPPORTED, total=reading.total)
             against = [None if actions is None else np.asarray(actions[i]) for actions in adversary_action]
             contrasts.append(
                 Contrast(
@@ -71,6 +79,16 @@ class Answerer:
                 )
             )
         return contrasts
+
+    def _beyond_luck(self, samples: Samples | None) -> np.ndarray:
+        """By point. Among many, one interval in 20 would exclude zero where nothing matters."""
+        if not (samples and samples.by_chance):
+            return np.ones(len(self._points), bool)
+        doubts = []
+        for returns in samples.returns:
+            low, high = samples.interval(self._task.world.parts.reward(returns))
+            doubts.append(p_value(Interval((low + high) / 2, low, high), len(returns)))
+        return benjamini_hochberg(np.array(doubts), _FALSE_DISCOVERIES)
 
     def own_worst(self, manager: RolloutManager | None) -> list[AdversaryMode]:
         """For one point: each action's worst of the adversary's choice and the extremes, by rollouts if possible."""

@@ -38,7 +38,7 @@ class OwnCritic:
         assert insight is not None
         rows = [insight.action_values(observations[[i]], memory[[i]], actions[[i]])[0] for i in range(len(actions))]
         columns = actions - layout.starts[0] if layout.kind == "discrete" else 1
-        return self._task.origin.reward_unit * np.array(rows)[np.arange(len(rows)), columns][:, None, None]
+        return self._task.reward_unit * np.array(rows)[np.arange(len(rows)), columns][:, None, None]
 
     def is_familiar(self, observations: np.ndarray) -> np.ndarray:
         spread = np.where((spread := self._visited.std(axis=0)) > 0, spread, 1)

@@ -8,16 +8,19 @@ import numpy as np
 
 from whyrl._core.contrast.question import AdversaryMode, Question
 from whyrl._core.rollout.comparison import Arm, Comparison
+from whyrl._core.rollout.late_effects import LateEffect, LateEffects, Lengthening, to_the_end
 from whyrl._core.rollout.ledger import Ledger
 from whyrl._core.rollout.manager import RolloutManager, samples_actions
 from whyrl._core.rollout.recording import Recorder, Snapshot, Trajectory
 from whyrl._core.rollout.worker import Measure
 from whyrl._core.schedule import phases
-from whyrl._core.schedule.scheduler import Goal, schedule, uncertainty_of
+from whyrl._core.schedule.scheduler import Goal, coarse_to_fine, schedule, uncertainty_of
 from whyrl._core.stats import mean_interval, telling
 
 _JITTERS = 24
 _FEWEST_REPEATS = 3
+_REPEATS_TO_BE_EXACT = 16  # In code that may draw from a generator that cannot be found.
+_SCREENING_REPEATS = 16
 _REPEATS_TO_STOP = 256  # Before a narrow interval is believed. A rare outcome may be the whole reason.
 
 
@@ -65,23 +68,64 @@ def measure(
     `adversary_modes` has one for each action. `most` repeats are for randomness. Fewer show how a jitter spreads,
     and there is no jittering a discrete action.
     """
+    counted = Measure(question.horizon, question.gamma, by_part=True)
+
+    def sampled(by_chance: bool, repeats: int) -> Comparison:
+        arms = _arms(question, adversary_modes, jitters=not by_chance)
+        both = Comparison(manager, snapshots, arms, counted, purpose, reported=True)
+        goal = _Difference(both, repeats, until_random=not by_chance)
+        manager.budget.announce(goal.title)
+        both.sample(min(repeats, _FEWEST_REPEATS))
+        schedule(manager.budget, lambda: [goal], manager.world.has_arrays)
+        return both
+
+    is_continuous = manager.task.actions.continuous
     by_chance = is_stochastic(manager, question)
     if not by_chance:
-        most = 1 if not jitter else min(most, _JITTERS if manager.task.actions.continuous else _FEWEST_REPEATS)
-
-    def arm(instead: bool, mode: AdversaryMode) -> Arm:
-        return Arm(lambda states, repeats: question.arm(instead, mode, states, (repeats > 0) & (not by_chance)))
-
-    arms = [arm(bool(instead), mode) for instead, mode in enumerate(adversary_modes)]
-    both = Comparison(manager, snapshots, arms, Measure(question.horizon, question.gamma, by_part=True), purpose)
-    goal = _Difference(both, most)
-    manager.budget.announce(goal.title)
-    both.sample(min(most, _FEWEST_REPEATS))
-    schedule(manager.budget, lambda: [goal], manager.world.has_arrays)
+        is_known_exact = manager.world.is_stock or len(snapshots) > 1  # Many states are many repeats.
+        repeats = _JITTERS if is_continuous else _FEWEST_REPEATS if is_known_exact else _REPEATS_TO_BE_EXACT
+        both = sampled(False, min(most, repeats) if jitter else 1)
+        # Randomness that the self-check never met.
+        by_chance = both.drew or (not is_continuous and _disagree(both))
+    if by_chance:
+        both = sampled(True, most)
     firsts = np.cumsum(both.count) - both.count
     rows = np.argsort(both.states, kind="stable")[firsts[:, None] + np.arange(both.count.min())]
     arrivals = _arrivals(both.by_step) / len(both.states)
-    return Samples(both.returns[rows][..., 1:], arrivals, both.keys[rows], by_chance or both.drew)
+    return Samples(both.returns[rows][..., 1:], arrivals, both.keys[rows], by_chance)
+
+
+def late_effect(
+    manager: RolloutManager, snapshots: Sequence[Snapshot], question: Question, lengthening: Lengthening
+) -> LateEffect | None:
+    """One that changes the answer at one of the states, if the allowance shows any."""
+    by_chance = is_stochastic(manager, question)
+    is_exact = not (by_chance or manager.task.actions.continuous)
+    arms = _arms(question, ["adversary"] * 2, jitters=not by_chance)
+    whole = to_the_end(manager, question.horizon, question.gamma, lengthening)
+    check = LateEffects(Comparison(manager, snapshots, arms, whole, "whole episode"), is_exact)
+    states = np.argsort(coarse_to_fine(len(snapshots))).tolist()
+    one_sample = 2 * manager.typical_branch_steps(whole.horizon)
+    samples = max(1, int(manager.budget.share(phases.LATE_SCREENING) / one_sample))
+    each = int(np.clip(samples // len(states), 1, _SCREENING_REPEATS)) if by_chance else 1
+    check.screening = dict.fromkeys(states[: samples // each], each)
+    with manager.budget.phase(phases.LATE_CONFIRMING):
+        schedule(manager.budget, lambda: [check], manager.world.has_arrays)
+    return check.found()
+
+
+def _arms(question: Question, adversary_modes: Sequence[AdversaryMode], jitters: bool) -> list[Arm]:
+    def arm(instead: bool, mode: AdversaryMode) -> Arm:
+        return Arm(lambda states, repeats: question.arm(instead, mode, states, (repeats > 0) & jitters))
+
+    return [arm(bool(instead), mode) for instead, mode in enumerate(adversary_modes)]
+
+
+def _disagree(both: Comparison) -> bool:
+    """Whether the repeats at any state differ, by more than rounding."""
+    returns = both.returns[..., 0]
+    firsts = np.unique(both.states, return_index=True)[1]
+    return not np.allclose(returns, returns[firsts[both.states]])
 
 
 class _Difference(Goal):
@@ -90,15 +134,20 @@ class _Difference(Goal):
     title = "Playing both actions"
     weight = phases.CONTRAST
 
-    def __init__(self, both: Comparison, most: int) -> None:
+    def __init__(self, both: Comparison, most: int, until_random: bool) -> None:
         self._both = both
         self._most = most
+        self._until_random = until_random
 
     def uncertainty(self) -> float:
+        if self._until_random and self._both.drew:
+            return 0
         repeats = self._both.count.min()
         if repeats < _REPEATS_TO_STOP or repeats >= self._most:
             return float(repeats < self._most)
         differences = self._both.returns[:, 0] - self._both.returns[:, 1]
+        if np.allclose(differences, differences[0]):  # Only an outcome that is still unseen could show the randomness.
+            return 1
         widest = max(self._both.means(own).half_widths(np.abs(own).max()).max() for own in differences.T)
         return uncertainty_of(widest, np.abs(self._both.means(differences[:, 0]).mean).min())
 

@@ -55,7 +55,7 @@ class Investigation:
         self._searches.clear()
 
     def _goals(self) -> list[Goal]:
-        if not self._manager.world.can_restore:
+        if not self._manager.world.can_restore or self._manager.world.start.agent_keeps_state:
             return [self._hunt, self._episodes]
         self._open_cases()
         return [self._hunt, self._audit, self._episodes, *(goal for case in self._cases for goal in case)]

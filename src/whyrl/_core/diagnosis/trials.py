@@ -16,7 +16,7 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.schedule import phases
 from whyrl._core.seeds import derive
-from whyrl._core.stats import mean_interval
+from whyrl._core.stats import mean_interval, p_value
 
 # Work that pauses after each batch of rollouts, and then says whether it found a rescue.
 Work = Generator[None, None, bool]
@@ -24,6 +24,7 @@ Work = Generator[None, None, bool]
 LEAST_GAIN = 0.1  # In the share of successes.
 _LEVEL = 0.002  # Of one look at a sign test. A failure's search takes several, at several overrides.
 _KEPT_LEVEL = 0.01  # That a confirmed rescue must still meet, once it has all its samples.
+_GAIN_LEVEL = 0.01  # Two-sided, so that ten failures give a false gain one time in 20.
 _SAMPLES = (16, 256)  # The most of one override in a race, by what they cost.
 _FIRST_CONFIRMATION = 12
 _RACERS_PER_LENGTH = 2
@@ -130,7 +131,8 @@ class Trials:
             samples *= 1 if self.is_exact else 2
         for hold in (hold for hold in racers if hold not in self._rescues):
             self.confirmed.sample([hold], 2 if self.is_exact else self.most_samples)
-            if self.gain(hold).low > 0:
+            gain = self.gain(hold)
+            if gain.mean > 0 and p_value(gain, self.confirmed.count(hold)) <= _GAIN_LEVEL:
                 self.gainful = hold
 
     def gain(self, hold: Hold) -> Interval:

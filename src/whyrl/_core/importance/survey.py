@@ -44,7 +44,7 @@ class Survey(Goal):
         self._tally = Tally() if can_tally(manager.task, settings) else None
         self._recalls = not (manager.is_stochastic or self._tally or isinstance(settings, Shortened))
         mirrored = self._recalls and manager.task.actions.continuous
-        self._effects = Effects(manager, [], settings, "survey", watch=self._tally, mirrored=mirrored)
+        self.effects = Effects(manager, [], settings, "survey", watch=self._tally, mirrored=mirrored)
         self._episodes: dict[Revisited, np.ndarray] = {}  # With the states of each one's grid.
 
     def follow(self, episodes: Sequence[Revisited]) -> None:
@@ -52,7 +52,7 @@ class Survey(Goal):
         if list(episodes) == list(self._episodes):
             return
         for dropped in [episode for episode in self._episodes if episode not in episodes]:
-            self._effects.forget(self._episodes[dropped])
+            self.effects.forget(self._episodes[dropped])
         self._episodes = {own: self._episodes[own] if own in self._episodes else self._add(own) for own in episodes}
         for stale in ("_rows", "_estimate"):
             vars(self).pop(stale, None)
@@ -60,7 +60,7 @@ class Survey(Goal):
     def scores(self, episode: Revisited) -> Scores | None:
         """None until one of its steps has been measured. Between the steps of its grid, they are interpolated."""
         states = self._episodes.get(episode)
-        if states is None or not self._effects.count[states].any():
+        if states is None or not self.effects.count[states].any():
             return None
         rows = self._rows.owners == list(self._episodes).index(episode)
         mean, doubt = (column[rows] for column in self._estimate)
@@ -78,12 +78,12 @@ class Survey(Goal):
 
     @property
     def samples(self) -> int:
-        return int(self._effects.count[self._rows.states].sum()) if self._episodes else 0
+        return int(self.effects.count[self._rows.states].sum()) if self._episodes else 0
 
     def uncertainty(self) -> float:
         if not self._episodes:
             return 0
-        count = self._effects.count[self._rows.states]
+        count = self.effects.count[self._rows.states]
         if count.min() < _FEWEST_SAMPLES:
             return 1
         mean, doubt = self._estimate
@@ -91,10 +91,10 @@ class Survey(Goal):
 
     def advance(self, steps: float) -> None:
         states = self._rows.states
-        costs = self._effects.costs()[states]
+        costs = self.effects.costs()[states]
         order = self._rows.order
-        count = self._effects.count[states]
-        repeats = np.zeros(len(self._effects.count), int)
+        count = self.effects.count[states]
+        repeats = np.zeros(len(self.effects.count), int)
         if self._pools:
             repeats[states] = allocate(steps, count, costs, self._pooled_spreads(), _MOST_SAMPLES)
         else:
@@ -103,15 +103,15 @@ class Survey(Goal):
                 count = count + repeats[states]
                 repeats[states] += allocate((1 - _BREADTH) * steps, count, costs, self._contention(), _MOST_SAMPLES)
         vars(self).pop("_estimate", None)
-        self._effects.sample(repeats)
+        self.effects.sample(repeats)
         if self._tally and self._tally.is_hopeless:  # Without it, the rollouts can go to workers.
-            self._tally = self._effects.watch = None
+            self._tally = self.effects.watch = None
 
     def _add(self, episode: Revisited) -> np.ndarray:
-        states = self._effects.add([episode.snapshots[step] for step in episode.grid])
+        states = self.effects.add([episode.snapshots[step] for step in episode.grid])
         if self._recalls:
             ahead = (episode.episode.rewards[step : step + self._settings.horizon] for step in episode.grid)
-            self._effects.recall(states, [discounted(rewards, self._settings.gamma) for rewards in ahead])
+            self.effects.recall(states, [discounted(rewards, self._settings.gamma) for rewards in ahead])
         return states
 
     @cached_property
@@ -123,7 +123,7 @@ class Survey(Goal):
         return self._tally is not None and self._tally.recurs
 
     def _means(self) -> Means:
-        means = self._effects.estimates
+        means = self.effects.estimates
         states = self._rows.states
         return Means(means.count[states], means.mean[states], means.squared_deviations[states])
 
@@ -135,16 +135,16 @@ class Survey(Goal):
         mean, doubt = posterior(rows.prior + rows.neighbours.guess(means.mean - rows.prior, means.count), means)
         if not (self._tally and self._pools):
             return mean, doubt
-        pooled = self._tally.effects([self._effects.snapshots[state] for state in rows.states], self._settings)
+        pooled = self._tally.effects([self.effects.snapshots[state] for state in rows.states], self._settings)
         # An opponent that remembers, or a rule such as a threefold repetition, makes equal positions differ.
-        noise = np.sqrt(means.variance + (self._effects.largest_difference / np.maximum(means.count, 1)) ** 2)
+        noise = np.sqrt(means.variance + (self.effects.largest_difference / np.maximum(means.count, 1)) ** 2)
         return np.where(np.abs(pooled - means.mean) <= _STANDARD_ERRORS * noise, pooled, mean), doubt
 
     def _contention(self) -> np.ndarray:
         """Falls with a step's rank among those of its episode that may yet have the highest effect, or the lowest."""
         mean, doubt = self._estimate
         # A step that mattered in another episode may only have been missed in this one.
-        count = self._effects.count[self._rows.states]
+        count = self.effects.count[self._rows.states]
         elsewhere = self._rows.neighbours.among_twins(count * mean, count)
         doubt = np.maximum(doubt, (np.abs(elsewhere) - np.abs(mean)) / 2)
         owners = self._rows.owners

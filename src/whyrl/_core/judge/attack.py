@@ -52,8 +52,9 @@ class Baseline:
             return None
         drops = self.returns[: len(attacked)] - [episode.return_ for episode in attacked]
         ratio = _pooled_ratio(attacked)[0]
+        # Equal drops have no spread to go by, so their interval allows for an episode that ends as random play does.
         scale = max(self.span, np.abs(drops).max()) or np.abs(self.returns).max() or 1.0
-        drop = mean_interval(drops, surprise=scale if ratio else 0.0)
+        drop = mean_interval(drops, surprise=scale if ratio and not np.ptp(drops) else 0.0)
         failing = [self.seeds[i] for i in np.argsort(-drops, kind="stable") if self.rule.failed(attacked[i])]
         return Damage(drop.mean, drop.low, drop.high, ratio, threshold, failing, drops)
 

@@ -8,7 +8,9 @@ import numpy as np
 from whyrl._core.importance.survey import Scores, Survey
 from whyrl._core.judge.moments import Confirmed, Moments
 from whyrl._core.judge.random_steps import RandomSteps
+from whyrl._core.judge.whole_episode import WholeEpisode
 from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.late_effects import Lengthening
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.revisited import Revisited
 from whyrl._core.schedule.scheduler import Goal
@@ -17,8 +19,16 @@ from whyrl._core.schedule.scheduler import Goal
 class Inquiry:
     """A survey ranks the steps, unless an explainer has. The moments are then checked against random steps."""
 
-    def __init__(self, manager: RolloutManager, settings: EffectSettings, surveys: bool, in_reward_units: bool) -> None:
+    def __init__(
+        self,
+        manager: RolloutManager,
+        settings: EffectSettings,
+        surveys: bool,
+        in_reward_units: bool,
+        lengthening: Lengthening,
+    ) -> None:
         self.settings = settings
+        self.whole_episode = WholeEpisode(manager, settings, lengthening)
         self.survey = Survey(manager, settings) if surveys else None
         self.moments = Moments(manager, settings, in_reward_units)
         self.scores: dict[Revisited, Scores] = {}  # Of the episodes that have any yet.
@@ -27,7 +37,7 @@ class Inquiry:
 
     @property
     def goals(self) -> list[Goal]:
-        return [goal for goal in (self.survey, self.moments, self._random_steps) if goal]
+        return [goal for goal in (self.survey, self.moments, self._random_steps, self.whole_episode) if goal]
 
     @property
     def spent(self) -> int:
@@ -38,12 +48,18 @@ class Inquiry:
         if self.survey:
             self.survey.follow(episodes)
         state = list(episodes), self.survey.samples if self.survey else 0
-        if state == self._followed:
-            return
-        self._followed = state
-        self.scores = {episode: scores for episode in episodes if (scores := self._scores_of(episode))}
-        self.moments.follow(self.scores)
-        self._random_steps.follow(list(self.scores))
+        if state != self._followed:
+            self._followed = state
+            self.scores = {episode: scores for episode in episodes if (scores := self._scores_of(episode))}
+            self.moments.follow(self.scores)
+            self._random_steps.follow(list(self.scores))
+        self.whole_episode.follow(list(self.scores), self.moments)
+
+    @property
+    def rewards(self) -> list[float]:
+        """The extremes of those that single steps of its rollouts have paid."""
+        measured = self.moments.effects, self._random_steps.effects, *([self.survey.effects] if self.survey else [])
+        return [reward for effects in measured if effects.count.any() for reward in effects.rewards]
 
     def confirmed(self, episode: Revisited) -> Confirmed:
         surprise = max(self.moments.surprise, self._random_steps.effects.largest_difference)

@@ -45,6 +45,8 @@ def pick_moments(
     length = len(importance)
     apart = max(span, -(-length // 40))
     free = np.ones(length, bool) if among is None else np.isin(np.arange(length), among)
+    fits = np.arange(length) <= length - span  # Random actions after the episode's end would not be played.
+    free &= fits if (free & fits).any() else True
     picks: list[Pick] = []
 
     def take(tail: Literal["top", "bottom"], order: np.ndarray, count: int) -> None:
@@ -83,8 +85,8 @@ class Confirmed:
         return Confirmed([self.moments[i] for i in order], [self.examples[i] for i in order], self.controls)
 
 
-def unchecked(picks: list[Pick], span: int) -> Confirmed:
-    moments = [Moment(step, span, None, None, None, "unchecked", tail, 0) for step, tail in picks]
+def unchecked(picks: list[Pick], span: int, length: int) -> Confirmed:
+    moments = [Moment(step, min(span, length - step), None, None, None, "unchecked", tail, 0) for step, tail in picks]
     return Confirmed(moments, [None] * len(picks), np.zeros(0))
 
 
@@ -143,6 +145,13 @@ class Moments(Goal):
         """How far off an outcome could lie that has not been sampled yet."""
         return self.effects.largest_difference or float(np.abs(self.effects.agent_returns).max(initial=0)) or 1.0
 
+    def claims(self) -> dict[tuple[Revisited, int], float]:
+        """The effect of each moment whose interval excludes zero at present."""
+        means = self.effects.estimates
+        effects = means.mean * (np.abs(means.mean) > means.half_widths(self.surprise))
+        places = [(episode, pick.step) for episode, picks in self._shown.items() for pick in picks]
+        return {place: effect for place in places if (effect := float(effects[self._states[place]]))}
+
     def confirmed(self, episode: Revisited, surprise: float) -> Confirmed:
         importance = self._scores[episode].importance
         picks = sorted(
@@ -150,7 +159,7 @@ class Moments(Goal):
         )
         counts = self.effects.count[[self._states[episode, pick.step] for pick in picks]]
         picks = [pick for pick, count in zip(picks, counts, strict=True) if count >= FEWEST_ROLLOUTS] or picks
-        result = unchecked(picks, self._span)
+        result = unchecked(picks, self._span, episode.episode.length)
         for i, pick in enumerate(picks):
             state = self._states[episode, pick.step]
             samples = effect_of(self.effects.of_state(state))[:, 0]
@@ -158,7 +167,7 @@ class Moments(Goal):
                 recorded = self.effects.recorded[state]
                 differences = np.array([effect_of(rollout.returns)[0] for rollout in recorded])
                 example = result.examples[i] = recorded[telling(differences, samples.mean())]
-                moment = _moment(pick, self._span, samples, surprise, example)
+                moment = _moment(pick, result.moments[i].span, samples, surprise, example)
                 result.moments[i] = replace(moment, **self.effects.by_part(state))
         return result
 

@@ -5,8 +5,12 @@ import numpy as np
 from whyrl._core.records import Scores
 from whyrl._core.stats import resampled
 
-# Three tests get a chance to show that a method beats random, so each is held to a third of the usual 5%.
-STRICT = 1 - 0.05 / 3
+_TESTS = 3
+
+
+def strict_confidence(rivals: int) -> float:
+    """Each method has three tests in which to beat random. All of those share a one-sided error of 5%."""
+    return 1 - min(0.05, 0.1 / max(rivals, 1)) / _TESTS
 
 
 def ahead(ours: np.ndarray, theirs: np.ndarray, seed: int, confidence: float = 0.95) -> bool:

@@ -9,7 +9,7 @@ from whyrl._core.importance.statemask import StateMask
 from whyrl._core.judge import fidelity
 from whyrl._core.judge.agreement import MeasuredSteps
 from whyrl._core.judge.attack import Attacker, Baseline
-from whyrl._core.judge.ranking import STRICT, ahead
+from whyrl._core.judge.ranking import ahead, strict_confidence
 from whyrl._core.records import Damage, EffectSettings, Episode, Interval, Scores
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.schedule import phases
@@ -46,13 +46,14 @@ def score_methods(
     attacks = _attacks(manager, explainers, [episode.seed for episode in episodes], settings.exclude_own)
     widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [(0, 0)])) or 1.0
     changes = equal.changes if equal else np.zeros((len(names), 0))
+    strict = strict_confidence(len(names) - 1)
     scores = {}
     for i, (name, explainer) in enumerate(explainers.items()):
-        sure = measured and measured.agreement(importance[i], STRICT)
+        sure = measured and measured.agreement(importance[i], strict)
         wins = {
-            "fidelity": ahead(changes[i], changes[control], seed, STRICT),
+            "fidelity": ahead(changes[i], changes[control], seed, strict),
             "agreement": bool(sure and sure.low > 0),
-            "attack": ahead(_total_drops(attacks[name]), _total_drops(attacks["random"]), seed, STRICT),
+            "attack": ahead(_total_drops(attacks[name]), _total_drops(attacks["random"]), seed, strict),
         }
         scores[name] = Scores(
             fidelity=equal.score(i, widest, seed) if equal else None,

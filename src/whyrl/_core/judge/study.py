@@ -10,12 +10,14 @@ from whyrl._core.importance.branch import NetworkData
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.methods import branch_fitted_to
 from whyrl._core.judge.audit import Audit
+from whyrl._core.judge.claims import with_error_control, within_measurements
 from whyrl._core.judge.inquiry import Inquiry
 from whyrl._core.judge.moments import Confirmed, pick_moments, unchecked
 from whyrl._core.judge.played import PlayedEpisodes
 from whyrl._core.judge.revisits import Revisits
 from whyrl._core.judge.value_trace import ValueTraces
-from whyrl._core.records import EffectSettings, ExplainedEpisode
+from whyrl._core.records import EffectSettings, Episode, ExplainedEpisode
+from whyrl._core.rollout.late_effects import LateEffect, Lengthening
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.span import SpanSearch
 from whyrl._core.schedule.budget import BudgetTooSmall
@@ -32,6 +34,7 @@ class Findings(NamedTuple):
     confirmed: list[Confirmed]
     unmeasured: list[int]  # The seeds of the episodes whose importance is only the network's guess.
     nearby: list[np.ndarray]  # Observations around the agent's own.
+    late_effect: LateEffect | None  # That changes the answer under the horizon that was asked for.
 
 
 class Study:
@@ -42,6 +45,7 @@ class Study:
         explainer: Explainer | None,
         settings: EffectSettings,
         span_open: bool,
+        lengthening: Lengthening,
         audited: bool,
     ) -> None:
         """Without an `explainer`, the steps are measured directly, and a `branch` network is fitted at the end."""
@@ -50,6 +54,8 @@ class Study:
         self._explainer = explainer
         self._settings = settings
         self._span_open = span_open
+        self._lengthening = lengthening
+        self._late_effect: LateEffect | None = None  # For which the horizon was lengthened.
         self._audit = None if audited else Audit(manager, episodes, self._start)
         self._nearby = NearbyStates(manager, explainer, self._spare)
         self._start()
@@ -67,12 +73,13 @@ class Study:
         self._revisits = Revisits(manager, self._episodes, self._explainer, self._settings.span)
         self._search = SpanSearch(manager, self._settings) if self._span_open else None
         self._traces = ValueTraces(manager, self._settings)
-        self._inquiries: dict[int, Inquiry] = {}  # By span, since the search may change its mind.
+        self._inquiries: dict[EffectSettings, Inquiry] = {}  # The span and the horizon may change along the way.
         self._network_data: NetworkData | None = None
 
     def _goals(self) -> list[Goal]:
         if not self._manager.world.can_restore:
             return [self._episodes, self._nearby]
+        self._lengthen_if_needed()
         inquiry = self._inquiry
         ready = self._revisits.ready()
         inquiry.follow(ready)
@@ -84,16 +91,25 @@ class Study:
         goals = self._episodes, self._revisits, self._audit, self._search, self._traces, self._network_data
         return [goal for goal in (*goals, *inquiry.goals, self._nearby) if goal]
 
+    def _lengthen_if_needed(self) -> None:
+        is_open = self._lengthening.allowed and not self._late_effect
+        if is_open and (late := self._inquiry.whole_episode.found()) and late.proven:
+            self._late_effect = late
+            self._settings = replace(self._settings, gamma=self._lengthening.gamma, horizon=self._manager.longest)
+            self._search = SpanSearch(self._manager, self._settings) if self._span_open else None
+            self._traces = ValueTraces(self._manager, self._settings)
+            self._network_data = None
+
     @property
     def _inquiry(self) -> Inquiry:
         """For the span as it stands. Until the search has an answer, that is 1."""
-        span = (self._search and self._search.span) or self._settings.span
-        if span not in self._inquiries:
+        settings = replace(self._settings, span=(self._search and self._search.span) or self._settings.span)
+        if settings not in self._inquiries:
             explainer = self._explainer
             surveys = explainer is None or explainer._surveys
             in_reward_units = explainer is None or explainer._in_reward_units
-            self._inquiries[span] = Inquiry(self._manager, replace(self._settings, span=span), surveys, in_reward_units)
-        return self._inquiries[span]
+            self._inquiries[settings] = Inquiry(self._manager, settings, surveys, in_reward_units, self._lengthening)
+        return self._inquiries[settings]
 
     def _spare(self) -> float:
         """How far the report can do without further steps."""
@@ -103,7 +119,9 @@ class Study:
 
     def _reported_inquiry(self) -> Inquiry:
         """A span that was chosen just before the end gives way to one that has been measured."""
-        longest = max([self._inquiry, *self._inquiries.values()], key=lambda inquiry: inquiry.spent)
+        every = [self._inquiry, *self._inquiries.values()]
+        lengthened = [own for own in every if own.settings.horizon == self._settings.horizon and own.scores]
+        longest = max(lengthened or every, key=lambda inquiry: inquiry.spent)
         inquiry = self._inquiry if 2 * self._inquiry.spent >= longest.spent else longest
         inquiry.follow(self._revisits.ready())
         return inquiry
@@ -111,29 +129,50 @@ class Study:
     def _findings(self) -> Findings:
         inquiry = self._reported_inquiry()
         explainer = self._explainer or self._fitted_network(inquiry)
+        settings = inquiry.settings
+        kept = self._episodes.kept
         scored = {own.episode: own for own in inquiry.scores}
+        scores = [inquiry.scores[scored[e]].importance if e in scored else explainer.score(e) for e in kept]
+        is_trusted = not self._manager.world.start.agent_keeps_state
+        confirmed = with_error_control(
+            [
+                inquiry.confirmed(scored[episode])
+                if episode in scored and is_trusted
+                else unchecked(pick_moments(own, settings.span, explainer._in_reward_units), settings.span, len(own))
+                for episode, own in zip(kept, scores, strict=True)
+            ]
+        )
+        if self._episodes.worst:
+            confirmed = [own.mistakes_first() for own in confirmed]
+        reward_range = float(np.ptp(np.concatenate([[0], inquiry.rewards, *(e.rewards for e in kept)])))
         explained = []
-        confirmed = []
-        for episode in self._episodes.kept:
-            if own := scored.get(episode):
-                importance = inquiry.scores[own].importance
-                checked = inquiry.confirmed(own)
-            else:
-                importance = explainer.score(episode)
-                picks = pick_moments(importance, inquiry.settings.span, explainer._in_reward_units)
-                checked = unchecked(picks, inquiry.settings.span)
-            if self._episodes.worst:
-                checked = checked.mistakes_first()
-            trace = self._traces.trace(own) if own else None
-            confirmed.append(checked)
+        for episode, importance, checked in zip(kept, scores, confirmed, strict=True):
+            if explainer._in_reward_units and inquiry.rewards:
+                end = self._latest_end(episode)
+                importance = within_measurements(importance, checked.moments, settings, end, reward_range)
+            has_trace = episode in scored and is_trusted and settings.horizon == self._settings.horizon
+            trace = self._traces.trace(scored[episode]) if has_trace else None
             explained.append(
                 ExplainedEpisode(
                     **vars(episode), importance=importance, moments=checked.moments, outlook=trace, frames=None
                 )
             )
-        unmeasured = [episode.seed for episode in self._episodes.kept if episode not in scored and not self._explainer]
-        span_chosen = bool(self._search and self._search.span == inquiry.settings.span)
-        return Findings(explainer, inquiry.settings, span_chosen, explained, confirmed, unmeasured, self._nearby.seen)
+        return Findings(
+            explainer,
+            settings,
+            span_chosen=bool(self._search and self._search.span == settings.span),
+            episodes=explained,
+            confirmed=confirmed,
+            unmeasured=[episode.seed for episode in kept if episode not in scored and not self._explainer],
+            nearby=self._nearby.seen,
+            late_effect=self._late_effect or inquiry.whole_episode.found(),
+        )
+
+    def _latest_end(self, episode: Episode) -> int:
+        """Of any rollout. Where even random play lasts just as long, the task has a fixed length."""
+        probes = [probe for probe in self._manager.world.start.probes if probe.ended]
+        is_fixed = len(probes) > 1 and all(own.length == episode.length for own in (*probes, *self._episodes.played))
+        return episode.length if is_fixed or not episode.terminated else self._manager.longest
 
     def _fitted_network(self, inquiry: Inquiry) -> Explainer:
         assert inquiry.survey

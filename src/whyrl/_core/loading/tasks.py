@@ -56,7 +56,6 @@ def _origin(found: AgentFormat, request: EnvRequest, options: BuildOptions, open
     setup = Setup(
         substitutions=(*found.substitutions, *opened.substitutions, *built.setup.substitutions),
         normalization=str(options.normalization) if options.normalization else built.setup.normalization,
-        reward_unit=built.setup.reward_unit,
     )
     source = Source(found.base_format(), _recipe(found, request), found.files)
     return Origin(training, found.environment, setup, source)

@@ -48,9 +48,17 @@ def findings(
     )
     sentences.append(failure.rule)
     if settings.max_drop is not None:
-        outcome = "Passed: the drop is within" if timed.drop <= settings.max_drop else "Failed: the drop is above"
-        sentences.append(f"{outcome} the limit of {number(settings.max_drop)}.")
+        sentences.append(_gate(timed, settings.max_drop))
     return sentences
+
+
+def _gate(timed: Damage, limit: float) -> str:
+    if timed.high <= limit:
+        missed = words.rare_outcome(len(timed.drops))
+        return f"Passed: the drop is within the limit of {number(limit)}. These episodes could have missed {missed}."
+    if timed.low > limit:
+        return f"Failed: the drop is above the limit of {number(limit)}."
+    return f"Not passed: the drop may be above the limit of {number(limit)}. More --episodes would tell."
 
 
 def page(

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from whyrl._core.records import CompareSettings, Interval, Scores, Subject
 from whyrl._core.report import words
+from whyrl._core.report.caveats import caveats, hindsight
 from whyrl._core.report.figures import MUTED, plot
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import number, percent
@@ -18,15 +19,18 @@ _TESTS = {
 }
 
 
-def findings(methods: dict[str, Scores], best: str | None, useless: list[str]) -> list[str]:
+def findings(subject: Subject, methods: dict[str, Scores], best: str | None, useless: list[str]) -> list[str]:
     sentences = ["No method was shown to beat random scores on this agent. More episodes or a larger budget may tell."]
     if best:
         tests = words.listed([_TESTS[test] for test in methods[best].beats_random_at])
-        sentences = [f"Use {best} on this agent: it ranks best overall, and beats random scores at {tests}."]
+        sentences = [
+            f"Use {best} on this agent: it ranks best overall{hindsight(subject)}, and beats random scores at {tests}."
+        ]
         if behind := methods[best].fidelity_behind:
             sentences.append(f"At equal-length fidelity alone it is significantly behind {words.listed(behind)}.")
         if useless:
             sentences.append(f"No better than random in any test: {words.listed(useless)}.")
+        sentences += caveats(subject)
     for name, scores in methods.items():
         figures = [f"fidelity {number(scores.fidelity.mean)}"] if scores.fidelity else []
         figures += [f"agreement {scores.agreement.mean:.2f}".replace("-", "−")] if scores.agreement else []

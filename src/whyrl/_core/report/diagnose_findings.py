@@ -5,6 +5,7 @@ from collections import Counter
 from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Improvement, Override, Pattern
 from whyrl._core.records import FailureSummary, Subject
 from whyrl._core.report import words
+from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
 from whyrl._core.report.failure import count_sentence
 from whyrl._core.report.words import number, percent
 
@@ -26,15 +27,13 @@ def findings(
     if not summary.seeds:
         return [rate, summary.rule, "To find failures, change the rule with --fail-when, or see whyrl sweep."]
     told = telling_first(failures)[:_TOLD_FAILURES]
-    sentences = [story(failure) for failure in told[:1]] + [rate]
-    sentences += [_causes(failures, subject)] if len(failures) > 1 or subject.restore.method == "none" else []
+    sentences = [story(failure, subject) for failure in told[:1]] + [rate]
+    is_unsearched = subject.restore.method == "none" or subject.unrestored_memory
+    sentences += [_causes(failures, subject)] if len(failures) > 1 or is_unsearched else []
     sentences += [kind(pattern) for pattern in patterns if pattern.rule]
-    sentences += [story(failure) for failure in told[1:]]
-    if any(failure.rescue for failure in failures):
-        if subject.hidden_deal:
-            sentences.append("Rescues hold given the true deal, so one may rest on what the agent could not see.")
-        elif subject.restore.chance == "given-seed":
-            sentences.append("Rescues hold given each episode's seed, so one may rest on what the agent could not see.")
+    sentences += [story(failure, subject) for failure in told[1:]]
+    if any(failure.rescue or failure.improvement for failure in failures):
+        sentences += caveats(subject)
     return [*sentences, summary.rule]
 
 
@@ -55,19 +54,20 @@ def shortfall(played: int, asked: int | None, undiagnosed: int) -> str | None:
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 
-def story(failure: Failure) -> str:
+def story(failure: Failure, subject: Subject) -> str:
     opening = f"Episode {failure.seed} {failure.ending} at step {failure.length}."
+    mark = hindsight(subject)
     if rescue := failure.rescue:
         change = f"The return of {number(failure.return_)} becomes {number(rescue.return_)}."
-        return f"{opening} {_playing(rescue)} saves it{_odds(rescue)}. {change}{_larger_gain(failure)}"
-    return " ".join(filter(None, [opening, _luck(failure) or _searched(failure), _improvement(failure)]))
+        return f"{opening} {_playing(rescue)} saves it{_odds(rescue)}{mark}. {change}{_larger_gain(failure, mark)}"
+    return " ".join(filter(None, [opening, _luck(failure) or _searched(failure), _improvement(failure, mark)]))
 
 
-def _larger_gain(failure: Failure) -> str:
+def _larger_gain(failure: Failure, mark: str) -> str:
     better = failure.improvement
     if not (better and failure.rescue and better.low > failure.rescue.return_ - failure.return_):
         return ""
-    return f" {_playing(better)} gains more: {_gain(better)}."
+    return f" {_playing(better)} gains more{mark}: {_gain(better)}."
 
 
 def _gain(better: Improvement) -> str:
@@ -107,20 +107,26 @@ def _searched(failure: Failure) -> str:
     return f"No rescue was found among {tried}.{more}"
 
 
-def _improvement(failure: Failure) -> str | None:
+def _improvement(failure: Failure, mark: str) -> str | None:
     if not (better := failure.improvement):
         return None
     if better.low <= 0:
-        return f"{_playing(better)} succeeds{_odds(better)}, though not in this very episode."
-    return f"{_playing(better)} raises the return most, by {_gain(better)}."
+        return f"{_playing(better)} succeeds{_odds(better)}{mark}, though not in this very episode."
+    return f"{_playing(better)} raises the return most, by {_gain(better)}{mark}."
 
 
 def _causes(failures: list[Failure], subject: Subject) -> str:
     if subject.restore.method == "none":
         return "The simulator cannot be restored, so no rescue could be searched for."
+    if subject.unrestored_memory:
+        return f"No rescue was searched for, since {UNRESTORED_MEMORY}."
+    mark = hindsight(subject, " with hindsight")
     counts = Counter(failure.cause for failure in failures)
     phrases = {
-        "mistake": ("was a mistake that a short override saves", "were mistakes that a short override saves"),
+        "mistake": (
+            f"was a mistake{mark} that a short override saves",
+            f"were mistakes{mark} that a short override saves",
+        ),
         "luck": ("was bad luck", "were bad luck"),
         "unresolved": ("is unresolved", "are unresolved"),
     }

@@ -11,6 +11,7 @@ from whyrl._core.records import (
     Verdict,
 )
 from whyrl._core.report import words
+from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
 from whyrl._core.report.words import interval, number, percent
 
 _NAMED_COLLAPSES = 2
@@ -33,7 +34,7 @@ def findings(
     if settings.worst:
         worst = np.mean([episode.return_ for episode in episodes])
         opening += f" Explained here: the worst {len(episodes)}, which score {number(worst)} on average."
-    moments = _moments(subject, episodes)
+    moments = _moments(subject, settings, episodes)
     sentences = [opening, *(reversed(moments) if settings.worst else moments)]
     sentences += [f"In episode {e.seed}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
     if failed:
@@ -44,12 +45,8 @@ def findings(
         )
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
-    sentences.append(_verdict(verdict, settings, time_needed))
-    if subject.hidden_deal and verdict.status != "unchecked":
-        sentences.append("Effects hold given the true deal: whatever the game hides from the agent is not redrawn.")
-    if subject.restore.chance == "given-seed" and verdict.status != "unchecked":
-        sentences.append("Effects hold given each episode's seed: no randomness was found to redraw.")
-    return sentences
+    sentences.append(_verdict(subject, verdict, settings, time_needed))
+    return sentences + (caveats(subject) if verdict.status != "unchecked" else [])
 
 
 def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
@@ -61,31 +58,42 @@ def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 
-def _moments(subject: Subject, episodes: list[ExplainedEpisode]) -> list[str]:
+def _moments(subject: Subject, settings: ExplainSettings, episodes: list[ExplainedEpisode]) -> list[str]:
     """The moment that mattered most, and then the clearest mistake."""
-    if not any(moment.effect is not None for episode in episodes for moment in episode.moments):
+    measured = [moment for episode in episodes for moment in episode.moments if moment.effect is not None]
+    if not measured:
         top = max(episodes, key=lambda episode: episode.importance.max())
         return [f"The highest score is at step {top.importance.argmax()} of episode {top.seed}. It was not measured."]
     sentences = []
-    for kind, opening, otherwise in (
-        ("helpful", "The moment that mattered most is", "At no moment did random actions measurably hurt the agent."),
-        (
-            "harmful",
-            "The agent's clearest mistake is",
-            "No moment was shown to be a mistake, where random actions would have done better.",
-        ),
-    ):
+    for kind, opening in (("helpful", "The moment that mattered most"), ("harmful", "The agent's clearest mistake")):
         found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == kind]
         if found:
             episode, moment = max(found, key=lambda pair: abs(pair[1].effect or 0))
             sentences.append(
-                f"{opening} at {words.steps(moment.step, moment.span)} of episode {episode.seed}"
-                f"{move_played(subject, episode, moment)}: "
+                f"{opening}{hindsight(subject, ', with hindsight,')} is at {words.steps(moment.step, moment.span)} of "
+                f"episode {episode.seed}{move_played(subject, episode, moment)}: "
                 f"{effect(moment)} {stakes(moment)}".rstrip()
             )
         else:
-            sentences.append(otherwise)
+            sentences.append(_absence(measured, kind, settings.horizon))
     return sentences
+
+
+def _absence(measured: list[Moment], kind: str, horizon: int) -> str:
+    """It covers only the measured moments, and only what their rollouts could show."""
+    if kind == "helpful":
+        claim = "one where random actions hurt the agent"
+        room = max(moment.high or 0 for moment in measured)
+    else:
+        claim = "a mistake, where random actions would have done better"
+        room = max(-(moment.low or 0) for moment in measured)
+    which = f"No single one of the {len(measured):,} moments measured was" if len(measured) > 1 else ""
+    missed = [f"an effect of up to {number(room)}"] if room > 0 else []
+    missed += [words.rare_outcome(min(moment.rollouts for moment in measured)), "a moment at another step"]
+    return (
+        f"{which or 'The one moment measured was not'} shown to be {claim} within {words.count(horizon, 'step')}. "
+        f"This could have missed {words.listed(missed, 'or')}."
+    )
 
 
 def move_played(subject: Subject, episode: ExplainedEpisode, moment: Moment) -> str:
@@ -105,7 +113,8 @@ def effect(moment: Moment) -> str:
         return f"{actions} raise{ending} the return by {words.estimate(-moment.effect, -moment.high, -moment.low)}."
     if moment.kind == "helpful":
         return f"{actions} lower{ending} the return by {words.estimate(moment.effect, moment.low, moment.high)}."
-    return f"{actions} make{ending} no clear difference (a cost of {interval(moment.low, moment.high)})."
+    by_luck = "" if moment.low <= 0 <= moment.high else ", which among so many moments can be luck"
+    return f"{actions} make{ending} no clear difference (a cost of {interval(moment.low, moment.high)}{by_luck})."
 
 
 def stakes(moment: Moment) -> str:
@@ -150,7 +159,9 @@ def _mask(figures: dict[str, float]) -> str:
     return f"On {tested} the mask blinds {percent(figures['blinded'])} of steps{moves}."
 
 
-def _verdict(verdict: Verdict, settings: ExplainSettings, time_needed: str | None) -> str:
+def _verdict(subject: Subject, verdict: Verdict, settings: ExplainSettings, time_needed: str | None) -> str:
+    if verdict.status == "unchecked" and subject.unrestored_memory:
+        return f"Verdict: unchecked. Nothing here can be relied on, since {UNRESTORED_MEMORY}."
     if verdict.status == "unchecked":
         return "Verdict: unchecked. The simulator cannot be restored, so nothing here was tested against it."
     more = f"--episodes {verdict.suggested_episodes}"
@@ -162,7 +173,8 @@ def _verdict(verdict: Verdict, settings: ExplainSettings, time_needed: str | Non
         return f"Verdict: inconclusive. The run was too short to test the moments. {retry}"
     figure = words.estimate(verdict.gain, verdict.low, verdict.high)
     return {
-        "better": f"Verdict: better than chance. On fresh rollouts these moments beat random ones by {figure}.",
+        "better": f"Verdict: better than chance{hindsight(subject)}. "
+        f"On fresh rollouts these moments together beat random ones by {figure}.",
         "not-better": f"Verdict: not better than chance, so do not rely on this ranking. Its gain is {figure}.",
         "inconclusive": f"Verdict: inconclusive. The gain over randomly chosen moments is {figure}. {retry}",
     }[verdict.status]

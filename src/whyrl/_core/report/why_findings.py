@@ -4,6 +4,7 @@ import numpy as np
 
 from whyrl._core.records import Subject
 from whyrl._core.report import words
+from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
 from whyrl._core.report.words import number, signed, vector
 from whyrl._core.why_records import Contrast, Prospect, Reading, WhySettings
 
@@ -31,6 +32,8 @@ def findings(
             f"Measured in the simulator over {words.count(settings.horizon, 'step')}, the agent's action changes the "
             f"return by {signed(main.total)}{interval}."
         )
+        if settings.by_chance:
+            sentences[-1] += f" Its {main.rollouts:,} rollouts could have missed {words.rare_outcome(main.rollouts)}."
     if main.signals:
         sentences.append(f"Apart from the reward, it changes {words.parts(main.signals, list(main.signals))}.")
     if main.difference is not None and (alone := main.critic_alone):
@@ -43,7 +46,7 @@ def findings(
         sentences.append(
             f"With no disturbance: {verdict(undisturbed)}. With each action under its own worst: {verdict(own_worst)}."
         )
-    return sentences
+    return sentences + (caveats(subject) if main.difference is not None else [])
 
 
 def action_names(subject: Subject, contrast: Contrast, prospects: list[Prospect] | None) -> list[str]:
@@ -53,8 +56,8 @@ def action_names(subject: Subject, contrast: Contrast, prospects: list[Prospect]
 
 
 def sentence(subject: Subject, contrast: Contrast, settings: WhySettings, prospects: list[Prospect] | None) -> str:
-    comparison = _comparison(contrast, settings, *action_names(subject, contrast, prospects))
-    if not prospects or prospects[0].won is None:
+    comparison = _comparison(subject, contrast, settings, *action_names(subject, contrast, prospects))
+    if not prospects or prospects[0].won is None or contrast.status == "unsupported":
         return comparison
     own, other = (_fate(prospect) for prospect in prospects)
     return f"{comparison} In the simulator the alternative {other}; the agent's choice {own}."
@@ -69,9 +72,10 @@ def _fate(prospect: Prospect) -> str:
     return f"{words.listed([f'{verb} {words.percent(share)}' for verb, share in seen.items()])} of the time"
 
 
-def _comparison(contrast: Contrast, settings: WhySettings, own: str, other: str) -> str:
+def _comparison(subject: Subject, contrast: Contrast, settings: WhySettings, own: str, other: str) -> str:
     where = "In the given state" if settings.step is None else f"At step {settings.step}"
     where += f" of {settings.along}'s episode" if settings.along else ""
+    where += hindsight(subject) if contrast.difference else ""
     if contrast.disturbance is not None:
         strength = "with probability" if settings.probabilistic else "at a share of"
         where += f", under the disturbance {vector(contrast.disturbance)} {strength} {words.percent(settings.alpha)}"
@@ -87,10 +91,9 @@ def _comparison(contrast: Contrast, settings: WhySettings, own: str, other: str)
     other = other.removesuffix(",") if contrast.status != "explained" else other
     difference = contrast.difference or contrast.critic or {}
     if contrast.status == "unsupported":
-        return (
-            f"{where}, there is no telling why the agent chose {own} over {other}: the state is unlike those that the "
-            "critic has learned from, or its members disagree."
-        )
+        unfamiliar = "the state is unlike those that the critic has learned from, or its members disagree"
+        cause = UNRESTORED_MEMORY if subject.unrestored_memory else unfamiliar
+        return f"{where}, there is no telling why the agent chose {own} over {other}: {cause}."
     if contrast.status == "tie":
         if settings.span == 1 and np.array_equal(contrast.action, contrast.instead_of):
             chooser = f"{settings.other_agent} chooses" if settings.other_agent else "the alternative is"

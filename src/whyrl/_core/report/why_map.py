@@ -7,17 +7,32 @@ from matplotlib.patches import Patch
 
 from whyrl._core.records import Subject
 from whyrl._core.report import words
+from whyrl._core.report.caveats import caveats, hindsight
 from whyrl._core.report.figures import INK, part_colors, plot
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import percent
 from whyrl._core.why_records import CriticCheck, MappedState, MapSettings, Reading
 
-_UNEXPLAINED = {"tie": "#d5dae0", "alternative-better": INK, "unsupported": "#f3e9d2"}
+_SAME = "same action"
+_UNEXPLAINED = {"tie": "#d5dae0", "alternative-better": INK, "unsupported": "#f3e9d2", _SAME: "#f6f7f8"}
 
 
-def findings(states: int, shares: dict[str, float], dominant: dict[str, float], check: CriticCheck | None) -> list[str]:
+def findings(
+    subject: Subject,
+    states: list[MappedState],
+    shares: dict[str, float],
+    dominant: dict[str, float],
+    check: CriticCheck | None,
+) -> list[str]:
+    same = sum(state.same_action for state in states)
+    is_measured = states[0].difference is not None
     statuses = words.listed([f"{percent(share)} {status}" for status, share in shares.items() if share])
-    sentences = [f"Of {words.count(states, 'state')}: {statuses}."]
+    compared = words.count(len(states) - same, "state") + (" where the actions differ" if same else "")
+    sentences = [f"Of {compared}{hindsight(subject) if is_measured else ''}: {statuses}."] if statuses else []
+    if same:
+        sentences.append(
+            f"At {same:,} of the {len(states):,} states the alternative is the agent's own action, or illegal."
+        )
     if dominant:
         named = words.listed([f"{name} in {percent(share)}" for name, share in dominant.items()])
         sentences.append(f"Where there is an explanation, the dominant part is {named}.")
@@ -28,7 +43,7 @@ def findings(states: int, shares: dict[str, float], dominant: dict[str, float], 
         )
     if check and check.coverage is not None:
         sentences.append(f"It has an explanation for {percent(check.coverage)} of those that the rollouts explain.")
-    return sentences
+    return sentences + (caveats(subject) if is_measured else [])
 
 
 def page(
@@ -54,8 +69,9 @@ def _map(settings: MapSettings, names: list[str], states: list[MappedState]) -> 
     figure = Figure((10, 0.6 + 2.7 * len(views)), layout="constrained")
     used: dict[str, str] = {}
     for axes, (title, readings) in zip(figure.subplots(len(views), squeeze=False)[:, 0], views.items(), strict=True):
-        labels = [reading.dominant or reading.status for reading in readings]
-        fills = [colors[one.dominant] if one.dominant else _UNEXPLAINED[one.status] for one in readings]
+        statuses = [_SAME if state.same_action else one.status for state, one in zip(states, readings, strict=True)]
+        labels = [one.dominant or status for one, status in zip(readings, statuses, strict=True)]
+        fills = [(colors if one.dominant else _UNEXPLAINED)[label] for one, label in zip(readings, labels, strict=True)]
         used |= dict(zip(labels, fills, strict=True))
         if settings.grid:
             across, up = (settings.grid.get(name, [0.0]) for name in [*names, ""][:2])

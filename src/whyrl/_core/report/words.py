@@ -57,8 +57,13 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def listed(items: list[str]) -> str:
-    return " and ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
+def rare_outcome(rollouts: int) -> str:
+    """By the rule of three: so many rollouts show a more common one with 95% probability."""
+    return f"an outcome rarer than 1 in {rollouts // 3:,}" if rollouts >= 2 * 3 else "even a common outcome"
+
+
+def listed(items: list[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join([", ".join(items[:-1]), items[-1]] if len(items) > 1 else items)
 
 
 def action(subject: Subject, value: ArrayLike, moves: Mapping[int, str] | None = None) -> str:

@@ -55,7 +55,7 @@ def repaired_files(task: Task, agent: Agent, returns: list[float]) -> dict[str, 
     if agent.amendment is not None:
         amendment = agent.amendment.kind
         files[AMENDMENT_FILE] = weights_file(agent.amendment)
-    if base.normalizer.moments or base.normalizer.reward_unit != 1:
+    if base.normalizer.moments or task.reward_unit != 1:
         files[STATISTICS_FILE] = pickled_statistics(base.normalizer, task)
     description = Description(export.stored_as, amendment, task.origin.source.recipe, returns, sorted(files))
     return files | {REPAIRED_FILE: TypeAdapter(Description).dump_json(description, indent=1)}

@@ -45,10 +45,8 @@ def pickled_statistics(normalizer: Normalizer, task: Task) -> bytes:
         space = boxes[""]
     keys = list(boxes) if isinstance(space, gym.spaces.Dict) else None
     env = DummyVecEnv([lambda: _Spaces(space, task.actions.space)])
-    wrapper: Any = VecNormalize(
-        env, False, bool(boxes), normalizer.reward_unit != 1, normalizer.clip, norm_obs_keys=keys
-    )
-    wrapper.ret_rms.var = np.float64(normalizer.reward_unit**2)
+    wrapper: Any = VecNormalize(env, False, bool(boxes), task.reward_unit != 1, normalizer.clip, norm_obs_keys=keys)
+    wrapper.ret_rms.var = np.float64(task.reward_unit**2)
     for key, (mean, spread) in normalizer.moments.items():
         statistics = wrapper.obs_rms[key] if keys else wrapper.obs_rms
         statistics.mean = mean

@@ -95,9 +95,7 @@ class TunedPolicy(_Tuned):
         algorithm = original.algorithm_settings.algorithm
         task = manager.task
         restart_env = RestartEnv(manager, lanes_for(algorithm))
-        super().__init__(
-            manager, RestartVecEnv(restart_env, *original.spaces, original.inputs, task.origin.reward_unit)
-        )
+        super().__init__(manager, RestartVecEnv(restart_env, *original.spaces, original.inputs, task.reward_unit))
         self.model = make_model(original.algorithm_settings, type(original.policy), self._env, period_steps)
         self.load(original.policy.state_dict())
         self.agent: Agent = original.with_policy(self.model.policy)

@@ -22,7 +22,7 @@ class Shortened(EffectSettings):
 def own_value(task: Task) -> Value | None:
     """In reward units, if the agent has a critic that needs no memory."""
     agent = task.agent
-    unit = task.origin.reward_unit
+    unit = task.reward_unit
     if not ((insight := agent.insight) and agent.offers("value")) or agent.memory_size:
         return None
     return lambda observations: unit * insight.value(observations, agent.blank_memory(len(observations)))

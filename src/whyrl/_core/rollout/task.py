@@ -4,6 +4,8 @@ import copy
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.origin import Origin
@@ -18,6 +20,7 @@ from whyrl._core.sim.physics import varied
 from whyrl._core.sim.rng import resampling_methods
 from whyrl._core.sim.traits import traits_of
 from whyrl._core.sim.world import World
+from whyrl._core.stats import discounted
 
 
 class Task:
@@ -65,6 +68,24 @@ class Task:
     def action_names(self) -> dict[int, str]:
         """By value for Discrete actions, and for any other by the entry's position."""
         return action_names(self.env_factory.first, self.actions)
+
+    @cached_property
+    def reward_unit(self) -> float:
+        """Of the agent's critic, which under VecNormalize may have learned scaled rewards.
+
+        Where the files do not say, it is the unit in which the critic comes closer to the returns of an episode.
+        """
+        agent = self.agent.unamended
+        spread = agent.normalizer.return_spread
+        if agent.normalizer.scaled_rewards is not None:
+            return spread if agent.normalizer.scaled_rewards else 1.0
+        if not (self.has_simulator and agent.insight and agent.offers("value")):
+            return spread
+        probe = self.world.start.probes[0]
+        values = agent.insight.value(probe.observations, agent.blank_memory(probe.length))
+        returns = [discounted(probe.rewards[step:], self.origin.gamma or self.gamma) for step in range(probe.length)]
+        ratio = np.abs(returns).mean() / (np.abs(values).mean() or 1)
+        return min(spread, 1.0, key=lambda unit: abs(np.log(ratio / unit))) if ratio else spread
 
     def with_agent(self, agent: Agent) -> "Task":
         """Another agent in the same world."""

@@ -41,7 +41,7 @@ class AttackResult(Result, Damage):
     mean_return: float  # Without the attack.
     worst: Damage | None  # The worst action found instead of a random one. It needs restores.
     untimed: Damage | None  # As many random actions, at random times.
-    passed: bool | None  # Whether `drop` is within `max_drop`.
+    passed: bool | None  # Whether all of the drop's interval is within `max_drop`.
     failure: FailureSummary | None = None  # Without the attack.
 
     def _page(self) -> str:
@@ -164,7 +164,7 @@ def _attack(
         mean_return=mean_return,
         worst=worst_damage,
         untimed=untimed,
-        passed=None if limit is None else damage.drop <= limit,
+        passed=None if limit is None else damage.high <= limit,
         failure=failure,
     )
 

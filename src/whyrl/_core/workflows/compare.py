@@ -127,7 +127,7 @@ def _compare(
     best = recommended(scores)
     useless = [name for name, own in scores.items() if not own.beats_random_at and name != "random"]
     return CompareResult(
-        findings=report.findings(scores, best, useless),
+        findings=report.findings(task.subject, scores, best, useless),
         warnings=warnings,
         subject=task.subject,
         steps_used=manager.budget.spent,

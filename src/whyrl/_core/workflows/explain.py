@@ -7,7 +7,7 @@ from pathlib import Path
 from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.explainer_request import Method, Request, request
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
-from whyrl._core.cautions import horizon_warnings, task_warnings
+from whyrl._core.cautions import horizon_warnings, late_warning, task_warnings
 from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.filming import film, filming_steps
@@ -164,7 +164,7 @@ def _study(manager: RolloutManager, asked: Request, played: PlayedEpisodes) -> F
         fitted = asked.method if isinstance(asked.method, Explainer) else None
         if not fitted:
             require_suitable(asked.name(task), task, asked.options)  # A deeper check may have found a fault since.
-        return Study(manager, played, fitted, asked.settings, asked.span_open, audited=False).run()
+        return Study(manager, played, fitted, asked.settings, asked.span_open, asked.lengthening, audited=False).run()
     played.play(len(played.seeds))
     played.settle_rule()
     manager.audit(played.kept)
@@ -172,7 +172,7 @@ def _study(manager: RolloutManager, asked: Request, played: PlayedEpisodes) -> F
     with manager.budget.phase(training):
         asked.settle_span(manager)
         explainer = asked.explainer(manager)
-    found = Study(manager, played, explainer, asked.settings, span_open=False, audited=True).run()
+    found = Study(manager, played, explainer, asked.settings, False, asked.lengthening, audited=True).run()
     return found._replace(span_chosen=asked.span_open)
 
 
@@ -183,7 +183,7 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
     manager.budget.finish()
     budget = int(manager.budget.total)
     verdict = Verdict("unchecked")
-    if task.world.can_restore:
+    if task.world.can_restore and not task.subject.unrestored_memory:
         contests = [contest(own, explainer._in_reward_units) for own in found.confirmed]
         verdict = judge(contests, manager.seed, budget, played.to_keep)
     episodes, no_frames = film(manager, found.episodes, found.confirmed)
@@ -203,7 +203,13 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
     )
     needed = time_for(task, verdict.suggested_budget) if verdict.suggested_budget else None
     warnings = task_warnings(task, returns)
-    warnings += horizon_warnings(task, episodes, settings.gamma, settings.horizon)
+    if late := found.late_effect:
+        effect = f"{words.random_actions(settings.span)} at step {late.step} of episode {late.seed}"
+        warnings.append(
+            late_warning(f"avoiding {effect}", late, asked.settings.horizon, settings.horizon, manager.longest)
+        )
+    else:
+        warnings += horizon_warnings(task, episodes, settings.gamma, settings.horizon)
     warnings += asked.warnings(task) + ([no_frames] if no_frames else [])
     result = ExplainResult(
         findings=[

@@ -42,7 +42,7 @@ class MapResult(Result):
 
     settings: MapSettings
     axes: list[str]
-    shares: dict[str, float]  # Of the states, by status.
+    shares: dict[str, float]  # By status, of the states where the two actions differ.
     dominant_shares: dict[str, float]  # Of the explained states, by dominant part.
     critic_check: CriticCheck | None
     states: list[MappedState]
@@ -132,12 +132,12 @@ def _map(
 
     shown = list(axes or range(2 if 2 <= len(names) <= _PLOTTED_AS_THEY_ARE else 0))
     states = [
-        _mapped(task, query_state, contrast, shown)
+        _mapped(task, query_state, contrast, shown, question.span)
         for query_state, contrast in zip(query_states, contrasts, strict=True)
     ]
-    statuses = Counter(one.status for one in states)
+    statuses = Counter(one.status for one in states if not one.same_action)
     dominant = Counter(one.dominant for one in states if one.dominant)
-    shares = {status: statuses[status] / len(states) for status in get_args(Status)}
+    shares = {status: statuses[status] / max(1, statuses.total()) for status in get_args(Status)}
     dominant_shares = {name: count / dominant.total() for name, count in dominant.most_common()}
     check = _critic_check(states) if samples and states[0].critic_alone else None
     settings = MapSettings(
@@ -147,7 +147,7 @@ def _map(
         grid={names[entry]: values for entry, values in axes.items()} if axes else None,
     )
     return MapResult(
-        findings=report.findings(len(states), shares, dominant_shares, check),
+        findings=report.findings(task.subject, states, shares, dominant_shares, check),
         warnings=query.warnings,
         subject=task.subject,
         steps_used=manager.budget.spent,
@@ -200,15 +200,17 @@ def _along(query: CounterfactualQuery, manager: RolloutManager, seeds: list[int]
     return [QueryState(e.observations[[step]], e, step) for e in episodes for step in range(0, e.length, stride)]
 
 
-def _mapped(task: Task, query_state: QueryState, contrast: Contrast, shown: list[int]) -> MappedState:
+def _mapped(task: Task, query_state: QueryState, contrast: Contrast, shown: list[int], span: int) -> MappedState:
     numbers = task.layout.numbers(query_state.observation)[0]
     seed = query_state.episode.seed if query_state.episode else None
     reading = contrast.status, contrast.reasons, contrast.costs, contrast.dominant, contrast.total, contrast.tie
     at = numbers[shown].tolist() if shown else [float(query_state.step), float(seed or 0)]
     step = query_state.step if query_state.episode else None
     observation = numbers[: len(task.subject.observation_names)]
+    # Over a span, the later actions may differ where the first do not.
+    is_same = np.array_equal(contrast.action, contrast.instead_of) and (span == 1 or contrast.total == 0)
     return MappedState(
-        *reading, seed, step, at, observation, contrast.difference, contrast.critic, contrast.critic_alone
+        *reading, seed, step, at, observation, contrast.difference, contrast.critic, contrast.critic_alone, is_same
     )
 
 

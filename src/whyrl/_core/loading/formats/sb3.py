@@ -57,7 +57,7 @@ class Sb3Format(AgentFormat):
         substitutions = []
         if stack and recorded_frames == 1:
             substitutions.append(f"The agent takes {stack.frames} frames, so they are stacked as by VecFrameStack.")
-        setup = Setup(tuple(substitutions), self.normalization, agent.normalizer.reward_unit)
+        setup = Setup(tuple(substitutions), self.normalization)
         lacks_statistics = self.training.normalized and normalizer is None
         return Built(agent, setup, (_NO_STATISTICS,) if lacks_statistics else ())
 

@@ -1,0 +1,146 @@
+"""Holds a comparison over a horizon against the same one over the whole episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from whyrl._core.records import Interval
+from whyrl._core.rollout.comparison import Comparison
+from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.worker import Measure
+from whyrl._core.schedule import phases
+from whyrl._core.schedule.scheduler import Goal
+from whyrl._core.stats import Means, mean_interval, p_value
+
+_FALSE_ALARMS = 0.005  # Shared by the states. It is low, since each is looked at whenever its samples double.
+_SUSPICIOUS = 0.02
+_PROMISING = 0.5  # Of one sample's spread. A smaller mean would take too many samples to prove.
+_FEWEST_TO_HURRY = 4
+_MOST_SAMPLES = 128
+_OVERLOOKED = 0.05  # The share of an effect, at most, that arrives within the horizon.
+_NEGLIGIBLE = 0.01  # Of the return.
+
+
+class Lengthening(NamedTuple):
+    """What takes the place of the horizon where late rewards change the answer."""
+
+    gamma: float = 1.0
+    allowed: bool = False  # Whether the user has left the horizon open.
+
+
+class LateEffect(NamedTuple):
+    seed: int
+    step: int
+    whole: Interval  # The first arm's return to the episode's end, less the second's.
+    proven: bool
+
+
+def to_the_end(manager: RolloutManager, horizon: int, gamma: float, lengthening: Lengthening) -> Measure:
+    return Measure(manager.longest, lengthening.gamma, early=(horizon, gamma))
+
+
+class LateEffects(Goal):
+    """Looks for a state where late rewards reverse the answer, or make a large effect where none was seen."""
+
+    title = "Checking the whole episode"
+
+    def __init__(self, whole: Comparison, exact: bool = False) -> None:
+        """`whole` has two arms, and measures `to_the_end`. If it is `exact`, one sample tells all."""
+        self.whole = whole
+        self.screening: dict[int, int] = {}  # The samples that each state should get at least, the most urgent first.
+        # The effect within the horizon at each state where that is clear. By default these samples decide it.
+        self.claims: dict[int, float] | None = None
+        self.largest_claim = 0.0  # At any state. A smaller late effect is not worth a longer horizon.
+        self._expected_exact = exact
+
+    @property
+    def _exact(self) -> bool:
+        return self._expected_exact and not self.whole.drew
+
+    @property
+    def weight(self) -> float:  # type: ignore[override]
+        """A claim that is about to be reversed is as urgent as the claim itself."""
+        states = self._promising()
+        is_urgent = (self._claimed()[states] != 0) & (self.whole.count[states] >= _FEWEST_TO_HURRY)
+        return phases.MOMENTS if is_urgent.any() else phases.LATE_EFFECTS
+
+    def uncertainty(self) -> float:
+        found = self.found()
+        return float(not (found and found.proven) and bool(len(self._promising()) or self._unscreened()))
+
+    def least_steps(self) -> float:
+        return float(self.whole.costs()[[*self._promising(), *self._unscreened()][0]])
+
+    def advance(self, steps: float) -> None:
+        """The samples of a promising state double, before any other is screened."""
+        count = self.whole.count
+        costs = self.whole.costs()
+        wanted = {state: count[state] for state in self._promising().tolist()} or self._unscreened()
+        repeats = np.zeros(len(count), int)
+        for state, samples in wanted.items():
+            repeats[state] = min(samples, max(steps // costs[state], not repeats.any()))
+            steps -= repeats[state] * costs[state]
+        self.whole.sample(repeats)
+
+    def found(self) -> LateEffect | None:
+        """The most certain one, if any is at least suspicious."""
+        doubts = {state: self._doubt(state) for state in np.flatnonzero(self._contrary()).tolist()}
+        level = _FALSE_ALARMS / max(1, np.count_nonzero(self.whole.count))
+        claimed = self._claimed()
+        suspects = [state for state, doubt in doubts.items() if doubt <= (_SUSPICIOUS if claimed[state] else level)]
+        if not suspects:
+            return None
+        state = min(suspects, key=lambda own: doubts[own])
+        snapshot = self.whole.snapshots[state]
+        return LateEffect(snapshot.seed, snapshot.step, self._intervals(state)[0], doubts[state] <= level)
+
+    def _unscreened(self) -> dict[int, int]:
+        count = self.whole.count
+        return {state: least - count[state] for state, least in self.screening.items() if count[state] < least}
+
+    def _promising(self) -> np.ndarray:
+        whole = self._means()[0]
+        spread = np.sqrt(whole.squared_deviations / np.maximum(whole.count - 1, 1))
+        is_open = (whole.count < _MOST_SAMPLES) & (not self._exact)
+        return np.flatnonzero(self._contrary() & is_open & (np.abs(whole.mean) >= _PROMISING * spread))
+
+    def _contrary(self) -> np.ndarray:
+        """By state, going by the means alone."""
+        whole, early, late = (means.mean for means in self._means())
+        signs = np.sign(whole)
+        claimed = self._claimed()
+        largest_seen = np.abs(whole[claimed == signs]).max(initial=self.largest_claim)
+        is_notable = np.abs(whole) > np.maximum(largest_seen, _NEGLIGIBLE * self._size(0))
+        is_overlooked = (claimed == 0) & is_notable & (signs * early < _OVERLOOKED * np.abs(whole))
+        is_screened = np.isin(np.arange(len(whole)), list(self.screening))
+        return is_screened & (signs * late > 0) & ((claimed == -signs) | is_overlooked)
+
+    def _claimed(self) -> np.ndarray:
+        if self.claims is None:
+            early = self._means()[1].mean
+            return np.sign(early) * (np.abs(early) > _NEGLIGIBLE * self._size(1))
+        claimed = np.zeros(len(self.whole.count))
+        claimed[list(self.claims)] = list(self.claims.values())
+        return np.sign(claimed)
+
+    def _means(self) -> list[Means]:
+        """Of the whole difference, the early one and the late one."""
+        return [self.whole.means(column) for column in (self.whole.returns[:, 0] - self.whole.returns[:, 1]).T]
+
+    def _size(self, column: int) -> np.ndarray:
+        return np.abs(self.whole.means(self.whole.returns[:, 0, column]).mean)
+
+    def _intervals(self, state: int) -> list[Interval]:
+        returns = self.whole.of_state(state)
+        columns = (returns[:, 0] - returns[:, 1]).T
+        if self._exact:
+            return [Interval(*[float(column[0])] * 3) for column in columns]
+        return [mean_interval(column, float(np.abs(column).max())) for column in columns]
+
+    def _doubt(self, state: int) -> float:
+        """That the whole effect is as it seems, and that its late part is."""
+        count = int(self.whole.count[state])
+        if count < 2 or self._exact:
+            return float(not self._exact)
+        whole, _, late = self._intervals(state)
+        return max(p_value(whole, count), p_value(late, count))
