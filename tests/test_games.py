@@ -48,12 +48,12 @@ def test_a_compiled_bot_at_the_wrong_seat_is_refused():
         whyrl.check(whyrl.load("tic-tac-toe", opponent=pyspiel.make_uniform_random_bot(0, 1)))
 
 
-def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_declared():
+def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_redrawn():
     """In Kuhn poker a bet wins 1 if the other folds, and 2 or −2 if it calls: a half, against random play."""
     task = whyrl.load(scores(2), "openspiel/kuhn_poker")
     assert_restores_exactly(task, snapshots=50)
     assert whyrl.check(task, episodes=600).mean_return == pytest.approx(0.5, abs=0.2)
-    assert "given the true deal" in str(whyrl.explain(task, "random", episodes=3, budget=2000))
+    assert "hidden from the agent is redrawn" in str(whyrl.explain(task, "random", episodes=3, budget=2000))
 
 
 @pytest.mark.slow

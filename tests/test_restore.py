@@ -99,7 +99,7 @@ def test_masks_that_a_copy_would_read_from_the_original_rule_it_out():
         return ActionMasker(env, lambda _: np.arange(2) == env.clock % 2)
 
     restore = whyrl.load(lambda observation: round(observation[0] * 20) % 2, make).subject.restore
-    assert (restore.method, "legal actions differed" in restore.rejected[0]) == ("replay", True)
+    assert (restore.method, "reads the original" in restore.rejected[0]) == ("replay", True)
 
 
 def test_an_environment_that_holds_much_data_is_replayed():

@@ -177,8 +177,7 @@ def test_a_fault_in_workers_alone_stops_only_a_run_that_asked_for_them(monkeypat
 def test_what_cannot_be_sent_is_refused_with_its_cause(tmp_path):
     with (tmp_path / "log").open("w") as log, pytest.raises(whyrl.InputError, match=r"pickled.*--workers 1"):
         whyrl.check(walk(always=lambda position: log.flush()), episodes=300, workers=2)
-    own = np.random.default_rng(0)
-    task = whyrl.load(lambda seen: own.uniform(-2, 2, 1), "Pendulum-v1")
+    task = whyrl.load(lambda seen: np.random.default_rng().uniform(-2, 2, 1), "Pendulum-v1")
     with pytest.raises(whyrl.InputError, match="generator or a memory of its own"):
         whyrl.check(task, episodes=20, workers=2)
     with pytest.raises(whyrl.InputError, match="workers must be"):

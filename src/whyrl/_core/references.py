@@ -16,7 +16,7 @@ ABSENT = ...  # The value of a reference that does not exist at present.
 _LEAVES = (*NUMBERS_AND_TEXT, np.ndarray)
 _CODE = (type, types.FunctionType, types.ModuleType)
 _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {
-    *("whyrl", "gymnasium", "stable_baselines3", "sb3_contrib", "pettingzoo", "mujoco", "highway_env"),
+    *("whyrl", "gymnasium", "stable_baselines3", "sb3_contrib", "pettingzoo", "mujoco", "Box2D", "highway_env"),
     *("numpy", "scipy", "pandas", "torch", "jax", "sklearn", "matplotlib", "pygame"),
 }
 _LONGEST_MIXED = 32  # A longer collection that starts with numbers is data, such as a transition table.
@@ -82,7 +82,7 @@ def data_and_code_in(holder: Any) -> Entries:
 
 def is_users(code: Any) -> bool:
     """Of a class, a function or a module: whether it comes from outside the libraries that whyrl knows."""
-    module = code.__name__ if isinstance(code, types.ModuleType) else code.__module__
+    module = code.__name__ if isinstance(code, types.ModuleType) else getattr(code, "__module__", "builtins")
     return str(module).partition(".")[0] not in _LIBRARIES
 
 

@@ -47,6 +47,9 @@ class Agent(ABC):
         """The agent for bulk work. It may round differently, as a change of batch size does anyway."""
         return self
 
+    def review(self) -> None:  # noqa: B027
+        """Called after a batch of rollouts. Raises StartAgain if its answers in them depended on their order."""
+
     @property
     def restored_variables(self) -> list[str]:
         """The names of those in the user's own code that its memory holds."""

@@ -2,6 +2,7 @@
 
 import copy
 import types
+from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from whyrl._core.seeds import derive, seeded_globals
 _FIRST_CALLS = 8
 _EARLY_CALLS = 512
 _RARER = 64
+_REVIEWED_CALLS = 256
 _SIZE_PER_CALL = 100  # Of the variables: what may be compared for each early call.
 _BATCH_ROUNDING = 1e-4
 _SEEDING_SECONDS = 25e-6
@@ -57,13 +59,14 @@ class StatefulAgent(Agent):
         self._generators: list[Path] = []
         self._not_its_own: set[Path] = set()
         self._changed: set[Path] | None = self._variables.changed()  # None unless the last call was watched.
+        self._recent: deque[tuple[Inputs, np.ndarray]] = deque(maxlen=_REVIEWED_CALLS)  # Of the first lane.
         self._calls = 0
         self._next_watch = 0
         self._take_over([path for path in self._changed if is_generator(self._variables.value(path))])
         self.row_seconds += _SEEDING_SECONDS * len(self._generators)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_changed": None}
+        return vars(self) | {"_changed": None, "_recent": deque(maxlen=_REVIEWED_CALLS)}
 
     @property
     def restored_variables(self) -> list[str]:
@@ -84,14 +87,22 @@ class StatefulAgent(Agent):
         if self._blank and memory.dtype != object:
             raise MemoryFound(self, list(self._blank))
         self._calls += len(observations)
-        if self._calls < self._next_watch:
-            self._changed = None
-            return self._act(observations, memory, legal, keys)
-        if self._changed is not None:
+        is_watched = self._calls >= self._next_watch
+        if is_watched and self._changed is not None:
             self._disown(self._variables.changed() - self._changed)
+        self._changed = None
+        first = _row((observations, memory, legal, keys), 0)
         actions, after = self._act(observations, memory, legal, keys)
-        self._watch(_row((observations, memory, legal, keys), 0), actions[:1])
+        self._recent.append((first, actions[:1].copy()))
+        if is_watched:
+            self._watch()
         return actions, after
+
+    def review(self) -> None:
+        """A memory may matter only after a rare action, which the watched calls have missed."""
+        recent = list(self._recent)
+        self._recent.clear()
+        self._examine(self._variables.changed(), recent)
 
     def _act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
@@ -116,31 +127,35 @@ class StatefulAgent(Agent):
             action, [inner] = self._agent.act(observation, inner[None], legal, key)
             return action, _boxed([(inner, {path: _detached(variables.value(path)) for path in self._blank})])
 
-    def _watch(self, inputs: Inputs, action: np.ndarray) -> None:
-        """Asks again, with the variables that have changed put back."""
-        variables = self._variables
-        every = 1 + variables.size // _SIZE_PER_CALL
+    def _watch(self) -> None:
+        every = 1 + self._variables.size // _SIZE_PER_CALL
         if self._calls > _FIRST_CALLS:
             self._next_watch = self._calls + every * (1 if self._calls < _EARLY_CALLS else _RARER)
-        self._changed = variables.changed()
-        new = self._changed.difference(self._blank, self._generators)
+        self._changed = self._variables.changed()
+        self._examine(self._changed, [self._recent[-1]])
+
+    def _examine(self, changed: set[Path], calls: list[tuple[Inputs, np.ndarray]]) -> None:
+        new = changed.difference(self._blank, self._generators)
         new = {path for path in new if not self._not_its_own & {path, path[:-1]}}
-        generators = [path for path in new if is_generator(variables.value(path))]
-        if generators or (new and self._acts_on(new, inputs, action)):
+        generators = [path for path in new if is_generator(self._variables.value(path))]
+        if generators or (new and calls and self._acts_on(new, calls)):
             self._take_over(generators or new)
             raise MemoryFound(self, generators or new)
 
-    def _acts_on(self, paths: set[Path], inputs: Inputs, action: np.ndarray) -> bool:
-        """Under two seeds, since a rare draw from a global generator could also change the action."""
-        answers = []
-        for seed in range(2):
-            try:
-                with seeded_globals("watch", seed), self._variables.set_to(self._variables.as_loaded(paths)):
-                    answers.append(self._act(*inputs)[0])
-            except Exception:  # They cannot be copied or put back.
-                self._not_its_own |= paths
-                return False
-        return _agree(*answers) and not _agree(answers[0], action)
+    def _acts_on(self, paths: set[Path], calls: list[tuple[Inputs, np.ndarray]]) -> bool:
+        """Makes the calls again, starting with those variables as they were loaded."""
+
+        def answers(seed: int) -> np.ndarray:
+            with seeded_globals("watch", seed), self._variables.set_to(self._variables.as_loaded(paths)):
+                return np.concatenate([self._act(*inputs)[0] for inputs, _ in calls])
+
+        try:
+            again = answers(0)
+            # Under a second seed, since a rare draw from a global generator could also change an action.
+            return not _agree(again, np.concatenate([action for _, action in calls])) and _agree(again, answers(1))
+        except Exception:  # They cannot be copied or put back.
+            self._not_its_own |= paths
+            return False
 
     def _disown(self, paths: set[Path]) -> None:
         """What changes between two calls is the environment's, and so is the rest of an object that holds it."""
@@ -156,6 +171,7 @@ class StatefulAgent(Agent):
         if not (new := set(paths).difference(generators, self._blank)):
             return
         self._blank = self._blank | variables.as_loaded(sorted(new, key=str))
+        self._recent.clear()
         self.memory_size = 1
         if callable(reset := getattr(getattr(self._source, "__self__", self._source), "reset", None)):
             with suppress(TypeError), variables.set_to(self._blank):  # One that needs arguments is not called.

@@ -119,7 +119,7 @@ class CounterfactualQuery:
 
     def play(self, manager: RolloutManager, seed: int, intervene: Intervention | None = None) -> Episode:
         self._disturbed = intervene is not None
-        return manager.play_alone(seed, manager.world.single, self._guide, intervene).episode()
+        return manager.noted(manager.play_alone(seed, manager.world.single, self._guide, intervene).episode())
 
     def check_simulator(self, placed: np.ndarray | None) -> None:
         """Decides whether anything can be measured. `placed` holds the states that no episode leads to."""

@@ -20,7 +20,7 @@ from whyrl._core.stats import mean_interval, telling
 _JITTERS = 24
 _FEWEST_REPEATS = 3
 _REPEATS_TO_BE_EXACT = 16  # In code that may draw from a generator that cannot be found.
-_SCREENING_REPEATS = 16
+_SCREENING_REPEATS = (4, 16)
 _REPEATS_TO_STOP = 256  # Before a narrow interval is believed. A rare outcome may be the whole reason.
 
 
@@ -106,9 +106,9 @@ def late_effect(
     check = LateEffects(Comparison(manager, snapshots, arms, whole, "whole episode"), is_exact)
     states = np.argsort(coarse_to_fine(len(snapshots))).tolist()
     one_sample = 2 * manager.typical_branch_steps(whole.horizon)
-    samples = max(1, int(manager.budget.share(phases.LATE_SCREENING) / one_sample))
-    each = int(np.clip(samples // len(states), 1, _SCREENING_REPEATS)) if by_chance else 1
-    check.screening = dict.fromkeys(states[: samples // each], each)
+    samples = int(manager.budget.share(phases.LATE_SCREENING) / one_sample)
+    each = int(np.clip(samples // len(states), *_SCREENING_REPEATS)) if by_chance else 1
+    check.screening = dict.fromkeys(states[: max(1, samples // each)], each)
     with manager.budget.phase(phases.LATE_CONFIRMING):
         schedule(manager.budget, lambda: [check], manager.world.has_arrays)
     return check.found()

@@ -29,7 +29,7 @@ def findings(
             else ""
         )
         sentences.append(
-            f"Measured in the simulator over {words.count(settings.horizon, 'step')}, the agent's action changes the "
+            f"Measured in the simulator over up to {words.count(settings.horizon, 'step')}, the agent's action changes the "
             f"return by {signed(main.total)}{interval}."
         )
         if settings.by_chance:

@@ -97,6 +97,9 @@ class Amended(Agent):
     def restored_variables(self) -> list[str]:
         return self.base.restored_variables
 
+    def review(self) -> None:
+        self.base.review()
+
     def blank_memory(self, lanes: int) -> np.ndarray:
         return self.base.blank_memory(lanes)
 

@@ -260,6 +260,7 @@ class Comparison:
         self._fixed[lanes.states[known]] = played.fixed[known]
         self._manager.note_branches(self._measure.horizon, played.rollouts, played.steps)
         self.drew |= played.drew
+        self._manager.world.rollouts_drew |= played.drew
         self.rewards = _widest([self.rewards, played.rewards])
         self._replays.note(played.checked)
         self.by_step = list(map(_summed, self.by_step, played.by_step))

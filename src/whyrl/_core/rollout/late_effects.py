@@ -85,7 +85,7 @@ class LateEffects(Goal):
     def found(self) -> LateEffect | None:
         """The most certain one, if any is at least suspicious."""
         doubts = {state: self._doubt(state) for state in np.flatnonzero(self._contrary()).tolist()}
-        level = _FALSE_ALARMS / max(1, np.count_nonzero(self.whole.count))
+        level = _FALSE_ALARMS / max(1, int(np.count_nonzero(self.whole.count)))
         claimed = self._claimed()
         suspects = [state for state, doubt in doubts.items() if doubt <= (_SUSPICIOUS if claimed[state] else level)]
         if not suspects:
@@ -106,19 +106,22 @@ class LateEffects(Goal):
 
     def _contrary(self) -> np.ndarray:
         """By state, going by the means alone."""
-        whole, early, late = (means.mean for means in self._means())
+        means = self._means()
+        whole, early, late = (own.mean for own in means)
         signs = np.sign(whole)
         claimed = self._claimed()
         largest_seen = np.abs(whole[claimed == signs]).max(initial=self.largest_claim)
         is_notable = np.abs(whole) > np.maximum(largest_seen, _NEGLIGIBLE * self._size(0))
-        is_overlooked = (claimed == 0) & is_notable & (signs * early < _OVERLOOKED * np.abs(whole))
+        seen_early = signs * early - np.sqrt(means[1].variance)
+        is_overlooked = (claimed == 0) & is_notable & (seen_early < _OVERLOOKED * np.abs(whole))
         is_screened = np.isin(np.arange(len(whole)), list(self.screening))
         return is_screened & (signs * late > 0) & ((claimed == -signs) | is_overlooked)
 
     def _claimed(self) -> np.ndarray:
         if self.claims is None:
-            early = self._means()[1].mean
-            return np.sign(early) * (np.abs(early) > _NEGLIGIBLE * self._size(1))
+            early = self._means()[1]
+            is_clear = np.abs(early.mean) > np.maximum(_NEGLIGIBLE * self._size(1), np.sqrt(early.variance))
+            return np.sign(early.mean) * is_clear
         claimed = np.zeros(len(self.whole.count))
         claimed[list(self.claims)] = list(self.claims.values())
         return np.sign(claimed)

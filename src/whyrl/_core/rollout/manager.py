@@ -42,7 +42,6 @@ AUDITED_EPISODES = 5
 _MOST_OBSERVATION_BYTES = 2**28
 _CHECK_SECONDS = 15.0
 _CHECK_SHARE = 0.1  # Of the time.
-_HIDDEN_STATE_SHARE = 0.2  # Of the check's, and on top of it.
 
 
 class RolloutManager(RolloutWorker):
@@ -98,7 +97,7 @@ class RolloutManager(RolloutWorker):
             self._branch_steps[horizon] = total + steps, count + rollouts
 
     def play_reported(self, seed: int) -> Episode:
-        return self._noted(*self._play_reported([seed]))
+        return self.noted(*self._play_reported([seed]))
 
     def play_privately(self, seed: int) -> Episode:
         """In the real environment, so that it can be revisited, and cut as bulk episodes are. Raises OutOfBudget."""
@@ -114,7 +113,7 @@ class RolloutManager(RolloutWorker):
         jobs = [Job(partial(self._play_reported, own), len(own) * self.step_limit) for own in groups.values()]
         self.budget.announce("Playing episodes")
         for done, episode in enumerate(itertools.chain.from_iterable(self.workers.run(jobs)), 1):
-            yield self._noted(episode)
+            yield self.noted(episode)
             self.budget.show(done / len(seeds) if math.isinf(self.budget.total) else None)
 
     def play(
@@ -205,7 +204,7 @@ class RolloutManager(RolloutWorker):
     def run(self, jobs: Sequence[Job], watch: Watcher | None) -> Iterator[Any]:
         return self.workers.run(jobs, here=watch is not None, quick=self.world.has_arrays)
 
-    def _noted(self, episode: Episode) -> Episode:
+    def noted(self, episode: Episode) -> Episode:
         self._count([episode])
         self._longest_seen = max(self._longest_seen, episode.length)
         return episode
@@ -244,9 +243,7 @@ def _groups(entries: Any, size: int) -> dict[int, Any]:
 
 
 def check_thoroughly(task: Task, clock: Clock | None) -> None:
-    seconds = min(_CHECK_SECONDS, _CHECK_SHARE * clock.seconds) if clock else _CHECK_SECONDS
-    task.world.deepen(seconds)
-    task.world.seek_hidden_state(_HIDDEN_STATE_SHARE * seconds)
+    task.world.deepen(min(_CHECK_SECONDS, _CHECK_SHARE * clock.seconds) if clock else _CHECK_SECONDS)
 
 
 @contextmanager

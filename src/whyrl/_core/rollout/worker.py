@@ -164,6 +164,7 @@ class RolloutWorker:
             undrawn = None if self.world.has_arrays else global_positions()
             self.roll(sim, self.task.agent.quick, memory, keys, lanes, intervene, measure.horizon, *watching)
             drew_globally = undrawn is not None and global_positions() != undrawn
+            self.task.agent.review()
         trajectories = recorder.trajectories([starts[pick].seed for pick in picks])
         columns = [returns, *split, *([ledger.totals] if ledger else [])]
         if judge:

@@ -18,7 +18,7 @@ import torch
 from whyrl._core.actions import ActionSet
 from whyrl._core.layout import Layout
 from whyrl._core.references import Entries, Reference, assign, data_and_code_in, data_in, is_users, names_in, walk
-from whyrl._core.seeds import derive, private_episode_seeds
+from whyrl._core.seeds import FIRST_PRIVATE_SEED, derive, private_episode_seeds, seeded_globals
 from whyrl._core.sim import rng
 from whyrl._core.sim.simulator import StepCounter
 
@@ -55,7 +55,7 @@ class HiddenStateSearch:
     def run(self, length: int, episodes: float, steps: float) -> str | None:
         """What it found, to complete "The environment ...". It may start so many episodes and take so many steps."""
         self._last_step = self._step_counter.steps + steps
-        self._env.reset(seed=0)
+        self._env.reset(seed=FIRST_PRIVATE_SEED)
         read = _read_by_step(self._env)
         if name := self._series(read, length):
             return f"reads the series {name!r}, whose future is the same in every rollout"
@@ -86,7 +86,7 @@ class HiddenStateSearch:
 
     def _is_a_log(self, path: Path) -> bool:
         """Whether steps write to it."""
-        before, after = (self._visit(0, step) for step in (0, 1))
+        before, after = (self._visit(FIRST_PRIVATE_SEED, step) for step in (0, 1))
         return bool(before and after and not np.array_equal(before.fields.get(path, 0), after.fields.get(path, 0)))
 
     def _visit(self, seed: int, step: int) -> _Visit | None:
@@ -118,9 +118,12 @@ class HiddenStateSearch:
         try:
             here = [self._return(own, plan) for plan in plans]
             there = [self._return(own, plan, path, other) if path else self._return(other, plan) for plan in plans]
+            if np.allclose(np.diff(here), np.diff(there)):
+                return False
+            # Randomness that no seed reaches also makes futures differ, but it is drawn anew in every rollout.
+            return here == [self._return(own, plan) for plan in plans]
         except Exception:  # One field alone may not fit the rest.
             return False
-        return not np.allclose(np.diff(here), np.diff(there))
 
     def _return(self, visit: _Visit, plan: int, path: Path | None = None, donor: _Visit | None = None) -> float:
         self._visit(visit.seed, visit.step)
@@ -128,7 +131,8 @@ class HiddenStateSearch:
             field = next(own for own in self._fields() if own.path == path)
             assign(field.holder, field.key, copy.deepcopy(donor.fields[path]))
         rng.reseed(self._env, 0)
-        return sum(reward for _, reward, _ in self._play(f"plan {plan}", _PLAN_STEPS))
+        with seeded_globals("hidden state"):
+            return sum(reward for _, reward, _ in self._play(f"plan {plan}", _PLAN_STEPS))
 
     def _play(self, plan: str, steps: int) -> Iterator[tuple[Any, float, bool]]:
         env = self._env

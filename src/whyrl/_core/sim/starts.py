@@ -85,7 +85,7 @@ class StartFinder:
             env_factory.wrap(PrivateGlobals)
             notes.append("The environment draws from shared or global generators, so each reset seeds those too.")
             start = self._attempt(make, depth, single_use)
-        if start.problem and not single_use and self._has_unseeded_generator(start.probes[0]):
+        if start.problem and not single_use and self._has_unseeded_generator(start.probes):
             seeded = self._attempt(partial(SeedEverything, env_factory.first), depth, False)
             if not seeded.problem:
                 env_factory.wrap(SeedEverything)
@@ -187,9 +187,10 @@ class StartFinder:
         except Exception:  # It worked on these very observations while the environment showed them.
             start.agent_reads_env = True
 
-    def _has_unseeded_generator(self, probe: Probe) -> bool:
+    def _has_unseeded_generator(self, probes: list[Probe]) -> bool:
         env = self.env_factory.first
-        for trace in (Trace(probe.seed, self.actions.layout.unstack(probe.actions)), *self.traces):
+        probed = (Trace(probe.seed, self.actions.layout.unstack(probe.actions)) for probe in probes)
+        for trace in (*self.traces, *probed):
             env.reset(seed=trace.seed)
             first = rng.fingerprint(env)
             self._played(trace, env)

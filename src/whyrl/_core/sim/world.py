@@ -35,6 +35,7 @@ from whyrl._core.sim.traces import Diverged
 from whyrl._core.sim.ways import WayMaker
 
 _USUAL_LENGTH = 1000  # Of an episode about which nothing is known.
+_HIDDEN_STATE_SHARE = 0.2  # Of the self-check's time, and on top of it.
 _MOST_STATE_BYTES = 2**29
 _STOCK_PACKAGES = (  # Beside the engine's own.
     *(f"whyrl._core.games.{game}" for game in ("pong", "spiel", "doudizhu", "humanoids", "smax")),
@@ -59,6 +60,7 @@ class World:
         self._finder = StartFinder(env_factory, agent, actions, self.step_counter)
         self._referee: gym.Env | None = None
         self._check_steps = 0
+        self.rollouts_drew = False  # Randomness that is too rare for the self-check. This changes only words.
         self.hindsight: str | None = None  # What the agent cannot know and no rollout redraws, if any was found.
         with self._checking():
             start = until_sound(lambda: self._finder.find(BRIEF))
@@ -91,8 +93,9 @@ class World:
             with self._checking():
                 until_sound(lambda: self._check_at(fitting[-1]))
             self._depths_left = DEEPER[DEEPER.index(fitting[-1]) + 1 :]
+        self._seek_hidden_state(_HIDDEN_STATE_SHARE * seconds)
 
-    def seek_hidden_state(self, seconds: float) -> None:
+    def _seek_hidden_state(self, seconds: float) -> None:
         """Sets `hindsight`, which changes a result's words and none of its numbers. No budget is charged."""
         env = self.env_factory.first
         if self._sought_hidden_state or self.is_stock or resampling_methods(env) or not self.can_restore:
@@ -183,7 +186,7 @@ class World:
         return Restore(
             way.method,
             way.description,
-            "redrawn" if self.draws else otherwise,
+            "redrawn" if self.draws or (self.rollouts_drew and not self.is_stock) else otherwise,
             list(self._restorer.maker.rejected),
             self._restorer.checked_points,
             self._check_steps,
@@ -286,6 +289,7 @@ class World:
             start.agent_reads_env |= found.agent_reads_env
             start.substitutions = found.substitutions + start.substitutions
         start.substitutions = known.substitutions + start.substitutions
+        self._sought_hidden_state = False
         self._build_on(start)
 
     def _build_on(self, start: Start) -> None:
