@@ -201,3 +201,41 @@ class Trap:
         if any("horizon" in warning for warning in result.warnings) and result.settings.horizon < self.length:
             return "horizon"
         return "wrong" if result.low == result.high else "missed"
+
+
+class Indifferent(gym.Env):
+    """No action matters, and each draws other luck, so that shared randomness does not cancel it."""
+
+    observation_space = Box(-9, 9, (2,))
+
+    def __init__(self, noise):
+        self.noise = noise
+        self.action_space = Box(-1, 1, (1,)) if noise == "continuous" else Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.clock += 1
+        rng = self.np_random
+        if self.noise == "continuous":
+            reward = rng.normal(size=8)[int(3.99 * (action[0] + 1))]
+        elif self.noise == "win or lose":
+            reward = (rng.random(3)[action] < 0.5) * (self.clock == 1 + 14 * (self.clock > 1))
+        else:
+            reward = {"normal": rng.normal, "skewed": rng.exponential}[self.noise](size=3)[action]
+        return np.float32([self.clock / 15, rng.normal()]), float(reward), self.clock == 15, False, {}
+
+
+NOISES = ["normal", "skewed", "continuous", "win or lose"]
+
+
+def claims_where_nothing_matters(seed, budget):
+    noise = NOISES[seed % len(NOISES)]
+    action = np.zeros(1) if noise == "continuous" else 0
+    task = whyrl.load(lambda observation: action, lambda: Indifferent(noise))
+    result = whyrl.explain(task, seed=100 * seed, budget=budget, workers=1)
+    kinds = {moment.kind for episode in result.episodes for moment in episode.moments}
+    return sorted(kinds & {"helpful", "harmful"} | {result.verdict.status} & {"better"})
