@@ -177,7 +177,7 @@ def test_absence_says_what_could_have_been_missed():
     rarity = min(moment.rollouts for moment in moments) // 3
     assert f"of the {len(moments)} moments measured" in result.findings[1]
     assert f"rarer than 1 in {rarity}" in result.findings[1]
-    assert f"an effect of up to {max(moment.high for moment in moments):.3g}" in result.findings[1]
+    assert f"an effect of up to {max(max(moment.high, -moment.low) for moment in moments):.3g}" in result.findings[1]
 
 
 def test_an_unseen_disaster_is_allowed_for():

@@ -45,6 +45,7 @@ class Survey(Goal):
         self._recalls = not (manager.is_stochastic or self._tally or isinstance(settings, Shortened))
         mirrored = self._recalls and manager.task.actions.continuous
         self.effects = Effects(manager, [], settings, "survey", watch=self._tally, mirrored=mirrored)
+        self.lead: tuple[int, int] | None = None  # The seed and the step of a state that is known to matter.
         self._episodes: dict[Revisited, np.ndarray] = {}  # With the states of each one's grid.
 
     def follow(self, episodes: Sequence[Revisited]) -> None:
@@ -95,7 +96,10 @@ class Survey(Goal):
         order = self._rows.order
         count = self.effects.count[states]
         repeats = np.zeros(len(self.effects.count), int)
-        if self._pools:
+        is_lead = [(own.seed, own.step) == self.lead for own in (self.effects.snapshots[state] for state in states)]
+        if len(leads := states[is_lead & (count < _FEWEST_SAMPLES)]):
+            repeats[leads] = _FEWEST_SAMPLES
+        elif self._pools:
             repeats[states] = allocate(steps, count, costs, self._pooled_spreads(), _MOST_SAMPLES)
         else:
             repeats[states[order]] = allocate(_BREADTH * steps, count[order], costs[order], most=_MOST_SAMPLES)

@@ -109,6 +109,8 @@ class Study:
             surveys = explainer is None or explainer._surveys
             in_reward_units = explainer is None or explainer._in_reward_units
             self._inquiries[settings] = Inquiry(self._manager, settings, surveys, in_reward_units, self._lengthening)
+            if (survey := self._inquiries[settings].survey) and self._late_effect:
+                survey.lead = self._late_effect.seed, self._late_effect.step
         return self._inquiries[settings]
 
     def _spare(self) -> float:

@@ -64,6 +64,10 @@ def _moments(subject: Subject, settings: ExplainSettings, episodes: list[Explain
     if not measured:
         top = max(episodes, key=lambda episode: episode.importance.max())
         return [f"The highest score is at step {top.importance.argmax()} of episode {top.seed}. It was not measured."]
+    is_cut = settings.horizon < max(episode.length for episode in episodes)
+    within = f" within {words.count(settings.horizon, 'step')}" if is_cut else ""
+    if all(moment.kind == "unclear" for moment in measured):
+        return [_absence(measured, "either", within)]
     sentences = []
     for kind, opening in (("helpful", "The moment that mattered most"), ("harmful", "The agent's clearest mistake")):
         found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == kind]
@@ -75,23 +79,24 @@ def _moments(subject: Subject, settings: ExplainSettings, episodes: list[Explain
                 f"{effect(moment)} {stakes(moment)}".rstrip()
             )
         else:
-            sentences.append(_absence(measured, kind, settings.horizon))
+            sentences.append(_absence(measured, kind, within))
     return sentences
 
 
-def _absence(measured: list[Moment], kind: str, horizon: int) -> str:
+def _absence(measured: list[Moment], kind: str, within: str) -> str:
     """It covers only the measured moments, and only what their rollouts could show."""
-    if kind == "helpful":
-        claim = "one where random actions hurt the agent"
-        room = max(moment.high or 0 for moment in measured)
-    else:
-        claim = "a mistake, where random actions would have done better"
-        room = max(-(moment.low or 0) for moment in measured)
-    which = f"No single one of the {len(measured):,} moments measured was" if len(measured) > 1 else ""
+    most_harm = max(moment.high or 0 for moment in measured)
+    most_help = max(-(moment.low or 0) for moment in measured)
+    claim, room = {
+        "helpful": ("be one where random actions hurt the agent", most_harm),
+        "harmful": ("be a mistake, where random actions would have done better", most_help),
+        "either": ("matter", max(most_harm, most_help)),
+    }[kind]
+    which = f"No single one of the {len(measured):,} moments measured was"
     missed = [f"an effect of up to {number(room)}"] if room > 0 else []
     missed += [words.rare_outcome(min(moment.rollouts for moment in measured)), "a moment at another step"]
     return (
-        f"{which or 'The one moment measured was not'} shown to be {claim} within {words.count(horizon, 'step')}. "
+        f"{which if len(measured) > 1 else 'The one moment measured was not'} shown to {claim}{within}. "
         f"This could have missed {words.listed(missed, 'or')}."
     )
 

@@ -29,8 +29,8 @@ def findings(
             else ""
         )
         sentences.append(
-            f"Measured in the simulator over up to {words.count(settings.horizon, 'step')}, the agent's action changes the "
-            f"return by {signed(main.total)}{interval}."
+            f"Measured in the simulator over up to {words.count(settings.horizon, 'step')}, the agent's action "
+            f"changes the return by {signed(main.total)}{interval}."
         )
         if settings.by_chance:
             sentences[-1] += f" Its {main.rollouts:,} rollouts could have missed {words.rare_outcome(main.rollouts)}."
