@@ -12,7 +12,7 @@ hooks:
   - scripts/site_pages.py
 nav:
   - Home: index.md
-  - Using it: [tutorial.md, report.md, your-agent.md, games.md, time.md, failures.md]
+  - Using it: [tutorial.md, report.md, your-agent.md, games.md, time.md, failures.md, safeguards.md]
   - Failures: [diagnose.md]
   - When: [effects.md, explainers.md, branch.md, statemask.md, edge.md, judging.md]
   - Why, where and repair: [why.md, robustness.md, repair.md]

@@ -1,6 +1,7 @@
 """The rows of docs/measurements.md."""
 
 import math
+from collections import Counter
 from statistics import mean, median
 from typing import Any
 
@@ -25,6 +26,34 @@ def exact_answers() -> Rows:
         "Their half-width, as the median of the runs' medians",
         f"{median(run['median_half_width'] for run in runs):.3f}",
     ]
+
+
+def traps() -> Rows:
+    counts = Counter(results("wrong_answers_traps").values())
+    yield ["Answer", "Environments"]
+    for outcome, label in (
+        ("exact", "Stated as exact, and right"),
+        ("wrong", "Stated as exact, and wrong"),
+        ("covered", "Its 95% interval holds the effect"),
+        ("missed", "Its 95% interval misses the effect"),
+        ("hindsight", "Marked as hindsight, where something is hidden"),
+        ("false warning", "Marked as hindsight, where nothing is"),
+        ("horizon", "Cut at the horizon, with a warning"),
+        ("refused", "Refused, as the simulator cannot be restored"),
+    ):
+        yield [label, counts[outcome]]
+
+
+def false_claims() -> Rows:
+    yield ["Figure", "Result"]
+    for size, steps in (("small", "20,000"), ("large", "400,000")):
+        runs = [claims for case, claims in results("wrong_answers_nulls").items() if case.startswith(size)]
+        yield [f"Runs of {steps} steps that make a claim", f"{sum(map(bool, runs))} of {len(runs)}"]
+    agents = results("wrong_answers_agents").values()
+    flagged = sum(bool(row["flags"]) for row in agents)
+    shares = [row["share"] for row in agents]
+    yield ["Zoo agents with a warning of hindsight, memory or late rewards", f"{flagged} of {len(agents)}"]
+    yield ["The checks' share of the time on those agents", f"{median(shares):.1%}, and at most {max(shares):.1%}"]
 
 
 def diagnoses() -> Rows:
