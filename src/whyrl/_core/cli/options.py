@@ -50,7 +50,7 @@ _METHODS = (
 Method = Annotated[str | None, _general(f"One of {_METHODS}. By default, branch.")]
 Methods = Annotated[str | None, _general(f"With commas, any of {_METHODS}. By default, branch,statemask,value,random.")]
 Ratio = Annotated[float, _general("The largest share of steps to perturb: 0.1 is 10%.")]
-MaxDrop = Annotated[float | None, _general("Exit with status 1 if random actions lower the mean return by more.")]
+MaxDrop = Annotated[float | None, _general("Exit with status 1 unless the drop in return is shown to be within this.")]
 EpisodesToAttack = Annotated[int | None, _general("How many episodes to attack: 500, or fewer in a slow simulator.")]
 
 Env = Annotated[str | None, _loading("A Gymnasium id, module:factory or openspiel/NAME, if AGENT does not record it.")]

@@ -16,6 +16,7 @@ from whyrl._core.schedule.scheduler import coarse_to_fine
 
 _SAMPLES_OF_A_CLAIM = 6  # A random action may be the agent's own, so one sample is not enough.
 _SAMPLES_OF_A_STEP = 2
+_BATCH_ON_ARRAYS = 32  # A smaller one would take just as long.
 
 
 class WholeEpisode(LateEffects):
@@ -24,10 +25,14 @@ class WholeEpisode(LateEffects):
         measure = to_the_end(manager, settings.horizon, settings.gamma, lengthening)
         super().__init__(Comparison(manager, [], arms, measure, "whole episode"))
         self._budget = manager.budget
+        self._least_samples = _BATCH_ON_ARRAYS if manager.world.has_arrays else 1
         self._horizon = settings.horizon
         self._states: dict[tuple[Revisited, int], int] = {}
         self._episodes: Sequence[Revisited] = []
         self._steps: dict[int, int] = {}
+
+    def least_steps(self) -> float:
+        return self._least_samples * super().least_steps()
 
     def follow(self, episodes: Sequence[Revisited], moments: Moments) -> None:
         """Mistakes come first, since a cost that pays off late looks like one."""

@@ -66,17 +66,16 @@ class LateEffects(Goal):
 
     def uncertainty(self) -> float:
         found = self.found()
-        return float(not (found and found.proven) and bool(len(self._promising()) or self._unscreened()))
+        return float(not (found and found.proven) and bool(self._wanted()))
 
     def least_steps(self) -> float:
-        return float(self.whole.costs()[[*self._promising(), *self._unscreened()][0]])
+        return float(self.whole.costs()[next(iter(self._wanted()))])
 
     def advance(self, steps: float) -> None:
-        """The samples of a promising state double, before any other is screened."""
-        count = self.whole.count
+        """The samples of a promising state double, and other states are screened with what is left."""
         costs = self.whole.costs()
-        wanted = {state: count[state] for state in self._promising().tolist()} or self._unscreened()
-        repeats = np.zeros(len(count), int)
+        wanted = self._wanted()
+        repeats = np.zeros(len(costs), int)
         for state, samples in wanted.items():
             repeats[state] = min(samples, max(steps // costs[state], not repeats.any()))
             steps -= repeats[state] * costs[state]
@@ -94,9 +93,12 @@ class LateEffects(Goal):
         snapshot = self.whole.snapshots[state]
         return LateEffect(snapshot.seed, snapshot.step, self._intervals(state)[0], doubts[state] <= level)
 
-    def _unscreened(self) -> dict[int, int]:
+    def _wanted(self) -> dict[int, int]:
+        """Further samples by state, the most urgent first."""
         count = self.whole.count
-        return {state: least - count[state] for state, least in self.screening.items() if count[state] < least}
+        promising = {state: count[state] for state in self._promising().tolist()}
+        short = {state: least - count[state] for state, least in self.screening.items() if count[state] < least}
+        return promising | {state: max(samples, promising.get(state, 0)) for state, samples in short.items()}
 
     def _promising(self) -> np.ndarray:
         whole = self._means()[0]
