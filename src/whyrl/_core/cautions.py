@@ -4,41 +4,29 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from whyrl._core.judge.shortfall import falls_far_short
 from whyrl._core.records import Episode
 from whyrl._core.report.words import estimate, number
 from whyrl._core.rollout.late_effects import LateEffect
 from whyrl._core.rollout.task import Task
-
-_SHORTFALL = 0.4  # Of the recorded return's size.
-_RARE_IN_TRAINING = 0.05
-_FEWEST_EPISODES = 2  # One unlucky episode shows nothing,
-_FEWEST_WITHOUT_SPREAD = 5  # and it takes more where only a mean was recorded.
-_GOOD_QUANTILE = 0.8
+from whyrl._core.sim.porting import BoundedActions
+from whyrl._core.sim.rng import layers
 
 
 def recorded_return(task: Task) -> float | None:
     return float(np.mean(task.origin.recorded_returns)) if task.origin.recorded_returns else None
 
 
-def _falls_short(recorded: Sequence[float], returns: Sequence[float]) -> bool:
-    """Whether even the good returns are far below the recorded mean, and lower than training's usually were."""
-    fewest = _FEWEST_EPISODES if len(recorded) > 1 else _FEWEST_WITHOUT_SPREAD
-    if not recorded or len(returns) < fewest:
-        return False
-    mean = np.mean(recorded)
-    good = np.quantile(returns, _GOOD_QUANTILE, method="higher")
-    return bool(good < min(mean - _SHORTFALL * abs(mean), np.quantile(recorded, _RARE_IN_TRAINING)))
-
-
 def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     warnings = list(task.warnings)
     recorded = recorded_return(task)
-    if recorded is not None and _falls_short(task.origin.recorded_returns, returns):
+    if recorded is not None and falls_far_short(task.origin.recorded_returns, returns):
         causes = ["its normalisation statistics may be missing"] if task.origin.normalization is None else []
+        causes += [] if task.subject.stochastic else ["it may need --stochastic"]
         causes.append("the environment's version, arguments or wrappers may differ")
         warnings.append(
             f"The agent scores {number(np.mean(returns))} here, far below the {number(recorded)} recorded in training: "
-            f"{', or '.join(causes)}."
+            f"{', or '.join(causes)}. whyrl check tries the usual causes."
         )
     if not task.world.can_restore:
         warnings.append(
@@ -48,9 +36,11 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     own = task.world.start.probes[0].actions
     actions = task.actions
     off_centre = np.abs(2 * own.reshape(len(own), -1) - actions.low - actions.high)
-    if actions.continuous and (off_centre > 1.001 * (actions.high - actions.low)).any():
+    is_clipped = any(isinstance(layer, BoundedActions) for layer in layers(task.env_factory.first))
+    if actions.continuous and not is_clipped and (off_centre > 1.001 * (actions.high - actions.low)).any():
         warnings.append(
-            "The agent's actions go beyond the bounds, and are played as they are. Clip them if you usually do."
+            "The agent's actions go beyond the bounds, and are played as they are. "
+            "If you usually clip them, give --action-scale clip."
         )
     if task.world.start.agent_keeps_state:
         warnings.append(

@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from whyrl._core.errors import InputError
-from whyrl._core.storage import check_writable, reading, require_format, write_files
+from whyrl._core.folders import write_files
+from whyrl._core.storage import reading, require_format
 
 Run = TypeVar("Run")
 Finished = TypeVar("Finished")
@@ -60,13 +61,13 @@ def find_earlier_run(
 ) -> Run | Finished | None:
     """The unfinished run in the folder, or the result of the finished one, or None if a new run may start there.
 
+    The caller has claimed the folder.
     `kind` names a run in messages, and `require_free` refuses a folder whose files a new run would overwrite.
     """
     if folder is None:
         if resume:
             raise InputError("resume needs the folder of the run, as out.")
         return None
-    check_writable(folder)
     if not holds_run(folder):
         require_free(folder)
         return None

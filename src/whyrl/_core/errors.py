@@ -3,17 +3,23 @@
 import difflib
 import importlib
 import math
+import traceback
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _MOST_STARTS = 8
+_SHOWN_FRAMES = 8
+_PACKAGE = str(Path(__file__).parent)
 
 
 class InputError(ValueError):
     """The agent, the environment, a file or a setting cannot be used. The message names the cause and the remedy."""
+
+    result: Any = None  # Where only the saving failed, so that it can be saved elsewhere.
 
 
 class StartAgain(Exception):
@@ -62,6 +68,15 @@ def brief(error: BaseException) -> str:
     """Another library's exception on one line."""
     text = " ".join(str(error).split())
     return f"{type(error).__name__}: {text[:240]}{'…' if len(text) > 240 else ''}"
+
+
+def users_traceback(error: BaseException) -> str:
+    """The frames after whyrl's own, to end a message with."""
+    frames = traceback.extract_tb(error.__traceback__)
+    last_own = max((i for i, frame in enumerate(frames) if frame.filename.startswith(_PACKAGE)), default=-1)
+    theirs = [frame for frame in frames[last_own + 1 :] if not frame.filename.startswith("<frozen")]
+    lines = [*traceback.format_list(theirs[-_SHOWN_FRAMES:]), *traceback.format_exception_only(error)]
+    return f"\nTraceback (most recent call last):\n{''.join(lines).rstrip()}" if theirs else ""
 
 
 def import_extra(module: str, extra: str) -> Any:

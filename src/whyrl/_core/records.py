@@ -297,6 +297,19 @@ class Scores:
 class CheckSettings:
     seed: int
     episodes: int
+    expected: float | None = None  # The return that the user gave to compare with.
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """The agent's mean return with one argument of `load` set otherwise."""
+
+    cause: str
+    argument: str
+    value: str | bool | None
+    mean_return: float
+    episodes: int
+    recovers: bool
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Records of `repair`."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from whyrl._core.records import EffectSettings, Interval
 
@@ -17,6 +17,8 @@ class Recipe:
     frame_stack: int = 1
     seat: str | None = None
     opponent: str | None = None
+    output: str | None = None
+    action_scale: Literal["none", "clip", "rescale", "tanh"] | None = None
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,20 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from whyrl._core.errors import InputError
+from whyrl._core.folders import finish_writing, write_files
 from whyrl._core.records import Subject
-from whyrl._core.storage import PathLike, read_versioned, reading, refuse_oversized, spare_training, write_files
+from whyrl._core.storage import (
+    ARRAYS_FILE,
+    REPORT_FILE,
+    RESULT_FILE,
+    PathLike,
+    read_versioned,
+    reading,
+    refuse_oversized,
+    spare_training,
+)
 
 FORMAT = 1
-RESULT_FILE = "result.json"
-ARRAYS_FILE = "arrays.npz"
-REPORT_FILE = "report.html"
 _MAX_RESULT_BYTES = 2**31
 _MAX_ARRAY_BYTES = 2**33
 
@@ -57,7 +64,11 @@ class Result(ABC):
         packed = io.BytesIO()
         np.savez_compressed(packed, format=FORMAT, **arrays)
         files = {RESULT_FILE: document.encode(), ARRAYS_FILE: packed.getvalue(), REPORT_FILE: self._page().encode()}
-        write_files(folder, files | self._attachments())
+        try:
+            write_files(folder, files | self._attachments())
+        except InputError as error:
+            error.result = self
+            raise
 
     @abstractmethod
     def _page(self) -> str: ...
@@ -74,6 +85,7 @@ def read_result(folder: PathLike, kinds: Iterable[type[Result]]) -> Any:
     path = Path(folder).expanduser()
     types = {kind._command: kind for kind in kinds}
     path = path if path.is_file() else path / RESULT_FILE
+    finish_writing(path.parent)
     with reading(path, "a whyrl result"):
         document = read_versioned(path, FORMAT, _MAX_RESULT_BYTES)
         if document["command"] not in types:

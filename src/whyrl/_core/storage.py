@@ -1,10 +1,10 @@
-"""Reads files within limits, and replaces them all together or not at all."""
+"""Reads files within limits, and tells what a folder holds."""
 
 import json
 import os
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,19 @@ from whyrl._core.errors import InputError, brief
 
 PathLike = str | os.PathLike[str]
 
+RESULT_FILE = "result.json"
+ARRAYS_FILE = "arrays.npz"
+REPORT_FILE = "report.html"
+RESULT_FILES = (RESULT_FILE, ARRAYS_FILE, REPORT_FILE)
+
 AGENT_WEIGHTS_FILE = "agent.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 
 REPAIRED_FILE = "repaired.json"
 REPAIR_CHECKPOINT_FILE = "repair-checkpoint.safetensors"
+
+_POINTER_START = b"version https://git-lfs"
+_LARGEST_POINTER = 1024
 
 
 @contextmanager
@@ -31,9 +39,16 @@ def reading(path: Path, kind: str) -> Iterator[None]:
     except PermissionError as error:
         raise InputError(f"{path} cannot be read: permission denied.") from error
     except Exception as error:
+        refuse_pointer(path)
         raise InputError(
             f"{path} is truncated, damaged or not {kind} ({brief(error)}). Copy or save it again."
         ) from error
+
+
+def refuse_pointer(path: Path) -> None:
+    """A clone made without Git LFS holds a few lines of text in the place of each large file."""
+    if path.is_file() and path.stat().st_size < _LARGEST_POINTER and path.read_bytes().startswith(_POINTER_START):
+        raise InputError(f"{path} is a Git LFS pointer, and not the file itself. Run git lfs pull in its repository.")
 
 
 def refuse_oversized(name: object, size: int, limit: int) -> None:
@@ -61,14 +76,6 @@ def require_format(path: Path, found: int, current: int) -> None:
         raise InputError(f"{path} has format {found}, and this whyrl reads up to {current}. Upgrade whyrl.")
 
 
-def check_writable(folder: PathLike) -> None:
-    """Fail before the work rather than after it, and create nothing."""
-    target = Path(folder).expanduser().absolute()
-    existing = next(path for path in (target, *target.parents) if os.path.lexists(path))
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise InputError(f"Cannot write to {folder}: {existing} is not a writable folder. Choose another --out.")
-
-
 def _holds_any(folder: PathLike, *names: str) -> bool:
     return any(os.path.isfile(Path(folder, name).expanduser()) for name in names)  # noqa: PTH113
 
@@ -86,28 +93,17 @@ def spare_training(folder: PathLike) -> None:
         raise InputError(f"{folder} holds a trained agent, whose record would be overwritten. Choose another --out.")
 
 
-def write_files(folder: PathLike, files: Mapping[str, bytes]) -> Path:
-    """Earlier files are replaced only once every new one is complete on disk."""
+def spare_agents(folder: PathLike) -> None:
+    """Before an agent is saved. The folder would otherwise load as the new one, or lend the old one new statistics."""
+    spare_training(folder)
     target = Path(folder).expanduser()
-    try:
-        target.mkdir(parents=True, exist_ok=True)
-        if blocked := [name for name in files if (target / name).is_dir()]:
-            raise IsADirectoryError(f"{blocked[0]} is a folder")
-        with tempfile.TemporaryDirectory(prefix=".writing-", dir=target) as staging:
-            for name, content in files.items():
-                Path(staging, name).write_bytes(content)
-            try:
-                _move_all(Path(staging), target)
-            except KeyboardInterrupt:  # Half old and half new would be worse than either.
-                _move_all(Path(staging), target)
-                raise
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder} ({brief(error)}). Free some space, or choose another folder."
-        ) from error
-    return target
+    others = [path for path in target.glob("*.zip") if _is_model_zip(path)]
+    others += [path for pattern in ("policy.pth", "args.yml", "*.ckpt") for path in target.glob(pattern)]
+    if others:
+        raise InputError(f"{folder} belongs to another agent, as it holds {others[0].name}. Choose another --out.")
 
 
-def _move_all(staging: Path, target: Path) -> None:
-    for path in sorted(staging.iterdir()):
-        path.replace(target / path.name)
+def _is_model_zip(path: Path) -> bool:
+    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return any(name.endswith("policy.pth") for name in archive.namelist())
+    return False

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
+from whyrl._core.agents.outputs import ActionScale, scaled
 from whyrl._core.costs import nominal_seconds
 from whyrl._core.errors import InputError, brief
 from whyrl._core.generators import GLOBAL_GENERATORS, global_positions, seed_generator
@@ -26,10 +28,19 @@ class FunctionAgent(Agent):
     repeatable = False  # It may draw random numbers, however rarely.
     opaque = True
 
-    def __init__(self, function: Callable[[Any], Any], layout: Layout, example: np.ndarray) -> None:
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        layout: Layout,
+        example: np.ndarray,
+        actions: ActionSet,
+        action_scale: ActionScale | None,
+    ) -> None:
         """`example` is a batch of one real observation."""
         self._function = function
         self._layout = layout
+        self._actions = actions
+        self._action_scale = action_scale
         observation = layout.unstack(example)[0]
         with seeded_globals("trial call"):
             try:
@@ -57,9 +68,10 @@ class FunctionAgent(Agent):
         answers = map(self._seeded_call, seen, keys.tolist()) if self._drawn_from else map(self._function, seen)
         actions = [action.copy() if isinstance(action, np.ndarray) else action for action in answers]
         try:
-            return np.array(actions), memory
+            batch = np.array(actions)
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"The agent function returned {str(actions[0])[:80]}, which is not an action. "
                 "Return the action alone, as a number or a NumPy array."
             ) from error
+        return scaled(batch, self._action_scale, self._actions), memory

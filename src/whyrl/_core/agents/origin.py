@@ -35,11 +35,22 @@ class EnvRecord:
 
 
 @dataclass(frozen=True)
+class Variant:
+    """One argument of `load` set otherwise. It might mend a return that is lower than in training."""
+
+    cause: str  # A clause about the agent.
+    argument: str
+    value: Any
+    suspected: bool = False  # Whether there is a sign of it, so that it is tried even with no return to compare with.
+
+
+@dataclass(frozen=True)
 class Setup:
     """What whyrl applied or substituted to make the agent run."""
 
     substitutions: tuple[str, ...] = ()
     normalization: str | None = None  # Where the statistics came from.
+    variants: tuple[Variant, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Finds a saved agent's files: its zip, its normalisation statistics and its RL Zoo settings."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,13 +11,10 @@ from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.origin import EnvRecord, TrainingRecord
 from whyrl._core.agents.sb3_zip import read_zip
-from whyrl._core.agents.zoo import read_settings
+from whyrl._core.agents.statistics_search import is_same_time, nearby_statistics, own_statistics
+from whyrl._core.agents.zoo import ZooSettings, read_settings
 from whyrl._core.errors import InputError
 from whyrl._core.storage import REPAIRED_FILE
-
-# Statistics are from the agent's own time within this share of its steps of training, plus so many steps.
-_SAME_TIME_SHARE = 0.05
-_SAME_TIME_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,8 @@ class Sb3Parts:
     normalizer: Normalizer | None = None
     normalization: str | None = None  # The file of the statistics.
     substitutions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    other_statistics: tuple[Path, ...] = ()  # Files nearby that were not applied.
 
 
 def exists(path: Path) -> bool:
@@ -43,41 +41,28 @@ def exists(path: Path) -> bool:
 
 def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     archive = _archive(path)
-    policy, training, algorithm_settings = read_zip(archive, extractor)
+    policy, training, algorithm_settings, traces = read_zip(archive, extractor)
     settings = _zoo_settings(archive)
-    environment, normalized, scaled_rewards = read_settings(settings) if settings else (EnvRecord(), None, None)
-    if normalized is not None:
-        training = replace(training, normalized=normalized)
-    found = _find_statistics(archive, settings, training)
-    if found is None:
-        return Sb3Parts(policy, algorithm_settings, training, environment)
-    file, statistics = found
-    if not statistics.scaled_rewards and scaled_rewards is not None:  # The Zoo turns the flag off before an upload.
-        statistics = replace(statistics, scaled_rewards=scaled_rewards)
+    zoo = read_settings(settings) if settings else ZooSettings()
+    if zoo.normalized is not None:
+        training = replace(training, normalized=zoo.normalized)
+    nearby = nearby_statistics(archive)
+    file = _named_statistics(archive, settings)
+    if file is None and zoo.normalized is not False:
+        file = own_statistics(nearby, replace(traces, normalized=training.normalized))
+    others = tuple(path for path in nearby if path != file)
+    parts = Sb3Parts(policy, algorithm_settings, training, zoo.environment, None, None, (), zoo.warnings, others)
+    if file is None:
+        return parts
+    statistics = normalizer.from_file(file)
+    if not statistics.scaled_rewards and zoo.scaled_rewards is not None:  # The Zoo turns it off before an upload.
+        statistics = replace(statistics, scaled_rewards=zoo.scaled_rewards)
     substitutions = _time_mismatch(training.steps, statistics.steps)
-    return Sb3Parts(policy, algorithm_settings, training, environment, statistics, str(file), substitutions)
-
-
-def _find_statistics(archive: Path, settings: Path | None, training: TrainingRecord) -> tuple[Path, Normalizer] | None:
-    if named := _named_statistics(archive, settings):
-        return named, normalizer.from_file(named)
-    if not training.normalized:
-        return None
-    found = {}
-    for path in _nearby_statistics(archive):
-        with suppress(InputError):
-            found[path] = normalizer.from_file(path)
-    gaps = {path: abs(statistics.steps - training.steps) for path, statistics in found.items()}
-    nearest = [path for path in gaps if gaps[path] == min(gaps.values())]
-    # Files from the same time are other runs', unless they are copies. `load` then asks for the right one.
-    if len({repr(found[path].moments) for path in nearest}) != 1:
-        return None
-    return nearest[0], found[nearest[0]]
+    return replace(parts, normalizer=statistics, normalization=str(file), substitutions=substitutions)
 
 
 def _time_mismatch(agent_steps: int, statistics_steps: int) -> tuple[str, ...]:
-    tolerance = _SAME_TIME_SHARE * agent_steps + _SAME_TIME_STEPS
-    if not (agent_steps and statistics_steps) or abs(statistics_steps - agent_steps) <= tolerance:
+    if not (agent_steps and statistics_steps) or is_same_time(agent_steps, statistics_steps):
         return ()
     return (
         f"The agent was saved after {agent_steps:,} steps of training, and the nearest normalisation "
@@ -90,12 +75,13 @@ def _with_zip(path: Path) -> Path:
 
 
 def _archive(path: Path) -> Path:
-    if path.is_file():
+    if path.is_file() or (path / "policy.pth").is_file():
         return path
     # Hidden zips are the resource forks that macOS leaves on other file systems.
     inside = sorted(found for found in path.glob("*.zip") if not found.name.startswith("."))
     if not inside and _with_zip(path).is_file():
         return _with_zip(path)
+    inside = inside or sorted(found.parent for found in path.glob("*/policy.pth"))
     final = [found for found in inside if found.with_suffix("").is_dir()]  # The Zoo keeps X.zip beside a folder X.
     if len(candidates := final or inside) == 1:
         return candidates[0]
@@ -118,12 +104,6 @@ def _zoo_settings(archive: Path) -> Path | None:
 def _named_statistics(archive: Path, settings: Path | None) -> Path | None:
     own = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", archive.stem)
     named = [archive.with_name(f"{own}.pkl")] if own != archive.stem else []
-    named += [settings / "vecnormalize.pkl"] if settings else []
+    named += [settings / "vecnormalize.pkl", settings / "vec_normalize.pkl"] if settings else []
     named += [archive.with_name("vecnormalize.pkl")] if archive.with_name(REPAIRED_FILE).exists() else []
     return next((path for path in named if path.is_file()), None)
-
-
-def _nearby_statistics(archive: Path) -> list[Path]:
-    """Files that may be the agent's: EvalCallback, for one, saves none itself."""
-    nearby = [path for path in sorted(archive.parent.glob("*.pkl")) if re.match(r"(?i)(?!\.).*vec.?norm", path.name)]
-    return [path for path in nearby if re.search(rf"{re.escape(archive.stem)}(?!\d)", path.stem)] or nearby

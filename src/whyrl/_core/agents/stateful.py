@@ -48,7 +48,7 @@ class StatefulAgent(Agent):
         """`source` is the user's function or object. `build` may call it."""
         self._source = source
         self._variables = Variables(source)
-        self._agent = agent = build()
+        self.inner = agent = build()
         self.repeatable = agent.repeatable
         self.opaque = agent.opaque
         self.memory_size = agent.memory_size
@@ -73,7 +73,7 @@ class StatefulAgent(Agent):
         return sorted({str(path[-1]) for path in self._blank})
 
     def blank_memory(self, lanes: int) -> np.ndarray:
-        inner = self._agent.blank_memory(lanes)
+        inner = self.inner.blank_memory(lanes)
         return _boxed([(row, self._blank) for row in inner]) if self._blank else inner
 
     def take_note(self, found: MemoryFound) -> None:
@@ -108,7 +108,7 @@ class StatefulAgent(Agent):
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         if not (self._blank or self._generators):
-            return self._agent.act(observations, memory, legal, keys)
+            return self.inner.act(observations, memory, legal, keys)
         rows = [self._act_alone(*_row((observations, memory, legal, keys), i)) for i in range(len(keys))]
         actions, memories = zip(*rows, strict=True)
         return np.concatenate(actions), np.concatenate(memories)
@@ -121,10 +121,10 @@ class StatefulAgent(Agent):
             if variables.knows(path) and is_generator(generator := variables.value(path)):
                 seed_generator(generator, int(derive(key, "agent", number)[0]))
         if not self._blank:
-            return self._agent.act(observation, memory, legal, key)
+            return self.inner.act(observation, memory, legal, key)
         inner, values = memory[0, 0]
         with variables.set_to(self._blank | values):
-            action, [inner] = self._agent.act(observation, inner[None], legal, key)
+            action, [inner] = self.inner.act(observation, inner[None], legal, key)
             return action, _boxed([(inner, {path: _detached(variables.value(path)) for path in self._blank})])
 
     def _watch(self) -> None:

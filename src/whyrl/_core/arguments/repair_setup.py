@@ -5,15 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from whyrl._core.arguments.explainer_request import Method, Request
+from whyrl._core.checkpoints import require_same_settings
 from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.failure import Condition, FailureRule
+from whyrl._core.folders import require_replaceable
 from whyrl._core.importance.explainer import Explainer, lacks_restores
 from whyrl._core.judge.failure import resolve_rule
 from whyrl._core.planning import Plan, step_seconds
 from whyrl._core.records import EffectSettings, Episode
-from whyrl._core.repair_records import RepairSettings
+from whyrl._core.repair_records import Recipe, RepairSettings
 from whyrl._core.retrain import files
 from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS
 from whyrl._core.retrain.repairable import fine_tuning_of, format_of
@@ -23,7 +26,8 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall, rounded
 from whyrl._core.seeds import private_episode_seeds
-from whyrl._core.storage import spare_training
+from whyrl._core.sim.probes import FEWEST_PROBES
+from whyrl._core.storage import RESULT_FILES, spare_agents, spare_training
 
 _TEST_EPISODES = 100
 # Of each arm.
@@ -37,6 +41,9 @@ _WITH_JUDGING = 1.6  # A run's steps over those of its training, roughly.
 # The time that learning adds to a step, roughly.
 _ON_POLICY_SECONDS = 1e-4
 _OFF_POLICY_SECONDS = 1e-3
+
+_COMPARED_STEPS = 10
+_OTHER_MACHINE = 1e-3  # What its rounding may change.
 
 
 def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> str:
@@ -67,6 +74,8 @@ def require_free(folder: Path) -> None:
         name for name in (files.MODEL_FILE, files.STATISTICS_FILE, files.ONNX_FILE) if (folder / name).exists()
     ]:
         raise InputError(f"{folder} holds a {taken[0]}, which a repair never overwrites. Choose another --out.")
+    spare_agents(folder)
+    require_replaceable(folder, RESULT_FILES)
 
 
 def require_same_rule(earlier: str | None, given: FailureRule | None) -> None:
@@ -128,9 +137,33 @@ def begin(
             asked.settle_span(manager)
             explainer = asked.explainer(manager)
     settings = replace(settings, span=asked.settings.span)
-    return files.RepairRun(
-        settings, task.names, bar, manager.budget.spent - before, conditions=task.conditions, rule=rule
-    ), explainer
+    run = files.RepairRun(settings, task.names, bar, manager.budget.spent - before, conditions=task.conditions)
+    return replace(run, rule=rule, recipe=task.origin.source.recipe, behaviour=_behaviour(task)), explainer
+
+
+def require_same_task(task: Task, earlier: files.RepairRun | Path | None) -> None:
+    """Equal names are not enough: a factory or a file may have changed. A finished run is given by its folder."""
+    recipe = files.read_description(earlier).recipe if isinstance(earlier, Path) else earlier and earlier.recipe
+    if recipe:
+        # As they would be read back, so that a tuple equals its list.
+        was, now = (TypeAdapter(Recipe).dump_python(own, mode="json") for own in (recipe, task.origin.source.recipe))
+        require_same_settings(was, now, "Repeat its command.")
+    was_seen = earlier.behaviour if isinstance(earlier, files.RepairRun) else []
+    is_seen = _behaviour(task)
+    if len(was_seen) == len(is_seen) and not np.allclose(was_seen, is_seen, _OTHER_MACHINE, _OTHER_MACHINE):
+        raise InputError(
+            "The run cannot resume: the agent or the environment no longer behaves as it did. "
+            "Repeat its command on the same files, or choose another --out."
+        )
+
+
+def _behaviour(task: Task) -> list[float]:
+    """Of the first steps of the self-check, which a simulator that cannot be restored would not repeat."""
+    if not task.world.can_restore or task.world.start.agent_keeps_state:
+        return []
+    probes = task.world.start.probes[:FEWEST_PROBES]
+    parts = [(task.layout.numbers(probe.observations), probe.actions, probe.rewards) for probe in probes]
+    return [float(np.abs(values[:_COMPARED_STEPS]).mean()) for own in parts for values in own]
 
 
 def _selecting_episodes(manager: RolloutManager, settings: RepairSettings, given: FailureRule | None) -> list[Episode]:

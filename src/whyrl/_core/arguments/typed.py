@@ -9,6 +9,7 @@ from whyrl._core.actions import ActionSet
 from whyrl._core.errors import InputError
 from whyrl._core.report.words import vector
 from whyrl._core.rollout.task import Task
+from whyrl._core.sim.engines import engine_of
 
 KEEP = "_"
 
@@ -70,3 +71,5 @@ def require_possible(states: np.ndarray, task: Task) -> None:
             raise InputError(
                 f"The state {vector(observation)} lies outside the observation space, {space}. Correct it."
             )
+        if fault := engine_of(task.env_factory.first).impossible(task.env_factory.first, np.array(observation)):
+            raise InputError(f"The state {vector(observation)} cannot occur: {fault}. Correct it.")

@@ -10,7 +10,7 @@ import typer
 import whyrl
 from whyrl._core.cli import options as o
 from whyrl._core.cli import robust
-from whyrl._core.cli.running import numbers, run, show, split_flags
+from whyrl._core.cli.running import numbers, run, run_saving, split_flags
 from whyrl._core.errors import InputError
 from whyrl._core.schedule.clock import as_command
 
@@ -34,6 +34,7 @@ def check(
     episodes: o.Episodes = 10,
     seed: o.Seed = 0,
     out: o.Out = Path("out/check"),
+    expected: o.Expected = None,
     fail_when: o.FailWhen = None,
     env: o.Env = None,
     env_kwargs: o.EnvKwargs = None,
@@ -41,6 +42,9 @@ def check(
     extractor: o.Extractor = None,
     base: o.Base = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -77,6 +81,9 @@ def diagnose(
     extractor: o.Extractor = None,
     base: o.Base = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -117,6 +124,9 @@ def explain(
     extractor: o.Extractor = None,
     base: o.Base = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -160,6 +170,9 @@ def compare(
     extractor: o.Extractor = None,
     base: o.Base = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -203,6 +216,9 @@ def attack(
     extractor: o.Extractor = None,
     base: o.Base = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -244,6 +260,9 @@ def repair(
     normalization: o.Normalization = None,
     extractor: o.Extractor = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -263,7 +282,7 @@ def repair(
 ) -> None:
     """Retrain it from the moments that it gets wrong, and prove the repair."""
     loading, asked = split_flags(locals())
-    show(whyrl.repair(whyrl.load(agent, **loading), out=out, **asked), out)
+    run_saving(out, lambda: whyrl.repair(whyrl.load(agent, **loading), out=out, **asked))
 
 
 for command in (robust.why, robust.sweep, robust.train):
@@ -273,9 +292,11 @@ for command in (robust.why, robust.sweep, robust.train):
 def main() -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    arguments = sys.argv[1:]
+    del sys.argv[1:]  # The user's own code may parse the command line too.
     try:
         with as_command():
-            app(prog_name="whyrl")
+            app(arguments, prog_name="whyrl")
     except InputError as error:
         print(f"whyrl: {error}", file=sys.stderr)
         sys.exit(2)

@@ -54,10 +54,17 @@ MaxDrop = Annotated[float | None, _general("Exit with status 1 unless the drop i
 EpisodesToAttack = Annotated[int | None, _general("How many episodes to attack: 500, or fewer in a slow simulator.")]
 
 Env = Annotated[str | None, _loading("A Gymnasium id, module:factory or openspiel/NAME, if AGENT does not record it.")]
-EnvKwargs = Annotated[str | None, _loading("""The environment's arguments, such as '{"g": 9.8}'.""", metavar="JSON")]
-Normalization = Annotated[Path | None, _loading("A VecNormalize file, if it is not beside AGENT.", metavar="FILE")]
+EnvKwargs = Annotated[str | None, _loading("The environment's arguments, such as g=9.8, or as JSON.", metavar="PAIRS")]
+Normalization = Annotated[Path | None, _loading("A VecNormalize file, if not beside AGENT, or none.", metavar="FILE")]
 Extractor = Annotated[str | None, _loading("A zip's custom features extractor.", metavar="MODULE:CLASS")]
 Base = Annotated[str | None, _loading("The function or module that a repaired AGENT overrides.", metavar="MODULE:NAME")]
+Output = Annotated[str | None, _loading("Which of a network's outputs is its action: a name or a position.")]
+ActionScale = Annotated[
+    str | None,
+    _loading("For a network's actions: clip, rescale from ±1 to the bounds, tanh and then rescale, or none."),
+]
+TrustCode = Annotated[bool, _loading("Run the code in a TorchScript file.", "--trust-code")]
+Expected = Annotated[float | None, _general("The return that the agent should score. By default, the recorded one.")]
 Stochastic = Annotated[bool, _loading("Sample the agent's actions.", "--stochastic")]
 Seat = Annotated[str | None, _loading("The agent's place in a game with other players: its number, or its name.")]
 Opponent = Annotated[str | None, _loading("Who takes the other seats: an AGENT, random, or in OpenSpiel mcts:N.")]

@@ -5,7 +5,7 @@ from pathlib import Path
 import whyrl
 from whyrl._core.cli import options as o
 from whyrl._core.cli.running import axis as parse_axis
-from whyrl._core.cli.running import numbers, run, show, split_flags
+from whyrl._core.cli.running import numbers, run, run_saving, split_flags
 
 
 def why(
@@ -31,6 +31,9 @@ def why(
     extractor: o.Extractor = None,
     base: o.Base = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -70,6 +73,9 @@ def sweep(
     extractor: o.Extractor = None,
     base: o.Base = None,
     stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    trust_code: o.TrustCode = False,
     seat: o.Seat = None,
     opponent: o.Opponent = None,
     assets: o.Assets = None,
@@ -116,4 +122,4 @@ def train(
     """Train a robust agent whose critics can explain it."""
     loading, asked = split_flags(locals())
     asked["seeds"] = numbers("--seeds", seeds)
-    show(whyrl.train(out=out, **loading, **asked), out)
+    run_saving(out, lambda: whyrl.train(out=out, **loading, **asked))

@@ -1,6 +1,8 @@
 """What every command does around its one call."""
 
+import ast
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -8,8 +10,9 @@ from typing import Any
 
 from whyrl._core.durations import seconds_in
 from whyrl._core.errors import InputError
+from whyrl._core.folders import claimed, require_replaceable
 from whyrl._core.schedule.clock import Clock
-from whyrl._core.storage import check_writable, spare_training
+from whyrl._core.storage import REPORT_FILE, RESULT_FILES, spare_training
 
 _LOADING = (
     "env",
@@ -18,6 +21,9 @@ _LOADING = (
     "extractor",
     "base",
     "stochastic",
+    "output",
+    "action_scale",
+    "trust_code",
     "max_steps",
     "parts",
     "signals",
@@ -49,22 +55,37 @@ def split_flags(flags: dict[str, Any], own: tuple[str, ...] = ()) -> tuple[dict[
     loading = {name: flags[name] for name in _LOADING if name in flags and name not in own}
     others = {name: value for name, value in flags.items() if name not in (*loading, "agent", "out")}
     for name in loading.keys() & _JSON_EXAMPLES.keys():
-        loading[name] = _json(name, loading[name])
+        loading[name] = _arguments(name, loading[name])
     if "axis" in loading:
         loading["axes"] = dict(map(_one_value, loading.pop("axis") or ()))
     return loading, others
 
 
 def run(out: Path, work: Callable[[], Any]) -> Any:
-    check_writable(out)
-    spare_training(out)
-    result = work()
-    result.save(out)
-    return show(result, out)
+    """A folder that cannot take the result is refused before the work, and the findings come before the saving."""
+    with claimed(out):
+        spare_training(out)
+        require_replaceable(out, RESULT_FILES)
+        result = work()
+        print(repr(result), flush=True)
+        result.save(out)
+    return _end(result, out)
 
 
-def show(result: Any, out: Path) -> Any:
-    print(f"{result!r}\nReport: {out / 'report.html'}")
+def run_saving(out: Path, work: Callable[[], Any]) -> Any:
+    """For work that saves its own result."""
+    try:
+        result = work()
+    except InputError as error:
+        if error.result is not None:
+            print(repr(error.result))
+        raise
+    print(repr(result))
+    return _end(result, out)
+
+
+def _end(result: Any, out: Path) -> Any:
+    print(f"Report: {out / REPORT_FILE}")
     if Clock().interrupted:
         raise KeyboardInterrupt  # The partial result is written, and the exit status tells a script so.
     return result
@@ -101,9 +122,25 @@ def _one_value(text: str) -> tuple[str, Any]:
     return name.strip(), _scalar(value.strip())
 
 
-def _json(name: str, text: str | None) -> Any:
-    try:
-        return json.loads(text) if text else None
-    except ValueError as error:
+def _arguments(name: str, text: str | None) -> Any:
+    """JSON, a Python dict, or pairs such as g=5,wind=true."""
+    if not text:
+        return None
+    if not isinstance(whole := _value(text.strip()), str):
+        return whole
+    # A shell may have stripped the quotes from JSON, and the Zoo writes a colon for the equals sign.
+    inner = text.strip().removeprefix("{").removesuffix("}")
+    start, *pairs = re.split(r"(?:^|[,\s])\s*([A-Za-z_]\w*)\s*[=:]\s*", inner)
+    values = [value.strip(", ") for value in pairs[1::2]]
+    if start.strip() or not values or not all(value and "{" not in value for value in values):
         flag = f"--{name.replace('_', '-')}"
-        raise InputError(f"{flag} is not JSON ({error}). Write it like this: '{_JSON_EXAMPLES[name]}'") from error
+        raise InputError(f"{flag} is not JSON such as '{_JSON_EXAMPLES[name]}', nor pairs such as a=1,b=true: {text!r}")
+    return dict(zip(pairs[::2], map(_value, values), strict=True))
+
+
+def _value(text: str) -> Any:
+    """A literal of JSON or Python, or else the text itself."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    return text

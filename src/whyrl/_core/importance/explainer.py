@@ -9,13 +9,14 @@ from pydantic import TypeAdapter
 from safetensors.torch import save as safetensors_bytes
 
 from whyrl._core.errors import InputError, brief
+from whyrl._core.folders import write_files
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer, one_thread
 from whyrl._core.records import EffectSettings, Episode, Margins, Training
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
-from whyrl._core.storage import PathLike, write_files
+from whyrl._core.storage import PathLike
 
 Scored = tuple[np.ndarray, np.ndarray]  # Scores, and the next memory.
 

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from safetensors.torch import load as safetensors_load
 
 from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.folders import finish_writing
 from whyrl._core.importance.branch import Branch, Measured
 from whyrl._core.importance.controls import Entropy, Position, Random
 from whyrl._core.importance.edge import Edge
@@ -106,6 +107,7 @@ def load_explainer(folder: PathLike, task: Task | None = None) -> Explainer:
     `value`, `lazy` and `entropy` may read the agent's own networks, and then need the `task` to score anything.
     """
     path, weights_path = (Path(folder).expanduser() / name for name in (DESCRIPTION_FILE, WEIGHTS_FILE))
+    finish_writing(path.parent)
     with reading(path, "a saved explainer"):
         description = TypeAdapter(Description).validate_python(read_versioned(path, FORMAT, _MAX_DESCRIPTION_BYTES))
     with reading(weights_path, "this explainer's weights"), seeded_globals("load"):

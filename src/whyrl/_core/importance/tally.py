@@ -57,6 +57,7 @@ class Tally:
         counts = np.array(list(self._seen.values()), float)
         size = 1 + len(self._numbers)
         (positions, _), moves = np.unique([before, actions], axis=1, return_inverse=True)
+        moves = moves.ravel()  # NumPy 2.0.0 keeps the other axis.
         odds = counts / np.bincount(moves, counts)[moves]
         paid = np.bincount(moves, odds * rewards)
         leads = csr_array((odds, (moves, after)), (len(positions), size))

@@ -10,21 +10,25 @@ from whyrl._core.agents.foreign import Policy
 from whyrl._core.agents.sb3_spaces import require_matching_actions, spaces_differ
 from whyrl._core.catalog.agent_specs import CATALOG
 from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.folders import finish_writing
 from whyrl._core.loading.formats import registry
 from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Given, not_an_agent
 from whyrl._core.loading.imports import import_attribute, names_attribute
 from whyrl._core.rollout.task import Task
 
 
-def read_agent(agent: Any, extractor: Any = None, base: Any = None) -> AgentFormat:
-    """`extractor` and `base` are as in `whyrl.load`."""
+def read_agent(agent: Any, extractor: Any = None, base: Any = None, trust_code: bool = False) -> AgentFormat:
+    """`extractor`, `base` and `trust_code` are as in `whyrl.load`."""
     given = Given(
         agent,
         registry.FORMATS,
         name=str(agent) if isinstance(agent, str | os.PathLike) else None,
         extractor=None if extractor is None else _extractor_class(extractor),
-        base=None if base is None else lambda: read_agent(base),
+        base=None if base is None else lambda: read_agent(base, trust_code=trust_code),
+        trusts_code=trust_code,
     )
+    if given.path:
+        finish_writing(given.path)
     found = given.format()
     if found is None:
         raise _unrecognized(given)

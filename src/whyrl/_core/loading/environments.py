@@ -1,12 +1,14 @@
 """Opens an environment in any of the forms that users give it, as its agent was trained in it."""
 
+import copy
+import re
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from whyrl._core.agents.origin import EnvRecord
+from whyrl._core.agents.origin import EnvRecord, Variant
 from whyrl._core.catalog.game_specs import GAMES, is_game
 from whyrl._core.errors import InputError, brief, require_int
 from whyrl._core.games.pong import make_pong
@@ -20,6 +22,7 @@ from whyrl._core.sim.rng import layers
 from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, known_wrapper
 
 MAX_TIME_LIMIT = 1_000_000
+_NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Opened(NamedTuple):
     substitutions: tuple[str, ...]
     warnings: tuple[str, ...]
     changes_score: bool  # Whether its returns are on another scale than those that training recorded.
+    variants: tuple[Variant, ...]
 
 
 @dataclass
@@ -58,6 +62,8 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
         raise InputError(f"env_kwargs must be a dict of the environment's arguments, not {arguments!r}.")
     notes = _Notes()
     name, env_factory = _open_env(env, arguments, recorded, request.players, notes)
+    notes.substitutions += env_factory.notes
+    _refuse_quoted_numbers(env_factory, arguments)
     _apply_wrappers(env_factory, recorded, notes, env_is_users=not is_id(env))
     prepared = engine_of(env_factory.first).prepare(env_factory, agent_sees)
     notes.warnings += prepared.warnings
@@ -73,7 +79,26 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
         env_factory.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(request.max_steps)))
     if (env_factory.time_limit or 0) > MAX_TIME_LIMIT:
         raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
-    return Opened(name, env_factory, tuple(notes.substitutions), tuple(notes.warnings), prepared.changes_score)
+    versions = sources.other_versions(name) if is_id(env) and name in gym.registry else []
+    variants = tuple(Variant(f"it needs the version {other}", "env", other) for other in versions)
+    told = tuple(notes.substitutions), tuple(notes.warnings)
+    return Opened(name, env_factory, *told, prepared.changes_score, variants)
+
+
+def _refuse_quoted_numbers(env_factory: EnvFactory, arguments: dict[str, Any]) -> None:
+    """Only where a first step fails with them, since an environment may want such text."""
+    quoted = [name for name, value in arguments.items() if isinstance(value, str) and _NUMBER.fullmatch(value)]
+    if not quoted:
+        return
+    env = env_factory.first
+    try:
+        env.reset(seed=0)
+        env.step(copy.deepcopy(env.action_space).sample())
+    except TypeError as error:
+        raise InputError(
+            f"The environment's argument {quoted[0]} is the text {arguments[quoted[0]]!r}, and a step fails with it "
+            f"({brief(error)}). Write the number without quotes."
+        ) from error
 
 
 def split(parts: Any, signals: Any) -> Split:

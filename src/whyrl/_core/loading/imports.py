@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
-from whyrl._core.errors import InputError, brief
+from whyrl._core.errors import InputError, brief, users_traceback
 
 
 def names_attribute(text: str) -> bool:
@@ -20,11 +21,17 @@ def import_module(name: str) -> ModuleType:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        return importlib.import_module(name.removesuffix(".py"))
-    except Exception as error:
+        with mock.patch.object(sys, "argv", [name]):  # A script that parses its arguments gets its defaults.
+            return importlib.import_module(name.removesuffix(".py"))
+    except SystemExit as error:
         raise InputError(
-            f"The module {name} could not be imported ({brief(error)}). Run whyrl in its folder, or install it."
+            f"The module {name} exits when it is imported, perhaps for want of arguments. "
+            f'Move that code under if __name__ == "__main__".{users_traceback(error)}'
         ) from error
+    except Exception as error:
+        is_missing = isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+        remedy = "Run whyrl in its folder, or install it." if is_missing else f"Mend that.{users_traceback(error)}"
+        raise InputError(f"The module {name} could not be imported ({brief(error)}). {remedy}") from error
 
 
 def import_attribute(text: str) -> Any:

@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from whyrl._core.agents.origin import Origin, Setup, Source
 from whyrl._core.catalog.game_specs import is_listed_opponent
+from whyrl._core.errors import InputError
 from whyrl._core.loading import vectorized
 from whyrl._core.loading.environments import EnvRequest, Opened, open_environment, split
 from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Built
@@ -20,12 +21,17 @@ def make_task(
     found: AgentFormat, name: str, request: EnvRequest, options: BuildOptions, parts: Any, signals: Any
 ) -> Task:
     request = _with_defaults(request, found)
+    options = found.with_defaults(options)
     if isinstance(request.env, VecEnv):
         found = found.behind(request.env)
         request = replace(request, env=vectorized.single_env(request.env))
     with seeded_globals("load"):
         opened = open_environment(request, found.environment, found.training.observation_shape)
-        built = found.build(opened.env_factory, options)
+        try:
+            built = found.build(opened.env_factory, options)
+        except InputError as error:  # A version that stands in for a retired one may well be the cause.
+            error.args = (" ".join([str(error), *(own for own in opened.substitutions if "stands in" in own)]),)
+            raise
     task = Task(
         built.agent,
         opened.env_factory,
@@ -35,7 +41,7 @@ def make_task(
         options.stochastic or found.samples,
         split(parts or found.environment.parts, signals),
     )
-    task.warnings += [*opened.warnings, *built.warnings]
+    task.warnings += [*found.warnings, *opened.warnings, *built.warnings]
     return task
 
 
@@ -53,11 +59,14 @@ def _with_defaults(request: EnvRequest, found: AgentFormat) -> EnvRequest:
 
 def _origin(found: AgentFormat, request: EnvRequest, options: BuildOptions, opened: Opened, built: Built) -> Origin:
     training = replace(found.training, returns=()) if opened.changes_score else found.training
+    statistics = options.normalization or built.setup.normalization
     setup = Setup(
         substitutions=(*found.substitutions, *opened.substitutions, *built.setup.substitutions),
-        normalization=str(options.normalization) if options.normalization else built.setup.normalization,
+        normalization=str(statistics) if statistics and not options.skips_statistics else None,
+        variants=(*built.setup.variants, *opened.variants),
     )
-    source = Source(found.base_format(), _recipe(found, request), found.files)
+    recipe = replace(_recipe(found, request), output=options.output, action_scale=options.action_scale)
+    source = Source(found.base_format(), recipe, found.files)
     return Origin(training, found.environment, setup, source)
 
 

@@ -1,11 +1,9 @@
 """Takes a Stable-Baselines3 vectorised environment apart: its preprocessing is the agent's, and the rest is one env."""
 
-import copy
 from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common import vec_env
-from stable_baselines3.common.monitor import Monitor
 
 from whyrl._core.agents import normalizer
 from whyrl._core.errors import InputError
@@ -35,7 +33,7 @@ def single_env(vectorized: vec_env.VecEnv) -> gym.Env:
             f"whyrl cannot take one environment out of a {type(vectorized).__name__}. "
             "Pass env as a Gymnasium id, or as a function that makes one environment."
         )
-    return _unmonitored(vectorized.envs[0])
+    return vectorized.envs[0]
 
 
 def _innermost(vectorized: vec_env.VecEnv, kind: type) -> Any:
@@ -45,15 +43,3 @@ def _innermost(vectorized: vec_env.VecEnv, kind: type) -> Any:
             found = vectorized
         vectorized = vectorized.venv
     return found
-
-
-def _unmonitored(env: gym.Env) -> gym.Env:
-    """whyrl's episodes must not end up in the training log. The user's own wrappers stay as they are."""
-    if not isinstance(env, gym.Wrapper):
-        return env
-    inner = _unmonitored(env.env)
-    if type(env) is Monitor or inner is env.env:
-        return inner if type(env) is Monitor else env
-    twin = copy.copy(env)
-    twin.env = inner
-    return twin

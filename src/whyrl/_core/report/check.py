@@ -1,10 +1,12 @@
 """The findings and the page of `check`."""
 
+import shlex
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from whyrl._core.records import Episode, FailureSummary, Subject
+from whyrl._core.records import Episode, FailureSummary, Remedy, Subject
 from whyrl._core.report import words
 from whyrl._core.report.failure import count_sentence
 from whyrl._core.report.figures import BLUE, INK, ORANGE, plot
@@ -29,6 +31,39 @@ def findings(subject: Subject, episodes: list[Episode], recorded: float | None, 
     ]
 
 
+def answer(passed: bool, mean: float, target: float | None, is_short: bool, remedies: list[Remedy]) -> str:
+    """Is this the agent that was trained?"""
+    tried = f"These did not bring it back: {'; '.join(map(_flag, remedies))}. " if remedies else ""
+    if remedies and (best := remedies[0]).recovers:
+        return (
+            f"No, it is not loaded as it was trained: {best.cause}. With {_flag(best)} it scores "
+            f"{number(best.mean_return)} instead of {number(mean)}."
+        )
+    if target is None:
+        return "Yes, as far as can be told: it plays. To have its return judged too, give --expected RETURN."
+    if not passed:
+        return (
+            f"No: it scores {number(mean)}, far below {number(target)}, and no cause was found. {tried}"
+            "Compare the environment's wrappers and arguments with those of training."
+        )
+    if is_short:
+        return f"Yes, though it scores {number(mean)}, somewhat below {number(target)}. {tried}".rstrip()
+    return f"Yes: its return was not shown to fall short of {number(target)}."
+
+
+def _flag(remedy: Remedy) -> str:
+    flag = f"--{remedy.argument.replace('_', '-')}"
+    if isinstance(remedy.value, str):
+        return f"{flag} {shlex.quote(remedy.value)}"
+    return flag if remedy.value else f"no {flag}"
+
+
+def dropped_observations(episodes: list[Episode]) -> list[str]:
+    if not (dropped := sum(not len(episode.observations) for episode in episodes)):
+        return []
+    return [f"To save memory, {dropped:,} of the episodes keep no observations. Their seeds and actions replay them."]
+
+
 def page(
     findings: list[str],
     warnings: list[str],
@@ -36,11 +71,12 @@ def page(
     episodes: list[Episode],
     recorded: float | None,
     failure: FailureSummary | None,
+    passed: bool | None,
 ) -> str:
     failed = set(failure.seeds) if failure else set()
     return render(
         "check.html",
-        findings=findings,
+        findings=findings if passed is None else [findings[-1], *findings[:-1]],
         warnings=warnings,
         subject=subject,
         returns=_returns(episodes, recorded, failed),

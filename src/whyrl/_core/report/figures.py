@@ -2,12 +2,15 @@
 
 import io
 import itertools
+import warnings
 from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any, ParamSpec
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from whyrl._core.report.pages import data_url
 
@@ -51,13 +54,24 @@ def plot(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
     @wraps(draw)
     def drawn(*args: Arguments.args, **kwargs: Arguments.kwargs) -> str:
         file = io.BytesIO()
-        with matplotlib.rc_context(_STYLE):
-            draw(*args, **kwargs).savefig(
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            figure = draw(*args, **kwargs)
+            if not _font_covers(figure):  # The browser has fonts for other scripts, so it gets the text as text.
+                matplotlib.rcParams["svg.fonttype"] = "none"
+                warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+            figure.savefig(
                 file, format="svg", transparent=True, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
             )
         return data_url(file.getvalue(), "svg+xml")
 
     return drawn
+
+
+def _font_covers(figure: Figure) -> bool:
+    texts = [text.get_text() for text in figure.findobj(Text)]
+    texts += [label.get_text() for axes in figure.axes for label in (*axes.get_xticklabels(), *axes.get_yticklabels())]
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    return all(font.get_char_index(ord(character)) for character in set("".join(texts)) - {"\n"})
 
 
 def part_colors(names: Iterable[str]) -> dict[str, str]:

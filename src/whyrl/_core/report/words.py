@@ -11,13 +11,16 @@ from numpy.typing import ArrayLike
 from whyrl._core.diagnosis_records import Bound
 from whyrl._core.records import Restore, Subject
 
+_TINY = 1e-4
 _LONGEST_VECTOR = 8
 _NAMED_ENTRIES = 3
 
 
 def number(value: SupportsFloat) -> str:
-    """Three significant digits, and never an exponent."""
+    """Three significant digits, with an exponent only for a tiny value."""
     value = float(value)
+    if 0 < abs(value) < _TINY:
+        return f"{value:.3g}".replace("-", "−")
     decimals = min(6, max(0, 2 - math.floor(math.log10(abs(value))))) if value else 0
     text = f"{abs(value):,.{decimals}f}"
     text = text.rstrip("0").rstrip(".") if decimals else text

@@ -87,6 +87,8 @@ class RepairRun:
     courses: dict[str, LearningCurve] = field(default_factory=dict)
     conditions: dict[str, Any] = field(default_factory=dict)
     rule: FailureRule | None = None  # Checkpoints without one fail an episode below `failing_below`.
+    recipe: Recipe | None = None
+    behaviour: list[float] = field(default_factory=list)  # Of the agent in its environment, to know both again.
 
 
 CHECKPOINT = CheckpointFile(REPAIR_CHECKPOINT_FILE, FORMAT, RepairRun)

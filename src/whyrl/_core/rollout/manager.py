@@ -39,7 +39,7 @@ _JOBS_OF_A_PLAY = 4
 _FEWEST_LANES = 8
 _STEPS_OF_A_JOB = 1000  # Of reported episodes.
 AUDITED_EPISODES = 5
-_MOST_OBSERVATION_BYTES = 2**28
+MOST_OBSERVATION_BYTES = 2**28
 _CHECK_SECONDS = 15.0
 _CHECK_SHARE = 0.1  # Of the time.
 
@@ -72,7 +72,7 @@ class RolloutManager(RolloutWorker):
     @property
     def most_held(self) -> int:
         """The episodes whose observations may be in memory at once. It only binds for pictures."""
-        return max(2, int(_MOST_OBSERVATION_BYTES / self.world.observation_bytes / self.typical_length))
+        return max(2, int(MOST_OBSERVATION_BYTES / self.world.observation_bytes / self.typical_length))
 
     @property
     def is_stochastic(self) -> bool:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -52,6 +53,7 @@ class LocalProcess:
 def _answer(pipe: Connection) -> None:
     """Until the caller is gone. Ctrl-C is the caller's to handle."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    del sys.argv[1:]  # The user's module may parse the command line when it is imported.
     with suppress(EOFError, OSError):
         while True:
             function, argument = pipe.recv()
@@ -71,10 +73,10 @@ class RayProcess:
     def call(self, function: Callable[[bytes], Any], argument: bytes) -> Any:
         try:
             return self._ray.get(self._actor.call.remote(function, argument))
-        except self._ray.exceptions.RayActorError as error:
-            raise Died from error
         except self._ray.exceptions.RayTaskError as error:
             raise InputError(f"A Ray worker could not run whyrl ({brief(error.cause)}). Install it there.") from error
+        except self._ray.exceptions.RayError as error:  # Also a kill for memory, or a lost node.
+            raise Died from error
 
     def kill(self) -> None:
         self._ray.kill(self._actor)

@@ -1,6 +1,7 @@
 """One agent in one environment."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -47,7 +48,12 @@ class Task:
         self.names = agent_name, env_name
         self.split = split
         self.conditions: dict[str, Any] = {}
+        self.reload: Callable[..., Task] | None = None  # Loads it again, with some arguments of `load` changed.
         self._stochastic = stochastic
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker, which needs none of what the user passed."""
+        return vars(self) | {"reload": None}
 
     def __repr__(self) -> str:
         return "<whyrl task: {} in {}>".format(*self.names)

@@ -51,6 +51,7 @@ def window_changes(
     """
     asked = [(snapshot.seed, *window) for snapshot, window in zip(snapshots, windows, strict=True)]
     _, firsts, inverse = np.unique(asked, axis=0, return_index=True, return_inverse=True)
+    inverse = inverse.ravel()  # NumPy 2.0.0 keeps the other axis.
     lengths = np.array([windows[i].length for i in firsts])
     blinding = Arm(lambda states, _: blind_window(0, lengths[states], exclude_own))
     measure = Measure(manager.longest, 1.0, reseed=False)

@@ -26,7 +26,7 @@ AUDIT = 0.25
 SPAN = 1.2
 NETWORK = 0.25
 STATE_MAP = 0.02
-LATE_EFFECTS = 0.06
+LATE_EFFECTS = 0.04
 CONTRAST = 1.0
 HUNT = 3.0
 RESCUE = 1.0  # For each failure, as the next is.
@@ -38,7 +38,7 @@ OVERRIDE_OF_DEFAULT = 0.02  # The most that racing one override takes, of the de
 ALL = Phase(1.0)
 AUDITING = Phase(0.2)
 REPLAYS = 0.01  # Of a comparison's steps, to replay some of its rollouts from the reset.
-REPLAYS_OF_REPORTED = 0.08
+REPLAYS_OF_REPORTED = 0.07
 
 # Choosing the span.
 CHOOSING_SPAN = Phase(0.2, "Choosing the span", 1_000_000)

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.errors import InputError
 from whyrl._core.references import Entries, data_and_code_in, data_in, walk
 from whyrl._core.sim import rng
 
@@ -38,8 +39,26 @@ def reads_itself(env: gym.Env) -> str | None:
     return next((str(found.path[1]) for found in reached if id(found.value) in own), None)
 
 
+def require_own_resources(env: gym.Env) -> None:
+    """A copy of a handle, such as PyBullet's client, closes the original's when it is collected."""
+
+    def is_rebuilt(value: Any) -> bool:
+        return hasattr(type(value), "__deepcopy__") or hasattr(type(value), "__setstate__")
+
+    def entries(holder: Any) -> Entries:
+        return () if is_rebuilt(holder) or isinstance(holder, gym.envs.registration.EnvSpec) else data_in(holder)
+
+    stack = rng.layers(env)
+    for value in (*stack, *(found.value for found in walk(stack, entries))):
+        if isinstance(getattr(type(value), "__del__", None), types.FunctionType) and not is_rebuilt(value):
+            raise InputError(
+                f"A copy of the environment would close its {type(value).__name__}. Pass env as an id or a factory."
+            )
+
+
 def sized_copy(env: gym.Env) -> tuple[gym.Env, int]:
     """A deep copy, and the bytes that it takes."""
+    require_own_resources(env)
     deep_copy(env)  # The first one also fills caches.
     traced = tracemalloc.is_tracing()
     tracemalloc.start()
@@ -53,6 +72,7 @@ def sized_copy(env: gym.Env) -> tuple[gym.Env, int]:
 
 def cloner(env: gym.Env) -> Callable[[], gym.Env]:
     """Many environments copy by calling their constructor again, which would undo a parameter set since."""
+    require_own_resources(env)
     plain = int | float | str | np.ndarray | np.generic
     kept = [
         {name: value for name, value in vars(layer).items() if isinstance(value, plain)} for layer in rng.layers(env)

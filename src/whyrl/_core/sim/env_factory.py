@@ -6,12 +6,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
-from whyrl._core.errors import InputError, brief, did_you_mean, install_line
+from whyrl._core.errors import InputError, brief, did_you_mean, install_line, users_traceback
 from whyrl._core.layout import Layout
-from whyrl._core.sim import registration  # noqa: F401
+from whyrl._core.sim import registration
 from whyrl._core.sim.engines import ENGINES, engine_of
+from whyrl._core.sim.porting import Port, without_logs
 from whyrl._core.sim.rng import layers
 
 Maker = Callable[[bool, dict[str, Any]], gym.Env]  # Takes whether to render, and arguments to change.
@@ -39,6 +40,7 @@ class EnvFactory:
         self.constructor = constructor
         self.layout = Layout.of(first.observation_space)
         self.copies = False  # Whether lanes are copies of `first`, rather than new instances.
+        self.notes: list[str] = []  # What was done to make it a plain environment.
         self._make = make
         self._wrappers: list[Callable[[gym.Env], gym.Env]] = []
 
@@ -112,23 +114,41 @@ def _cloner(env: gym.Env) -> Callable[[], gym.Env]:
     return engine_of(env).cloner(env)
 
 
-def from_instance(env: gym.Env) -> EnvFactory:
-    return EnvFactory(_checked(env), None)
+def from_instance(env: Any) -> EnvFactory:
+    return _ported(env, None, None)
+
+
+def _ported(first: Any, make: Callable[..., Any] | None, constructor: Callable[..., Any] | None) -> EnvFactory:
+    port = Port(first)
+
+    def make_ported(rendering: bool, changes: dict[str, Any]) -> gym.Env:
+        with without_logs():
+            return port(make and make(rendering, changes))
+
+    env_factory = EnvFactory(port.first, make_ported if make else None, constructor)
+    env_factory.notes = port.notes
+    return env_factory
 
 
 def made(factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     try:
-        return factory(**arguments)
+        with without_logs():
+            return factory(**arguments)
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"The environment could not be made ({brief(error)}). Check --env and --env-kwargs."
-        ) from error
+        raise _not_made("The environment", error, arguments) from error
+
+
+def _not_made(name: str, error: Exception, arguments: dict[str, Any]) -> InputError:
+    """A wrong argument fails before the user's code is reached. Anything else is shown where it happened."""
+    shown = users_traceback(error)
+    remedy = "Check --env and --env-kwargs." if arguments or not shown else "Its own code failed."
+    return InputError(f"{name} could not be made ({brief(error)}). {remedy}{shown}")
 
 
 def from_factory(first: Any, factory: Callable[..., Any], arguments: dict[str, Any]) -> EnvFactory:
-    return EnvFactory(_checked(first), lambda rendering, changes: factory(**arguments | changes), factory)
+    return _ported(first, lambda rendering, changes: factory(**arguments | changes), factory)
 
 
 def from_id(env_id: str, arguments: dict[str, Any]) -> EnvFactory:
@@ -142,8 +162,9 @@ def from_id(env_id: str, arguments: dict[str, Any]) -> EnvFactory:
             return gym.make(env_id, **{"disable_env_checker": True, **arguments, **changes, **options})
 
     try:
-        first = make(False, {})
-        return EnvFactory(first, make, type(first.unwrapped))
+        with without_logs():
+            first = make(False, {})
+        return _ported(first, make, type(first.unwrapped))
     except InputError:
         raise
     except Exception as error:
@@ -152,7 +173,7 @@ def from_id(env_id: str, arguments: dict[str, Any]) -> EnvFactory:
         extra = next((extra for prefix, extra in extras if package.startswith(prefix)), None)
         if extra and isinstance(error, ImportError | gym.error.DependencyNotInstalled):
             raise InputError(f"{env_id} needs the {extra} extra; {install_line(extra)}") from error
-        raise InputError(f"{env_id} could not be made ({brief(error)}). Check --env-kwargs.") from error
+        raise _not_made(env_id, error, arguments) from error
 
 
 def current_id(env_id: str, other_names: Iterable[str] = ()) -> str:
@@ -160,9 +181,9 @@ def current_id(env_id: str, other_names: Iterable[str] = ()) -> str:
     if env_id not in gym.registry:
         for engine in ENGINES:
             engine.register(env_id)
+        registration.import_maker_of(env_id)
     spec = gym.registry.get(env_id)
-    # Some retired versions stay registered, with a function that only raises an error.
-    if spec and not (callable(spec.entry_point) and spec.entry_point.__module__ == "gymnasium.envs"):
+    if spec and _is_usable(spec):
         return env_id
     try:
         namespace, name, version = parse_env_id(env_id)
@@ -178,9 +199,13 @@ def current_id(env_id: str, other_names: Iterable[str] = ()) -> str:
     )
 
 
-def _checked(env: Any) -> gym.Env:
-    if not isinstance(env, gym.Env):
-        raise InputError(f"The environment must be one gymnasium.Env, not a {type(env).__name__}.")
-    if env.render_mode == "human":
-        raise InputError('The environment draws every step on screen. Make it without render_mode="human".')
-    return env
+def other_versions(env_id: str) -> list[str]:
+    namespace, name, _ = parse_env_id(env_id)
+    specs = [spec for spec in gym.registry.values() if (spec.namespace, spec.name) == (namespace, name)]
+    return [spec.id for spec in reversed(specs) if spec.id != env_id and _is_usable(spec)]
+
+
+def _is_usable(spec: EnvSpec) -> bool:
+    """Some retired versions stay registered, with a function that only raises an error, or that needs mujoco-py."""
+    is_stub = callable(spec.entry_point) and spec.entry_point.__module__ == "gymnasium.envs"
+    return not (is_stub or str(spec.entry_point).startswith("gymnasium_robotics.envs.mujoco."))

@@ -8,6 +8,7 @@ import gymnasium as gym
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
+from whyrl._core.sim.porting import with_bounds
 from whyrl._core.sim.rng import layers
 
 _PACKAGES = (
@@ -39,6 +40,8 @@ _BY_NAME: dict[str, Any] = {
 def known_wrapper(path: str, arguments: dict[str, Any]) -> Callable[[gym.Env], gym.Env] | None:
     """A name in a file is never imported."""
     wrapper = _BY_NAME.get(path.rpartition(".")[2]) if path.startswith(_PACKAGES) else None
+    if wrapper is gym.wrappers.ClipAction:
+        return lambda env: with_bounds(gym.wrappers.ClipAction(env))
     return partial(wrapper, **arguments) if wrapper else None
 
 

@@ -1,8 +1,10 @@
 """`whyrl.load`: an agent and an environment, in any of the forms that people have them, become a task."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+from whyrl._core.agents.outputs import ActionScale
 from whyrl._core.loading.agents import name_of, read_agent
 from whyrl._core.loading.conditions import Conditions, under
 from whyrl._core.loading.environments import EnvRequest
@@ -20,6 +22,9 @@ def load(
     env_kwargs: dict[str, Any] | None = None,
     normalization: PathLike | None = None,
     stochastic: bool = False,
+    output: str | int | None = None,
+    action_scale: ActionScale | None = None,
+    trust_code: bool = False,
     max_steps: int | None = None,
     parts: Any = None,
     signals: Any = None,
@@ -43,7 +48,10 @@ def load(
     action. `env` is a Gymnasium id, "module:factory", a factory or an instance; it is optional where the agent
     records it. `normalization` names a VecNormalize file that whyrl would not find by itself, `extractor` is the
     class of a zip's custom features extractor, and `max_steps` adds a time limit. `base` is the function or module
-    under a repaired one's override.
+    under a repaired one's override. A `normalization` of "none" applies no statistics.
+
+    For a network of another library, `output` names the one that is its action, and `action_scale` is "clip",
+    "rescale" from ±1 to the bounds, "tanh" and then rescale, or "none". `trust_code` allows a TorchScript file.
 
     `parts` splits the reward: keys of `info`, names for the entries of a vector reward, or a function from
     (observation, action, reward, next observation, info) to a dict of numbers. `signals` names, in the same way,
@@ -56,8 +64,11 @@ def load(
     `mass`, `friction`, `axes`, `delay`, `action_noise` and `observation_noise` take one value each, and give the task
     of that cell of a `sweep`. `reset_options` go to every reset.
     """
+    arguments = dict(locals())
     conditions = Conditions(mass, friction, axes, delay, action_noise, observation_noise, reset_options)
-    found = read_agent(agent, extractor, base)
+    found = read_agent(agent, extractor, base, trust_code)
     request = EnvRequest(env, env_kwargs, max_steps, Players(seat, opponent, assets))
-    task = make_task(found, name_of(agent), request, BuildOptions(normalization, stochastic), parts, signals)
-    return under(task, conditions)
+    options = BuildOptions(normalization, stochastic, None if output is None else str(output), action_scale)
+    task = under(make_task(found, name_of(agent), request, options, parts, signals), conditions)
+    task.reload = partial(load, **arguments)
+    return task

@@ -15,6 +15,7 @@ from whyrl._core.arguments.repair_setup import (
     choose_strategy,
     require_free,
     require_same_rule,
+    require_same_task,
     resumed_rule,
     run_plan,
 )
@@ -23,6 +24,7 @@ from whyrl._core.checkpoints import find_earlier_run, require_same_settings
 from whyrl._core.durations import Duration
 from whyrl._core.errors import require_int
 from whyrl._core.failure import FailureRule
+from whyrl._core.folders import claimed
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.methods import load_explainer
 from whyrl._core.judge.failure import with_better_returns
@@ -80,7 +82,8 @@ class RepairResult(Result):
     def _attach(self, folder: Path) -> None:
         if (folder / REPAIRED_FILE).exists():
             names = {REPAIRED_FILE, *files.read_description(folder).files}
-            vars(self)["_agent"] = {path.name: path.read_bytes() for path in folder.iterdir() if path.name in names}
+            found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+            vars(self)["_agent"] = {name: path.read_bytes() for name, path in found.items() if name in names}
 
 
 def repair(
@@ -117,49 +120,52 @@ def repair(
     folder = None if out is None else Path(out).expanduser()
     guided = strategy in GUIDED
     asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
-    earlier = find_earlier_run(
-        folder,
-        resume,
-        kind="a repair",
-        checkpoint=files.CHECKPOINT,
-        holds_run=holds_repair,
-        read_finished=_read_finished,
-        require_free=require_free,
-    )
-    if earlier and budget is None:  # A run that was given a time has chosen its own.
-        budget = earlier.settings.budget
-    given: dict[str, Any] = {"strategy": strategy, "seed": seed, "budget": budget}
-    given |= {"method": asked.name(task) if guided else None}
-    given |= {"episodes": episodes} if episodes else {}
-    if earlier:
-        given |= {"agent": task.names[0], "environment": task.names[1], "conditions": task.conditions}
-        require_same_settings(_settings_of(earlier), given, "Repeat its command.")
-    if isinstance(earlier, RepairResult):
-        require_same_rule(earlier.failure.fail_when if earlier.failure else None, given_rule)
-        return earlier
-    if earlier:
-        earlier.rule = resumed_rule(earlier, given_rule)
+    with claimed(folder):
+        earlier = find_earlier_run(
+            folder,
+            resume,
+            kind="a repair",
+            checkpoint=files.CHECKPOINT,
+            holds_run=holds_repair,
+            read_finished=_read_finished,
+            require_free=require_free,
+        )
+        if earlier and budget is None:  # A run that was given a time has chosen its own.
+            budget = earlier.settings.budget
+        given: dict[str, Any] = {"strategy": strategy, "seed": seed, "budget": budget}
+        given |= {"method": asked.name(task) if guided else None}
+        given |= {"episodes": episodes} if episodes else {}
+        if earlier:
+            given |= {"agent": task.names[0], "environment": task.names[1], "conditions": task.conditions}
+            given |= {name: value for name, value in vars(asked.settings).items() if name != "span" or span}
+            require_same_settings(_settings_of(earlier), given, "Repeat its command.")
+            require_same_task(task, earlier if isinstance(earlier, files.RepairRun) else folder)
+        if isinstance(earlier, RepairResult):
+            require_same_rule(earlier.failure.fail_when if earlier.failure else None, given_rule)
+            return earlier
+        if earlier:
+            earlier.rule = resumed_rule(earlier, given_rule)
 
-    def plan() -> Plan:
-        return run_plan(task, strategy, checkpoints=folder is not None, resumed=earlier is not None)
+        def plan() -> Plan:
+            return run_plan(task, strategy, checkpoints=folder is not None, resumed=earlier is not None)
 
-    def work(limits: Limits) -> RepairResult:
-        with running(
-            task, seed, limits.less(earlier.steps_used if earlier else 0), workers=workers, ray=ray
-        ) as manager:
-            if earlier:
-                run = earlier
-                explainer = load_explainer(folder, task) if folder and guided else None
-            else:
-                run, explainer = begin(manager, replace(asked), strategy, episodes, limits.budget, given_rule)
-            arms = files.read_arms(folder, earlier) if folder and earlier else {}
-            return _repair(manager, run, arms, explainer, None if limits.trial else folder, asked.warnings(task))
+        def work(limits: Limits) -> RepairResult:
+            with running(
+                task, seed, limits.less(earlier.steps_used if earlier else 0), workers=workers, ray=ray
+            ) as manager:
+                if earlier:
+                    run = earlier
+                    explainer = load_explainer(folder, task) if folder and guided else None
+                else:
+                    run, explainer = begin(manager, replace(asked), strategy, episodes, limits.budget, given_rule)
+                arms = files.read_arms(folder, earlier) if folder and earlier else {}
+                return _repair(manager, run, arms, explainer, None if limits.trial else folder, asked.warnings(task))
 
-    result = within_limits(task, plan, work, budget, time, workers)
-    if folder:
-        result._write(folder)
-        files.CHECKPOINT.remove(folder)
-    return result
+        result = within_limits(task, plan, work, budget, time, workers)
+        if folder:
+            result._write(folder)
+            files.CHECKPOINT.remove(folder)
+        return result
 
 
 def _repair(

@@ -13,6 +13,7 @@ from whyrl._core.arguments.checks import episode_seeds
 from whyrl._core.arguments.training_setup import open_task, set_up
 from whyrl._core.checkpoints import find_earlier_run, require_same_settings
 from whyrl._core.durations import Duration
+from whyrl._core.folders import claimed, require_replaceable
 from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Episode
 from whyrl._core.report import train as report
@@ -24,7 +25,7 @@ from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.updates import require_device
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.schedule.budget import Limits
-from whyrl._core.storage import PathLike, spare_training, write_files
+from whyrl._core.storage import RESULT_FILES, PathLike, spare_agents
 from whyrl._core.why_records import Run, TrainSettings
 
 _AGENT_FILES = (files.DESCRIPTION_FILE, files.WEIGHTS_FILE)
@@ -50,13 +51,12 @@ class TrainResult(Result):
     def save(self, folder: PathLike) -> None:
         there = Path(folder, files.WEIGHTS_FILE).expanduser()
         if not there.is_file() or there.read_bytes() != vars(self)["_agents"].get("", {}).get(files.WEIGHTS_FILE):
-            spare_training(folder)
+            spare_agents(folder)
         self._write(folder)
 
-    def _write(self, folder: PathLike) -> None:
-        for name, agent in vars(self)["_agents"].items():
-            write_files(Path(folder, name), agent)
-        super()._write(folder)
+    def _attachments(self) -> dict[str, bytes]:
+        agents = vars(self)["_agents"].items()
+        return {str(Path(name, file)): content for name, agent in agents for file, content in agent.items()}
 
     def _page(self) -> str:
         return report.page(self.findings, self.warnings, self.subject, self.settings, self.runs, self.best_seed)
@@ -107,6 +107,19 @@ def train(
     asked = {name: value for name, value in locals().items() if name not in _HOW_IT_RUNS}
     require_device(device)
     folder = None if out is None else Path(out).expanduser()
+    with claimed(folder):
+        return _train(asked, folder, resume, time, device, workers, ray)
+
+
+def _train(
+    asked: dict[str, Any],
+    folder: Path | None,
+    resume: bool,
+    time: Duration | None,
+    device: str,
+    workers: int | None,
+    ray: str | None,
+) -> TrainResult:
     earlier = find_earlier_run(
         folder,
         resume,
@@ -114,7 +127,7 @@ def train(
         checkpoint=files.CHECKPOINT,
         holds_run=files.holds_agent,
         read_finished=_read_finished,
-        require_free=spare_training,
+        require_free=_require_free,
     )
     task, given = open_task(asked, earlier.settings if earlier else None)
     settings, _ = set_up(task, given, given.get("budget"))
@@ -134,8 +147,8 @@ def train(
             seconds=math.inf,
             step_seconds=task.world.clocked_alone_seconds + _UPDATE_SECONDS / math.sqrt(len(settings.seeds)),
             sizes_itself=True,
-            scales=steps is None,
-            is_complete=lambda result: steps is not None,
+            scales=asked["steps"] is None,
+            is_complete=lambda result: asked["steps"] is not None,
             checkpoints=folder is not None,
             resumed=checkpoint is not None,
         )
@@ -160,6 +173,11 @@ def train(
         result._write(folder)
         files.CHECKPOINT.remove(folder)
     return result
+
+
+def _require_free(folder: Path) -> None:
+    spare_agents(folder)
+    require_replaceable(folder, [*RESULT_FILES, *_AGENT_FILES])
 
 
 def _read_finished(folder: Path) -> TrainResult:

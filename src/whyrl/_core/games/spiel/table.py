@@ -68,6 +68,7 @@ class SpielGame(CopiedCheaply):
         if not (self._recalls or kind.provides_observation_tensor):
             raise InputError(f"{kind.short_name} offers no observation as numbers, so no explainer can read it.")
         self.game = game
+        self._game_seed: int | None = None
         self._state = game.new_initial_state()
         stakes = (-1, 1) if (game.num_players(), game.min_utility(), game.max_utility()) == (2, -1, 1) else None
         traits = Traits(
@@ -139,12 +140,22 @@ class SpielGame(CopiedCheaply):
         return art.draw(self._positions(), self.seat)
 
     def _positions(self) -> list[Any]:
-        first = self.game.new_initial_state()
-        return list(itertools.accumulate(self._state.history(), lambda state, move: state.child(move), initial=first))
+        history = self._state.history()
+        return list(itertools.accumulate(history, lambda state, move: state.child(move), initial=self._first_state()))
+
+    def _first_state(self) -> Any:
+        """A game with sampled chance draws from a generator of its own, which only its parameters can seed."""
+        if self._game_seed is None:
+            return self.game.new_initial_state()
+        parameters = self.game.get_parameters() | {"rng_seed": self._game_seed}
+        game = import_extra("pyspiel", "games").load_game(self.game.get_type().short_name, parameters)
+        return game.new_initial_state()
 
     def _begin(self, seed: int | None) -> Any:
         for _ in range(MOST_DEALS):  # A game may end before this seat's first turn.
-            self._state = self.game.new_initial_state()
+            if "rng_seed" in self.game.get_parameters():
+                self._game_seed = int(self.np_random.integers(2**31 - 1))
+            self._state = self._first_state()
             self._let_others_move()
             if not self._state.is_terminal():
                 return self._observe(self.seat, self.view)

@@ -9,10 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
+from whyrl._core.actions import ActionSet
 from whyrl._core.agents import normalizer, saved
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.normalizer import Normalizer
-from whyrl._core.agents.origin import EnvRecord, Setup, TrainingRecord
+from whyrl._core.agents.origin import EnvRecord, Setup, TrainingRecord, Variant
+from whyrl._core.agents.outputs import ActionScale
 from whyrl._core.errors import InputError
 from whyrl._core.games.table import View
 from whyrl._core.loading import vectorized
@@ -24,6 +26,8 @@ from whyrl._core.sim.gym_lanes import GymLanes
 from whyrl._core.sim.simulator import StepCounter
 from whyrl._core.storage import PathLike
 
+NO_STATISTICS = "none"  # In the place of a file.
+
 
 @dataclass(frozen=True)
 class Given:
@@ -34,6 +38,7 @@ class Given:
     name: str | None = None  # Set where the user gave text or a path. Text from anywhere else is never looked up.
     extractor: type | None = None
     base: Callable[[], "AgentFormat"] | None = None  # Reads the agent under a repair, if the user named one.
+    trusts_code: bool = False  # Whether a file that holds code may be loaded.
 
     @property
     def path(self) -> Path | None:
@@ -69,13 +74,22 @@ class BuildOptions:
 
     normalization: PathLike | None = None
     stochastic: bool = False
+    output: str | None = None
+    action_scale: ActionScale | None = None
+
+    @property
+    def skips_statistics(self) -> bool:
+        return str(self.normalization) == NO_STATISTICS
 
     def read_normalizer(self) -> Normalizer | None:
-        return normalizer.from_file(Path(self.normalization).expanduser()) if self.normalization else None
+        if not self.normalization or self.skips_statistics:
+            return None
+        return normalizer.from_file(Path(self.normalization).expanduser())
 
-    def refuse(self) -> None:
-        if self.normalization or self.stochastic:
-            raise InputError("normalization and stochastic do not apply to this kind of agent, which does its own.")
+    def refuse(self, *accepted: str) -> None:
+        """Any option that was given, and that is not among those `accepted`."""
+        if given := [name for name, value in vars(self).items() if value and name not in accepted]:
+            raise InputError(f"{given[0]} does not apply to this kind of agent, which does its own. Drop it.")
 
 
 @dataclass(frozen=True)
@@ -104,6 +118,7 @@ class AgentFormat(ABC):
     training: TrainingRecord = field(default_factory=TrainingRecord)
     environment: EnvRecord = field(default_factory=EnvRecord)
     substitutions: tuple[str, ...] = ()  # Those made in reading it.
+    warnings: tuple[str, ...] = ()
     catalog_name: str | None = None
     files: tuple[Path, ...] = ()  # Those that `export` copies as they are.
     view: View = "own"  # What a game shows it. A network of one array takes "bare", without PettingZoo's action mask.
@@ -122,6 +137,10 @@ class AgentFormat(ABC):
     def build(self, env_factory: EnvFactory, options: BuildOptions) -> Built:
         """Fits the agent to an environment, or raises InputError. A format whose `read` returns another needs none."""
         raise NotImplementedError(f"The format {type(self).__name__} has no build method.")
+
+    def with_defaults(self, options: BuildOptions) -> BuildOptions:
+        """With what the agent's files say, where the user has said nothing."""
+        return options
 
     def default_env(self) -> Any:
         """What stands in where the user names no environment. With None, the recorded one is made."""
@@ -158,6 +177,23 @@ class AgentFormat(ABC):
     def with_repaired_weights(self, folder: Path, description: Description) -> "AgentFormat":
         """For a format whose `export` writes weights that can be loaded only once the agent is built."""
         return self
+
+
+def sampling_variant(options: BuildOptions) -> Variant:
+    if options.stochastic:
+        return Variant("it plays better without sampling its actions", "stochastic", False)
+    return Variant("it needs to sample its actions, as it did in training", "stochastic", True)
+
+
+def scale_variants(options: BuildOptions, actions: ActionSet, suspected: bool = False) -> list[Variant]:
+    causes = {
+        "rescale": "its actions run from −1 to 1, and must be rescaled to the bounds",
+        "tanh": "its actions must be squashed by tanh, and then rescaled to the bounds",
+        "clip": "its actions must be clipped to the bounds",
+        "none": "its actions are meant as they are",
+    }
+    scales = [scale for scale in causes if actions.continuous and scale != (options.action_scale or "none")]
+    return [Variant(causes[scale], "action_scale", scale, suspected) for scale in scales]
 
 
 def not_an_agent(agent: Any) -> InputError:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from whyrl._core.actions import ActionSet
 from whyrl._core.agents.function import FunctionAgent
+from whyrl._core.agents.origin import Setup
+from whyrl._core.agents.outputs import require_action_scale
 from whyrl._core.agents.stateful import StatefulAgent
-from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Built, Given, first_observation
+from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Built, Given, first_observation, scale_variants
 from whyrl._core.sim.env_factory import EnvFactory
 
 
@@ -24,7 +27,9 @@ class Function(AgentFormat):
         return cls(given.agent)
 
     def build(self, env_factory: EnvFactory, options: BuildOptions) -> Built:
-        options.refuse()
+        options.refuse("action_scale")
+        actions = ActionSet(env_factory.first.action_space)
+        require_action_scale(options.action_scale, actions)
         observation, _ = first_observation(env_factory)
-        build = partial(FunctionAgent, self.function, env_factory.layout, observation)
-        return Built(StatefulAgent(self.function, build))
+        build = partial(FunctionAgent, self.function, env_factory.layout, observation, actions, options.action_scale)
+        return Built(StatefulAgent(self.function, build), Setup(variants=tuple(scale_variants(options, actions))))

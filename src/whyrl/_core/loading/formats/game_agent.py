@@ -23,6 +23,7 @@ class GameAgentFormat(AgentFormat):
         """`game` is the environment without its wrappers."""
 
     def build(self, env_factory: EnvFactory, options: BuildOptions) -> Built:
+        options.refuse("normalization", "stochastic")
         if options.normalization:
             raise InputError("This agent takes the game's own observations. Drop --normalization.")
         agent = self.take_seat(env_factory.first.unwrapped)

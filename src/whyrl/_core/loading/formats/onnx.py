@@ -35,8 +35,8 @@ class OnnxModel(ForeignFormat):
     @classmethod
     def export(cls, task: Task, agent: Any, returns: list[float]) -> Export:
         model, *weights = task.origin.source.files
-        files = {ONNX_FILE: model.read_bytes()} | {path.name: path.read_bytes() for path in weights}
-        return Export(cls.stored_as, files)
+        files = {path.relative_to(model.parent).as_posix(): path.read_bytes() for path in weights}
+        return Export(cls.stored_as, files | {ONNX_FILE: model.read_bytes()})
 
     @classmethod
     def reopen(cls, folder: Path, description: Description, given: Given) -> AgentFormat:

@@ -9,6 +9,7 @@ from whyrl._core.loading.formats import (
     imported,
     onnx,
     policy,
+    pytorch_file,
     repaired,
     sb3_live,
     sb3_saved,
@@ -23,6 +24,7 @@ FORMATS: list[type[AgentFormat]] = [
     onnx.OnnxModel,
     douzero.DouZeroCheckpoint,
     trained.TrainedFolder,
+    pytorch_file.PyTorchFile,
     sb3_saved.SavedSb3,  # It takes any other path that exists.
     # Names.
     catalog.CatalogName,

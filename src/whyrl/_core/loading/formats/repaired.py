@@ -59,10 +59,15 @@ class RepairedFolder(AgentFormat):
             samples=base.samples,
         )
 
+    def with_defaults(self, options: BuildOptions) -> BuildOptions:
+        recipe = self.description.recipe
+        scale = options.action_scale or recipe.action_scale
+        return replace(options, output=options.output or recipe.output, action_scale=scale)
+
     def build(self, env_factory: EnvFactory, options: BuildOptions) -> Built:
         if not options.normalization and files.STATISTICS_FILE in self.description.files:
             options = replace(options, normalization=self.folder / files.STATISTICS_FILE)
-        built = self.base.build(env_factory, options)
+        built = self.base.build(env_factory, self.with_defaults(options))
         if self.description.amendment is None:
             return built
         actions = ActionSet(env_factory.first.action_space)

@@ -1,6 +1,7 @@
 """What saved and live Stable-Baselines3 agents share."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -10,12 +11,12 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.normalizer import Normalizer
-from whyrl._core.agents.origin import Setup
+from whyrl._core.agents.origin import Setup, Variant
 from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.agents.sb3_spaces import require_matching_spaces
 from whyrl._core.games.table import View
 from whyrl._core.loading import vectorized
-from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Built
+from whyrl._core.loading.formats.base import NO_STATISTICS, AgentFormat, BuildOptions, Built, sampling_variant
 from whyrl._core.retrain.files import MODEL_FILE
 from whyrl._core.retrain.repairable import Export, FineTuning
 from whyrl._core.retrain.sb3_files import zipped_model
@@ -24,10 +25,7 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.sim.env_factory import EnvFactory
 
 STORED_AS = "sb3"
-_NO_STATISTICS = (
-    "The agent seems to have been trained on normalised observations, but its statistics were not found, so "
-    "it may play far worse than it can. Pass its VecNormalize file with --normalization."
-)
+_FEW_STEPS = 100  # Statistics of fewer, and of under a hundredth of the agent's, have seen only a few resets.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +34,7 @@ class Sb3Format(AgentFormat):
     algorithm_settings: AlgorithmSettings | None = None  # Known for a model, and not for a bare policy.
     normalizer: Normalizer | None = None
     normalization: str | None = None  # Where the statistics came from.
+    other_statistics: tuple[Path, ...] = ()  # Files nearby that were not applied.
 
     def behind(self, vec_env: VecEnv) -> AgentFormat:
         adopted = self
@@ -48,7 +47,8 @@ class Sb3Format(AgentFormat):
     def build(self, env_factory: EnvFactory, options: BuildOptions) -> Built:
         observations = env_factory.first.observation_space
         actions = env_factory.first.action_space
-        normalizer = options.read_normalizer() or self.normalizer
+        options.refuse("normalization", "stochastic")
+        normalizer = options.read_normalizer() if options.normalization else self.normalizer
         recorded_frames = self.environment.frame_stack
         stack = require_matching_spaces(self.policy, normalizer, recorded_frames, observations, actions)
         agent = Sb3Agent(
@@ -57,9 +57,36 @@ class Sb3Format(AgentFormat):
         substitutions = []
         if stack and recorded_frames == 1:
             substitutions.append(f"The agent takes {stack.frames} frames, so they are stacked as by VecFrameStack.")
-        setup = Setup(tuple(substitutions), self.normalization)
-        lacks_statistics = self.training.normalized and normalizer is None
-        return Built(agent, setup, (_NO_STATISTICS,) if lacks_statistics else ())
+        warnings = () if options.skips_statistics else self._statistics_warnings(normalizer)
+        variants = self._variants(agent, options, is_doubtful=bool(warnings or self.substitutions))
+        return Built(agent, Setup(tuple(substitutions), self.normalization, variants), warnings)
+
+    def _statistics_warnings(self, normalizer: Normalizer | None) -> tuple[str, ...]:
+        if normalizer is None and self.training.normalized:
+            names = ", ".join(path.name for path in self.other_statistics)
+            nearby = f" Those in {names} could not be shown to be its own." if names else ""
+            return (
+                "The agent seems to have been trained on normalised observations, but its statistics were not found, "
+                f"so it may play far worse than it can.{nearby} Pass its VecNormalize file with --normalization.",
+            )
+        if normalizer and (normalizer.is_blank or 0 < normalizer.steps < min(_FEW_STEPS, self.training.steps / 100)):
+            return (
+                "The normalisation statistics have seen next to no observations, as in a new VecNormalize. "
+                "Load those of training with VecNormalize.load, or pass their file with --normalization.",
+            )
+        return ()
+
+    def _variants(self, agent: Sb3Agent, options: BuildOptions, is_doubtful: bool) -> tuple[Variant, ...]:
+        variants = [
+            Variant(f"it needs the normalisation statistics in {path}", "normalization", str(path), is_doubtful)
+            for path in self.other_statistics
+        ]
+        if agent.normalizer.moments:
+            cause = "it was not trained with these normalisation statistics"
+            variants.append(Variant(cause, "normalization", NO_STATISTICS, is_doubtful))
+        if options.normalization and self.normalization and self.normalizer:
+            variants.append(Variant(f"it needs the statistics in {self.normalization}", "normalization", None))
+        return (*variants, sampling_variant(options))
 
     @classmethod
     def fine_tuning(cls, agent: Sb3Agent) -> FineTuning | None:

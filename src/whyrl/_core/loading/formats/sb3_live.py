@@ -29,6 +29,7 @@ class LiveSb3(sb3.Sb3Format):
             return cls(model, training=TrainingRecord(observation_shape=shape), view=sb3.view_of(model))
         training = TrainingRecord(
             gamma=getattr(model, "gamma", None),
+            steps=model.num_timesteps,
             returns=tuple(float(episode["r"]) for episode in model.ep_info_buffer or []),
             observation_shape=shape,
         )

@@ -33,6 +33,8 @@ class SavedSb3(sb3.Sb3Format):
             parts.algorithm_settings,
             parts.normalizer,
             parts.normalization,
+            parts.other_statistics,
+            warnings=parts.warnings,
             training=parts.training,
             environment=parts.environment,
             substitutions=parts.substitutions,

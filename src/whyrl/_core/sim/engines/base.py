@@ -100,6 +100,10 @@ class Engine:
             state = self._state_shown(env, observation)
             core.state = state.astype(np.asarray(core.state).dtype).reshape(np.shape(core.state))
 
+    def impossible(self, env: gym.Env, observation: np.ndarray) -> str | None:
+        """Why no state shows this observation, though it lies in the space."""
+        return None
+
     def offscreen_variables(self) -> dict[str, str]:
         """Environment variables that rendering needs on Linux without a screen. May raise NoPicture."""
         return {}

@@ -103,6 +103,11 @@ class Classic(Engine):
         readers: dict[type, Reader] = {control.PendulumEnv: _pendulum, cliffworld.CliffWorld: _cliffworld}
         return readers.get(type(env.unwrapped))
 
+    def impossible(self, env: gym.Env, observation: np.ndarray) -> str | None:
+        """Any other pair is read as a direction, so that a grid may vary one of its entries."""
+        pairs = observation.ravel()[: 2 * _ANGLES.get(type(env.unwrapped), 0)].reshape(-1, 2)
+        return None if pairs.any(axis=1).all() else "the cosine and the sine of an angle are never both 0"
+
     def _state_shown(self, env: gym.Env, observation: np.ndarray) -> np.ndarray:
         pairs = 2 * _ANGLES.get(type(env.unwrapped), 0)
         if not pairs:

@@ -14,11 +14,13 @@ import numpy as np
 
 from whyrl._core.failure import Termination
 from whyrl._core.sim import fields
-from whyrl._core.sim.engines.base import Engine, NoPicture
+from whyrl._core.sim.engines.base import Engine, NoPicture, Preparation
+from whyrl._core.sim.engines.mujoco_versions import EarlierObservations, earlier_layout
 from whyrl._core.sim.gym_lanes import Lane
 from whyrl._core.sim.rng import layers
 
 if TYPE_CHECKING:
+    from whyrl._core.sim.env_factory import EnvFactory
     from whyrl._core.sim.ways import Way, WayMaker
 
 # Results of the last step that an environment may read before the next: Ant's first reward needs `xpos`.
@@ -39,6 +41,14 @@ class Mujoco(Engine):
     def recognises(self, env: gym.Env) -> bool:
         module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
         return module is not None and isinstance(env.unwrapped, module.MujocoEnv)
+
+    def prepare(self, env_factory: "EnvFactory", agent_sees: tuple[int, ...]) -> Preparation:
+        if not (runs := earlier_layout(env_factory.first, agent_sees)):
+            return Preparation()
+        env_factory.wrap(partial(EarlierObservations, runs=runs))
+        return Preparation(
+            [f"The observation has the {agent_sees[0]} entries of an earlier version, without contact forces."]
+        )
 
     def ways(self, maker: "WayMaker") -> Iterator["Way"]:
         yield maker.by_snapshot("mujoco", "MuJoCo's own state", MujocoState())

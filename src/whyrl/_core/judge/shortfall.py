@@ -1,0 +1,71 @@
+"""Is the return lower than in training, and which way of loading the agent brings it back?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whyrl._core.agents.origin import Variant
+from whyrl._core.errors import InputError, StartAgain
+from whyrl._core.records import Remedy
+from whyrl._core.rollout.manager import running
+from whyrl._core.rollout.task import Task
+from whyrl._core.schedule.budget import Limits
+from whyrl._core.schedule.clock import Clock
+from whyrl._core.stats import mean_interval
+
+_FAR_SHORT = 0.4  # Of the recorded return's size, as is the next.
+_SHORT = 0.1
+_RARE_IN_TRAINING = 0.05
+_FEWEST_EPISODES = 2  # One unlucky episode shows nothing,
+_FEWEST_WITHOUT_SPREAD = 5  # and it takes more where only a mean was recorded.
+_GOOD_QUANTILE = 0.8
+_FIRST_LOOK = 3  # Episodes, after which a variant that is no better is dropped.
+_MOST_EPISODES = 10
+_RECOVERED = 0.6  # Of the gap.
+_FAR_BETTER = 0.25  # Of the return's size, where none was recorded.
+
+
+def falls_far_short(recorded: Sequence[float], returns: Sequence[float]) -> bool:
+    """Whether even the good returns are far below the recorded mean, and lower than training's usually were."""
+    fewest = _FEWEST_EPISODES if len(recorded) > 1 else _FEWEST_WITHOUT_SPREAD
+    if not recorded or len(returns) < fewest:
+        return False
+    mean = np.mean(recorded)
+    good = np.quantile(returns, _GOOD_QUANTILE, method="higher")
+    return bool(good < min(mean - _FAR_SHORT * abs(mean), np.quantile(recorded, _RARE_IN_TRAINING)))
+
+
+def falls_short(recorded: Sequence[float], returns: Sequence[float]) -> bool:
+    """Whether the mean is significantly more than a tenth below the recorded one."""
+    if not recorded or len(returns) < _FEWEST_EPISODES:
+        return False
+    mean = np.mean(recorded)
+    return falls_far_short(recorded, returns) or bool(mean_interval(np.array(returns)).high < mean - _SHORT * abs(mean))
+
+
+def try_variants(task: Task, seeds: list[int], returns: list[float], recorded: Sequence[float]) -> list[Remedy]:
+    """On the same seeds, the best first. With no shortfall to explain, only the suspected ones are tried."""
+    is_short = falls_short(recorded, returns)
+    variants = [own for own in task.origin.setup.variants if is_short or (own.suspected and not recorded)]
+    own = np.array(returns[:_MOST_EPISODES])
+    sought = _RECOVERED * (np.mean(recorded) - own.mean()) if recorded else _FAR_BETTER * abs(own.mean())
+    tried = [_tried(task, variant, seeds[: len(own)], own, sought) for variant in variants if len(own) > 1]
+    return sorted(filter(None, tried), key=lambda remedy: (not remedy.recovers, -remedy.mean_return))
+
+
+def _tried(task: Task, variant: Variant, seeds: list[int], own: np.ndarray, sought: float) -> Remedy | None:
+    """None if the agent does not even run that way."""
+    assert task.reload
+    try:
+        other = task.reload(**{variant.argument: variant.value})
+        # With a clock, the thorough self-check is left out: nothing is restored here.
+        with running(other, seeds[0], Limits(clock=Clock()), workers=1) as manager:
+            returns = [manager.play_reported(seed).return_ for seed in seeds[:_FIRST_LOOK]]
+            if np.mean(returns) > own[:_FIRST_LOOK].mean():
+                returns += [manager.play_reported(seed).return_ for seed in seeds[_FIRST_LOOK:]]
+    except (InputError, StartAgain):
+        return None
+    gains = returns - own[: len(returns)]
+    is_clear = gains.min() > 0 or mean_interval(gains).low > 0
+    recovers = bool(len(returns) == len(own) and gains.mean() >= sought and is_clear)
+    return Remedy(variant.cause, variant.argument, variant.value, float(np.mean(returns)), len(returns), recovers)
