@@ -10,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 from whyrl._core.errors import InputError, brief, users_traceback
+from whyrl._core.sim.porting import without_logs
 
 
 def names_attribute(text: str) -> bool:
@@ -21,7 +22,8 @@ def import_module(name: str) -> ModuleType:
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)
     try:
-        with mock.patch.object(sys, "argv", [name]):  # A script that parses its arguments gets its defaults.
+        # A script that parses its arguments gets its defaults.
+        with mock.patch.object(sys, "argv", [name]), without_logs():
             return importlib.import_module(name.removesuffix(".py"))
     except SystemExit as error:
         raise InputError(

@@ -10,7 +10,7 @@ from unittest import mock
 import gymnasium as gym
 from gymnasium import spaces
 from stable_baselines3.common import monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, vec_monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
@@ -26,9 +26,8 @@ Step = Callable[[gym.Env], gym.Env]
 
 @contextmanager
 def without_logs() -> Iterator[None]:
-    """While a factory runs. A new Monitor would empty the training log that it is pointed at."""
-    writes_nothing = {"ResultsWriter": lambda *_, **__: None}
-    with mock.patch.multiple(monitor, **writes_nothing), mock.patch.multiple(vec_monitor, **writes_nothing):  # type: ignore[call-overload]
+    """While the user's code makes an environment. A new Monitor or VecMonitor would empty the training log that it is pointed at."""
+    with mock.patch.object(monitor, "ResultsWriter", lambda *_, **__: None):
         yield
 
 
