@@ -97,12 +97,12 @@ def test_another_version(tmp_path):
     assert cause(whyrl.load(save_agent(tmp_path / "model.zip"), "Threshold-v1")) == ("env", "Threshold-v0")
 
 
-@pytest.mark.parametrize("expected", [None, -150])
+@pytest.mark.parametrize("expected", [None, -100])
 def test_rescaled_actions(expected):
     class Squashed(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.policy = whyrl.load("pendulum").agent._policy
+            self.policy = whyrl.load("pendulum").agent.policy
 
         def forward(self, seen):
             return (self.policy._predict(seen, deterministic=True) / 2).clip(-1, 1)

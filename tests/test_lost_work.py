@@ -104,7 +104,7 @@ class OwnMonitor(Monitor):
 @pytest.mark.parametrize("as_factory", [False, True])
 def test_no_recording_wrapper_records_whyrls_episodes(kind, as_factory, tmp_path):
     def make():
-        env = gym.wrappers.RecordEpisodeStatistics(kind(gym.make("CartPole-v1"), str(tmp_path)))
+        env = gym.wrappers.RecordEpisodeStatistics(kind(gym.make("CartPole-v1"), str(tmp_path)), stats_key="own")
         return gym.wrappers.TransformReward(env, lambda reward: 2 * reward)
 
     env = make()
@@ -122,7 +122,7 @@ def test_no_recording_wrapper_records_whyrls_episodes(kind, as_factory, tmp_path
 def test_a_repair_resumes_only_the_same_task(tmp_path, monkeypatch):
     def repair(pay=1.0, **options):
         task = whyrl.load(toys.always_one, lambda: gym.wrappers.TransformReward(toys.Gate(), lambda r: pay * r + pay))
-        return whyrl.repair(task, "random", strategy="table", budget=6000, out=tmp_path, workers=1, **options)
+        return whyrl.repair(task, "random", strategy="table", budget=40_000, out=tmp_path, workers=1, **options)
 
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("whyrl._core.workflows.repair._conclude", lambda *_: 1 / 0)
@@ -172,23 +172,23 @@ def trained_with_a_function_for_parts(folder):
 
 
 KINDS = {
-    "onnx": (onnx_with_external_weights, "table"),
-    "trained": (trained_with_a_function_for_parts, "plain"),
-    "sb3": (lambda folder: whyrl.load("pendulum", max_steps=10), "plain"),
-    "function": (lambda folder: whyrl.load(toys.always_one, "CartPole-v1"), "correct"),
-    "board game": (lambda folder: whyrl.load("tic-tac-toe-weak", opponent="random"), "plain"),
-    "cards": (lambda folder: whyrl.load("doudizhu"), "plain"),
-    "pixels": (lambda folder: whyrl.load("pong-weak", max_steps=10), "plain"),
+    "onnx": (onnx_with_external_weights, "table", 14_000),
+    "trained": (trained_with_a_function_for_parts, "plain", 6500),
+    "sb3": (lambda folder: whyrl.load("pendulum", max_steps=10), "plain", 6500),
+    "function": (lambda folder: whyrl.load(toys.always_one, "CartPole-v1"), "correct", 40_000),
+    "board game": (lambda folder: whyrl.load("tic-tac-toe-weak", opponent="random"), "plain", 6000),
+    "cards": (lambda folder: whyrl.load("doudizhu"), "plain", 16_000),
+    "pixels": (lambda folder: whyrl.load("pong-weak", max_steps=10), "plain", 6500),
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS][:-1] + [pytest.param("pixels", marks=pytest.mark.slow)])
 def test_a_repaired_agent_of_each_kind_is_saved_and_loaded(kind, tmp_path):
-    make, strategy = KINDS[kind]
+    make, strategy, budget = KINDS[kind]
     (source := tmp_path / "source").mkdir()
     method = None if strategy == "plain" else "random"
     result = whyrl.repair(
-        make(source), method, strategy=strategy, budget=2500, episodes=2, workers=1, out=tmp_path / "out"
+        make(source), method, strategy=strategy, budget=budget, episodes=2, workers=1, out=tmp_path / "out"
     )
     source.rename(tmp_path / "gone")
     whyrl.read(tmp_path / "out").save(tmp_path / "copy")

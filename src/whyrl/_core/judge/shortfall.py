@@ -44,9 +44,10 @@ def falls_short(recorded: Sequence[float], returns: Sequence[float]) -> bool:
 
 
 def try_variants(task: Task, seeds: list[int], returns: list[float], recorded: Sequence[float]) -> list[Remedy]:
-    """On the same seeds, the best first. With no shortfall to explain, only the suspected ones are tried."""
+    """On the same seeds, the best first. Without a proven shortfall, only the suspected ones are tried."""
     is_short = falls_short(recorded, returns)
-    variants = [own for own in task.origin.setup.variants if is_short or (own.suspected and not recorded)]
+    may_be_short = not recorded or np.mean(returns) < np.mean(recorded) - _SHORT * abs(np.mean(recorded))
+    variants = [own for own in task.origin.setup.variants if is_short or (own.suspected and may_be_short)]
     own = np.array(returns[:_MOST_EPISODES])
     sought = _RECOVERED * (np.mean(recorded) - own.mean()) if recorded else _FAR_BETTER * abs(own.mean())
     tried = [_tried(task, variant, seeds[: len(own)], own, sought) for variant in variants if len(own) > 1]

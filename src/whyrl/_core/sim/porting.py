@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
+from whyrl._core.references import names_in
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.rng import layers
 
@@ -26,7 +27,7 @@ Step = Callable[[gym.Env], gym.Env]
 
 @contextmanager
 def without_logs() -> Iterator[None]:
-    """While the user's code makes an environment. A new Monitor or VecMonitor would empty the training log that it is pointed at."""
+    """While the user's code makes an environment: a new Monitor would empty the log that it is pointed at."""
     with mock.patch.object(monitor, "ResultsWriter", lambda *_, **__: None):
         yield
 
@@ -74,9 +75,16 @@ def _single(env: Any) -> gym.Env:
         if not all(hasattr(env, name) for name in ("reset", "step", "observation_space", "action_space")):
             raise InputError(f"The environment must be one gymnasium.Env, not a {type(env).__name__}.")
         env = _Adopted(env)
-    if env.render_mode == "human":
+    if env.render_mode == "human" and any(map(_draws_by_itself, layers(env))):
         raise InputError('The environment draws every step on screen. Make it without render_mode="human".')
     return env
+
+
+def _draws_by_itself(layer: gym.Env) -> bool:
+    """Many environments have that mode by default, and draw only when `render` is called."""
+    code = getattr(type(layer).step, "__code__", None)
+    is_own = layer is layer.unwrapped or isinstance(layer, gym.wrappers.HumanRendering)
+    return is_own and (not code or hasattr(layer, "ale") or any("render" in name for name in names_in(code)))
 
 
 def _rebuilt(env: gym.Env, edit: Step) -> gym.Env:
