@@ -165,7 +165,7 @@ def onnx_with_external_weights(folder):
 
 def trained_with_a_function_for_parts(folder):
     def parts(seen, action, reward, after, info):
-        return {"effort": -abs(action[0]), "rest": reward + abs(action[0])}
+        return {"effort": -abs(action[0]), "rest": reward + abs(action[0])} | dict.fromkeys("abc", 0.0)
 
     whyrl.train("Pendulum-v1", max_steps=10, parts=parts, steps=300, episodes=1, out=folder / "agent", workers=1)
     return whyrl.load(folder / "agent")
@@ -182,7 +182,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", [*KINDS][:-1] + [pytest.param("pixels", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", [*list(KINDS)[:-1], pytest.param("pixels", marks=pytest.mark.slow)])
 def test_a_repaired_agent_of_each_kind_is_saved_and_loaded(kind, tmp_path):
     make, strategy, budget = KINDS[kind]
     (source := tmp_path / "source").mkdir()

@@ -279,3 +279,9 @@ def test_a_vector_reward_is_said_to_be_summed():
     result = ask(lambda seen: 0, scripted(5, lambda env, action: np.array([1.0, -3.0 * action])), step=1, instead_of=1)
     assert result.total == 3
     assert any("vector" in warning and "sum" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("home", ["class", "module"])
+def test_shared_state_that_matters_only_beyond_the_horizon(home):
+    result = Trap(home=home, coin="np_random", timing="beyond the horizon", step=9, stake=1, prize=12).ask()
+    assert result.total == pytest.approx(-11, abs=2)

@@ -103,14 +103,19 @@ def late_effect(
     is_exact = not (by_chance or manager.task.actions.continuous)
     arms = _arms(question, ["adversary"] * 2, jitters=not by_chance)
     whole = to_the_end(manager, question.horizon, question.gamma, lengthening)
-    check = LateEffects(Comparison(manager, snapshots, arms, whole, "whole episode"), is_exact)
+    is_doubtful = not manager.world.is_stock  # State that a restore misses may matter only this late.
+    check = LateEffects(Comparison(manager, snapshots, arms, whole, "whole episode", reported=is_doubtful), is_exact)
     states = np.argsort(coarse_to_fine(len(snapshots))).tolist()
-    one_sample = 2 * manager.typical_branch_steps(whole.horizon)
-    samples = int(manager.budget.share(phases.LATE_SCREENING) / one_sample)
-    each = int(np.clip(samples // len(states), *_SCREENING_REPEATS)) if by_chance else 1
-    check.screening = dict.fromkeys(states[: max(1, samples // each)], each)
+    samples = int(manager.budget.share(phases.LATE_SCREENING) / (2 * manager.typical_branch_steps(whole.horizon)))
+
+    def goals() -> list[Goal]:
+        is_random = by_chance or check.whole.drew
+        each = int(np.clip(samples // len(states), *_SCREENING_REPEATS)) if is_random else 1
+        check.screening = dict.fromkeys(states[: max(1, samples // each)], each)
+        return [check]
+
     with manager.budget.phase(phases.LATE_CONFIRMING):
-        schedule(manager.budget, lambda: [check], manager.world.has_arrays)
+        schedule(manager.budget, goals, manager.world.has_arrays)
     return check.found()
 
 

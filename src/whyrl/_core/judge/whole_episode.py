@@ -23,7 +23,7 @@ class WholeEpisode(LateEffects):
     def __init__(self, manager: RolloutManager, settings: EffectSettings, lengthening: Lengthening) -> None:
         arms = [AGENT, Arm.of(blind_window(0, settings.span, settings.exclude_own))]
         measure = to_the_end(manager, settings.horizon, settings.gamma, lengthening)
-        super().__init__(Comparison(manager, [], arms, measure, "whole episode"))
+        super().__init__(Comparison(manager, [], arms, measure, "whole episode", reported=not manager.world.is_stock))
         self._budget = manager.budget
         self._least_samples = _BATCH_ON_ARRAYS if manager.world.has_arrays else 1
         self._horizon = settings.horizon

@@ -12,6 +12,7 @@ from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.replay_buffer import ReplayBuffer
 from whyrl._core.robust.tuning import tuning_for
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import generator
 
 # A round is so many steps of all lanes, and then as many updates of each player.
@@ -20,6 +21,12 @@ _ROUND = 32
 _NOISE = 0.2
 _LR_SCALE = 0.3
 _CRITICS_FIRST = 0.1
+
+
+def knows_parts(task: Task) -> bool:
+    """Whether the task splits its reward as the agent's critics do, if it has several."""
+    model = task.agent.unamended.robust_model
+    return model is None or len(model.parts) == 1 or task.world.parts.names[: len(model.parts)] == model.parts
 
 
 class TunedRobust:
@@ -60,7 +67,10 @@ class TunedRobust:
             codes, model.code.encode(model.adversary_action(seen)), rng.random(len(seen))
         )
         stepped = self._restart_env.step(model.code.decode(codes := codes.clip(-1, 1)))
-        rewards = parts(stepped.steps)[:, : len(model.parts)]
+        if knows_parts(self._manager.task):
+            rewards = parts(stepped.steps)[:, : len(model.parts)]
+        else:  # The actor follows the sum of the critics, which stays right.
+            rewards = np.outer(stepped.rewards, np.full(len(model.parts), 1 / len(model.parts)))
         rewards[:, -1] += stepped.rewards - rewards.sum(axis=1)  # The last part takes any bonus, and all else.
         features = model.observations.features
         going = ~stepped.steps.outcome.terminated

@@ -23,6 +23,7 @@ from whyrl._core.seeds import derive
 from whyrl._core.stats import Means
 
 _FEWEST_LANES = 4  # Of a job, so that a call of the agent is worth its cost.
+_JOBS_TO_REPLAY = 3
 _JOBS_OF_A_BATCH = 32  # So many workers can share one.
 
 
@@ -121,7 +122,9 @@ class Comparison:
         self._measure = measure
         self._purpose = purpose
         share = phases.REPLAYS_OF_REPORTED if reported else phases.REPLAYS
-        self._replays = ReplayPlan(share, at_once=len(arms) if reported and len(snapshots) == 1 else 0)
+        # State that the copies share shows only once an earlier rollout has changed it.
+        first_jobs = 1 if manager.world.is_stock else _JOBS_TO_REPLAY
+        self._replays = ReplayPlan(share, [len(arms)] * first_jobs if reported and len(snapshots) == 1 else [])
         self._steps = np.zeros(0, int)
         self._state_keys = np.zeros(0, np.uint64)
         self._listings: Counter[tuple[int, int]] = Counter()

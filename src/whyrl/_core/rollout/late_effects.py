@@ -15,6 +15,7 @@ from whyrl._core.stats import Means, mean_interval, p_value
 _FALSE_ALARMS = 0.005  # Shared by the states. It is low, since each is looked at whenever its samples double.
 _SUSPICIOUS = 0.02
 _PROMISING = 0.5  # Of one sample's spread. A smaller mean would take too many samples to prove.
+_STEADY = 2.0
 _FEWEST_TO_HURRY = 4
 _MOST_SAMPLES = 128
 _OVERLOOKED = 0.05  # The share of an effect, at most, that arrives within the horizon.
@@ -101,10 +102,15 @@ class LateEffects(Goal):
         return promising | {state: max(samples, promising.get(state, 0)) for state, samples in short.items()}
 
     def _promising(self) -> np.ndarray:
-        whole = self._means()[0]
-        spread = np.sqrt(whole.squared_deviations / np.maximum(whole.count - 1, 1))
+        """The states that seem contrary, and those where a steady late effect may yet outweigh a noisy claim."""
+        whole, _, late = self._means()
+        claimed = self._claimed()
+        may_reverse = (claimed * late.mean < 0) & (claimed * whole.mean < 2 * np.sqrt(whole.variance))
+        is_steady = _stands_out(late, _STEADY) & (whole.count >= _FEWEST_TO_HURRY)
         is_open = (whole.count < _MOST_SAMPLES) & (not self._exact)
-        return np.flatnonzero(self._contrary() & is_open & (np.abs(whole.mean) >= _PROMISING * spread))
+        return np.flatnonzero(
+            is_open & ((self._contrary() & _stands_out(whole, _PROMISING)) | (may_reverse & is_steady))
+        )
 
     def _contrary(self) -> np.ndarray:
         """By state, going by the means alone."""
@@ -149,3 +155,8 @@ class LateEffects(Goal):
             return float(not self._exact)
         whole, _, late = self._intervals(state)
         return max(p_value(whole, count), p_value(late, count))
+
+
+def _stands_out(means: Means, spreads: float) -> np.ndarray:
+    """Whether each mean is so many standard deviations of one sample."""
+    return np.abs(means.mean) >= spreads * np.sqrt(means.variance * means.count)

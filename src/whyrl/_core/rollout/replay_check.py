@@ -47,11 +47,11 @@ class Candidate(NamedTuple):
 class ReplayPlan:
     """Decides in which jobs a rollout is replayed, so that replays take `share` of a comparison's steps."""
 
-    def __init__(self, share: float, at_once: int) -> None:
-        """The first job replays up to `at_once` rollouts, whatever they cost."""
+    def __init__(self, share: float, at_once: Sequence[int]) -> None:
+        """Each of the first jobs replays up to as many rollouts as `at_once` says, whatever they cost."""
         self.checked: Checked = {}
         self._share = share
-        self._at_once = at_once
+        self._at_once = list(at_once)
         self._credit = 0.0
         self._turns: dict[int, int] = defaultdict(int)
 
@@ -60,14 +60,14 @@ class ReplayPlan:
         self._credit += self._share * job_steps
         samples = np.bincount(states)
         chosen: list[int] = []
+        at_once = self._at_once.pop(0) if self._at_once else 0
         while costs and len(chosen) < 2 * len(states):
             state = min(costs, key=lambda own: (self._turns[own], -samples[own]))
-            if costs[state] > self._credit and len(chosen) >= self._at_once:
+            if costs[state] > self._credit and len(chosen) >= at_once:
                 break
             self._credit -= costs[state]
             self._turns[state] += 1
             chosen.append(state)
-        self._at_once = 0
         return chosen
 
     def note(self, checked: Checked) -> None:

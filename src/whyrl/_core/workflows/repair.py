@@ -37,11 +37,17 @@ from whyrl._core.result import Result, read_result
 from whyrl._core.retrain import files
 from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of, shortfall
 from whyrl._core.retrain.evaluation import evaluation, gain
+from whyrl._core.retrain.robust_tuning import knows_parts
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule.budget import Limits
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import REPAIRED_FILE, PathLike, holds_repair
+
+_OTHER_PARTS = (
+    "The agent's critics learned other parts of the reward than this task has, so fine-tuning keeps only their sum "
+    "right. Give the --parts of its training to keep each one."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -158,8 +164,9 @@ def repair(
                     explainer = load_explainer(folder, task) if folder and guided else None
                 else:
                     run, explainer = begin(manager, replace(asked), strategy, episodes, limits.budget, given_rule)
+                warnings = asked.warnings(task) + ([] if knows_parts(task) else [_OTHER_PARTS])
                 arms = files.read_arms(folder, earlier) if folder and earlier else {}
-                return _repair(manager, run, arms, explainer, None if limits.trial else folder, asked.warnings(task))
+                return _repair(manager, run, arms, explainer, None if limits.trial else folder, warnings)
 
         result = within_limits(task, plan, work, budget, time, workers)
         if folder:
