@@ -55,7 +55,7 @@ def test_a_time_limit_can_be_added(whyrl_command):
         ("check cartpole --env Pendulum-v1", "observation spaces differ"),
         ("check cartpole --env CartPol-v1", "Did you mean CartPole-v1?"),
         ("check cartpole --env CartPole-v9", "Unknown environment"),
-        ("check cartpole --env-kwargs g=3", "not JSON"),
+        ("check cartpole --env-kwargs g", "not JSON"),
         ("""check cartpole --env-kwargs '{"wind": 1}'""", "wind"),
         ("check cartpole --normalization lost.pkl", "lost.pkl does not exist"),
         ("check cartpole --episodes 0", "episodes must be a whole number"),

@@ -46,7 +46,7 @@ def test_the_flags_reach_the_environment(whyrl_command):
         ("--axis gravity=8", "neither an argument"),
         ("--delay -1", "delay must be"),
         ("--friction 2", "no friction"),
-        ("--reset-options {low:1}", "--reset-options is not JSON"),
+        ("--reset-options {low", "--reset-options is not JSON"),
         ("--reset-options [1]", "maps names to values"),
         ("""--reset-options '{"x_init": "far"}'""", "refuses these --reset-options"),
     ],

@@ -133,11 +133,12 @@ def test_a_fall_without_chance_runs_from_the_last_high_to_half_way_down():
 
 
 def test_numbers_read_naturally():
-    assert [number(x) for x in (2441.26, -0.012345, 500.0, 0, -1e-12, 99.96)] == [
+    assert [number(x) for x in (2441.26, -0.012345, 500.0, 0, -1e-12, 99.96, 2.5e-7)] == [
         "2,441",
         "−0.0123",
         "500",
         "0",
         "0",
         "100",
+        "2.5e−07",
     ]

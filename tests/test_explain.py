@@ -11,6 +11,7 @@ from scipy.stats import spearmanr
 import toys
 import whyrl
 from marks import slow
+from whyrl._core.rollout.manager import check_thoroughly
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +110,7 @@ def test_the_same_seed_gives_the_same_numbers(method, tmp_path):
 @pytest.mark.parametrize("budget", [1500, slow(9000)])
 def test_every_step_is_counted_and_the_budget_holds(method, env, budget):
     task = whyrl.load(toys.always_one, lambda: toys.Counting(env()))
-    task.world.deepen(np.inf)  # No budget covers the self-check.
+    check_thoroughly(task, None)  # No budget covers the self-check.
     toys.Counting.steps = 0
     result = whyrl.explain(task, method, budget=budget, episodes=2)
     assert budget / 2 < toys.Counting.steps == result.steps_used <= budget

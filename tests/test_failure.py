@@ -10,8 +10,8 @@ from gymnasium import spaces
 import toys
 import whyrl
 from whyrl._core.arguments.fail_when import parse_fail_when
-from whyrl._core.cautions import _falls_short
 from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.judge.shortfall import falls_far_short
 from whyrl._core.retrain import files
 from whyrl._core.rollout.manager import running
 from whyrl._core.stats import share_interval
@@ -320,4 +320,4 @@ def test_the_interval_of_a_rate_is_exact():
     ],
 )
 def test_only_a_clear_shortfall_is_warned_of(recorded, returns, warned):
-    assert _falls_short(recorded, returns) == warned
+    assert falls_far_short(recorded, returns) == warned

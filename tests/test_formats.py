@@ -15,12 +15,12 @@ import whyrl
 from toys import Doors, first_door
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.origin import EnvRecord, TrainingRecord
+from whyrl._core.folders import write_files
 from whyrl._core.loading.agents import is_agent
 from whyrl._core.loading.formats import registry
 from whyrl._core.loading.formats.base import AgentFormat, Built
 from whyrl._core.retrain.files import repaired_files
 from whyrl._core.retrain.repairable import Export, FineTuning
-from whyrl._core.storage import write_files
 
 
 class LinearAgent(Agent):
@@ -140,7 +140,8 @@ def test_an_onnx_agent_is_exported_again_from_its_repaired_folder(tmp_path):
     torch.onnx.export(network, torch.zeros(1, 2), tmp_path / "agent.onnx", dynamo=False)
     task = whyrl.load(tmp_path / "agent.onnx", Doors)
     for name in ("once", "twice"):
-        task = whyrl.load(write_files(tmp_path / name, repaired_files(task, task.agent, [1.0])), Doors)
+        write_files(tmp_path / name, repaired_files(task, task.agent, [1.0]))
+        task = whyrl.load(tmp_path / name, Doors)
     assert (tmp_path / "twice/model.onnx").read_bytes() == (tmp_path / "agent.onnx").read_bytes()
     assert returns(task) == [1] * 6
 

@@ -208,7 +208,7 @@ class Alarm(gym.Env):
 
 
 def test_the_entry_that_makes_a_moment_critical_is_named():
-    result = whyrl.explain(whyrl.load(toys.always_one, Alarm), horizon=2, budget=12_000)
+    result = whyrl.explain(whyrl.load(toys.always_one, Alarm), horizon=2, budget=36_000)
     first, [kind], state_map = result.anatomy.drivers[0], result.anatomy.kinds, result.anatomy.map
     assert (first.name, first.when_critical, first.usually) == ("alarm", 1, 0)
     assert first.share > 0.9

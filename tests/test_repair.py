@@ -158,8 +158,8 @@ def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
 def test_an_old_zoo_agent_keeps_its_entropy_weight_and_loads_in_todays_library(zoo, tmp_path):
     from stable_baselines3 import SAC
 
+    from whyrl._core.folders import write_files
     from whyrl._core.retrain.files import repaired_files
-    from whyrl._core.storage import write_files
 
     task = whyrl.load(zoo / "sac/Pendulum-v1_1")
     write_files(tmp_path, repaired_files(task, task.agent, []))

@@ -78,7 +78,7 @@ def test_a_card_is_redrawn_where_the_environment_offers_it():
     assert "hindsight" not in str(result)
 
 
-@pytest.mark.parametrize(("hidden", "coin"), itertools.product(["card", "series"], ["none", "np_random"]))
+@pytest.mark.parametrize(("hidden", "coin"), list(itertools.product(["card", "series"], ["none", "np_random"])))
 def test_hindsight_is_named_in_the_sentence_whatever_else_is_drawn(hidden, coin):
     assert "with hindsight" in Trap(hidden=hidden, coin=coin).ask().sentence
 
@@ -100,7 +100,7 @@ def test_the_hole_card_of_blackjack_is_redrawn():
     assert result.total == pytest.approx(0.704 + 0.853, abs=0.1)
 
 
-@pytest.mark.parametrize(("agent", "timing"), itertools.product(["object", "closure"], ["every step", "rare branch"]))
+@pytest.mark.parametrize(("agent", "timing"), list(itertools.product(["object", "closure"], ["every step", "rare branch"])))
 def test_an_agents_memory_is_restored(agent, timing):
     result = Trap(agent=agent, timing=timing).ask()
     assert (result.low, result.high) == (-4.5, -4.5)
@@ -261,7 +261,8 @@ def test_training_options_and_steps_in_an_environment_with_the_global_generator(
 
     result = whyrl.train(Drifting, steps=500, seeds=[0, 1], episodes=2, workers=1)
     assert seen["options"].count({"spread": 1}) >= 2 * 500 / 10
-    assert result.steps_used == seen["steps"] - result.subject.restore.check_steps
+    trial = 1  # The step that tells gym's old interface from the new one.
+    assert result.steps_used == seen["steps"] - result.subject.restore.check_steps - trial
 
 
 def test_an_attacks_interval_is_that_of_its_drops_and_decides_the_gate():

@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import math
+import re
 import traceback
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 _MOST_STARTS = 8
 _SHOWN_FRAMES = 8
+_CALLERS = re.compile(r"^<frozen|gymnasium.envs.registration\.py$")  # Frames on the way to the user's code.
 _PACKAGE = str(Path(__file__).parent)
 
 
@@ -74,7 +76,7 @@ def users_traceback(error: BaseException) -> str:
     """The frames after whyrl's own, to end a message with."""
     frames = traceback.extract_tb(error.__traceback__)
     last_own = max((i for i, frame in enumerate(frames) if frame.filename.startswith(_PACKAGE)), default=-1)
-    theirs = [frame for frame in frames[last_own + 1 :] if not frame.filename.startswith("<frozen")]
+    theirs = [frame for frame in frames[last_own + 1 :] if not _CALLERS.search(frame.filename)]
     lines = [*traceback.format_list(theirs[-_SHOWN_FRAMES:]), *traceback.format_exception_only(error)]
     return f"\nTraceback (most recent call last):\n{''.join(lines).rstrip()}" if theirs else ""
 

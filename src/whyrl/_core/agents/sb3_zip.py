@@ -78,6 +78,8 @@ def _members(path: Path) -> Iterator[Callable[[str, int], bytes | None]]:
     with zipfile.ZipFile(path) as archive:
         names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
         folders = [name.removesuffix("policy.pth") for name in names if f"/{name}".endswith("/policy.pth")]
+        if not folders and min((member.header_offset for member in archive.infolist()), default=0):
+            raise zipfile.BadZipFile("its end is missing")  # What was read is one of the zips inside it.
         if len(folders) != 1:
             inner = [name for name in names if name.endswith(".zip")] + folders
             remedy = "Unzip it, and give one agent's zip or folder" if inner else "Give the zip that model.save wrote"

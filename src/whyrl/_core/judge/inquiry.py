@@ -10,6 +10,7 @@ from whyrl._core.judge.moments import Confirmed, Moments
 from whyrl._core.judge.random_steps import RandomSteps
 from whyrl._core.judge.whole_episode import WholeEpisode
 from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.late_effects import Lengthening
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.revisited import Revisited
@@ -58,8 +59,17 @@ class Inquiry:
     @property
     def rewards(self) -> list[float]:
         """The extremes of those that single steps of its rollouts have paid."""
-        measured = self.moments.effects, self._random_steps.effects, *([self.survey.effects] if self.survey else [])
-        return [reward for effects in measured if effects.count.any() for reward in effects.rewards]
+        return [reward for effects in self._measured for reward in effects.rewards]
+
+    @property
+    def furthest(self) -> int:
+        """The most steps that an episode came to in any of its rollouts."""
+        return max((effects.furthest for effects in self._measured), default=0)
+
+    @property
+    def _measured(self) -> list[Effects]:
+        every = self.moments.effects, self._random_steps.effects, *([self.survey.effects] if self.survey else [])
+        return [effects for effects in every if effects.count.any()]
 
     def confirmed(self, episode: Revisited) -> Confirmed:
         surprise = max(self.moments.surprise, self._random_steps.effects.largest_difference)

@@ -150,7 +150,7 @@ class Study:
         explained = []
         for episode, importance, checked in zip(kept, scores, confirmed, strict=True):
             if explainer._in_reward_units and inquiry.rewards:
-                end = self._latest_end(episode)
+                end = self._latest_end(episode, inquiry)
                 importance = within_measurements(importance, checked.moments, settings, end, reward_range)
             has_trace = episode in scored and is_trusted and settings.horizon == self._settings.horizon
             trace = self._traces.trace(scored[episode]) if has_trace else None
@@ -170,10 +170,10 @@ class Study:
             late_effect=self._late_effect or inquiry.whole_episode.found(),
         )
 
-    def _latest_end(self, episode: Episode) -> int:
-        """Of any rollout. Where even random play lasts just as long, the task has a fixed length."""
-        probes = [probe for probe in self._manager.world.start.probes if probe.ended]
-        is_fixed = len(probes) > 1 and all(own.length == episode.length for own in (*probes, *self._episodes.played))
+    def _latest_end(self, episode: Episode, inquiry: Inquiry) -> int:
+        """Where all episodes are equally long and no rollout outlasted them, the task has a fixed length."""
+        lengths = {own.length for own in self._episodes.played}
+        is_fixed = lengths == {episode.length} and inquiry.furthest <= episode.length
         return episode.length if is_fixed or not episode.terminated else self._manager.longest
 
     def _fitted_network(self, inquiry: Inquiry) -> Explainer:

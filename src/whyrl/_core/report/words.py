@@ -12,6 +12,7 @@ from whyrl._core.diagnosis_records import Bound
 from whyrl._core.records import Restore, Subject
 
 _TINY = 1e-4
+_ROUNDING = 1e-10  # What is left of zero after a sum.
 _LONGEST_VECTOR = 8
 _NAMED_ENTRIES = 3
 
@@ -19,7 +20,7 @@ _NAMED_ENTRIES = 3
 def number(value: SupportsFloat) -> str:
     """Three significant digits, with an exponent only for a tiny value."""
     value = float(value)
-    if 0 < abs(value) < _TINY:
+    if _ROUNDING < abs(value) < _TINY:
         return f"{value:.3g}".replace("-", "−")
     decimals = min(6, max(0, 2 - math.floor(math.log10(abs(value))))) if value else 0
     text = f"{abs(value):,.{decimals}f}"

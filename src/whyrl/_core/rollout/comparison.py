@@ -79,6 +79,7 @@ class _Played(NamedTuple):
     rollouts: int
     steps: int  # After the restores.
     rewards: tuple[float, float]
+    furthest: int
     checked: Checked
 
 
@@ -112,6 +113,7 @@ class Comparison:
         self.drew = False  # Whether any rollout used the simulator's randomness.
         self.by_step: list[list[np.ndarray]] = [[] for _ in arms]  # Each arm's parts, summed over the samples.
         self.rewards = math.inf, -math.inf  # The lowest and the highest of any step.
+        self.furthest = 0  # The most steps that any rollout's episode came to.
         columns = 1 + 2 * bool(measure.early) + bool(measure.succeeded)
         columns += manager.world.parts.width if measure.by_part else 0
         self.states = np.zeros(0, int)  # By sample, as the next two are.
@@ -265,6 +267,7 @@ class Comparison:
         self.drew |= played.drew
         self._manager.world.rollouts_drew |= played.drew
         self.rewards = _widest([self.rewards, played.rewards])
+        self.furthest = max(self.furthest, played.furthest)
         self._replays.note(played.checked)
         self.by_step = list(map(_summed, self.by_step, played.by_step))
         for lane, trajectory in played.trajectories.items():
@@ -338,6 +341,7 @@ def _play_arms(
         sum(len(branches.returns) for branches in every),
         sum(branches.steps for branches in every),
         _widest([branches.rewards for branches in every]),
+        max((branches.furthest for branches in every), default=0),
         checked,
     )
 

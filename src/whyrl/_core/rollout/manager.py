@@ -39,6 +39,7 @@ _JOBS_OF_A_PLAY = 4
 _FEWEST_LANES = 8
 _STEPS_OF_A_JOB = 1000  # Of reported episodes.
 AUDITED_EPISODES = 5
+_HIDDEN_STATE_SHARE = 0.2  # Of the self-check's time, and on top of it.
 MOST_OBSERVATION_BYTES = 2**28
 _CHECK_SECONDS = 15.0
 _CHECK_SHARE = 0.1  # Of the time.
@@ -243,7 +244,9 @@ def _groups(entries: Any, size: int) -> dict[int, Any]:
 
 
 def check_thoroughly(task: Task, clock: Clock | None) -> None:
-    task.world.deepen(min(_CHECK_SECONDS, _CHECK_SHARE * clock.seconds) if clock else _CHECK_SECONDS)
+    seconds = min(_CHECK_SECONDS, _CHECK_SHARE * clock.seconds) if clock else _CHECK_SECONDS
+    task.world.deepen(seconds)
+    task.world.seek_hidden_state(_HIDDEN_STATE_SHARE * seconds)
 
 
 @contextmanager

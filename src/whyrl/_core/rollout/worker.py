@@ -63,6 +63,7 @@ class Branches(NamedTuple):
     trajectories: list[Trajectory]  # Without observations, and only if asked for.
     steps: int  # After the restore.
     rewards: tuple[float, float]  # The lowest and the highest of any step.
+    furthest: int  # The most steps that an episode came to, those before the restore included.
 
 
 class RolloutWorker:
@@ -137,6 +138,7 @@ class RolloutWorker:
         returns = np.zeros(len(picks))
         split = np.zeros((2 * bool(measure.early), len(picks)))
         extremes = []
+        reached = np.array([snapshot.step for snapshot in starts])[picks]
         judge = measure.succeeded
         recorder = Recorder(bool(judge and judge.needs_observations))
         ledger = Ledger(self.world.parts, len(picks), measure.gamma) if measure.by_part else None
@@ -144,6 +146,7 @@ class RolloutWorker:
         def add(batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
             rows = slice(None) if len(batch.lanes) == len(returns) else batch.lanes
             returns[rows] += measure.gamma**batch.step * outcome.rewards
+            reached[rows] += 1
             extremes.append((outcome.rewards.min(), outcome.rewards.max()))
             if measure.early:
                 is_late = batch.step >= measure.early[0]
@@ -176,6 +179,7 @@ class RolloutWorker:
             trajectories if record else [],
             self.budget.spent - restored,
             (float(np.min(extremes)), float(np.max(extremes))),
+            int(reached.max()),
         )
 
     def roll(

@@ -35,7 +35,6 @@ from whyrl._core.sim.traces import Diverged
 from whyrl._core.sim.ways import WayMaker
 
 _USUAL_LENGTH = 1000  # Of an episode about which nothing is known.
-_HIDDEN_STATE_SHARE = 0.2  # Of the self-check's time, and on top of it.
 _MOST_STATE_BYTES = 2**29
 _STOCK_PACKAGES = (  # Beside the engine's own.
     *(f"whyrl._core.games.{game}" for game in ("pong", "spiel", "doudizhu", "humanoids", "smax")),
@@ -93,9 +92,8 @@ class World:
             with self._checking():
                 until_sound(lambda: self._check_at(fitting[-1]))
             self._depths_left = DEEPER[DEEPER.index(fitting[-1]) + 1 :]
-        self._seek_hidden_state(_HIDDEN_STATE_SHARE * seconds)
 
-    def _seek_hidden_state(self, seconds: float) -> None:
+    def seek_hidden_state(self, seconds: float) -> None:
         """Sets `hindsight`, which changes a result's words and none of its numbers. No budget is charged."""
         env = self.env_factory.first
         if self._sought_hidden_state or self.is_stock or resampling_methods(env) or not self.can_restore:
