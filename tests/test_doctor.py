@@ -1,5 +1,6 @@
 """`check` names the cause of a planted shortfall."""
 
+import pickle
 from collections import deque
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import whyrl
+from whyrl._core.judge.shortfall import is_unacceptable
 
 
 class Threshold(gym.Env):
@@ -87,9 +89,11 @@ def test_statistics_that_do_not_belong(tmp_path):
     assert cause(task) == ("normalization", "none")
 
 
-def test_statistics_in_another_file(tmp_path):
+@pytest.mark.parametrize("name", ["b_vecnormalize.pkl", "env.pkl"])
+def test_statistics_in_another_file(tmp_path, name):
     save_statistics(tmp_path / "a_vecnormalize.pkl", -10)
-    right = save_statistics(tmp_path / "b_vecnormalize.pkl", 10)
+    (tmp_path / "returns.pkl").write_bytes(pickle.dumps([1.0, 2.0]))
+    right = save_statistics(tmp_path / name, 10)
     assert cause(whyrl.load(save_agent(tmp_path / "model.zip"), lambda: Threshold(10))) == ("normalization", str(right))
 
 
@@ -115,6 +119,13 @@ def test_a_shortfall_without_a_known_cause_is_a_no(tmp_path):
     assert not result.passed
     assert "no cause was found" in result.findings[-1]
     assert "--stochastic" in result.findings[-1]
+
+
+def test_a_mean_far_below_a_widely_spread_training_is_a_no():
+    recorded = [20, 60, 100, 140, 180]
+    assert is_unacceptable(recorded, [30, 35, 40, 35], is_expected=False)
+    assert not is_unacceptable(recorded, [70, 75, 80, 75], is_expected=False)
+    assert is_unacceptable([100], [70, 75, 80, 75], is_expected=True)
 
 
 def test_observations_beyond_the_limit_are_dropped(monkeypatch):

@@ -100,7 +100,10 @@ def test_the_hole_card_of_blackjack_is_redrawn():
     assert result.total == pytest.approx(0.704 + 0.853, abs=0.1)
 
 
-@pytest.mark.parametrize(("agent", "timing"), list(itertools.product(["object", "closure"], ["every step", "rare branch"])))
+@pytest.mark.parametrize("agent", ["object", "closure"])
+@pytest.mark.parametrize("timing", ["every step", "rare branch"])
+    ("agent", "timing"), list(itertools.product(["object", "closure"], ["every step", "rare branch"]))
+)
 def test_an_agents_memory_is_restored(agent, timing):
     result = Trap(agent=agent, timing=timing).ask()
     assert (result.low, result.high) == (-4.5, -4.5)

@@ -11,7 +11,7 @@ from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.origin import EnvRecord, TrainingRecord
 from whyrl._core.agents.sb3_zip import read_zip
-from whyrl._core.agents.statistics_search import is_same_time, nearby_statistics, own_statistics
+from whyrl._core.agents.statistics_search import is_same_time, nearby_statistics, otherwise_named, own_statistics
 from whyrl._core.agents.zoo import ZooSettings, read_settings
 from whyrl._core.errors import InputError
 from whyrl._core.storage import REPAIRED_FILE
@@ -50,7 +50,7 @@ def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     file = _named_statistics(archive, settings)
     if file is None and zoo.normalized is not False:
         file = own_statistics(nearby, replace(traces, normalized=training.normalized))
-    others = tuple(path for path in nearby if path != file)
+    others = tuple(path for path in (*nearby, *otherwise_named(archive)) if path != file)
     parts = Sb3Parts(policy, algorithm_settings, training, zoo.environment, None, None, (), zoo.warnings, others)
     if file is None:
         return parts

@@ -14,6 +14,9 @@ from whyrl._core.errors import InputError
 # Statistics are from the agent's own time within this share of its steps of training, plus so many steps.
 _SAME_TIME_SHARE = 0.05
 _SAME_TIME_STEPS = 64
+_USUAL_NAME = re.compile(r"(?i)(?!\.).*vec.?norm")
+_SMALL_BYTES = 2**20
+_MOST_OPENED = 20
 _ROUNDING = 1e-3
 _ROUGHLY = 0.5  # In standard deviations: what statistics of another time in the same run may be off by.
 
@@ -40,15 +43,26 @@ def is_same_time(agent_steps: int, statistics_steps: int) -> bool:
 
 def nearby_statistics(archive: Path) -> dict[Path, Normalizer]:
     """EvalCallback, for one, saves none itself. A file that is named after another zip is that one's."""
-    files = [path for path in sorted(archive.parent.glob("*.pkl")) if re.match(r"(?i)(?!\.).*vec.?norm", path.name)]
+    files = [path for path in sorted(archive.parent.glob("*.pkl")) if _USUAL_NAME.match(path.name)]
 
     def is_named_after(path: Path, model: Path) -> bool:
         return re.search(rf"(?<![A-Za-z]){re.escape(model.stem)}(?![A-Za-z\d])", path.stem) is not None
 
     models = list(archive.parent.glob("*.zip"))
     own = [path for path in files if is_named_after(path, archive)]
+    return _read(own or [path for path in files if not any(is_named_after(path, model) for model in models)])
+
+
+def otherwise_named(archive: Path) -> list[Path]:
+    """Small pickles beside it that turn out to be statistics. They are only ever tried, and never applied."""
+    files = [path for path in sorted(archive.parent.glob("*.pkl")) if not _USUAL_NAME.match(path.name)]
+    small = [path for path in files if path.is_file() and path.stat().st_size <= _SMALL_BYTES]
+    return list(_read(small[:_MOST_OPENED]))
+
+
+def _read(paths: list[Path]) -> dict[Path, Normalizer]:
     found = {}
-    for path in own or [path for path in files if not any(is_named_after(path, model) for model in models)]:
+    for path in paths:
         with suppress(InputError):
             found[path] = normalizer.from_file(path)
     return found

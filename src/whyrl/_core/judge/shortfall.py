@@ -35,12 +35,17 @@ def falls_far_short(recorded: Sequence[float], returns: Sequence[float]) -> bool
     return bool(good < min(mean - _FAR_SHORT * abs(mean), np.quantile(recorded, _RARE_IN_TRAINING)))
 
 
-def falls_short(recorded: Sequence[float], returns: Sequence[float]) -> bool:
-    """Whether the mean is significantly more than a tenth below the recorded one."""
+def falls_short(recorded: Sequence[float], returns: Sequence[float], share: float = _SHORT) -> bool:
+    """Whether the mean is significantly more than that share below the recorded one."""
     if not recorded or len(returns) < _FEWEST_EPISODES:
         return False
     mean = np.mean(recorded)
-    return falls_far_short(recorded, returns) or bool(mean_interval(np.array(returns)).high < mean - _SHORT * abs(mean))
+    return falls_far_short(recorded, returns) or bool(mean_interval(np.array(returns)).high < mean - share * abs(mean))
+
+
+def is_unacceptable(recorded: Sequence[float], returns: Sequence[float], is_expected: bool) -> bool:
+    """A return from training may owe something to an older simulator, so it is allowed more than an expected one."""
+    return falls_short(recorded, returns, _SHORT if is_expected else _FAR_SHORT)
 
 
 def try_variants(task: Task, seeds: list[int], returns: list[float], recorded: Sequence[float]) -> list[Remedy]:

@@ -116,6 +116,6 @@ def restoring(restore: Restore) -> str:
 def setup(subject: Subject) -> list[str]:
     """Everything that whyrl did to make the agent run."""
     normalization = [f"Observations are normalised with {subject.normalization}."] if subject.normalization else []
-    rejected = [f"Rejected {reason}." for reason in subject.restore.rejected]
+    rejected = [f"Rejected {reason.removesuffix('.')}." for reason in subject.restore.rejected]
     under = [f"It runs under {conditions(subject.conditions)}."] if subject.conditions else []
     return [*subject.substitutions, *under, *normalization, restoring(subject.restore), *rejected]

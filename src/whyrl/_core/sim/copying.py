@@ -39,8 +39,8 @@ def reads_itself(env: gym.Env) -> str | None:
     return next((str(found.path[1]) for found in reached if id(found.value) in own), None)
 
 
-def require_own_resources(env: gym.Env) -> None:
-    """A copy of a handle, such as PyBullet's client, closes the original's when it is collected."""
+def handle_in(env: gym.Env) -> str | None:
+    """The class of a handle, such as PyBullet's client, whose copy closes the original when it is collected."""
 
     def is_rebuilt(value: Any) -> bool:
         return hasattr(type(value), "__deepcopy__") or hasattr(type(value), "__setstate__")
@@ -51,14 +51,12 @@ def require_own_resources(env: gym.Env) -> None:
     stack = rng.layers(env)
     for value in (*stack, *(found.value for found in walk(stack, entries))):
         if isinstance(getattr(type(value), "__del__", None), types.FunctionType) and not is_rebuilt(value):
-            raise InputError(
-                f"A copy of the environment would close its {type(value).__name__}. Pass env as an id or a factory."
-            )
+            return type(value).__name__
+    return None
 
 
 def sized_copy(env: gym.Env) -> tuple[gym.Env, int]:
     """A deep copy, and the bytes that it takes."""
-    require_own_resources(env)
     deep_copy(env)  # The first one also fills caches.
     traced = tracemalloc.is_tracing()
     tracemalloc.start()
@@ -72,7 +70,8 @@ def sized_copy(env: gym.Env) -> tuple[gym.Env, int]:
 
 def cloner(env: gym.Env) -> Callable[[], gym.Env]:
     """Many environments copy by calling their constructor again, which would undo a parameter set since."""
-    require_own_resources(env)
+    if handle := handle_in(env):
+        raise InputError(f"A copy of the environment would close its {handle}. Pass env as an id or a factory.")
     plain = int | float | str | np.ndarray | np.generic
     kept = [
         {name: value for name, value in vars(layer).items() if isinstance(value, plain)} for layer in rng.layers(env)

@@ -10,7 +10,7 @@ from whyrl._core.costs import nominal_seconds
 from whyrl._core.errors import brief
 from whyrl._core.sim.arrays.dynamics import Dynamics
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
-from whyrl._core.sim.copying import deep_copy, lost_field, reads_itself, sized_copy
+from whyrl._core.sim.copying import deep_copy, handle_in, lost_field, reads_itself, sized_copy
 from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.gym_lanes import GymLanes, Snapshotter
@@ -113,6 +113,9 @@ class WayMaker:
     @cached_property
     def _copy_seconds(self) -> float | None:
         """None where a copy fails, loses a field, is large, or is slower than a replay. Workers inherit the answer."""
+        if handle := handle_in(self.env):
+            self.rejected.append(f"{_COPY}: it would close the original's {handle}")
+            return None
         try:
             twin, size = sized_copy(self.env)
             losses = [lost_field(*pair) for pair in zip(layers(self.env), layers(twin), strict=True)]

@@ -10,7 +10,7 @@ from whyrl._core.cautions import recorded_return, task_warnings
 from whyrl._core.errors import require_number, until_sound
 from whyrl._core.failure import FailureRule
 from whyrl._core.judge.failure import resolve_rule
-from whyrl._core.judge.shortfall import falls_far_short, falls_short, try_variants
+from whyrl._core.judge.shortfall import falls_short, is_unacceptable, try_variants
 from whyrl._core.records import CheckSettings, Episode, FailureSummary, Remedy
 from whyrl._core.report import check as report
 from whyrl._core.report.failure import summarize
@@ -86,7 +86,7 @@ def _check(
     returns = [episode.return_ for episode in played]
     recorded = task.origin.recorded_returns if settings.expected is None else [settings.expected]
     remedies = try_variants(task, seeds, returns, recorded)
-    is_far_short = (falls_far_short if settings.expected is None else falls_short)(recorded, returns)
+    is_far_short = is_unacceptable(recorded, returns, is_expected=settings.expected is not None)
     passed = not (is_far_short or any(remedy.recovers for remedy in remedies))
     target = float(np.mean(recorded)) if recorded else None
     return CheckResult(

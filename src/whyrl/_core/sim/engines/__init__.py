@@ -6,6 +6,7 @@ from whyrl._core.sim.engines import atari, base, box2d, classic, highway, mujoco
 
 ENGINES: list[base.Engine] = [
     mujoco.Mujoco(),
+    mujoco.BuiltOnMujoco(),
     atari.Atari(),
     box2d.Box2D(),
     classic.Classic(),

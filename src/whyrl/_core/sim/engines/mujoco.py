@@ -131,6 +131,19 @@ class Mujoco(Engine):
             renderer.camera_id = next((i for i in range(model.ncam) if model.camera(i).name == "track"), -1)
 
 
+class BuiltOnMujoco(Engine):
+    """A task that holds a model without being a MujocoEnv, as in Gymnasium-Robotics. Only its rendering is known."""
+
+    renders_slowly = True
+
+    def recognises(self, env: gym.Env) -> bool:
+        module = sys.modules.get("mujoco")
+        return module is not None and isinstance(getattr(env.unwrapped, "model", None), module.MjModel)
+
+    def offscreen_variables(self) -> dict[str, str]:
+        return Mujoco().offscreen_variables()
+
+
 @functools.cache
 def _working_gl() -> str:
     """Tried in another process, since a missing driver can abort the one that asks for it."""
