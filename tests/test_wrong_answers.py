@@ -102,8 +102,6 @@ def test_the_hole_card_of_blackjack_is_redrawn():
 
 @pytest.mark.parametrize("agent", ["object", "closure"])
 @pytest.mark.parametrize("timing", ["every step", "rare branch"])
-    ("agent", "timing"), list(itertools.product(["object", "closure"], ["every step", "rare branch"]))
-)
 def test_an_agents_memory_is_restored(agent, timing):
     result = Trap(agent=agent, timing=timing).ask()
     assert (result.low, result.high) == (-4.5, -4.5)
