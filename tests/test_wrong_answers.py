@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 from dataclasses import replace
 
 import gymnasium as gym
@@ -15,6 +16,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import whyrl
 from traps import CARD, COINS, HOMES, Trap, claims_where_nothing_matters
+from whyrl._core.records import EffectSettings
+from whyrl._core.rollout.effects import Effects
+from whyrl._core.rollout.manager import running
 from whyrl._core.stats import benjamini_hochberg, holm, mean_interval, p_value
 
 
@@ -197,6 +201,46 @@ def test_bars_and_moments_stay_within_the_episode(truncates):
         for moment in episode.moments:
             assert moment.step + moment.span <= 30
             assert moment.effect is None or moment.low <= episode.importance[moment.step] <= moment.high
+
+
+def test_the_late_warning_names_the_span_that_it_measured():
+    def reward(env, action):
+        """Only a run of wrong actions costs anything soon, so a long span is chosen at first."""
+        late = -10.0 * env.played[:60].count(0) if env.clock == 169 else 0.0
+        return late - 0.01 * (env.played[-4:] == (0, 0, 0, 0))
+
+    result = whyrl.explain(whyrl.load(lambda seen: 1, scripted(170, reward)), episodes=1, budget=250_000, workers=1)
+    [warning] = [warning for warning in result.warnings if "lengthened" in warning]
+    span, step, worth = re.search(r"avoiding (\d+) random actions at step (\d+).* is worth ([\d.]+)", warning).groups()
+    assert int(span) != result.settings.span
+    assert float(worth) == pytest.approx(5 * min(int(span), 60 - int(step)), rel=0.35)
+
+
+class Chaotic(gym.Env):
+    """Any change of an action, however small, throws the coin again that decides the last reward."""
+
+    observation_space = action_space = Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.clock = 0
+        self.state = 0.3
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.clock += 1
+        self.state = (3 * self.state + float(action[0]) / 7 + 0.1) % 1
+        is_over = self.clock == 130
+        return np.float32([self.clock / 130]), 100.0 * (is_over and self.state > 0.5), False, is_over, {}
+
+
+def test_one_chaotic_rollout_is_not_taken_for_the_agents_return():
+    task = whyrl.load(lambda seen: np.float32([0.25]), Chaotic)
+    with running(task, 0, workers=1) as manager:
+        settings = EffectSettings(gamma=1, horizon=130, span=1, exclude_own=False)
+        effects = Effects(manager, manager.revisit(manager.play_reported(0), [0]), settings, "test")
+        effects.sample(200)
+    assert effects.agent_returns[0] == pytest.approx(50, abs=12)
+    assert effects.differences.mean() == pytest.approx(0, abs=15)
 
 
 def investment(step, cost):

@@ -6,9 +6,10 @@ import numpy as np
 
 from whyrl._core.judge.moments import Moments
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.comparison import AGENT, Arm, Comparison
+from whyrl._core.rollout.comparison import Arm, Comparison
+from whyrl._core.rollout.effects import own_play
 from whyrl._core.rollout.interventions import blind_window
-from whyrl._core.rollout.late_effects import LateEffects, Lengthening, to_the_end
+from whyrl._core.rollout.late_effects import LateEffect, LateEffects, Lengthening, to_the_end
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.revisited import Revisited
 from whyrl._core.schedule import phases
@@ -21,18 +22,23 @@ _BATCH_ON_ARRAYS = 32  # A smaller one would take just as long.
 
 class WholeEpisode(LateEffects):
     def __init__(self, manager: RolloutManager, settings: EffectSettings, lengthening: Lengthening) -> None:
-        arms = [AGENT, Arm.of(blind_window(0, settings.span, settings.exclude_own))]
+        arms = [own_play(manager, manager.longest), Arm.of(blind_window(0, settings.span, settings.exclude_own))]
         measure = to_the_end(manager, settings.horizon, settings.gamma, lengthening)
         super().__init__(Comparison(manager, [], arms, measure, "whole episode", reported=not manager.world.is_stock))
         self._budget = manager.budget
         self._least_samples = _BATCH_ON_ARRAYS if manager.world.has_arrays else 1
         self._horizon = settings.horizon
+        self._span = settings.span
         self._states: dict[tuple[Revisited, int], int] = {}
         self._episodes: Sequence[Revisited] = []
         self._steps: dict[int, int] = {}
 
     def least_steps(self) -> float:
         return self._least_samples * super().least_steps()
+
+    def found(self) -> LateEffect | None:
+        late = super().found()
+        return late and late._replace(span=self._span)
 
     def follow(self, episodes: Sequence[Revisited], moments: Moments) -> None:
         """Mistakes come first, since a cost that pays off late looks like one."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.comparison import AGENT, Arm, Comparison
-from whyrl._core.rollout.interventions import blind_window, mirror
+from whyrl._core.rollout.interventions import blind_window, mirror, round_otherwise
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.shortcut import Shortened
@@ -32,7 +32,7 @@ class Effects(Comparison):
     ) -> None:
         """A `mirrored` sample is the mean of two rollouts with opposite random actions, whose linear effects cancel."""
         blinding = blind_window(0, settings.span, settings.exclude_own)
-        arms = [AGENT, Arm.of(blinding, recorded)]
+        arms = [own_play(manager, settings.horizon), Arm.of(blinding, recorded)]
         if mirrored:
             arms.append(Arm.of(mirror(blinding)))
         value = settings.value if isinstance(settings, Shortened) else None
@@ -62,6 +62,12 @@ class Effects(Comparison):
             return {}
         means = effect_of(self.of_state(state)).mean(axis=0)[1:]
         return dict(zip(("parts", "signals"), self._manager.world.parts.by_name(means, means), strict=True))
+
+
+def own_play(manager: RolloutManager, horizon: int) -> Arm:
+    """Over hundreds of steps, contact dynamics turn rounding into another episode. One rollout is then one sample."""
+    is_long = horizon > manager.task.horizon
+    return Arm.of(round_otherwise) if is_long and manager.task.actions.continuous else AGENT
 
 
 def effect_of(returns: np.ndarray) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 from whyrl._core.actions import ActionSet
 from whyrl._core.seeds import derive, uniforms
 
+_ROUNDING = 1e-6  # Of an action's range: a few units in the last place of a float32.
+
 
 @dataclass
 class StepBatch:
@@ -77,6 +79,13 @@ def hold(actions: np.ndarray, steps: int) -> Intervention:
             batch.prefer(actions[batch.lanes])
 
     return intervene
+
+
+def round_otherwise(batch: StepBatch) -> None:
+    """Moves the first continuous action by about as much as another batch size or machine would."""
+    if batch.step == 0:
+        towards = batch.action_set.random(derive(batch.keys, "rounding"))
+        batch.actions = (batch.actions + _ROUNDING * (towards - batch.actions)).astype(batch.actions.dtype)
 
 
 def light_disturbance(batch: StepBatch) -> None:

@@ -34,6 +34,7 @@ class LateEffect(NamedTuple):
     step: int
     whole: Interval  # The first arm's return to the episode's end, less the second's.
     proven: bool
+    span: int = 1  # Of the random actions, where the second arm takes some. A run may go on to choose another.
 
 
 def to_the_end(manager: RolloutManager, horizon: int, gamma: float, lengthening: Lengthening) -> Measure:

@@ -204,7 +204,7 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
     needed = time_for(task, verdict.suggested_budget) if verdict.suggested_budget else None
     warnings = task_warnings(task, returns)
     if late := found.late_effect:
-        effect = f"{words.random_actions(settings.span)} at step {late.step} of episode {late.seed}"
+        effect = f"{words.random_actions(late.span)} at step {late.step} of episode {late.seed}"
         warnings.append(
             late_warning(f"avoiding {effect}", late, asked.settings.horizon, settings.horizon, manager.longest)
         )
