@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -79,9 +80,11 @@ def test_a_moments_futures_start_alike_and_then_part(opened, pendulum_result):
     assert card.locator("input").input_value() == card.locator("input").get_attribute("max")
 
 
-def test_the_page_says_what_makes_a_moment_critical(opened, pendulum_result):
-    section = opened(pendulum_result).locator("#anatomy")
-    assert section.locator("b").inner_text() == pendulum_result.anatomy.drivers[0].name
+@pytest.mark.parametrize("status", ["better", "inconclusive"])
+def test_the_page_names_a_driver_only_of_a_score_that_was_borne_out(status, opened, pendulum_result):
+    result = replace(pendulum_result, verdict=replace(pendulum_result.verdict, status=status))
+    section = opened(result).locator("#anatomy")
+    assert section.locator("b").all_inner_texts() == ([result.anatomy.drivers[0].name] if status == "better" else [])
     assert section.locator("img").count() == 2
 
 
