@@ -177,6 +177,14 @@ def test_the_diagnose_page_plays_both_runs_over_any_plot(opened):
     assert page.locator(".failure").last.is_visible()
 
 
+@pytest.mark.parametrize("finished", [True, False])
+def test_the_page_says_when_a_later_chance_may_have_been_missed(finished, opened):
+    result = whyrl.diagnose(whyrl.load(lambda seen: 0, toys.Gate), episodes=1, fail_when="return<1")
+    (failure,) = result.failures
+    result = replace(result, failures=[replace(failure, search=replace(failure.search, finished=finished))])
+    assert ("there may be a later chance" in opened(result).locator(".failure").inner_text()) != finished
+
+
 def test_the_diagnose_page_needs_no_renderer_and_keeps_names_as_text(opened):
     class Hostile(toys.Gate):
         observation_names = ("</script><img src=x onerror=alert(1)>",)

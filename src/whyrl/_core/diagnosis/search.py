@@ -144,7 +144,8 @@ class RescueSearch(Goal):
         races_all = is_last and self._manager.world.draws and not self._manager.task.actions.continuous
         safe_steps = 0
         for step in self.backwards(1 + 1 / self._episode.length if is_last and trials.is_exact else round_.growth):
-            if (yield from self._borrow(trials, step)):
+            # The first round has tried the late steps, so a borrowed rescue need not wait for them again.
+            if (yield from self._borrow(trials, 0 if number else step)):
                 return True
             if not trials.is_exact:
                 trials.raced.sample([Hold.none(step)], round_.samples)

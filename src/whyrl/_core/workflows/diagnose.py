@@ -32,7 +32,7 @@ MAX_FAILURES = 200
 MOST_EPISODES = 300  # That are played by default, in search of failures.
 _EFFORT = 2.4  # For the usual number of failures.
 _MOST_STEPS = 1_000_000  # Of a simulator without an array version, for as many.
-_FEWEST_AS_MANY = 3  # The default budget of fewer failures is that of so many.
+_FIXED_SHARE = 0.4  # Of that budget. The episodes, the self-check and the patterns need it for fewer failures too.
 _GUESSED_EPISODES = 40
 _NARROW_BATCH_COST = 3  # On arrays, a step of a search's narrow batches takes so many times a step in bulk.
 
@@ -83,9 +83,10 @@ def diagnose(
 
     def plan() -> Plan:
         usual = default_budget(task) if task.world.has_arrays else min(default_budget(task, _EFFORT), _MOST_STEPS)
+        share = wanted / FAILURES
         return Plan(
             f"diagnose up to {words.count(wanted, 'failure')}",
-            usual * max(wanted, _FEWEST_AS_MANY) / FAILURES,
+            usual * max(share, _FIXED_SHARE + (1 - _FIXED_SHARE) * share),
             on_top=(_GUESSED_EPISODES if stops_early else len(to_play)) * task.world.first_length,
             anytime=True,
             filming=failure_filming_steps(task, wanted),
