@@ -54,7 +54,7 @@ def read_saved(path: Path, extractor: type | None = None) -> Sb3Parts:
     parts = Sb3Parts(policy, algorithm_settings, training, zoo.environment, None, None, (), zoo.warnings, others)
     if file is None:
         return parts
-    statistics = normalizer.from_file(file)
+    statistics = nearby[file] if file in nearby else normalizer.from_file(file)
     if not statistics.scaled_rewards and zoo.scaled_rewards is not None:  # The Zoo turns it off before an upload.
         statistics = replace(statistics, scaled_rewards=zoo.scaled_rewards)
     substitutions = _time_mismatch(training.steps, statistics.steps)

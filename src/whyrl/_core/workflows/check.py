@@ -86,8 +86,8 @@ def _check(
     returns = [episode.return_ for episode in played]
     recorded = task.origin.recorded_returns if settings.expected is None else [settings.expected]
     remedies = try_variants(task, seeds, returns, recorded)
-    is_far_short = is_unacceptable(recorded, returns, is_expected=settings.expected is not None)
-    passed = not (is_far_short or any(remedy.recovers for remedy in remedies))
+    is_too_low = is_unacceptable(recorded, returns, is_expected=settings.expected is not None)
+    passed = not (is_too_low or any(remedy.recovers for remedy in remedies))
     target = float(np.mean(recorded)) if recorded else None
     return CheckResult(
         findings=[

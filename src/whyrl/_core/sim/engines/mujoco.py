@@ -32,11 +32,23 @@ _SECONDS_PER_DEGREE_OF_FREEDOM = 1.1e-6  # Of one evaluation of the dynamics.
 _GL_TRIAL = "import mujoco as m; r = m.Renderer(m.MjModel.from_xml_string('<mujoco/>'), 8, 8); r.render(); r.close()"
 
 
-class Mujoco(Engine):
+class BuiltOnMujoco(Engine):
+    """A task that holds a model without being a MujocoEnv, as in Gymnasium-Robotics. Only its rendering is known."""
+
+    renders_slowly = True
+
+    def recognises(self, env: gym.Env) -> bool:
+        module = sys.modules.get("mujoco")
+        return module is not None and isinstance(getattr(env.unwrapped, "model", None), module.MjModel)
+
+    def offscreen_variables(self) -> dict[str, str]:
+        return {} if "MUJOCO_GL" in os.environ else {"MUJOCO_GL": _working_gl()}
+
+
+class Mujoco(BuiltOnMujoco):
     stock_packages = ("gymnasium.envs.mujoco",)
     extras = {"gymnasium.envs.mujoco": "mujoco"}  # noqa: RUF012
     scaled_factors = ("mass", "friction")
-    renders_slowly = True
 
     def recognises(self, env: gym.Env) -> bool:
         module = sys.modules.get("gymnasium.envs.mujoco.mujoco_env")
@@ -118,9 +130,6 @@ class Mujoco(Engine):
         position[hidden:] = observation[: -core.model.nv]
         core.set_state(position, observation[-core.model.nv :])
 
-    def offscreen_variables(self) -> dict[str, str]:
-        return {} if "MUJOCO_GL" in os.environ else {"MUJOCO_GL": _working_gl()}
-
     def set_up_rendering(self, env: gym.Env, size: tuple[int, int]) -> None:
         """Small and plain, as software rendering is slow; and following the body, which soon leaves a fixed view."""
         model, _, renderer = _handles(env)
@@ -129,19 +138,6 @@ class Mujoco(Engine):
         model.mat_reflectance[:] = 0
         if renderer.camera_id == -1:
             renderer.camera_id = next((i for i in range(model.ncam) if model.camera(i).name == "track"), -1)
-
-
-class BuiltOnMujoco(Engine):
-    """A task that holds a model without being a MujocoEnv, as in Gymnasium-Robotics. Only its rendering is known."""
-
-    renders_slowly = True
-
-    def recognises(self, env: gym.Env) -> bool:
-        module = sys.modules.get("mujoco")
-        return module is not None and isinstance(getattr(env.unwrapped, "model", None), module.MjModel)
-
-    def offscreen_variables(self) -> dict[str, str]:
-        return Mujoco().offscreen_variables()
 
 
 @functools.cache
