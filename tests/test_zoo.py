@@ -60,3 +60,9 @@ def test_a_bare_zip_warns_of_its_missing_statistics_until_they_are_given(zoo, tm
 @pytest.mark.parametrize("inside", ["Acrobot-v1.zip", "Acrobot-v1"])
 def test_the_zip_and_the_folder_beside_it_both_find_the_statistics(inside, zoo):
     assert whyrl.load(zoo / "ppo/Acrobot-v1_1" / inside).subject.normalization.endswith("vecnormalize.pkl")
+
+
+@pytest.mark.slow
+def test_an_ant_of_an_earlier_version_reaches_its_recorded_return(zoo):
+    result = whyrl.check(whyrl.load(zoo / "trpo/Ant-v3_1"), workers=1)
+    assert result.mean_return >= 0.9 * result.recorded_return
