@@ -1,6 +1,6 @@
 """Each kind of work beside its baseline, in one run. Nothing else should be running.
 
-python benchmarks/speed.py [rollouts] [engines] [mask] [search] [updates] [gpu]
+python benchmarks/speed.py [rollouts] [simulators] [mask] [search] [updates] [gpu]
 """
 
 import sys
@@ -8,12 +8,13 @@ from functools import partial
 
 import torch
 from common import measured
-from speed_rollouts import array_rollouts, engine_rollouts, mask_training, search
+from speed_rollouts import array_rollouts, mask_training, search
+from speed_simulators import CASES, simulator_rollouts
 from speed_updates import gpu_updates, large_updates, small_updates
 
 ROWS = {
     "rollouts": {name: partial(array_rollouts, name) for name in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1")},
-    "engines": {name: partial(engine_rollouts, name) for name in ("ppo/Hopper-v3_1", "pong")},
+    "simulators": {name: partial(simulator_rollouts, case) for name, case in CASES.items()},
     "mask": {"CartPole": mask_training},
     "search": {"Hopper": search, "Hopper/101": partial(search, seed=101)},
     "updates": {"64": small_updates, "256": large_updates},

@@ -1,48 +1,28 @@
-"""The rows of speed.py that step a simulator."""
+"""The rows of speed.py for array simulators, the mask and the search."""
 
-import itertools
 import time
 from statistics import median
 
 import gymnasium as gym
-import loky
 import numpy as np
 from common import zoo
+from speed_branches import HORIZON, saved_states, timed
 from stable_baselines3 import PPO
 
 import whyrl
-from whyrl._core.games.pong import make_pong
 from whyrl._core.importance.survey import Survey
 from whyrl._core.records import EffectSettings
-from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.effects import Effects
-from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.revisited import grid_of, revisited
-from whyrl._core.rollout.worker import Measure
 from whyrl._core.schedule.scheduler import schedule
 
 ROUNDS = 3  # Ours and the baseline take turns, and each figure is the median.
-HORIZON = 100
 
 
 def medians(**measures):
     rounds = [{name: measure() for name, measure in measures.items()} for _ in range(ROUNDS)]
     return {name: median(own[name] for own in rounds) for name in measures}
-
-
-def branching(manager, rollouts):
-    """A function that gives the steps a second of branches with one random action, restores included."""
-    snapshots = [snapshot for episode in manager.play_saving("speed", 8, 500) for snapshot in episode.snapshots]
-    repeats = np.bincount(np.arange(rollouts) % len(snapshots), minlength=len(snapshots))
-
-    def rate():
-        before, start = manager.budget.spent, time.perf_counter()
-        Comparison(manager, snapshots, [Arm.of(blind_window(0, 1))], Measure(HORIZON, 0.99), "speed").sample(repeats)
-        return (manager.budget.spent - before) / (time.perf_counter() - start)
-
-    rate()  # Starts the lanes and the workers.
-    return rate
 
 
 def array_rollouts(name):
@@ -58,44 +38,8 @@ def array_rollouts(name):
         return steps / (time.perf_counter() - start)
 
     with running(task, 0) as manager:
-        return medians(ours=branching(manager, 2**15), baseline=users_loop)
-
-
-def stepping(env_id, episodes, bare, seconds=4):
-    """Steps a second of the agent's recorded actions, without a policy. Resets are not timed."""
-    env, steps, spent = make_pong() if env_id == "pong" else gym.make(env_id, disable_env_checker=True), 0, 0.0
-    core = env.unwrapped
-
-    def engine_step(action):
-        if env_id == "pong":
-            return [core.ale.act(core._action_set[action]) for _ in range(4)]
-        core.data.ctrl[:] = action
-        return mujoco.mj_step(core.model, core.data, core.frame_skip)
-
-    if env_id != "pong":
-        import mujoco
-    for seed, actions in itertools.cycle(episodes):
-        env.reset(seed=seed)
-        step, start = engine_step if bare else env.step, time.perf_counter()
-        for action in actions:
-            step(action)
-        steps, spent = steps + len(actions), spent + time.perf_counter() - start
-        if spent > seconds:
-            return steps / spent
-    return None
-
-
-def engine_rollouts(name):
-    task, cores = whyrl.load(zoo(name) if "/" in name else name), loky.cpu_count()
-    episodes = [(episode.seed, list(episode.actions)) for episode in whyrl.check(task, episodes=3).episodes]
-    env_id = task.names[1] if "/" in name else name
-
-    def on_all_cores(bare):
-        return lambda: sum(pool.map(stepping, *zip(*[(env_id, episodes, bare)] * cores, strict=True)))
-
-    with running(task, 0, workers=cores) as manager, loky.ProcessPoolExecutor(cores) as pool:
-        ours = branching(manager, 8 * cores * task.world.lanes.max_lanes)
-        return medians(ours=ours, baseline=on_all_cores(False), ceiling=on_all_cores(True)) | {"cores": cores}
+        states = saved_states(manager)
+        return medians(ours=lambda: timed(manager, states, 2**15)["steps"], baseline=users_loop)
 
 
 class Masking(gym.Wrapper):

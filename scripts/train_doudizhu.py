@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save_file
 
 from whyrl._core.games.doudizhu.networks import CardAgent, SmallNet
-from whyrl._core.games.doudizhu.rules import Deal, as_cards
+from whyrl._core.games.doudizhu.rules import Deal, as_flags
 
 PATH = Path(__file__).parents[1] / "src/whyrl/_core/catalog/agents/doudizhu.safetensors"
 ROUNDS, GAMES, BATCH, PASSES = 300, 256, 256, 2
@@ -29,7 +29,7 @@ def self_play(players, rng):
         for i in playing:
             moves = deals[i].legal_moves()
             move = moves[rng.integers(len(moves)) if rng.random() < EXPLORATION else best.get(i, 0)]
-            choices[seat] += [(choosing[i], as_cards(move), i)] if i in choosing else []
+            choices[seat] += [(choosing[i], as_flags([move])[0], i)] if i in choosing else []
             deals[i] = deals[i].after(move)
     results = np.array([1 if deal.landlord_won else -1 for deal in deals])
     return [

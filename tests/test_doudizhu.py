@@ -10,14 +10,14 @@ import torch
 
 import whyrl
 from restoring import assert_restores_exactly
-from whyrl._core.games.doudizhu.rules import SEATS, Deal, as_cards, moves_seen
+from whyrl._core.games.doudizhu.rules import SEATS, Deal, as_flags, counts, moves_seen
 
 douzero = pytest.importorskip("douzero.env.env")
 CARDS = np.array([*range(3, 15), 17, 20, 30])
 
 
 def dealt(deal):
-    env, hands = douzero.Env("wp"), [np.repeat(CARDS, hand).tolist() for hand in deal.hands]
+    env, hands = douzero.Env("wp"), [np.repeat(CARDS, counts(hand)).tolist() for hand in deal.hands]
     env._env.card_play_init(dict(zip(SEATS, hands, strict=True)) | {"three_landlord_cards": []})
     env.infoset = env._game_infoset
     return env, douzero.get_obs(env.infoset)
@@ -31,10 +31,10 @@ def test_moves_observations_and_results_are_douzeros(seed):
         ours, moves = deal.observation(deal.mover), deal.legal_moves()
         assert theirs["position"] == SEATS[deal.mover]
         np.testing.assert_equal([ours["x"], ours["z"]], [theirs["x_no_action"], theirs["z"]])
-        assert set(map(tuple, as_cards(moves))) == set(map(tuple, theirs["x_batch"][:, -54:]))
-        np.testing.assert_array_equal(moves_seen(ours["x"]), moves)
+        assert set(map(tuple, as_flags(moves))) == set(map(tuple, theirs["x_batch"][:, -54:]))
+        assert moves_seen(ours["x"][None]) == [moves]
         move = moves[-1 if rng.random() < 0.3 else rng.integers(len(moves))]  # The last is often a bomb.
-        deal, (theirs, reward, ended, _) = deal.after(move), env.step(np.repeat(CARDS, move).tolist())
+        deal, (theirs, reward, ended, _) = deal.after(move), env.step(np.repeat(CARDS, counts(move)).tolist())
     assert ended and (reward > 0) == deal.landlord_won
 
 
@@ -53,8 +53,8 @@ def test_douzeros_checkpoints_play_as_they_do_there(tmp_path):
         game.step(action)
     for move in game.deal.moves:
         best = networks[theirs["position"]](*(torch.from_numpy(theirs[key]) for key in ("z_batch", "x_batch")))
-        assert theirs["legal_actions"][best["action"]] == np.repeat(CARDS, move).tolist()
-        theirs = env.step(np.repeat(CARDS, move).tolist())[0]
+        assert theirs["legal_actions"][best["action"]] == np.repeat(CARDS, counts(move)).tolist()
+        theirs = env.step(np.repeat(CARDS, counts(move)).tolist())[0]
     with pytest.raises(whyrl.InputError, match="not a checkpoint for the seat landlord"):
         whyrl.load(tmp_path / "landlord_up.ckpt")
 

@@ -10,11 +10,26 @@ from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.seeds import derive, uniforms
 
+_ROUNDING = 1e-4  # About a hundred times what the size of a batch does to single-precision outputs.
+
 
 def pick(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
     """One column for each row of `weights`, with chances in proportion to them."""
     cumulative = np.cumsum(weights, axis=1, dtype=np.float64)
     return (cumulative > uniform[:, None] * cumulative[:, -1:]).argmax(axis=1)
+
+
+def is_close_pick(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """By row, whether the rounding of a network could change what `pick` gives."""
+    cumulative = np.cumsum(weights, axis=1, dtype=np.float64)
+    total = cumulative[:, -1:]
+    return (np.abs(cumulative - uniform[:, None] * total) <= _ROUNDING * total).any(axis=1)
+
+
+def is_close_argmax(scores: np.ndarray) -> np.ndarray:
+    """By row, whether the rounding of a network could change which score is the highest."""
+    best = scores.max(axis=1, keepdims=True)
+    return (scores >= best - _ROUNDING * np.maximum(np.abs(best), 1)).sum(axis=1) > 1
 
 
 class ActionSet:

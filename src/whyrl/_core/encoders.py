@@ -29,7 +29,7 @@ class _Block(nn.Module):
         nn.init.zeros_(self.second.weight)  # Each block starts as the identity, so no normalisation is needed.
 
     def forward(self, planes: torch.Tensor) -> torch.Tensor:
-        return (planes + self.second(self.first(planes).relu())).relu()
+        return self.second(self.first(planes).relu_()).add_(planes).relu_()
 
 
 def residual_tower(planes: int, channels: int, blocks: int) -> nn.Sequential:

@@ -1,5 +1,6 @@
 """One way to read, set and seed the random generators of NumPy, PyTorch and Python."""
 
+import functools
 import random
 from typing import Any
 
@@ -13,7 +14,13 @@ GLOBAL_GENERATORS: dict[str, Any] = {"numpy": np.random, "python": random, "torc
 
 
 def is_generator(value: Any) -> bool:
-    return isinstance(value, Generator) and not isinstance(value, random.SystemRandom)
+    return _is_generator_class(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(1024)
+def _is_generator_class(kind: type) -> bool:
+    """Cached, since every rollout asks about each field of its environment."""
+    return issubclass(kind, Generator) and not issubclass(kind, random.SystemRandom)
 
 
 def state_of(generator: Any) -> Any:

@@ -33,6 +33,7 @@ class Agent(ABC):
     normalizer = Normalizer({}, math.inf)  # What its observations pass through. This one changes nothing.
     amendment: Any = None  # The override that a repair has put on it.
     robust_model: Any = None  # The adversary and the critics of each reward part, if it was trained with them.
+    batches_as_alone = False  # Whether `act_as_alone` pays `call_seconds` once, rather than for each lane.
     call_seconds = 0.0  # Nominal time of `act` for a batch, apart from its rows.
     row_seconds = 0.0
 
@@ -41,6 +42,18 @@ class Agent(ABC):
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Actions and next memory for each lane. An agent that samples draws from its lane's key."""
+
+    def act_as_alone(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `act`, but each lane gets exactly what it would get in a batch of one, however a larger batch rounds.
+
+        An opponent is part of the simulator, whose episodes must not depend on how many are played side by side.
+        """
+        masks = [None] * len(keys) if legal is None else legal[:, None]
+        answers = map(self.act, observations[:, None], memory[:, None], masks, keys[:, None])
+        actions, memories = zip(*answers, strict=True)
+        return np.concatenate(actions), np.concatenate(memories)
 
     @property
     def quick(self) -> "Agent":
@@ -64,6 +77,20 @@ class Agent(ABC):
 
     def offers(self, reading: str) -> bool:
         return self.insight is not None and reading in self.insight.offers
+
+    def _with_close_calls_alone(
+        self,
+        actions: np.ndarray,
+        close: np.ndarray,
+        observations: np.ndarray,
+        legal: np.ndarray | None,
+        keys: np.ndarray,
+    ) -> np.ndarray:
+        """For `act_as_alone` without a memory: asks again in the lanes where rounding may have decided."""
+        for row in np.flatnonzero(close)[:, None] if len(keys) > 1 else ():
+            mask = None if legal is None else legal[row]
+            actions[row] = self.act(observations[row], self.blank_memory(1), mask, keys[row])[0]
+        return actions
 
     def blank_memory(self, lanes: int) -> np.ndarray:
         return np.zeros((lanes, self.memory_size), np.float32)

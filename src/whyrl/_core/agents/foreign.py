@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from whyrl._core.actions import ActionSet, pick
+from whyrl._core.actions import ActionSet, is_close_argmax, pick
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.function import used_generators
 from whyrl._core.agents.normalizer import Normalizer
@@ -98,6 +98,7 @@ class ForeignAgent(Agent):
         self.repeatable = network.row_seconds is not None and not (stochastic or self._drawn_from) and repeats
         self.opaque = not self.repeatable
         self._together = network.batched and not self._drawn_from
+        self.batches_as_alone = self._together and self._gives_scores and self.repeatable and not self.memory_size
         self.call_seconds = seconds * self._together
         self.row_seconds = (network.row_seconds or 1e-6) + seconds * (not self._together)
         self.row_seconds += network_seconds(products) if products else 0.0
@@ -137,6 +138,15 @@ class ForeignAgent(Agent):
         means = outputs[:, : self._actions.width] if self.head.kind == "gaussian" else outputs
         return scaled(means, self._action_scale, self._actions), memory
 
+    def act_as_alone(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if not self.batches_as_alone:
+            return super().act_as_alone(observations, memory, legal, keys)
+        scores, _ = self._outputs(observations, memory, legal)
+        close = np.any([is_close_argmax(group) for group in self._groups(scores, legal)], axis=0)
+        return self._with_close_calls_alone(self._choose(scores, legal, keys), close, observations, legal, keys), memory
+
     def _outputs(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -165,9 +175,7 @@ class ForeignAgent(Agent):
         layout = self._actions.layout
         if self.head.kind == "probabilities" and self._stochastic:
             scores = np.log(np.maximum(scores, np.finfo(np.float32).tiny))
-        groups = np.split(
-            scores if legal is None else np.where(legal, scores, -np.inf), np.cumsum(layout.sizes)[:-1], 1
-        )
+        groups = self._groups(scores, legal)
         if self._stochastic:
             draws = uniforms(derive(keys, "sample"), len(groups)).T
             chosen = [
@@ -177,6 +185,10 @@ class ForeignAgent(Agent):
         else:
             chosen = [own.argmax(axis=1) for own in groups]
         return np.column_stack(chosen) + layout.starts
+
+    def _groups(self, scores: np.ndarray, legal: np.ndarray | None) -> list[np.ndarray]:
+        allowed = scores if legal is None else np.where(legal, scores, -np.inf)
+        return np.split(allowed, np.cumsum(self._actions.layout.sizes)[:-1], axis=1)
 
 
 def from_policy(policy: Policy) -> Network:

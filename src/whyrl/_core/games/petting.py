@@ -9,16 +9,16 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl._core.errors import InputError
-from whyrl._core.games.table import MOST_DEALS, Game, Seating, View, illegal, never_moves
+from whyrl._core.games.opponents import Playing, View, illegal, play_alone
+from whyrl._core.games.table import MOST_DEALS, Game, Seating, never_moves
 from whyrl._core.records import Turn
 from whyrl._core.seeds import private_episode_seeds
+from whyrl._core.sim.batch_step import Stepped
 from whyrl._core.sim.traits import Traits
 
 _LONGEST_GAME = 1000
 _OWN_STREAM = 2**40  # Added to the seed, or the opponents would draw the very numbers that the game does.
 _OPEN_BOARDS = ("tictactoe_", "connect_four_", "chess_", "go_")  # Any other game may hide something.
-
-Stepped = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 def is_petting_zoo(env: Any) -> bool:
@@ -63,7 +63,7 @@ class _PettingGame(Game):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         return super().reset(seed=None if seed is None else seed + _OWN_STREAM)
 
-    def step(self, action: Any) -> Stepped:
+    def _turn(self, action: Any) -> Playing[Stepped]:
         if self._is_masked and isinstance(self.action_space, spaces.Discrete) and not self._own_mask()[action]:
             raise illegal("The agent", action)
         return self._play(action)
@@ -101,7 +101,7 @@ class _PettingGame(Game):
         legal = self._mask(self._player)
         return np.zeros(spaces.flatdim(self.action_space), bool) if legal is None else legal
 
-    def _choice_of(self, player: Any) -> Any:
+    def _choice_of(self, player: Any) -> Playing[Any]:
         return self._move_of(self._players.index(player), partial(self._observe, player), self._mask(player))
 
     def _deal(self, seed: int | None) -> Any:
@@ -115,7 +115,7 @@ class _PettingGame(Game):
         """Its observation and its info."""
         raise NotImplementedError
 
-    def _play(self, action: Any) -> Stepped:
+    def _play(self, action: Any) -> Playing[Stepped]:
         raise NotImplementedError
 
 
@@ -130,9 +130,11 @@ class _Simultaneous(_PettingGame):
     def _shown(self, player: Any) -> tuple[Any, Any]:
         return self._observations[player], self._infos.get(player)
 
-    def _play(self, action: Any) -> Stepped:
+    def _play(self, action: Any) -> Playing[Stepped]:
         own = self._player
-        actions = {player: action if player == own else self._choice_of(player) for player in self._raw.agents}
+        actions = {}
+        for player in self._raw.agents:
+            actions[player] = action if player == own else (yield from self._choice_of(player))
         self._observations, rewards, terminated, truncated, self._infos = self._raw.step(actions)
         return self._observe(own, self.view), rewards[own], terminated[own], truncated[own], self._infos.get(own, {})
 
@@ -147,24 +149,24 @@ class _InTurns(_PettingGame):
         return self._raw.agent_selection
 
     def _reach_first_turn(self) -> bool:
-        self._let_others_move()
+        play_alone(self._let_others_move())
         return not self._is_out(self._player)
 
     def _shown(self, player: Any) -> tuple[Any, Any]:
         return self._raw.observe(player), self._raw.infos.get(player)
 
-    def _play(self, action: Any) -> Stepped:
+    def _play(self, action: Any) -> Playing[Stepped]:
         self._log.append(Turn(True, str(action)))
         self._raw.step(action)
-        self._let_others_move()
+        yield from self._let_others_move()
         seen, *outcome = self._raw.last()
         return _in_view(seen, self.view), *outcome
 
-    def _let_others_move(self) -> None:
+    def _let_others_move(self) -> Playing[None]:
         while (mover := self._raw.agent_selection) != self._player:
             if not self._raw.agents:
                 raise InputError(f"The game ended without a last turn for {self._player}. Choose another --seat.")
-            action = None if self._is_out(mover) else self._choice_of(mover)
+            action = None if self._is_out(mover) else (yield from self._choice_of(mover))
             self._log += [] if action is None else [Turn(False, str(action))]
             self._raw.step(action)
 

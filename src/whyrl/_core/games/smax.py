@@ -12,7 +12,8 @@ from gymnasium import spaces
 from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import import_extra
 from whyrl._core.games.canvas import GREY, HEIGHT, INK, OWN, WIDTH, blank, font
-from whyrl._core.games.table import CopiedCheaply, Seating, illegal
+from whyrl._core.games.opponents import illegal
+from whyrl._core.games.table import CopiedCheaply, Seating
 from whyrl._core.sim.traits import Traits
 
 _ALLIES = 5

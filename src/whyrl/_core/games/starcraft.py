@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import InputError
-from whyrl._core.games.table import Game, Seating, illegal
+from whyrl._core.games.opponents import illegal
+from whyrl._core.games.table import Game, Seating
 from whyrl._core.sim.traits import Traits
 
 _PACKAGES = ("pysc2", "pysc2_evolved")

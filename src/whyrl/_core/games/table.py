@@ -3,69 +3,23 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import gymnasium as gym
 import numpy as np
 
-from whyrl._core.actions import ActionSet
-from whyrl._core.agents.agent import Agent
 from whyrl._core.errors import InputError
-from whyrl._core.layout import Layout
+from whyrl._core.games.opponents import Opponent, Playing, View, play_alone, play_together
+from whyrl._core.sim.batch_step import BatchStep, Stepped
 from whyrl._core.sim.traits import Traits
 
 MOST_DEALS = 1000
-
-# What a seat is shown: the game's own observation, that with the moves so far, or that without its action mask.
-View = Literal["own", "history", "bare"]
-
-
-class Opponent:
-    """Holds no state, so all copies of a game share it. Slots keep the search for generators out of its networks."""
-
-    __slots__ = ("_actions", "_layout", "agent", "view")
-
-    def __init__(self, agent: Agent | None, env: gym.Env, view: View = "own") -> None:
-        """`env` is the game as seen from its seat. Without an agent it plays at random."""
-        self.agent = agent and agent.quick
-        self.view = view
-        self._layout = Layout.of(env.observation_space)
-        self._actions = ActionSet(env.action_space)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self
-
-    def move(
-        self,
-        observe: Callable[[View], Any],
-        memory: np.ndarray | None,
-        legal: np.ndarray | None,
-        rng: np.random.Generator,
-    ) -> tuple[Any, np.ndarray | None]:
-        agent = self.agent
-        legal = None if legal is None else legal[None]
-        # A game whose players never draw must be seen to involve no randomness.
-        keys = np.array([0 if agent and agent.repeatable else rng.bit_generator.random_raw()], np.uint64)
-        if agent:
-            memory = agent.blank_memory(1) if memory is None else memory
-            actions, memory = agent.act(self._layout.stack([observe(self.view)]), memory, legal, keys)
-        else:
-            actions = self._actions.random(keys, legal)
-        actions = self._actions.checked(actions)
-        if not self._actions.allows(actions, legal)[0]:
-            raise illegal("An opponent", actions[0])
-        return self._actions.layout.unstack(actions)[0], memory
+_RULES_SECONDS = 50e-6  # The Python of a step.
+_USUAL_BATCH = 16  # Lanes end one by one, so most batches are narrower than the first.
 
 
 def never_moves(seat: object) -> InputError:
     return InputError(f"The seat {seat} never got a turn in {MOST_DEALS:,} games. Choose another --seat.")
-
-
-def illegal(who: str, action: Any) -> InputError:
-    return InputError(
-        f"{who} chose the illegal move {action}. Have it give a score for every action, as a torch.nn.Module or "
-        "through whyrl.Policy, and whyrl takes the best legal one."
-    )
 
 
 @dataclass(frozen=True)
@@ -81,18 +35,19 @@ class Game(gym.Env):
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"]}  # type: ignore[misc]
 
     catalog_name: str | None = None
+    _LANES: ClassVar[int | None] = None
 
     def take_seats(self, names: Sequence[str], seating: Seating, traits: Traits, usual: int = 0) -> None:
         self.seats = tuple(names)
         self.view = seating.view
         self._opponents = seating.opponents
         self.seat = usual if seating.seat is None else seat_number(seating.seat, self.seats)
-        thinking = sum(
-            opponent.agent.row_seconds + opponent.agent.call_seconds
-            for opponent in self._opponents.values()
-            if opponent.agent
+        alone, in_batch = (
+            traits.unseen_seconds + sum(opponent.seconds(lanes) for opponent in self._opponents.values())
+            for lanes in (1, _USUAL_BATCH)
         )
-        self.traits = replace(traits, unseen_seconds=traits.unseen_seconds + thinking)
+        batch_step = BatchStep(_step_together, in_batch + _RULES_SECONDS, self._LANES) if self._opponents else None
+        self.traits = replace(traits, unseen_seconds=alone, batch_step=batch_step)
         self._memories: dict[int, np.ndarray | None] = {}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -100,18 +55,33 @@ class Game(gym.Env):
         self._memories = {}
         return self._begin(seed), {}
 
+    def step(self, action: Any) -> Stepped:
+        return play_alone(self._turn(action))
+
+    def _turn(self, action: Any) -> Playing[Stepped]:
+        """A step. It gets the other seats' moves from `_move_of`."""
+        raise NotImplementedError
+
     def _begin(self, seed: int | None) -> Any:
         """Plays up to the agent's first move, and gives its observation."""
         raise NotImplementedError
 
-    def _move_of(self, seat: int, observe: Callable[[View], Any], legal: np.ndarray | None) -> Any:
-        action, memory = self._opponents[seat].move(observe, self._memories.get(seat), legal, self.np_random)
+    def _move_of(self, seat: int, observe: Callable[[View], Any], legal: np.ndarray | None) -> Playing[Any]:
+        question = self._opponents[seat].question(observe, self._memories.get(seat), legal, self.np_random)
+        action, memory = yield question
         self._memories = self._memories | {seat: memory}
         return action
 
 
+def _step_together(games: Sequence[Game], actions: np.ndarray) -> list[Stepped]:
+    own = actions.tolist() if actions.ndim == 1 else actions
+    return play_together([game._turn(action) for game, action in zip(games, own, strict=True)])
+
+
 class CopiedCheaply(Game):
     """For a game that replaces its fields and never changes one in place."""
+
+    _LANES = 256
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)

@@ -7,8 +7,9 @@ import gymnasium as gym
 
 from whyrl._core.catalog.game_specs import GAMES, GameSpec, game_spec, is_game, is_listed_opponent, needs_assets
 from whyrl._core.errors import InputError, did_you_mean
+from whyrl._core.games.opponents import Opponent, View
 from whyrl._core.games.pong import make_pong
-from whyrl._core.games.table import Opponent, Seating, View, seat_number
+from whyrl._core.games.table import Seating, seat_number
 from whyrl._core.loading import agents
 from whyrl._core.loading.formats.base import BuildOptions
 from whyrl._core.loading.imports import names_attribute

@@ -213,19 +213,20 @@ class Comparison:
         manager = self._manager
         keys = derive(self._state_keys[states], repeats)
         costs = self.costs()
-        parts = [
-            self._lanes(states[rows], repeats[rows], keys[rows], costs)
-            for rows in np.array_split(np.arange(len(states)), self._job_count(len(states)))
-            if len(rows)
-        ]
-        finished = [(self.states, self.keys, self.returns)]
+        jobs = [rows for rows in self._rows_by_job(states) if len(rows)]
+        parts = [self._lanes(states[rows], repeats[rows], keys[rows], costs) for rows in jobs]
+        returns = np.empty((len(states), *self.returns.shape[1:]))
+        finished = np.zeros(len(states), bool)
         try:
             results = manager.run([self._job(lanes) for lanes in parts], self.watch)
-            for played, lanes in zip(results, parts, strict=True):
+            for played, lanes, rows in zip(results, parts, jobs, strict=True):
                 self._note(lanes, played)
-                finished.append((lanes.states, lanes.keys, played.returns))
+                returns[rows] = played.returns
+                finished[rows] = True
         finally:
-            self.states, self.keys, self.returns = map(np.concatenate, zip(*finished, strict=True))
+            self.states = np.concatenate([self.states, states[finished]])
+            self.keys = np.concatenate([self.keys, keys[finished]])
+            self.returns = np.concatenate([self.returns, returns[finished]])
             self.count = np.bincount(self.states, minlength=len(self.snapshots))
 
     def _lanes(self, states: np.ndarray, repeats: np.ndarray, keys: np.ndarray, costs: np.ndarray) -> _Lanes:
@@ -239,6 +240,17 @@ class Comparison:
         places = itertools.product(to_replay, range(len(self._arms)))
         checked = {place: self._replays.checked[place] for place in places if place in self._replays.checked}
         return _Lanes(states, repeats, keys, self._fixed[states], to_replay, checked)
+
+    def _rows_by_job(self, states: np.ndarray) -> list[np.ndarray]:
+        """Where states are replayed, the jobs take them in turns, so that each one's lie just after the last one's."""
+        jobs = self._job_count(len(states))
+        rows = np.arange(len(states))
+        if not self._manager.world.replays:
+            return np.array_split(rows, jobs)
+        by_state = np.argsort(states, kind="stable")
+        turns = rows % jobs
+        turns = turns[np.lexsort((turns, states[by_state]))]  # A state's earlier repeats go to the earlier jobs.
+        return [by_state[turns == job] for job in range(jobs)]
 
     def _job_count(self, samples: int) -> int:
         """An even number where there are enough samples, as most machines have an even number of cores."""

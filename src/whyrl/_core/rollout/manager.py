@@ -265,3 +265,5 @@ def running(
             except StartAgain as cause:
                 task.world.mend(cause)
                 raise
+            finally:
+                task.world.rest()

@@ -1,5 +1,6 @@
 """The work of one job: lanes that an agent steps side by side, in this process."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ from whyrl._core.sim.simulator import Outcome, Simulator
 
 MAX_UNLIMITED_STEPS = 30_000  # Of an episode without a time limit. Atari's own limit is 27,000 agent steps.
 _STEPS_PER_PROGRESS_UPDATE = 64
+_LARGEST_KEPT_BYTES = 30 * 2**20
 
 Watcher = Callable[[StepBatch, Outcome, np.ndarray], None]  # Also given the observations that followed.
 
@@ -195,6 +197,7 @@ class RolloutWorker:
     ) -> None:
         """The one loop in which an agent steps a simulator."""
         task = self.task
+        _keep_freed_memory()
         for step in range(limit):
             self.budget.require(len(lanes))
             step_keys = derive(keys, step)
@@ -220,6 +223,15 @@ class RolloutWorker:
                 lanes = lanes[going]
                 keys = keys[going]
                 memory = memory[going]
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Spares a convolutional network a third of its time, which it would spend faulting its buffers in at each step.
+
+    glibc hands freed memory back to the system, except in amounts up to the largest block that it has seen freed.
+    """
+    np.empty(_LARGEST_KEPT_BYTES, np.uint8)
 
 
 def never_ended(episode: Episode) -> InputError:

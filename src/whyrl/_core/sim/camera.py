@@ -77,7 +77,7 @@ def camera(world: World, has_time: Callable[[], bool] = lambda: True) -> Iterato
     engine = engine_of(env_factory.first)
     try:
         with _offscreen(engine):
-            env = env_factory.another(rendering=True)
+            env = env_factory.first if world.is_lone_instance else env_factory.another(rendering=True)
             core: Any = env.unwrapped
             mode = core.render_mode
             core.render_mode = "rgb_array"

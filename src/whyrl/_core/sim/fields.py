@@ -26,7 +26,11 @@ class Fields(NamedTuple):
 
     @classmethod
     def of(cls, env: gym.Env, engine: list[Any]) -> "Fields":
-        live = cls([vars(layer) for layer in layers(env)], [*engine, *layers(env)])
+        return cls.of_layers(layers(env), engine)
+
+    @classmethod
+    def of_layers(cls, stack: list[Any], engine: list[Any]) -> "Fields":
+        live = cls([vars(layer) for layer in stack], [*engine, *stack])
         anchors = [_Anchor() for _ in live.anchors]
         return cls(live._moved_to(anchors), anchors)
 

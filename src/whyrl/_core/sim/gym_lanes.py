@@ -10,6 +10,7 @@ import numpy as np
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.sim import rng
+from whyrl._core.sim.batch_step import BatchStep
 from whyrl._core.sim.simulator import VECTOR_REWARD, Outcome, State, StepCounter
 
 
@@ -52,6 +53,7 @@ class GymLanes:
         max_lanes: int,
         snapshotter: Snapshotter | None = None,
         single_use: bool = False,
+        batch_step: BatchStep | None = None,
     ) -> None:
         """With `single_use`, every episode gets a new environment."""
         self.max_lanes = max_lanes
@@ -63,6 +65,7 @@ class GymLanes:
         self._step_counter = step_counter
         self._snapshotter = snapshotter
         self._single_use = single_use
+        self._batch_step = batch_step
         self._pool: list[Lane] = []
         self._started: list[Lane] = []
         self.lanes: list[Lane] = []
@@ -71,6 +74,11 @@ class GymLanes:
     def another(self) -> "GymLanes":
         """With one lane, of its own."""
         return GymLanes(self._make, self._layout, self._step_counter, 1, self._snapshotter, self._single_use)
+
+    def in_batches(self, batch_step: BatchStep) -> "GymLanes":
+        """With lanes of its own."""
+        settings = batch_step.lanes or self.max_lanes, self._snapshotter, self._single_use, batch_step
+        return type(self)(self._make, self._layout, self._step_counter, *settings)
 
     def reset(self, seeds: Sequence[int], options: dict[str, Any] | None = None) -> None:
         self._start(len(seeds), resetting=True)
@@ -113,7 +121,11 @@ class GymLanes:
         if self._snapshotter and self._snapshotter.replays:
             for lane, action in zip(self.lanes, single, strict=True):
                 lane.events.append(action.copy() if isinstance(action, np.ndarray) else action)
-        results = [lane.env.step(action) for lane, action in zip(self.lanes, single, strict=True)]
+        results: Sequence[Any]
+        if self._batch_step:
+            results = self._batch_step([lane.env for lane in self.lanes], actions.copy())
+        else:
+            results = [lane.env.step(action) for lane, action in zip(self.lanes, single, strict=True)]
         self._step_counter.steps += len(results)
         if len(results[0]) != 5:
             raise InputError(
@@ -140,7 +152,10 @@ class GymLanes:
                 lane.env.close()
             self._pool.clear()
         self._pool += [Lane(self._make()) for _ in range(count - len(self._pool))]
-        self._started = self.lanes = self._pool[:count]
+        self._begin(self._pool[:count])
+
+    def _begin(self, lanes: list[Lane]) -> None:
+        self._started = self.lanes = lanes
         self._masked = self.lanes[0].env.has_wrapper_attr("action_masks")
         self._discrete = isinstance(self.lanes[0].env.action_space, gym.spaces.Discrete)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from whyrl._core.errors import brief
 from whyrl._core.records import Episode
+from whyrl._core.sim.forked_lanes import ForkedLanes
 from whyrl._core.sim.probes import BRIEF, FEWEST_PROBES, THOROUGH, Depth
 from whyrl._core.sim.self_check import Checker, Mismatch
 from whyrl._core.sim.simulator import State
@@ -67,6 +68,10 @@ class Restorer:
         """In a worker: it must retrace the original's probes, from states that were sent. Raises Mismatch."""
         self._brief_checker().restores(self.way.single, self.way.lanes, sending)
 
+    def rest(self) -> None:
+        if isinstance(self.way.lanes, ForkedLanes):
+            self.way.lanes.rest()
+
     def _move_on(self) -> None:
         """To the next way that passes the brief check."""
         for way in self._candidates:
@@ -80,8 +85,14 @@ class Restorer:
 
     def _exact_points(self, checker: Checker) -> int:
         """The number of points at which the present way proved exact; 0 if it failed at any."""
+        single = self.way.single
+        lanes = self.way.lanes
         try:
-            return checker.restores(self.way.single, self.way.lanes)
+            if self.way.in_batches:
+                checker.same_info(single, lanes)
+            if isinstance(lanes, ForkedLanes):
+                checker.restores_twice(single, lanes.always_forking())
+            return checker.restores(single, lanes)
         except Mismatch as mismatch:
             self.maker.rejected.append(f"{self.way.description}: after a restore, {mismatch}")
         except Diverged as divergence:
@@ -90,6 +101,7 @@ class Restorer:
             self.maker.rejected.append(f"{self.way.description}: {brief(error)}")
         finally:
             self.drew |= checker.drew
+            self.rest()
         return 0
 
     def _brief_checker(self) -> Checker:

@@ -10,6 +10,8 @@ from whyrl._core.generators import is_generator, position_of, seed_generator
 from whyrl._core.references import Entries, data_in, walk
 from whyrl._core.seeds import derive
 
+_PLAIN = {int, float, bool, str, type(None), np.ndarray}  # Most fields are, and every rollout searches them all.
+
 
 def layers(env: gym.Env) -> list[Any]:
     """The outermost wrapper first, the bare environment last."""
@@ -26,7 +28,9 @@ def generators(env: gym.Env) -> dict[str, Any]:
 
 
 def _state_in(holder: Any) -> Entries:
-    return () if isinstance(holder, gym.envs.registration.EnvSpec) else data_in(holder)
+    if isinstance(holder, gym.envs.registration.EnvSpec):
+        return ()
+    return [entry for entry in data_in(holder) if type(entry[1]) not in _PLAIN]
 
 
 def reseed(env: gym.Env, key: int) -> list[Any]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +78,27 @@ class Checker:
         lanes.reset([episode.seed for episode in starters])
         self._follow(lanes, [_Stretch(episode, 0, window) for episode in starters])
         return len(states)
+
+    def restores_twice(self, single: GymLanes, lanes: Simulator) -> None:
+        """One state, twice in a row. A rollout must leave nothing behind that the next one meets."""
+        episode = self._episodes[0]
+        step = episode.length // 2
+        states = self._retrace(single, episode, [step])
+        for _ in range(2):
+            lanes.restore(states, np.zeros(1, int))
+            self._follow(lanes, [_Stretch(episode, step, step + self._depth.window)])
+
+    def same_info(self, single: GymLanes, lanes: Simulator) -> None:
+        """Of a first step. Reward parts and failure rules read `info`, which episodes do not record step by step."""
+        episode = self._episodes[0]
+        infos = []
+        for sim in (single, lanes):
+            sim.reset([episode.seed])
+            [info] = sim.step(episode.actions[:1]).infos
+            infos.append({key: value for key, value in info.items() if isinstance(value, Real | np.ndarray)})
+        own, other = infos
+        if own.keys() != other.keys() or not all(np.array_equal(own[key], other[key]) for key in own):
+            raise Mismatch("the info differed")
 
     def _retrace(self, sim: GymLanes, episode: Episode, save_at: Sequence[int]) -> list[State]:
         """Plays the whole episode again, and gives the states before those steps."""

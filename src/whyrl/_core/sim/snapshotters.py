@@ -53,7 +53,8 @@ class Refusal:
     def __init__(self, reason: str) -> None:
         self._message = (
             f"This must restore earlier states, and the environment cannot be restored exactly ({reason}). "
-            "Make reset(seed) repeat its episodes, or use explain with the method statemask, which only steps forward."
+            "Make reset(seed) repeat its episodes, give it a clone_state and a restore_state that hold all its state, "
+            "or use explain with the method statemask, which only steps forward."
         )
 
     def save(self, lane: Lane) -> Any:

@@ -10,12 +10,13 @@ import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.agent import Agent
-from whyrl._core.errors import StartAgain
+from whyrl._core.errors import StartAgain, brief
 from whyrl._core.generators import GLOBAL_GENERATORS, global_positions, seed_generator
 from whyrl._core.seeds import derive, seeded_globals
 from whyrl._core.sim import rng
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.gym_lanes import GymLanes
+from whyrl._core.sim.own_state import SavedStarts, missing_methods
 from whyrl._core.sim.pricing import PRICED_STEPS, Priced
 from whyrl._core.sim.probes import BRIEF, Depth, Probe, Recording, record_probes
 from whyrl._core.sim.seeding import PrivateGlobals, SeedEverything, shared_fingerprint
@@ -27,6 +28,10 @@ from whyrl._core.sim.traits import traits_of
 _PRICING = replace(BRIEF, first_steps=PRICED_STEPS, most_probes=1)
 _BATCH_ROUNDING = 1e-4
 _REPEATS_OF_A_TRACE = 8  # A rare draw may come out the same a few times.
+_SAVED_STARTS = (
+    "The environment's reset(seed) does not repeat, so each episode's start was saved with clone_state. "
+    "In another run, or in your own script, the same seeds give other episodes."
+)
 
 
 @dataclass
@@ -34,6 +39,7 @@ class Start:
     recording: Recording
     problem: str | None = None  # How a second play of the probes differed, if it did.
     single_use: bool = False  # Whether each episode needs a new instance.
+    saves_starts: bool = False  # Whether only the first instance can play an episode again, from its saved start.
     draws: bool = False  # Whether steps drew from a generator that can be reseeded.
     draws_globally: bool = False  # Whether the environment drew from a global or shared generator.
     agent_reads_env: bool = False
@@ -99,8 +105,23 @@ class StartFinder:
             if not fresh.problem:
                 notes.append("The environment keeps state across resets, so each episode gets a new instance.")
                 start = fresh
+        if start.problem and not missing_methods(env_factory.first) and not self._is_wrapped(SavedStarts):
+            start = self._from_saved_starts(depth, start)
+            notes += [] if start.problem else [_SAVED_STARTS]
+        start.saves_starts = self._is_wrapped(SavedStarts)
         start.substitutions = notes
         return start
+
+    def _from_saved_starts(self, depth: Depth, unrepeatable: Start) -> Start:
+        wrapped = SavedStarts(self.env_factory.first)
+        try:
+            start = self._attempt(lambda: wrapped, depth, False)
+        except Exception as error:
+            start = replace(unrepeatable, problem=brief(error))
+        if start.problem:
+            return replace(unrepeatable, problem=f"{unrepeatable.problem}, and after restore_state, {start.problem}")
+        self.env_factory.wrap(SavedStarts)
+        return self._attempt(self._first, depth, False)  # The new wrapper must have seen the probes' starts.
 
     def _attempt(self, make: Callable[[], gym.Env], depth: Depth, single_use: bool) -> Start:
         """Records probes and replays them. The replay is priced, since by then the environment's caches are warm."""

@@ -24,17 +24,21 @@ class Trace(NamedTuple):
     def play(self, env: gym.Env) -> Iterator[Shown]:
         """What the reset shows, and then each event but a reseed. It stops where the episode ends."""
         yield Shown(env.reset(seed=self.seed)[0])
-        for event in self.events:
-            if isinstance(event, Reseed):
-                event.apply(env)
-            elif isinstance(event, Place):
-                yield Shown(event.apply(env))
-            else:
-                observation, reward, *ends, _ = env.step(event.copy() if isinstance(event, np.ndarray) else event)
-                total = reward if isinstance(reward, float) else float(np.asarray(reward, float).sum())
-                yield Shown(observation, total, any(ends))
-                if any(ends):
-                    return
+        yield from play_events(env, self.events)
+
+
+def play_events(env: gym.Env, events: Sequence[Any]) -> Iterator[Shown]:
+    for event in events:
+        if isinstance(event, Reseed):
+            event.apply(env)
+        elif isinstance(event, Place):
+            yield Shown(event.apply(env))
+        else:
+            observation, reward, *ends, _ = env.step(event.copy() if isinstance(event, np.ndarray) else event)
+            total = reward if isinstance(reward, float) else float(np.asarray(reward, float).sum())
+            yield Shown(observation, total, any(ends))
+            if any(ends):
+                return
 
 
 class Diverged(StartAgain):

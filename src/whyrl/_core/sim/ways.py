@@ -1,8 +1,9 @@
 """The ways to restore an environment, among which its engine chooses."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 
 import gymnasium as gym
 
@@ -10,10 +11,14 @@ from whyrl._core.costs import nominal_seconds
 from whyrl._core.errors import brief
 from whyrl._core.sim.arrays.dynamics import Dynamics
 from whyrl._core.sim.arrays.lanes import ArrayLanes, Capture
+from whyrl._core.sim.batch_step import can_step_in_batch
 from whyrl._core.sim.copying import deep_copy, handle_in, lost_field, reads_itself, sized_copy
 from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
+from whyrl._core.sim.forked_lanes import FORK_SECONDS, ForkedLanes
+from whyrl._core.sim.forks import CAN_FORK
 from whyrl._core.sim.gym_lanes import GymLanes, Snapshotter
+from whyrl._core.sim.own_state import METHODS, OwnState, missing_methods
 from whyrl._core.sim.rng import layers
 from whyrl._core.sim.simulator import Simulator, StepCounter
 from whyrl._core.sim.snapshotters import Copy, Refusal, Replay
@@ -25,6 +30,9 @@ _ARRAY_RESEED_SECONDS = 25e-6
 _RESTORE_SECONDS = 0.3e-3
 _COPY_PREFERENCE = 4  # A copy spends no budget, so it is kept unless a replay is this much quicker.
 _MOST_COPY_BYTES = 2**17
+_OWN_STATE_LANES = 16  # A simulator that cannot be copied is often slow to start.
+_FORK_PREFERENCE = 2  # The replays of a full batch must take as long as so many forks.
+OWN_STATE = "its own clone_state and restore_state"
 _COPY = "a copy of the environment"
 _REPLAY = "a replay from the seed"
 
@@ -39,6 +47,7 @@ class Way:
     restore_seconds: float = _RESTORE_SECONDS
     copies: bool = False  # Whether lanes are copies of the first instance, rather than new ones.
     tolerance: float = 0.0
+    in_batches: bool = False  # Whether `lanes` step by other code than the environment's own.
 
 
 @dataclass
@@ -63,13 +72,17 @@ class WayMaker:
             self.rejected.append(f"playing a seed's episode again: {self.start.problem}")
         elif self.start.agent_reads_env:
             self.rejected.append("lanes side by side: the agent reads the environment, not only its observation")
-            yield self._by_lone_replay()
+            yield from self._alone()
+        elif self.start.saves_starts:
+            yield from self._alone()
         else:
             ways = engine_of(self.env).ways(self)
             if name := reads_itself(self.env):
                 self.rejected.append(f"{_COPY}: a function reads the original through its variable {name!r}")
-                ways = self.by_replay() if self.env_factory.makes_new else iter([self._by_lone_replay()])
-            yield from ways
+                ways = chain(self.by_own_state(), self.by_replay()) if self.env_factory.makes_new else self._alone()
+            for way in ways:
+                yield from self._in_batches(way)
+                yield way
         alone = self._one(Refusal(self.rejected[-1]))
         yield Way("none", "no exact way was found", alone, alone, self.step_seconds, 0.0)
 
@@ -93,6 +106,13 @@ class WayMaker:
             tolerance=_ARRAY_TOLERANCE,
         )
 
+    def by_own_state(self) -> Iterator[Way]:
+        if not missing_methods(self.env):
+            lanes = self._many(OwnState(), self._started_instance, most=_OWN_STATE_LANES)
+            copies = not self.env_factory.makes_new
+            yield Way("own", OWN_STATE, self._one(OwnState()), lanes, self.step_seconds, copies=copies)
+        yield from self._by_lone_own_state()
+
     def by_copy(self) -> Iterator[Way]:
         if seconds := self._copy_seconds:
             lanes = self._many(Copy(), partial(deep_copy, self.env))
@@ -100,11 +120,48 @@ class WayMaker:
 
     def by_replay(self) -> Iterator[Way]:
         replay = Replay(self.env_factory.layout)
-        yield Way("replay", _REPLAY, self._one(replay), self._many(replay, self.env_factory.another), self.step_seconds)
+        make = self.env_factory.another
+        lanes = self._many(replay, make)
+        if CAN_FORK and lanes.max_lanes * self._replay_seconds > _FORK_PREFERENCE * FORK_SECONDS:
+            forked = self._many(replay, make, kind=ForkedLanes)
+            yield Way("replay", f"{_REPLAY}, kept by forking", self._one(replay), forked, self.step_seconds)
+        yield Way("replay", _REPLAY, self._one(replay), lanes, self.step_seconds)
         yield self._by_lone_replay()
 
     def make_single(self) -> gym.Env:
         return self.env_factory.another() if self.start.single_use else self.env
+
+    def _in_batches(self, way: Way) -> Iterator[Way]:
+        batch_step = engine_of(self.env).batch_step(self.env) if can_step_in_batch(self.env) else None
+        if batch_step and isinstance(way.lanes, GymLanes) and way.lanes is not way.single:
+            yield replace(
+                way,
+                description=f"{way.description}, stepped in batches",
+                lanes=way.lanes.in_batches(batch_step),
+                step_seconds=min(batch_step.seconds, way.step_seconds),
+                in_batches=True,
+            )
+
+    def _alone(self) -> Iterator[Way]:
+        yield from self._by_lone_own_state()
+        yield self._by_lone_replay()
+
+    def _by_lone_own_state(self) -> Iterator[Way]:
+        """For states that only the instance that saved them can restore, and for a simulator that allows only one."""
+        if not (missing := missing_methods(self.env)):
+            alone = self._one(OwnState())
+            yield Way("own", f"{OWN_STATE}, one lane at a time", alone, alone, self.step_seconds)
+        elif len(missing) < len(METHODS):
+            self.rejected.append(f"{OWN_STATE}: it has no {missing[0]}")
+
+    def _started_instance(self) -> gym.Env:
+        env = self.env_factory.another()
+        env.reset(seed=self.start.probes[0].seed)
+        return env
+
+    @property
+    def _replay_seconds(self) -> float:
+        return _RESTORE_SECONDS + self.step_seconds * self.episode_length / 2
 
     def _by_lone_replay(self) -> Way:
         alone = self._one(Replay(self.env_factory.layout))
@@ -129,8 +186,7 @@ class WayMaker:
             self.rejected.append(f"{_COPY}: it is too large to hold thousands of")
             return None
         seconds = _RESTORE_SECONDS + nominal_seconds(partial(deep_copy, self.env)) / 2
-        replay_seconds = _RESTORE_SECONDS + self.step_seconds * self.episode_length / 2
-        if seconds > _COPY_PREFERENCE * replay_seconds:
+        if seconds > _COPY_PREFERENCE * self._replay_seconds:
             self.rejected.append(f"{_COPY}: it is slower than a replay")
             return None
         return seconds
@@ -139,7 +195,13 @@ class WayMaker:
         layout = self.env_factory.layout
         return GymLanes(self.make_single, layout, self.step_counter, 1, snapshotter, self.start.single_use)
 
-    def _many(self, snapshotter: Snapshotter, make: Callable[[], gym.Env]) -> GymLanes:
+    def _many(
+        self,
+        snapshotter: Snapshotter,
+        make: Callable[[], gym.Env],
+        most: int | None = None,
+        kind: type[GymLanes] = GymLanes,
+    ) -> GymLanes:
         make = self.env_factory.another if self.start.single_use else make
-        width = engine_of(self.env).lanes
-        return GymLanes(make, self.env_factory.layout, self.step_counter, width, snapshotter, self.start.single_use)
+        width = most or engine_of(self.env).lanes
+        return kind(make, self.env_factory.layout, self.step_counter, width, snapshotter, self.start.single_use)

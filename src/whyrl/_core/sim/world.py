@@ -120,10 +120,16 @@ class World:
 
     def referee(self) -> gym.Env:
         """An instance that is never restored, and that is no copy of another if it can be helped."""
+        if self.is_lone_instance:
+            return self.env_factory.first
         if self._referee is None or self.start.single_use:
             is_new = self.env_factory.makes_new or self.start.single_use
             self._referee = self.env_factory.another() if is_new else self.env_factory.first
         return self._referee
+
+    def rest(self) -> None:
+        """Ends the process in which the latest rollouts ran, if they had one."""
+        self._restorer.rest()
 
     def audit(self, episodes: Sequence[Episode]) -> None:
         """Check the restore on the episodes about to be explained too, and move to a slower way if it fails."""
@@ -159,9 +165,15 @@ class World:
         return self._restorer.way.method == "replay"
 
     @property
+    def is_lone_instance(self) -> bool:
+        """Whether all work must be done in the first instance, as another cannot restore its states."""
+        is_alone = self._restorer.way.method == "own" and self.lanes is self.single and not self.start.single_use
+        return is_alone or self.start.saves_starts
+
+    @property
     def restores_need_replays(self) -> bool:
-        """Whether a rollout could differ from its replay. A lone lane is a replay, and arrays are stock dynamics."""
-        return not self.has_arrays and self.lanes is not self.single
+        """Whether a rollout could differ from its replay. A lone replay cannot, and arrays are stock dynamics."""
+        return self.can_restore and not (self.has_arrays or (self.replays and self.lanes is self.single))
 
     @property
     def is_stock(self) -> bool:
@@ -204,7 +216,8 @@ class World:
         """The measured time of a real step in bulk work, with the agent and its share of a restore."""
         timing = self._timing
         acting = timing.agent_in_batch if self.lanes.max_lanes > 1 else timing.agent_alone
-        return acting + timing.step + self._clocked_restore_seconds / rollout_steps
+        saving = self._restorer.way.step_seconds / self._restorer.maker.step_seconds  # By stepping in batches.
+        return acting + saving * timing.step + self._clocked_restore_seconds / rollout_steps
 
     @property
     def clocked_alone_seconds(self) -> float:

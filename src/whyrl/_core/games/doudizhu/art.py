@@ -4,7 +4,7 @@ import numpy as np
 from PIL import ImageDraw
 
 from whyrl._core.games.canvas import GREY, HEIGHT, INK, OWN, PAPER, WIDTH, blank, font
-from whyrl._core.games.doudizhu.rules import RANKS, SEATS, Deal
+from whyrl._core.games.doudizhu.rules import RANKS, SEATS, Cards, Deal, counts
 
 _CARD_WIDTH = 35
 _CARD_HEIGHT = 66
@@ -21,7 +21,7 @@ def draw(deal: Deal, seat: int) -> np.ndarray:
         name = SEATS[owner] if owner == 0 else f"farmer {owner}"
         label = f"{name}\n{'last played' if len(deal.moves[owner::3]) else ''}"
         pen.text((10, top + 14), label, INK if row else OWN, font(24))
-        if (move := deal.last_move(owner)).any():
+        if move := deal.last_move(owner):
             _cards(pen, move, 160, top + 12, INK if row else OWN)
         elif len(deal.moves[owner::3]):
             pen.text((160, top + 38), "pass", INK, font(28, "DejaVuSans-Bold"))
@@ -29,9 +29,9 @@ def draw(deal: Deal, seat: int) -> np.ndarray:
     return np.asarray(image)
 
 
-def _cards(pen: ImageDraw.ImageDraw, counts: np.ndarray, left: int, top: int, edge: str) -> None:
-    pitch = min(_CARD_WIDTH, (WIDTH - left - 8) // max(int(counts.sum()), 1))
-    for i, rank in enumerate(np.repeat(RANKS, counts).tolist()):
+def _cards(pen: ImageDraw.ImageDraw, cards: Cards, left: int, top: int, edge: str) -> None:
+    pitch = min(_CARD_WIDTH, (WIDTH - left - 8) // max(sum(counts(cards)), 1))
+    for i, rank in enumerate(np.repeat(RANKS, counts(cards)).tolist()):
         x = left + i * pitch
         pen.rounded_rectangle((x, top, x + _CARD_WIDTH - 2, top + _CARD_HEIGHT), 6, "white", edge, 2)
         face = "★" if rank in _JOKERS else rank

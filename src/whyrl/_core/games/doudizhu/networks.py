@@ -1,5 +1,6 @@
 """Networks that value each legal move: DouZero's, and the catalog's smaller one."""
 
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ import numpy as np
 import torch
 from torch import nn
 
+from whyrl._core.actions import is_close_argmax
 from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.torch_file import read_weights
 from whyrl._core.costs import network_seconds
 from whyrl._core.errors import InputError
-from whyrl._core.games.doudizhu.rules import HISTORY_SHAPE, MOST_MOVES, SEATS, STATE_SIZES, as_cards, moves_seen
+from whyrl._core.games.doudizhu.rules import HISTORY_SHAPE, MOST_MOVES, SEATS, STATE_SIZES, as_flags, moves_seen
 from whyrl._core.storage import read_limited, reading
 
 _WIDTH = 192
@@ -79,7 +81,8 @@ def read_checkpoint(path: Path, seat: int) -> DouZeroNet:
 class CardAgent(Agent):
     """Plays the move of the highest value."""
 
-    call_seconds = 150e-6
+    call_seconds = 400e-6
+    batches_as_alone = True
 
     def __init__(self, network: nn.Module) -> None:
         self.network = network
@@ -96,22 +99,37 @@ class CardAgent(Agent):
 
     def values(self, observations: Any) -> torch.Tensor:
         """`[lanes, actions]`, with minus infinity for the illegal ones."""
-        moves = [moves_seen(state) for state in observations["x"]]
+        moves = moves_seen(observations["x"])
         legal = torch.arange(MOST_MOVES) < torch.tensor([len(own) for own in moves])[:, None]
         x, z, cards = (
             torch.from_numpy(part.astype(np.float32))
-            for part in (observations["x"], observations["z"], as_cards(np.concatenate(moves)))
+            for part in (observations["x"], observations["z"], as_flags(itertools.chain(*moves)))
         )
         values = self.network(x, z, cards, legal.nonzero()[:, 0])
         return torch.full(legal.shape, -math.inf).masked_scatter(legal, values)
 
-    @torch.no_grad()
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        if legal is not None and not legal[:, 1].any():  # Often all that a player can do is pass.
-            return np.zeros(len(legal), int), memory
-        return self.values(observations).argmax(dim=1).numpy(), memory
+        return self._choices(observations, legal)[0], memory
+
+    def act_as_alone(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        actions, close = self._choices(observations, legal)
+        return self._with_close_calls_alone(actions, close, observations, legal, keys), memory
+
+    @torch.inference_mode()
+    def _choices(self, observations: np.ndarray, legal: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """And whether each was a close call."""
+        actions = np.zeros(len(observations), int)
+        close = np.zeros(len(observations), bool)
+        choosing = ~close if legal is None else legal[:, 1]  # Often all that a player can do is pass.
+        if choosing.any():
+            values = self.values(observations[choosing]).numpy()
+            actions[choosing] = values.argmax(axis=1)
+            close[choosing] = is_close_argmax(values)
+        return actions, close
 
 
 class _Readings:

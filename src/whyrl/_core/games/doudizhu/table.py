@@ -9,8 +9,10 @@ from gymnasium import spaces
 from whyrl._core.errors import import_extra
 from whyrl._core.games.doudizhu import art
 from whyrl._core.games.doudizhu.rules import HISTORY_SHAPE, MOST_MOVES, SEATS, STATE_SIZES, Deal, spoken
-from whyrl._core.games.table import CopiedCheaply, Seating, View, illegal
+from whyrl._core.games.opponents import Playing, View, illegal, play_alone
+from whyrl._core.games.table import CopiedCheaply, Seating
 from whyrl._core.records import Turn
+from whyrl._core.sim.batch_step import Stepped
 from whyrl._core.sim.traits import Traits
 
 _MOST_TURNS = 54  # Someone plays a card in every round.
@@ -24,7 +26,7 @@ class DouDizhu(CopiedCheaply):
         self.take_seats(
             SEATS,
             seating,
-            Traits(decided_within=_MOST_TURNS, stakes=(0, 1), turn_based=True, hidden=True, unseen_seconds=900e-6),
+            Traits(decided_within=_MOST_TURNS, stakes=(0, 1), turn_based=True, hidden=True, unseen_seconds=250e-6),
         )
         self.action_space = spaces.Discrete(MOST_MOVES)
         self.observation_space = spaces.Dict(
@@ -32,13 +34,16 @@ class DouDizhu(CopiedCheaply):
         )
 
     def action_masks(self) -> np.ndarray:
-        return np.arange(MOST_MOVES) < (len(self.deal.legal_moves()) if self.deal.landlord_won is None else 0)
+        legal = np.zeros(MOST_MOVES, bool)
+        if self.deal.landlord_won is None:
+            legal[: len(self.deal.legal_moves())] = True
+        return legal
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _turn(self, action: Any) -> Playing[Stepped]:
         if not 0 <= action < len(moves := self.deal.legal_moves()):
             raise illegal("The agent", action)
         self.deal = self.deal.after(moves[action])
-        self._let_others_move()
+        yield from self._let_others_move()
         outcome = self.deal.landlord_won
         return self.deal.observation(self.seat), float(outcome == (self.seat == 0)), outcome is not None, False, {}
 
@@ -56,14 +61,14 @@ class DouDizhu(CopiedCheaply):
 
     def _begin(self, seed: int | None) -> Any:
         self.deal = Deal.shuffled(self.np_random)
-        self._let_others_move()
+        play_alone(self._let_others_move())
         # The landlord may play out all its cards at once.
         return self.deal.observation(self.seat) if self.deal.landlord_won is None else self._begin(seed)
 
-    def _let_others_move(self) -> None:
+    def _let_others_move(self) -> Playing[None]:
         while self.deal.landlord_won is None and (mover := self.deal.mover) != self.seat:
             moves = self.deal.legal_moves()
-            choice = self._move_of(mover, partial(self._observe, mover), self.action_masks())
+            choice = yield from self._move_of(mover, partial(self._observe, mover), self.action_masks())
             self.deal = self.deal.after(moves[choice])
 
     def _observe(self, seat: int, view: View) -> Any:

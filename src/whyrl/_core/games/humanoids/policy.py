@@ -1,6 +1,7 @@
 """The published policies, each read from one flat vector of weights."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,7 @@ class HumanoidAgent(Agent):
 
     repeatable = False
     call_seconds = 60e-6
+    batches_as_alone = True
 
     def __init__(self, path: Path, inputs: int, recurrent: bool) -> None:
         hidden = [(inputs, _CELLS), (2 * _CELLS, 4 * _CELLS)] if recurrent else [(inputs, 64), (64, 64)]
@@ -51,15 +53,30 @@ class HumanoidAgent(Agent):
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
+        return self._act(observations, memory, keys, np.matmul)
+
+    def act_as_alone(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return self._act(observations, memory, keys, _row_by_row)
+
+    def _act(
+        self, observations: np.ndarray, memory: np.ndarray, keys: np.ndarray, times: Callable[..., np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
         first, first_bias, second, second_bias, last, last_bias = self._layers
-        x = ((observations - self._mean) / self._spread).clip(-5, 5).astype(np.float32) @ first + first_bias
+        x = times(((observations - self._mean) / self._spread).clip(-5, 5).astype(np.float32), first) + first_bias
         if self.memory_size:
             cells, x_before = np.split(memory, 2, axis=1)
-            gates = np.hstack([np.maximum(x, 0), x_before]) @ second + second_bias
+            gates = times(np.hstack([np.maximum(x, 0), x_before]), second) + second_bias
             admit, news, forget, show = np.split(gates, 4, axis=1)
             cells = cells * expit(forget + 1) + expit(admit) * np.tanh(news)
             memory = np.hstack([cells, x := np.tanh(cells) * expit(show)])
         else:
-            x = np.tanh(np.tanh(x) @ second + second_bias)
-        actions = x @ last + last_bias + self._noise * ndtri(uniforms(derive(keys, "sample"), MOTORS))
+            x = np.tanh(times(np.tanh(x), second) + second_bias)
+        actions = times(x, last) + last_bias + self._noise * ndtri(uniforms(derive(keys, "sample"), MOTORS))
         return actions.clip(-MOST_TORQUE, MOST_TORQUE), memory
+
+
+def _row_by_row(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Each row is a product of its own, and so is rounded as it would be alone."""
+    return (rows[:, None] @ matrix)[:, 0]

@@ -10,7 +10,9 @@ from gymnasium.envs.mujoco import MujocoEnv
 
 from whyrl._core.games.humanoids import assets as files
 from whyrl._core.games.humanoids.policy import MOST_TORQUE, MOTORS, HumanoidAgent
-from whyrl._core.games.table import Game, Seating, View
+from whyrl._core.games.opponents import Playing, View
+from whyrl._core.games.table import Game, Seating
+from whyrl._core.sim.batch_step import Stepped
 from whyrl._core.sim.traits import Traits
 from whyrl._core.storage import PathLike, reading
 
@@ -62,9 +64,10 @@ class _Duel(Game, MujocoEnv):
         mujoco.mj_rnePostConstraint(self.model, self.data)
         self._steps = 0
 
-    def step(self, action: Any) -> Any:
+    def _turn(self, action: Any) -> Playing[Stepped]:
         other = 1 - self.seat
-        torques = {self.seat: action, other: self._move_of(other, partial(self._observe, other), None)}
+        answer = yield from self._move_of(other, partial(self._observe, other), None)
+        torques = {self.seat: action, other: answer}
         self.do_simulation(np.concatenate([torques[0], torques[1]]), _PHYSICS_STEPS)  # It also fills `cfrc_ext`.
         self._steps += 1
         scored, stopped, fouled = self._evaluation()

@@ -60,6 +60,8 @@ class BotAgent(Agent):
             actions.append(self._choose(state, key))
         return np.array(actions), memory
 
+    act_as_alone = act
+
     def _require_searchable(self) -> None:
         kind = self._game.get_type()
         kinds = self._pyspiel.GameType

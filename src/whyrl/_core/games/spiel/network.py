@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from whyrl._core.actions import pick
+from whyrl._core.actions import is_close_argmax, is_close_pick, pick
 from whyrl._core.agents.agent import Agent
 from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.encoders import residual_tower
+from whyrl._core.importance.regression import distinct
 from whyrl._core.seeds import derive, uniforms
 
 _CHANNELS = 32
 _BLOCKS = 3
+_CACHED_BOARDS = 64  # The activations of so many stay in the processor's cache.
 
 
 class BoardNet(nn.Module):
@@ -33,15 +35,24 @@ class BoardNet(nn.Module):
         )
 
     def forward(self, boards: torch.Tensor, seats: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        sides = 1 - 2 * seats.float()
-        planes = torch.cat([boards, sides.view(-1, 1, 1, 1).expand(-1, 1, *self.shape[1:])], dim=1)
-        features = self.tower(planes.contiguous(memory_format=torch.channels_last))
-        logits = self.mixing(self.policy(features).permute(0, 2, 3, 1).flatten(1))
-        return logits, sides * self.value(features).squeeze(1)
+        features = self.features(boards, seats)
+        return self.logits(features), _sides(seats) * self.value(features).squeeze(1)
+
+    def features(self, boards: torch.Tensor, seats: torch.Tensor) -> torch.Tensor:
+        planes = torch.cat([boards, _sides(seats).view(-1, 1, 1, 1).expand(-1, 1, *self.shape[1:])], dim=1)
+        return self.tower(planes.contiguous(memory_format=torch.channels_last))
+
+    def logits(self, features: torch.Tensor) -> torch.Tensor:
+        return self.mixing(self.policy(features).permute(0, 2, 3, 1).flatten(1))
+
+
+def _sides(seats: torch.Tensor) -> torch.Tensor:
+    return 1 - 2 * seats.float()
 
 
 class BoardAgent(Agent):
-    call_seconds = 750e-6
+    call_seconds = 600e-6
+    batches_as_alone = True
 
     def __init__(self, network: BoardNet, seat: int, stochastic: bool) -> None:
         self.network = network
@@ -61,16 +72,38 @@ class BoardAgent(Agent):
         logits, values = self.network(
             torch.from_numpy(observations).float(), torch.full((len(observations),), self.seat)
         )
-        return logits if legal is None else logits.masked_fill(torch.from_numpy(~legal), -1e9), values
+        return _masked(logits, legal), values
 
-    @torch.no_grad()
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        logits, _ = self.outputs(observations, legal)
+        return self._choices(observations, legal, keys)[0], memory
+
+    def act_as_alone(
+        self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        actions, close = self._choices(observations, legal, keys)
+        return self._with_close_calls_alone(actions, close, observations, legal, keys), memory
+
+    @torch.inference_mode()
+    def _choices(
+        self, observations: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """And whether each was a close call. Lanes that branch from one state often show the same board."""
+        firsts, boards = distinct(observations)
+        network = self.network
+        blocks = torch.from_numpy(observations[firsts]).float().split(_CACHED_BOARDS)
+        scores = [network.logits(network.features(block, torch.full((len(block),), self.seat))) for block in blocks]
+        logits = _masked(torch.cat(scores)[boards], legal)
         if self.repeatable:
-            return logits.argmax(dim=1).numpy(), memory
-        return pick(logits.softmax(dim=1).numpy(), uniforms(derive(keys, "sample"), 1)[:, 0]), memory
+            return logits.numpy().argmax(axis=1), is_close_argmax(logits.numpy())
+        chances = logits.softmax(dim=1).numpy()
+        draws = uniforms(derive(keys, "sample"), 1)[:, 0]
+        return pick(chances, draws), is_close_pick(chances, draws)
+
+
+def _masked(logits: torch.Tensor, legal: np.ndarray | None) -> torch.Tensor:
+    return logits if legal is None else logits.masked_fill(torch.from_numpy(~legal), -1e9)
 
 
 class _Readings:

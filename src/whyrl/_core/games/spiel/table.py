@@ -9,10 +9,12 @@ import numpy as np
 from gymnasium import spaces
 
 from whyrl._core.errors import InputError, brief, did_you_mean, import_extra
+from whyrl._core.games.opponents import Playing, View, illegal, play_alone
 from whyrl._core.games.spiel import art
-from whyrl._core.games.table import MOST_DEALS, CopiedCheaply, Seating, View, illegal, never_moves
+from whyrl._core.games.table import MOST_DEALS, CopiedCheaply, Seating, never_moves
 from whyrl._core.records import Turn
 from whyrl._core.seeds import generator
+from whyrl._core.sim.batch_step import Stepped
 from whyrl._core.sim.traits import Traits
 
 PREFIX = "openspiel/"
@@ -95,12 +97,12 @@ class SpielGame(CopiedCheaply):
         legal[self._state.legal_actions()] = True
         return legal
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _turn(self, action: Any) -> Playing[Stepped]:
         if int(action) not in self._state.legal_actions():
             raise illegal("The agent", action)
         before = self._state.player_return(self.seat)
         self._state = self._state.child(int(action))
-        self._let_others_move()
+        yield from self._let_others_move()
         reward = self._state.player_return(self.seat) - before
         return self._observe(self.seat, self.view), reward, self._state.is_terminal(), False, {}
 
@@ -122,7 +124,8 @@ class SpielGame(CopiedCheaply):
                 if mover in self._opponents and mover != self.seat and self._opponents[mover].agent:
                     moves_left -= 1
                     observe = partial(self._observe, mover, state=position)
-                    if self._move_of(mover, observe, np.array(position.legal_actions_mask(), bool)) != played:
+                    legal = np.array(position.legal_actions_mask(), bool)
+                    if play_alone(self._move_of(mover, observe, legal)) != played:
                         break
             else:
                 return
@@ -156,18 +159,18 @@ class SpielGame(CopiedCheaply):
             if "rng_seed" in self.game.get_parameters():
                 self._game_seed = int(self.np_random.integers(2**31 - 1))
             self._state = self._first_state()
-            self._let_others_move()
+            play_alone(self._let_others_move())
             if not self._state.is_terminal():
                 return self._observe(self.seat, self.view)
         raise never_moves(self.seat)
 
-    def _let_others_move(self) -> None:
+    def _let_others_move(self) -> Playing[None]:
         while not self._state.is_terminal() and (mover := self._state.current_player()) != self.seat:
             if self._state.is_chance_node():
                 outcomes, chances = zip(*self._state.chance_outcomes(), strict=True)
                 action = outcomes[self.np_random.choice(len(outcomes), p=np.divide(chances, sum(chances)))]
             else:
-                action = self._move_of(mover, partial(self._observe, mover), self.action_masks())
+                action = yield from self._move_of(mover, partial(self._observe, mover), self.action_masks())
             self._state = self._state.child(action)
 
     def _observe(self, seat: int, view: View, state: Any = None) -> Any:

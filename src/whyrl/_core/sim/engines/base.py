@@ -10,7 +10,9 @@ import numpy as np
 
 from whyrl._core.failure import Termination
 from whyrl._core.sim import copying
+from whyrl._core.sim.batch_step import BatchStep
 from whyrl._core.sim.stock_parts import Reader
+from whyrl._core.sim.traits import traits_of
 
 if TYPE_CHECKING:
     from whyrl._core.sim.env_factory import EnvFactory
@@ -52,8 +54,13 @@ class Engine:
 
     def ways(self, maker: "WayMaker") -> Iterator["Way"]:
         """The ways to restore, fastest first. The self-check takes the first that proves exact."""
+        yield from maker.by_own_state()
         yield from maker.by_copy()
         yield from maker.by_replay()
+
+    def batch_step(self, env: gym.Env) -> BatchStep | None:
+        """A quicker way to step many bare instances than one by one."""
+        return traits_of(env).batch_step
 
     def cloner(self, env: gym.Env) -> Callable[[], gym.Env]:
         """A function that makes instances like `env`, and that can be pickled."""

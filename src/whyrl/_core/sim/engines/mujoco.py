@@ -14,7 +14,9 @@ import numpy as np
 
 from whyrl._core.failure import Termination
 from whyrl._core.sim import fields
+from whyrl._core.sim.batch_step import BatchStep
 from whyrl._core.sim.engines.base import Engine, NoPicture, Preparation
+from whyrl._core.sim.engines.mujoco_tasks import is_stock_task, step_stock_tasks
 from whyrl._core.sim.engines.mujoco_versions import EarlierObservations, earlier_layout
 from whyrl._core.sim.gym_lanes import Lane
 from whyrl._core.sim.rng import layers
@@ -29,6 +31,7 @@ _DERIVED = (
     *("cinert", "cvel", "cfrc_ext", "qfrc_actuator", "sensordata"),
 )
 _SECONDS_PER_DEGREE_OF_FREEDOM = 1.1e-6  # Of one evaluation of the dynamics.
+_ARRAY_SECONDS = 15e-6  # Of a stock task's step, beside its physics.
 _GL_TRIAL = "import mujoco as m; r = m.Renderer(m.MjModel.from_xml_string('<mujoco/>'), 8, 8); r.render(); r.close()"
 
 
@@ -65,6 +68,12 @@ class Mujoco(BuiltOnMujoco):
     def ways(self, maker: "WayMaker") -> Iterator["Way"]:
         yield maker.by_snapshot("mujoco", "MuJoCo's own state", MujocoState())
         yield from super().ways(maker)
+
+    def batch_step(self, env: gym.Env) -> BatchStep | None:
+        if is_stock_task(env.unwrapped):
+            return BatchStep(step_stock_tasks, self.step_seconds(env) + _ARRAY_SECONDS)
+        own = super().batch_step(env)
+        return own and own._replace(seconds=own.seconds + self.step_seconds(env))
 
     def cloner(self, env: gym.Env) -> Callable[[], gym.Env]:
         """Keeps an edited model. A deep copy or a pickle would rebuild it from its file."""
