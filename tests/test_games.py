@@ -75,11 +75,13 @@ def test_a_tally_gives_the_effects_worked_by_hand():
         batch = SimpleNamespace(
             observations=np.array([[before]]), actions=np.array([move]), overridden=np.array([at_random])
         )
-        tally(
+        moves = tally.for_job()
+        moves(
             batch,
             Outcome(np.array([reward]), np.array([after is None]), np.array([False]), []),
             np.array([[after or 0]]),
         )
+        tally.add(moves)
     snapshots = [SimpleNamespace(observation=np.array([[position]]), legal=np.ones(2, bool)) for position in range(3)]
     np.testing.assert_allclose(tally.effects(snapshots, settings), [1 - (1 + 0.5) / 2, 1, np.nan])
 

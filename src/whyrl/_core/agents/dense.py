@@ -19,6 +19,7 @@ from torch import nn
 from whyrl._core.layout import Layout
 
 _CACHED_NUMBERS = 2**16  # Rows go through in blocks whose activations stay in the processor's cache.
+_CACHED_PICTURES = 16
 
 _ACTIVATIONS: dict[type, Callable[[Any, np.ndarray], np.ndarray]] = {
     nn.Tanh: lambda _, x: np.tanh(x, out=x),
@@ -71,6 +72,8 @@ def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | Non
     if not (known and isinstance(space, spaces.Box | spaces.Discrete)):
         return None
     block = max(256, _CACHED_NUMBERS // max(layer.out_features for layer in layers if type(layer) is nn.Linear))
+    if type(parts[0]) is not FlattenExtractor:
+        block = _CACHED_PICTURES
 
     def outputs(x: np.ndarray) -> np.ndarray:
         for layer in layers:

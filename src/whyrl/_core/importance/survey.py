@@ -44,7 +44,8 @@ class Survey(Goal):
         self._tally = Tally() if can_tally(manager.task, settings) else None
         self._recalls = not (manager.is_stochastic or self._tally or isinstance(settings, Shortened))
         mirrored = self._recalls and manager.task.actions.continuous
-        self.effects = Effects(manager, [], settings, "survey", watch=self._tally, mirrored=mirrored)
+        self.effects = Effects(manager, [], settings, "survey", mirrored=mirrored)
+        self.effects.collector = self._tally
         self.lead: tuple[int, int] | None = None  # The seed and the step of a state that is known to matter.
         self._episodes: dict[Revisited, np.ndarray] = {}  # With the states of each one's grid.
 
@@ -108,8 +109,8 @@ class Survey(Goal):
                 repeats[states] += allocate((1 - _BREADTH) * steps, count, costs, self._contention(), _MOST_SAMPLES)
         vars(self).pop("_estimate", None)
         self.effects.sample(repeats)
-        if self._tally and self._tally.is_hopeless:  # Without it, the rollouts can go to workers.
-            self._tally = self.effects.watch = None
+        if self._tally and self._tally.is_hopeless:
+            self._tally = self.effects.collector = None
 
     def _add(self, episode: Revisited) -> np.ndarray:
         states = self.effects.add([episode.snapshots[step] for step in episode.grid])

@@ -1,5 +1,6 @@
 """In a small game the same positions recur in all rollouts, so pooling them tells far more than each step's own."""
 
+import hashlib
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -25,21 +26,38 @@ def can_tally(task: Task, settings: EffectSettings) -> bool:
     return open_game and settings.span == 1 and not settings.exclude_own and not task.agent.memory_size
 
 
+class Moves:
+    """A watcher that counts what followed each move of one job. A position is known by a digest."""
+
+    def __init__(self) -> None:
+        self.seen: Counter[tuple[bytes, int, bool, float, bytes | None]] = Counter()
+
+    def __call__(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
+        ended = outcome.terminated | outcome.truncated
+        following = [None if is_over else digest for digest, is_over in zip(_digests(after), ended, strict=True)]
+        columns = (column.tolist() for column in (batch.actions, batch.overridden, outcome.rewards))
+        self.seen.update(zip(_digests(batch.observations), *columns, following, strict=True))
+
+
+def _digests(observations: np.ndarray) -> list[bytes]:
+    return [hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in observations]
+
+
 class Tally:
-    """A watcher that counts what followed each move, and evaluates the agent on those counts."""
+    """Adds up the moves of all jobs, and evaluates the agent on those counts."""
 
     def __init__(self) -> None:
         self._numbers: dict[bytes, int] = defaultdict(itertools.count(_OVER + 1).__next__)
         self._seen: Counter[tuple[int, int, bool, float, int]] = Counter()
 
-    def __call__(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
-        if len(self._numbers) < _MOST_POSITIONS:
-            following = np.where(outcome.terminated | outcome.truncated, _OVER, self.number(after))
-            columns = self.number(batch.observations), batch.actions, batch.overridden, outcome.rewards, following
-            self._seen.update(zip(*(column.tolist() for column in columns), strict=True))
+    def for_job(self) -> Moves:
+        return Moves()
 
-    def number(self, observations: np.ndarray) -> np.ndarray:
-        return np.array([self._numbers[row.tobytes()] for row in observations])
+    def add(self, watcher: Moves) -> None:
+        numbers = self._numbers
+        if len(numbers) < _MOST_POSITIONS:
+            for (before, action, at_random, reward, after), count in watcher.seen.items():
+                self._seen[numbers[before], action, at_random, reward, numbers[after] if after else _OVER] += count
 
     @property
     def recurs(self) -> bool:
@@ -52,7 +70,8 @@ class Tally:
 
     def effects(self, snapshots: Sequence[Snapshot], settings: EffectSettings) -> np.ndarray:
         """NaN at a state where some legal move was never tried."""
-        asked = self.number(np.concatenate([snapshot.observation for snapshot in snapshots]))
+        observations = np.concatenate([snapshot.observation for snapshot in snapshots])
+        asked = np.array([self._numbers[digest] for digest in _digests(observations)])
         before, actions, at_random, rewards, after = map(np.array, zip(*self._seen, strict=True))
         counts = np.array(list(self._seen.values()), float)
         size = 1 + len(self._numbers)

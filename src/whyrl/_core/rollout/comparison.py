@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -53,6 +53,16 @@ class Arm:
 AGENT = Arm()
 
 
+class Collector(Protocol):
+    """Sees every step of a comparison, wherever its jobs run."""
+
+    def for_job(self) -> Watcher:
+        """A new watcher, which goes with a job and comes back with its result."""
+
+    def add(self, watcher: Any) -> None:
+        """Called with those watchers, in the order of their jobs."""
+
+
 class Rollout(NamedTuple):
     returns: np.ndarray  # The sample that it belongs to: `[arms, columns]`.
     key: int
@@ -81,6 +91,7 @@ class _Played(NamedTuple):
     rewards: tuple[float, float]
     furthest: int
     checked: Checked
+    collected: Watcher | None
 
 
 class Comparison:
@@ -106,7 +117,8 @@ class Comparison:
 
         More of them are replayed where the figures are `reported` than where they only guide a search.
         """
-        self.watch = watch
+        self.collector: Collector | None = None
+        self._watch = watch
         self.snapshots: list[Snapshot] = []
         self.count = np.zeros(0, int)  # By state.
         self.recorded: list[list[Rollout]] = []  # By state.
@@ -218,7 +230,7 @@ class Comparison:
         returns = np.empty((len(states), *self.returns.shape[1:]))
         finished = np.zeros(len(states), bool)
         try:
-            results = manager.run([self._job(lanes) for lanes in parts], self.watch)
+            results = manager.run([self._job(lanes) for lanes in parts], self._watch)
             for played, lanes, rows in zip(results, parts, jobs, strict=True):
                 self._note(lanes, played)
                 returns[rows] = played.returns
@@ -270,7 +282,8 @@ class Comparison:
         replayed = manager.world.replays * self._steps[lanes.states].sum()
         most_steps = len(self._arms) * (len(lanes.states) * self._measure.horizon + replayed)
         most_steps += sum(self._steps[state] + self._measure.horizon for state in lanes.to_replay)
-        return Job(partial(_play_arms, manager, snapshots, self._arms, self._measure, self.watch, lanes), most_steps)
+        watchers = self._watch, self.collector.for_job() if self.collector else None
+        return Job(partial(_play_arms, manager, snapshots, self._arms, self._measure, *watchers, lanes), most_steps)
 
     def _note(self, lanes: _Lanes, played: _Played) -> None:
         known = ~np.isnan(played.fixed[:, 0])
@@ -281,6 +294,8 @@ class Comparison:
         self.rewards = _widest([self.rewards, played.rewards])
         self.furthest = max(self.furthest, played.furthest)
         self._replays.note(played.checked)
+        if self.collector:
+            self.collector.add(played.collected)
         self.by_step = list(map(_summed, self.by_step, played.by_step))
         for lane, trajectory in played.trajectories.items():
             self.recorded[lanes.states[lane]].append(Rollout(played.returns[lane], int(lanes.keys[lane]), trajectory))
@@ -292,6 +307,7 @@ def _play_arms(
     arms: Sequence[Arm],
     measure: Measure,
     watch: Watcher | None,
+    collecting: Watcher | None,
     lanes: _Lanes,
 ) -> _Played:
     """One job. It plays all the arms of its samples, so that no sample is ever kept without its pair."""
@@ -309,7 +325,8 @@ def _play_arms(
         intervene = arm.intervention(states, lanes.repeats[rows]) if arm.intervention else None
         starts = [snapshots[state] for state in used.tolist()]
         tape = Tape(np.isin(states, lanes.to_replay)) if lanes.to_replay else None
-        branches = worker.branch(starts, picks, lanes.keys[rows], intervene, measure, bool(kept.any()), (watch, tape))
+        watchers = watch, collecting, tape
+        branches = worker.branch(starts, picks, lanes.keys[rows], intervene, measure, bool(kept.any()), watchers)
         for lane, steps in tape.steps.items() if tape else ():
             key = int(lanes.keys[rows[lane]]) if measure.reseed else None
             candidates[states[lane]].append(Candidate(number, branches.returns[lane, 0], key, steps))
@@ -355,6 +372,7 @@ def _play_arms(
         _widest([branches.rewards for branches in every]),
         max((branches.furthest for branches in every), default=0),
         checked,
+        collecting,
     )
 
 

@@ -11,7 +11,7 @@ from whyrl._core.rollout.interventions import blind_window, mirror, round_otherw
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.shortcut import Shortened
-from whyrl._core.rollout.worker import Measure, Watcher
+from whyrl._core.rollout.worker import Measure
 from whyrl._core.stats import Means
 
 
@@ -26,7 +26,6 @@ class Effects(Comparison):
         purpose: str,
         recorded: int = 0,
         by_part: bool = False,
-        watch: Watcher | None = None,
         mirrored: bool = False,
         reported: bool = False,
     ) -> None:
@@ -37,7 +36,7 @@ class Effects(Comparison):
             arms.append(Arm.of(mirror(blinding)))
         value = settings.value if isinstance(settings, Shortened) else None
         measure = Measure(settings.horizon, settings.gamma, by_part=by_part, value=value)
-        super().__init__(manager, snapshots, arms, measure, purpose, watch, reported)
+        super().__init__(manager, snapshots, arms, measure, purpose, reported=reported)
 
     @property
     def differences(self) -> np.ndarray:

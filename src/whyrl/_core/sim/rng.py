@@ -1,5 +1,7 @@
 """Finds an environment's random generators, so that they can be reseeded."""
 
+import functools
+import types
 from typing import Any
 
 import gymnasium as gym
@@ -7,10 +9,11 @@ import numpy as np
 
 from whyrl._core.errors import InputError, brief
 from whyrl._core.generators import is_generator, position_of, seed_generator
-from whyrl._core.references import Entries, data_in, walk
+from whyrl._core.references import Entries, data_in, is_users, walk
 from whyrl._core.seeds import derive
 
 _PLAIN = {int, float, bool, str, type(None), np.ndarray}  # Most fields are, and every rollout searches them all.
+_STOCK_TASKS = ("gymnasium.envs.box2d.", "gymnasium.envs.mujoco.")
 
 
 def layers(env: gym.Env) -> list[Any]:
@@ -30,7 +33,15 @@ def generators(env: gym.Env) -> dict[str, Any]:
 def _state_in(holder: Any) -> Entries:
     if isinstance(holder, gym.envs.registration.EnvSpec):
         return ()
-    return [entry for entry in data_in(holder) if type(entry[1]) not in _PLAIN]
+    entries = [entry for entry in data_in(holder) if type(entry[1]) not in _PLAIN]
+    if type(holder).__module__.startswith(_STOCK_TASKS):  # They hold many objects of their engines, and none draws.
+        return [(name, value) for name, value in entries if _may_draw(value)]
+    return entries
+
+
+def _may_draw(value: Any) -> bool:
+    is_callback = isinstance(value, types.MethodType | types.BuiltinMethodType | functools.partial)
+    return is_callback or is_generator(value) or isinstance(value, gym.Space) or is_users(type(value))
 
 
 def reseed(env: gym.Env, key: int) -> list[Any]:

@@ -87,10 +87,15 @@ class WayMaker:
         yield Way("none", "no exact way was found", alone, alone, self.step_seconds, 0.0)
 
     def by_snapshot(
-        self, method: str, description: str, snapshotter: Snapshotter, restore_seconds: float = _RESTORE_SECONDS
+        self,
+        method: str,
+        description: str,
+        snapshotter: Snapshotter,
+        restore_seconds: float = _RESTORE_SECONDS,
+        make: Callable[[], gym.Env] | None = None,
     ) -> Way:
-        """An engine's own way. Its lanes come from the engine's `cloner`."""
-        lanes = self._many(snapshotter, self.env_factory.clone)
+        """An engine's own way. Its lanes come from `make`, or else from the engine's `cloner`."""
+        lanes = self._many(snapshotter, make or self.env_factory.clone)
         return Way(method, description, self._one(snapshotter), lanes, self.step_seconds, restore_seconds, copies=True)
 
     def by_arrays(self, dynamics: Dynamics) -> Iterator[Way]:

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper, ClipRewardEnv,
 
 from whyrl._core.errors import import_extra
 from whyrl._core.sim import fields
+from whyrl._core.sim.engines.atari_frames import has_slow_frames, with_quick_frames
 from whyrl._core.sim.engines.base import Engine, Preparation
 from whyrl._core.sim.gym_lanes import Lane
 from whyrl._core.sim.rng import layers
@@ -23,11 +25,11 @@ if TYPE_CHECKING:
 _FRAME_SECONDS = 130e-6
 _RESTORE_SECONDS = 0.9e-3
 _SMALL_SCREEN = (84, 84)
+_STATE = "the emulator's own state"
 _STICKINESS = "repeat_action_probability"
 
 
 class Atari(Engine):
-    lanes = 16  # An emulator takes a fifth of a second to start.
     stock_packages = ("ale_py.", __name__)
 
     def recognises(self, env: gym.Env) -> bool:
@@ -66,7 +68,10 @@ class Atari(Engine):
         return done
 
     def ways(self, maker: "WayMaker") -> Iterator["Way"]:
-        yield maker.by_snapshot("atari", "the emulator's own state", AtariState(), _RESTORE_SECONDS)
+        if has_slow_frames(maker.env):
+            make = partial(with_quick_frames, maker.env_factory.clone)
+            yield maker.by_snapshot("atari", f"{_STATE}, with quicker wrappers", AtariState(), _RESTORE_SECONDS, make)
+        yield maker.by_snapshot("atari", _STATE, AtariState(), _RESTORE_SECONDS)
         yield from maker.by_replay()
 
     def cloner(self, env: gym.Env) -> Callable[[], gym.Env]:

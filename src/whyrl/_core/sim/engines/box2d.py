@@ -6,10 +6,13 @@ import gymnasium as gym
 import numpy as np
 
 from whyrl._core.failure import Termination
+from whyrl._core.sim.batch_step import BatchStep
 from whyrl._core.sim.engines.base import Engine
+from whyrl._core.sim.engines.lunar_lander import step_landers
 from whyrl._core.sim.stock_parts import Columns, Reader, Steps
 
 _SECONDS_PER_PAIR_OF_JOINTS = 10e-6
+_LANDER_SECONDS = 10e-6
 _LANDER_NAMES = ("x", "y", "x velocity", "y velocity", "angle", "angular velocity", "left leg down", "right leg down")
 
 
@@ -18,6 +21,12 @@ class Box2D(Engine):
 
     def recognises(self, env: gym.Env) -> bool:
         return hasattr(getattr(env.unwrapped, "world", None), "jointCount")
+
+    def batch_step(self, env: gym.Env) -> BatchStep | None:
+        core: Any = env.unwrapped
+        if _is_lander(env) and not core.enable_wind and core.render_mode is None:
+            return BatchStep(step_landers, self.step_seconds(env) + _LANDER_SECONDS)
+        return super().batch_step(env)
 
     def step_seconds(self, env: gym.Env) -> float:
         core: Any = env.unwrapped
