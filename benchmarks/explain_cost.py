@@ -1,6 +1,7 @@
 """The time and peak memory of `whyrl explain` with its defaults, start-up and report included."""
 
 import json
+import re
 import sys
 import time
 from contextlib import suppress
@@ -13,9 +14,11 @@ from common import measured, zoo
 AGENTS = ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1", "ppo/Hopper-v3_1", "ppo/LunarLander-v2_1")
 
 
-def run(arguments: list[str], out: Path, workers: int = 1) -> dict[str, object]:
+def run(arguments: list[str], out: Path, workers: int | None = 1) -> dict[str, object]:
+    """Without `workers`, the command chooses."""
     start, peak = time.perf_counter(), 0
-    command = [sys.executable, "-m", "whyrl", "explain", *arguments, "--workers", str(workers), "--out", str(out)]
+    command = [sys.executable, "-m", "whyrl", "explain", *arguments, "--out", str(out)]
+    command += ["--workers", str(workers)] if workers else []
     process = psutil.Popen(command)
     while process.poll() is None:
         with suppress(psutil.Error):  # One of them has just ended.
@@ -31,6 +34,11 @@ def run(arguments: list[str], out: Path, workers: int = 1) -> dict[str, object]:
         "steps": result["steps_used"],
         "span": result["settings"]["span"],
         "verdict": result["verdict"]["status"],
+        "gain": [result["verdict"][key] for key in ("gain", "low", "high")],
+        "cores": workers or psutil.cpu_count(),
+        "advice": next(
+            iter(re.findall(r"Try (--episodes \d+) .* or (--time \w+)", " ".join(result["findings"]))), None
+        ),
     }
 
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class Checker:
     def same_info(self, single: GymLanes, lanes: Simulator) -> None:
         """Of a first step. Reward parts and failure rules read `info`, which episodes do not record step by step."""
         episode = self._episodes[0]
-        infos = []
+        infos: list[dict[str, Any]] = []
         for sim in (single, lanes):
             sim.reset([episode.seed])
             [info] = sim.step(episode.actions[:1]).infos

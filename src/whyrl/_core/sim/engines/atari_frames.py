@@ -26,7 +26,7 @@ def with_quick_frames(make: Callable[[], gym.Env]) -> gym.Env:
     *wrappers, core = layers(env := make())
     reader = next((layer for layer in reversed(wrappers) if type(layer) not in _IGNORE_OBSERVATIONS), None)
     if type(reader) is gym.wrappers.AtariPreprocessing:  # It reads the screen itself.
-        core.__class__ = _without_observations(type(core))
+        core.__class__ = _without_observations(core.__class__)
     for wrapper in wrappers:
         wrapper.__class__ = _quicker_class(wrapper) or type(wrapper)
     return env
