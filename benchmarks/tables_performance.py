@@ -5,18 +5,36 @@ from common import Rows, agent, results
 
 def rollouts() -> Rows:
     speed = results("speed")
-    yield ["Work", "whyrl", "Baseline", "Ratio", "Target", "Bare engine"]
+    yield ["Work", "whyrl", "Baseline", "Ratio", "Target"]
     for label, case, target in (
         ("Branches, CartPole", "rollouts/ppo/CartPole-v1_1", "150×"),
         ("Branches, Pendulum", "rollouts/ppo/Pendulum-v1_1", "150×"),
-        ("Branches, Hopper", "engines/ppo/Hopper-v3_1", "80%"),
-        ("Branches, Pong", "engines/pong", "55%"),
         ("StateMask training, CartPole", "mask/CartPole", "30×"),
     ):
         row = speed[case]
-        ratio = f"{row['ours'] / row['baseline']:.0%}" if "%" in target else f"{row['ours'] / row['baseline']:,.0f}×"
-        ceiling = f"{row['ceiling']:,.0f}" if "ceiling" in row else ""
-        yield [label, f"{row['ours']:,.0f}", f"{row['baseline']:,.0f}", ratio, target, ceiling]
+        yield [
+            label,
+            f"{row['ours']:,.0f}",
+            f"{row['baseline']:,.0f}",
+            f"{row['ours'] / row['baseline']:,.0f}×",
+            target,
+        ]
+
+
+def simulators() -> Rows:
+    yield ["Task", "whyrl", "Commit 1828c3b", "Ratio", "The limit", "Share of it"]
+    for case, row in results("speed").items():
+        kind, _, name = case.partition("/")
+        if kind == "simulators":
+            limits = {label: row[key] for key, label in (("limit", ""), ("env.step", " (`env.step`)")) if key in row}
+            yield [
+                name,
+                f"{row['ours']:,.0f}",
+                f"{row['release']:,.0f}",
+                f"{row['ours'] / row['release']:.1f}×",
+                "; ".join(f"{rate:,.0f}{label}" for label, rate in limits.items()),
+                "; ".join(f"{row['ours'] / rate:.0%}" for rate in limits.values()),
+            ]
 
 
 def masks() -> Rows:
