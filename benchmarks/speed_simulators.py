@@ -28,7 +28,7 @@ from whyrl._core.games.pong import make_pong
 
 RELEASE = "1828c3b"
 ROOT = Path(__file__).parents[1]
-TURNS = 5
+TURNS = 3
 SECONDS = 2  # Of one turn of a limit.
 GAMES_AT_ONCE = 64
 

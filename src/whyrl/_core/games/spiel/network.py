@@ -98,8 +98,10 @@ class BoardAgent(Agent):
         if self.repeatable:
             return logits.numpy().argmax(axis=1), is_close_argmax(logits.numpy())
         chances = logits.softmax(dim=1).numpy()
+        possible = np.flatnonzero(chances.any(axis=0))
+        chances = chances[:, possible]
         draws = uniforms(derive(keys, "sample"), 1)[:, 0]
-        return pick(chances, draws), is_close_pick(chances, draws)
+        return possible[pick(chances, draws)], is_close_pick(chances, draws)
 
 
 def _masked(logits: torch.Tensor, legal: np.ndarray | None) -> torch.Tensor:
