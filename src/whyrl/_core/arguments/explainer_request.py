@@ -1,12 +1,23 @@
-"""An explainer that the user has asked for: by name, as a folder, or fitted already."""
+"""An explainer that the user has asked for: by name, as a folder, fitted already, or as their own function."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from whyrl._core.errors import InputError, require_int, require_number
 from whyrl._core.importance.explainer import Explainer, Options
-from whyrl._core.importance.methods import METHODS, default_method, fit_method, load_explainer, require_suitable
+from whyrl._core.importance.function import ScoreFunction
+from whyrl._core.importance.methods import (
+    METHODS,
+    default_method,
+    fit_method,
+    function_explainer,
+    load_explainer,
+    require_suitable,
+)
+from whyrl._core.loading.imports import import_attribute, names_attribute
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.late_effects import Lengthening
 from whyrl._core.rollout.manager import RolloutManager
@@ -15,21 +26,27 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
 from whyrl._core.storage import PathLike
 
-Method = str | PathLike | Explainer
+Method = str | PathLike | Explainer | Callable[[Any], Any]
 
 MAX_HORIZON = 1_000_000
 
 
 @dataclass
 class Request:
-    method: str | Explainer | None  # None leaves it to what the simulator can do.
+    method: str | Explainer | ScoreFunction | None  # None leaves it to what the simulator can do.
     settings: EffectSettings
     options: Options
     span_open: bool  # Until `settle_span`, the settings then hold a span of 1.
     lengthening: Lengthening
 
     def name(self, task: Task) -> str:
+        if isinstance(self.method, ScoreFunction):
+            return self.method.name
         return self.method.method if isinstance(self.method, Explainer) else self.method or default_method(task)
+
+    @property
+    def needs_fitting(self) -> bool:
+        return not isinstance(self.method, Explainer | ScoreFunction)
 
     def settle_span(self, manager: RolloutManager) -> None:
         self.span_open &= manager.world.can_restore
@@ -41,6 +58,8 @@ class Request:
         """Fitted within the budget's allowance, unless it is already."""
         if isinstance(self.method, Explainer):
             return self.method
+        if isinstance(self.method, ScoreFunction):
+            return function_explainer(self.method, manager.task, self.settings)
         require_suitable(self.name(manager.task), manager.task, self.options)  # An audit may have found a fault since.
         return fit_method(self.name(manager.task), manager, self.settings, self.options)
 
@@ -70,7 +89,12 @@ def request(
     if isinstance(found, Explainer):
         _require_fits(found, task, options)
         usual = found._description.settings
-    else:
+    elif isinstance(found, ScoreFunction):
+        if options != Options():
+            raise InputError(f"w and tolerance are settings of the masks, and {found.name} is a function. Drop them.")
+        if task.has_simulator:
+            found.try_on(task.world.start.probes[0].observations)
+    elif task.has_simulator:
         require_suitable(found or default_method(task), task, options)
     span_open = span is None and not isinstance(found, Explainer)
     lengthening = Lengthening(gamma or 1.0, allowed=horizon is None and not isinstance(found, Explainer))
@@ -89,14 +113,27 @@ def request(
     return Request(found, settings, options, span_open, lengthening)
 
 
-def find_method(task: Task, method: Method | None) -> str | Explainer | None:
-    if method is None or isinstance(method, Explainer):
+def find_method(task: Task, method: Method | None) -> str | Explainer | ScoreFunction | None:
+    if method is None or isinstance(method, Explainer | ScoreFunction):
         return method
+    if callable(method):
+        return ScoreFunction(method, _function_name(method), task.layout)
     if not isinstance(method, str | os.PathLike):
-        raise InputError(f"A method is a name, an explainer or its folder, not {method!r}.")
+        raise InputError(f"A method is a name, a function, an explainer or its folder, not {method!r}.")
+    if isinstance(method, str) and names_attribute(method) and not Path(method).is_dir():
+        found = import_attribute(method)
+        if not (callable(found) or isinstance(found, Explainer)):
+            raise InputError(f"The method {method} is a {type(found).__name__}. Name a function of observations.")
+        return found if isinstance(found, Explainer) else ScoreFunction(found, method, task.layout)
     if isinstance(method, str) and (method in METHODS or not Path(method).expanduser().is_dir()):
         return method
     return load_explainer(method, task)
+
+
+def _function_name(function: Callable[[Any], Any]) -> str:
+    """Never that of a built-in method, which results would take it for."""
+    name = str(getattr(function, "__name__", type(function).__name__)).replace("<lambda>", "function")
+    return f"your {name}" if name in METHODS else name
 
 
 def _options(w: float | None, tolerance: float | None) -> Options:

@@ -45,7 +45,8 @@ Failures = Annotated[int | None, _general("Diagnose the first K failures: 10, or
 Worst = Annotated[int | None, _general("Explain only the K episodes with the lowest return.", metavar="K")]
 Seeds = Annotated[str | None, _general("Play these episodes, such as 3,17,42.")]
 _METHODS = (
-    "branch, statemask, ppomask, rice, edge, value, lazy, entropy, random, position, or a saved explainer's folder"
+    "branch, statemask, ppomask, rice, edge, value, lazy, entropy, random, position, a saved explainer's folder, "
+    "or your own module:function from observations to scores"
 )
 Method = Annotated[str | None, _general(f"One of {_METHODS}. By default, branch.")]
 Methods = Annotated[str | None, _general(f"With commas, any of {_METHODS}. By default, branch,statemask,value,random.")]

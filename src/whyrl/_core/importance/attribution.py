@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from scipy.cluster.hierarchy import fclusterdata
 
+from whyrl._core.errors import InputError
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.regression import distinct
 from whyrl._core.records import Driver, ExplainedEpisode, FeatureAttribution, Kind, StateMap
@@ -102,7 +103,11 @@ def _drivers(
         return torch.from_numpy(explainer.importance(batch))
 
     permutations = int(np.clip(_MOST_EVALUATIONS // len(names), 2, _PERMUTATIONS))
-    lift = ShapleyValueSampling(score).attribute(inputs, baselines, n_samples=permutations).mean(dim=0).abs().numpy()
+    try:
+        values = ShapleyValueSampling(score).attribute(inputs, baselines, n_samples=permutations)
+    except InputError:  # A user's function may refuse a mix of two observations, which no episode gives.
+        return {}
+    lift = values.mean(dim=0).abs().numpy()
     if not lift.sum():
         return {}
     critical = np.median(entries[top], axis=0)

@@ -15,6 +15,7 @@ from whyrl._core.importance.branch import Branch, Measured
 from whyrl._core.importance.controls import Entropy, Position, Random
 from whyrl._core.importance.edge import Edge
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, FORMAT, WEIGHTS_FILE, Description, Explainer, Options
+from whyrl._core.importance.function import FunctionExplainer, ScoreFunction
 from whyrl._core.importance.lazy import Lazy
 from whyrl._core.importance.statemask import PpoMask, Rice, StateMask
 from whyrl._core.importance.value import Value
@@ -49,7 +50,7 @@ def require_known(name: str) -> type[Explainer]:
     if name not in METHODS:
         raise InputError(
             f"Unknown method {name!r}.{did_you_mean(name, METHODS)} "
-            f"Give one of {', '.join(METHODS)}, or the folder of a saved explainer."
+            f"Give one of {', '.join(METHODS)}, the folder of a saved explainer, or your own module:function."
         )
     return METHODS[name]
 
@@ -72,6 +73,10 @@ def fit_method(name: str, manager: RolloutManager, settings: EffectSettings, opt
         explainer = METHODS[name](_description(name, manager.task, settings), manager.task)
         training = explainer._fit(manager, options)
     return _with_training(explainer, replace(training, steps=manager.budget.spent - before))
+
+
+def function_explainer(function: ScoreFunction, task: Task, settings: EffectSettings) -> Explainer:
+    return FunctionExplainer(_description(function.name, task, settings), function)
 
 
 def branch_fitted_to(

@@ -8,7 +8,6 @@ from whyrl._core.arguments.explainer_request import Method, Request, find_method
 from whyrl._core.cautions import horizon_warnings, task_warnings
 from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
-from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.methods import METHODS
 from whyrl._core.judge.ranking import recommended
 from whyrl._core.judge.scoring import score_methods
@@ -63,8 +62,8 @@ def compare(
 ) -> CompareResult:
     """Fit each method on the same budget, and test them all on the same held-out episodes.
 
-    `methods` holds names, fitted explainers or their folders; `random` always takes part, as the control.
-    `w` goes to the masks. The other arguments are those of `explain`.
+    `methods` holds names, fitted explainers, their folders, or your own functions; `random` always takes part, as the
+    control. `w` goes to the masks. The other arguments are those of `explain`.
     """
     require_run(task, seed, budget, time)
     require_int("episodes", episodes, 2, MAX_EPISODES)
@@ -85,7 +84,7 @@ def compare(
 
 
 def _default_steps(task: Task, asked: dict[str, Request]) -> int:
-    to_fit = [name for name, entry in asked.items() if not isinstance(entry.method, Explainer) and name != "random"]
+    to_fit = [name for name, entry in asked.items() if entry.needs_fitting and name != "random"]
     return default_budget(task, FIT_EFFORT) * len(to_fit) + default_budget(task, _TEST_EFFORT * len(asked))
 
 
@@ -143,7 +142,7 @@ def _compare(
 def _requests(task: Task, methods: Sequence[Method] | None, w: float | None) -> dict[str, Request]:
     if methods is None:
         methods = [name for name in DEFAULT_METHODS if not METHODS[name]._lacks(task)]
-    if isinstance(methods, str) or not methods:
+    if isinstance(methods, str) or callable(methods) or not methods:
         raise InputError('methods must be a list of at least one, such as ["branch", "value"].')
     asked: dict[str, Request] = {}
     for method in [*methods, "random"]:

@@ -51,6 +51,8 @@ class ExplainResult(Result):
     @property
     def explainer(self) -> Explainer:
         """The fitted explainer, which is saved in the same folder as the result."""
+        if "_explainer" not in vars(self) and self.settings.method not in METHODS:
+            raise InputError(f"{self.settings.method} is your own function, and a saved result holds no code.")
         if "_explainer" not in vars(self):
             raise InputError(f"The result was read from a folder without its {DESCRIPTION_FILE}.")
         return vars(self)["_explainer"]
@@ -63,7 +65,8 @@ class ExplainResult(Result):
         return self.explainer._files() if "_explainer" in vars(self) else {}
 
     def _attach(self, folder: Path) -> None:
-        if (folder / DESCRIPTION_FILE).exists():
+        # Beside the result of a user's function, an explainer is one that an earlier run left there.
+        if self.settings.method in METHODS and (folder / DESCRIPTION_FILE).exists():
             vars(self)["_explainer"] = load_explainer(folder)
 
 
@@ -89,8 +92,9 @@ def explain(
 ) -> ExplainResult:
     """Score every step of some episodes, then check the top moments against the simulator.
 
-    `method` is a name, a fitted explainer or its folder; by default `branch`, or `statemask` where the simulator
-    cannot be restored. `seeds` names the episodes, and `worst` keeps only that many of the lowest returns.
+    `method` is a name, a fitted explainer, its folder, or your own function from observations to scores; by default
+    `branch`, or `statemask` where the simulator cannot be restored.
+    `seeds` names the episodes, and `worst` keeps only that many of the lowest returns.
     A moment's effect is the return, discounted by `gamma` over `horizon` steps, that `span` random actions lose;
     `exclude_own` keeps the agent's own action out of those. `budget` limits simulator steps, and `time`
     the duration, as in "90s" or "5m". The result's `settings.budget` repeats the run.
@@ -143,7 +147,10 @@ def _effort(explained: int) -> float:
 
 
 def _trains_first(task: Task, asked: Request) -> bool:
-    return not isinstance(asked.method, Explainer) and not METHODS[asked.name(task)]._surveys
+    """A user's function needs no training, but its span is chosen first too."""
+    if not asked.needs_fitting:
+        return not isinstance(asked.method, Explainer)
+    return not METHODS[asked.name(task)]._surveys
 
 
 def _plan(task: Task, asked: Request, played: int, worst: int | None) -> Plan:

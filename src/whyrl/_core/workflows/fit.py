@@ -1,6 +1,8 @@
 """`whyrl.fit`: an explainer that can score observations without the simulator."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from whyrl._core.arguments.checks import require_run
 from whyrl._core.arguments.explainer_request import request
@@ -18,7 +20,7 @@ FIT_EFFORT = 2  # More than `explain` gives it, since here the network is all th
 
 def fit(
     task: Task,
-    method: str | None = None,
+    method: str | Callable[[Any], Any] | None = None,
     *,
     seed: int = 0,
     budget: int | None = None,

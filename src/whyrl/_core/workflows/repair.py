@@ -8,7 +8,7 @@ import numpy as np
 
 from whyrl._core.agents.agent import Agent
 from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
-from whyrl._core.arguments.explainer_request import Method, request
+from whyrl._core.arguments.explainer_request import Method, Request, request
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.arguments.repair_setup import (
     begin,
@@ -26,6 +26,7 @@ from whyrl._core.errors import require_int
 from whyrl._core.failure import FailureRule
 from whyrl._core.folders import claimed
 from whyrl._core.importance.explainer import Explainer
+from whyrl._core.importance.function import ScoreFunction
 from whyrl._core.importance.methods import load_explainer
 from whyrl._core.judge.failure import with_better_returns
 from whyrl._core.planning import Plan, within_limits
@@ -161,7 +162,7 @@ def repair(
             ) as manager:
                 if earlier:
                     run = earlier
-                    explainer = load_explainer(folder, task) if folder and guided else None
+                    explainer = _resumed_explainer(manager, asked, folder) if folder and guided else None
                 else:
                     run, explainer = begin(manager, replace(asked), strategy, episodes, limits.budget, given_rule)
                 warnings = asked.warnings(task) + ([] if knows_parts(task) else [_OTHER_PARTS])
@@ -173,6 +174,13 @@ def repair(
             result._write(folder)
             files.CHECKPOINT.remove(folder)
         return result
+
+
+def _resumed_explainer(manager: RolloutManager, asked: Request, folder: Path) -> Explainer:
+    """No checkpoint holds the user's own function."""
+    if isinstance(asked.method, ScoreFunction):
+        return asked.explainer(manager)
+    return load_explainer(folder, manager.task)
 
 
 def _repair(
