@@ -7,7 +7,7 @@ from pydantic import Field
 
 from whyrl._core.records import Bulk, Frames, Listed
 
-Cause = Literal["mistake", "luck", "unresolved"]
+Cause = Literal["mistake", "luck", "unresolved", "override", "unchecked"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,20 @@ class SearchExtent:
     finished: bool  # Otherwise the budget or the time ended it.
 
 
+@dataclass(frozen=True)
+class LoggedOverride:
+    """A log's actions in the agent's place. The shares are of successes from `step`: without them, and with them."""
+
+    step: int
+    length: int
+    action: str | None  # If it is the same throughout.
+    alone: float | None
+    logged: float | None
+    rollouts: int
+    harmful: bool  # Whether the agent does significantly better alone.
+    cause: bool  # Whether this episode's failure is put down to it.
+
+
 @dataclass(frozen=True, eq=False)
 class Failure:
     seed: int
@@ -86,6 +100,8 @@ class Failure:
     cues: list[Cue]
     search: SearchExtent
     playback: Playback = field(repr=False)
+    log_episode: int | None = None  # Its position in the log that it comes from.
+    overrides: list[LoggedOverride] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -92,13 +92,13 @@ def failure_filming_steps(task: Task, failures: int) -> int:
 
 def film_failures(manager: RolloutManager, failures: list[Failure]) -> tuple[list[Failure], str | None]:
     """Each with its rescue, at the same steps, in the order in which the page shows them. As `film` otherwise."""
-    filmed = {failure.seed: failure for failure in failures}
+    filmed = {failure: failure for failure in failures}
     if not failures:
         return [], None
     try:
         with _camera(manager) as lens:
             for failure in telling_first(failures)[: _FILMED_FAILURES[lens.slow]]:
-                filmed[failure.seed] = _film_failure(manager, lens, failure)
+                filmed[failure] = _film_failure(manager, lens, failure)
     except NoPicture as reason:
         return list(filmed.values()), f"Frames are missing: {reason}."
     return list(filmed.values()), None

@@ -156,6 +156,7 @@ class ExplainedEpisode(Episode):
     moments: list[Moment]
     outlook: ValueTrace | None = field(repr=False)
     frames: Frames | None = field(repr=False)
+    log_episode: int | None = None  # Its position in the log that it comes from.
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,11 @@ class QueryState:
     episode: Episode | None = None
     step: int = 0
 
+    @property
+    def logged_action(self) -> np.ndarray:
+        assert self.episode
+        return self.episode.actions[self.step]
+
 
 class CounterfactualQuery:
     """Refuses what it can before any work."""
@@ -106,6 +111,7 @@ class CounterfactualQuery:
         self.unmeasured = None if simulate else "the simulator was ruled out"
         self.warnings = list(task.warnings)
         self._disturbed = False
+        self.follows_log = False  # If so, the state's episode may not be the agent's own, nor whole.
 
     def afresh(self) -> "CounterfactualQuery":
         """A copy for one run, which may change it."""
@@ -197,7 +203,8 @@ class CounterfactualQuery:
         """Whether late rewards change the answer. The horizon is then lengthened, if it is open and affordable."""
         if self.horizon >= manager.longest - min(query_state.step for query_state in query_states):
             return False
-        if not any(own.episode is None or own.step + self.horizon < own.episode.length for own in query_states):
+        goes_on = (own.episode is None or own.step + self.horizon < own.episode.length for own in query_states)
+        if not (self.follows_log or any(goes_on)):
             return False
         if not (late := late_effect(manager, snapshots, question, self._lengthening)):
             return False
@@ -256,7 +263,8 @@ class CounterfactualQuery:
         critic: Critic | None = model
         if not model and not self._critic_lack():
             visited = [e.observations for e in _by_episode(query_states) if self._guide is self.task.agent]
-            critic = OwnCritic(self.task, np.concatenate([self.task.world.start.probes[0].observations, *visited]))
+            probed = [self.task.world.start.probes[0].observations] if self.task.has_simulator else []
+            critic = OwnCritic(self.task, np.concatenate([*probed, *visited]))
         if critic and not self.fits_adversary and set(self._physics.values()) != {1}:
             self.warnings.append("The critic has only seen the nominal mass and friction, and ignores the change.")
         if critic and not self.unmeasured and critic.parts[0] not in (WHOLE, *self.task.world.parts.names):
@@ -264,7 +272,11 @@ class CounterfactualQuery:
         return critic
 
     def _caution(self, episodes: list[Episode]) -> None:
-        usual = self._guide is self.task.agent and set(self._physics.values()) == {1} and not self._disturbed
+        usual = (
+            self._guide is self.task.agent
+            and set(self._physics.values()) == {1}
+            and not (self._disturbed or self.follows_log)
+        )
         cautions = task_warnings(self.task, [episode.return_ for episode in episodes if usual])
         self.warnings = list(dict.fromkeys(self.warnings + cautions))
 

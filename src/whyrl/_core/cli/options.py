@@ -44,6 +44,13 @@ EpisodesToDiagnose = Annotated[int | None, _general("How many episodes to play: 
 Failures = Annotated[int | None, _general("Diagnose the first K failures: 10, or all of --seeds.", metavar="K")]
 Worst = Annotated[int | None, _general("Explain only the K episodes with the lowest return.", metavar="K")]
 Seeds = Annotated[str | None, _general("Play these episodes, such as 3,17,42.")]
+Log = Annotated[
+    str | None,
+    _general("Recorded episodes in place of new ones: a Minari dataset's folder or id, or an .npz.", metavar="PATH"),
+]
+LogEpisodes = Annotated[
+    str | None, _general("Take these episodes of the log, counted from 0, such as 0,4.", metavar="N,...")
+]
 _METHODS = (
     "branch, statemask, ppomask, rice, edge, value, lazy, entropy, random, position, a saved explainer's folder, "
     "or your own module:function from observations to scores"
@@ -94,7 +101,8 @@ Signals = Annotated[str | None, _loading(f"Quantities to show beside the reward:
 InsteadOf = Annotated[
     str,
     _general(
-        "The alternative: an action's name, numbers with commas where _ keeps the agent's, an AGENT, or best.",
+        "The alternative: an action's name, numbers with commas where _ keeps the agent's, an AGENT, best, "
+        "or with --log, logged.",
         metavar="X",
     ),
 ]

@@ -25,6 +25,8 @@ def why(
     budget: o.Budget = None,
     time: o.Time = None,
     out: o.Out = Path("out/why"),
+    log: o.Log = None,
+    log_episodes: o.LogEpisodes = None,
     env: o.Env = None,
     env_kwargs: o.EnvKwargs = None,
     normalization: o.Normalization = None,

@@ -54,6 +54,9 @@ def split_flags(flags: dict[str, Any], own: tuple[str, ...] = ()) -> tuple[dict[
         seconds_in(flags["time"])
     loading = {name: flags[name] for name in _LOADING if name in flags and name not in own}
     others = {name: value for name, value in flags.items() if name not in (*loading, "agent", "out")}
+    if "log" in flags:
+        loading["log"] = flags["log"]
+        others["log_episodes"] = numbers("--log-episodes", flags["log_episodes"])
     for name in loading.keys() & _JSON_EXAMPLES.keys():
         loading[name] = _arguments(name, loading[name])
     if "axis" in loading:

@@ -21,7 +21,7 @@ from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.schedule.scheduler import Goal, schedule
 
 
-class _Case(NamedTuple):
+class Case(NamedTuple):
     search: RescueSearch
     risk: RiskCurve
 
@@ -30,32 +30,37 @@ class Investigation:
     def __init__(self, manager: RolloutManager, hunt: FailureHunt) -> None:
         self._manager = manager
         self._hunt = hunt
-        self._cases: list[_Case] = []
+        self._cases: list[Case] = []
         self._searches: list[RescueSearch] = []
         self._audit = Audit(manager, hunt, self._start_again)
         self._episodes = PatternEpisodes(manager, hunt)
 
     def run(self) -> tuple[list[Failure], list[Pattern]]:
         """Until every search has ended, or the budget or the time does."""
-        task = self._manager.task
         schedule(self._manager.budget, self._goals, self._manager.world.has_arrays)
-        if not self._hunt.played:
+        if not self._hunt.count:
             raise BudgetTooSmall("to play an episode")
         self._hunt.settle_rule()
         self._open_cases()
         failures = [self._failure(case) for case in self._cases]
+        return failures, self._patterns(failures)
+
+    def _patterns(self, failures: list[Failure]) -> list[Pattern]:
+        task = self._manager.task
         choosing = self._hunt.samples + self._episodes.choosing
         names = task.subject.observation_names
-        return failures, find_patterns(
-            failures, choosing, self._episodes.testing, names, task.layout.kind == "discrete"
-        )
+        return find_patterns(failures, choosing, self._episodes.testing, names, task.layout.kind == "discrete")
 
     def _start_again(self) -> None:
         self._cases.clear()
         self._searches.clear()
 
+    @property
+    def _can_search(self) -> bool:
+        return self._manager.world.can_restore and not self._manager.world.start.agent_keeps_state
+
     def _goals(self) -> list[Goal]:
-        if not self._manager.world.can_restore or self._manager.world.start.agent_keeps_state:
+        if not self._can_search:
             return [self._hunt, self._episodes]
         self._open_cases()
         return [self._hunt, self._audit, self._episodes, *(goal for case in self._cases for goal in case)]
@@ -64,9 +69,9 @@ class Investigation:
         for failure in self._hunt.failures[len(self._cases) :]:
             search = RescueSearch(self._manager, failure, self._hunt.settle_rule(), self._searches, self._hunt.wanted)
             self._searches.append(search)
-            self._cases.append(_Case(search, RiskCurve(self._manager, search)))
+            self._cases.append(Case(search, RiskCurve(self._manager, search)))
 
-    def _failure(self, case: _Case) -> Failure:
+    def _failure(self, case: Case) -> Failure:
         search, curve = case
         episode = search.failure.episode
         trials = search.trials

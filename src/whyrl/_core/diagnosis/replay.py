@@ -1,6 +1,8 @@
 """Plays one episode in the real environment, with or without an override, as a user's own script would."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +24,10 @@ class Replay:
     moves: list[dict[int, str]]  # At each step of a game, the names of the legal ones.
 
 
-def replay(manager: RolloutManager, seed: int, hold: Hold | None = None) -> Replay:
-    """Raises OutOfBudget."""
+def replay(
+    manager: RolloutManager, seed: int, hold: Hold | None = None, before: Sequence[Any] | np.ndarray = ()
+) -> Replay:
+    """The episode begins with the actions in `before`, whatever the agent would do. Raises OutOfBudget."""
     task = manager.task
     ledger = Ledger(manager.world.parts, 1, 1.0)
     executed = []
@@ -31,6 +35,8 @@ def replay(manager: RolloutManager, seed: int, hold: Hold | None = None) -> Repl
 
     def intervene(batch: StepBatch) -> None:
         moves.append(manager.world.move_names())
+        if batch.step < len(before):
+            batch.replace(np.ones(1, bool), before[batch.step])
         if hold and hold.step <= batch.step < hold.step + hold.length:
             override(batch, np.ones(1, bool), np.array(hold.actions[batch.step - hold.step])[None])
 

@@ -72,6 +72,10 @@ class FailureHunt(Goal):
         return [failure.episode for failure in self.failures]
 
     @property
+    def count(self) -> int:
+        return len(self.played)
+
+    @property
     def all_played(self) -> bool:
         is_enough = self._stops_early and self.rule is not None and sum(self.failed) >= self.wanted
         return is_enough or len(self.played) == len(self._seeds)

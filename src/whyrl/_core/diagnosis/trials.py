@@ -175,7 +175,7 @@ class Trials:
         nudged = nearby_actions(self._manager.task.actions, hold.action, key, _NUDGES, _NUDGE)
         self._finalists.add(hold)
         for own in dict.fromkeys([hold, *(hold._replace(action=tuple(action.tolist())) for action in nudged)]):
-            played = replay(self._manager, self._episode.seed, own)
+            played = replay(self._manager, self._episode.seed, own, self._episode.actions[: own.step])
             yield
             if not self._rule.failed(played.episode):
                 self._finalists.add(own)

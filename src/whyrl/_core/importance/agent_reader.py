@@ -1,11 +1,14 @@
 """The base of the explainers that read the agent's own networks where it has them."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from whyrl._core.errors import InputError
 from whyrl._core.importance.explainer import Explainer, Scored
+from whyrl._core.records import Training
+from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.task import Task
 
 _ROWS_PER_CALL = 1024
@@ -36,6 +39,13 @@ class AgentReader(Explainer):
     @property
     def _needs_history(self) -> bool:  # type: ignore[override]
         return self._reads_agent and self._bound_task.agent.memory_size > 0
+
+    @classmethod
+    def _lacks_in_log(cls, task: Task, episodes: int) -> str | None:
+        return None if task.agent.offers(cls._reading) else "needs a network that this agent lacks"
+
+    def _fit_to_log(self, episodes: Iterable[Trajectory], seed: int) -> Training:
+        return Training(figures={"reads_agent": True})
 
     def _blank_memory(self, keys: np.ndarray) -> np.ndarray:
         return self._bound_task.agent.blank_memory(len(keys)) if self._reads_agent else super()._blank_memory(keys)

@@ -1,5 +1,6 @@
 """Controls, which an explainer must beat to be worth its cost: `entropy`, `random` and `position`."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from whyrl._core.networks import FittedArray
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
@@ -50,6 +52,13 @@ class Random(Explainer):
 
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
         return Training(figures={"seed": manager.seed})
+
+    @classmethod
+    def _lacks_in_log(cls, task: Task, episodes: int) -> str | None:
+        return None
+
+    def _fit_to_log(self, episodes: Iterable[Trajectory], seed: int) -> Training:
+        return Training(figures={"seed": seed})
 
     def _blank_memory(self, keys: np.ndarray) -> np.ndarray:
         return derive(int(self.training.figures["seed"]), "noise", keys)

@@ -1,6 +1,7 @@
 """`edge`: a deep Gaussian process predicts an episode's outcome from its steps (Guo et al., NeurIPS 2021)."""
 
 import importlib.util
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from whyrl._core.importance.controls import ByTime
 from whyrl._core.importance.explainer import Options
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
@@ -41,15 +43,26 @@ class Edge(ByTime):
         return np.where((padded >= 0) & (padded < len(weights)), weights[padded.clip(0, len(weights) - 1)], 0.0)
 
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
-        from whyrl._core.importance.edge_model import train
-
         encoder = Encoder(manager.task.layout)
-        actions = manager.task.actions.layout
-        width = encoder.feature_count + actions.feature_count
+        width = encoder.feature_count + manager.task.actions.layout.feature_count
         steps = min(manager.budget.share(phases.EDGE_EPISODES), _MOST_FEATURES / width)
         count = manager.episodes_within(steps, 2, min(_MOST_EPISODES, manager.most_held))
         if len(episodes := manager.play(private_episode_seeds(manager.seed, "edge", count), "edge")) < 2:
             raise BudgetTooSmall("to collect episodes")
+        return self._fit_to(episodes, encoder)
+
+    @classmethod
+    def _lacks_in_log(cls, task: Task, episodes: int) -> str | None:
+        return cls._lacks(task) or (None if episodes > 1 else "needs several episodes with their rewards")
+
+    def _fit_to_log(self, episodes: Iterable[Trajectory], seed: int) -> Training:
+        return self._fit_to(list(episodes), Encoder(self._description.observations))
+
+    def _fit_to(self, episodes: list[Trajectory], encoder: Encoder) -> Training:
+        from whyrl._core.importance.edge_model import train
+
+        assert self._task
+        actions = self._task.actions.layout
         encoder.standardize_to(np.concatenate([episode.observations for episode in episodes]))
         played = actions.features(np.concatenate([episode.actions for episode in episodes]))
         center = played.mean(axis=0)

@@ -1,6 +1,7 @@
 """The explainer protocol."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -14,6 +15,7 @@ from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer, one_thread
 from whyrl._core.records import EffectSettings, Episode, Margins, Training
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
 from whyrl._core.storage import PathLike
@@ -143,6 +145,14 @@ class Explainer(ABC):
     @abstractmethod
     def _fit(self, manager: RolloutManager, options: Options) -> Training:
         """Train `_network` within the budget's allowance."""
+
+    @classmethod
+    def _lacks_in_log(cls, task: Task, episodes: int) -> str | None:
+        """As `_lacks`, with no simulator, and a log of so many episodes with rewards."""
+        return "cannot be fitted"
+
+    def _fit_to_log(self, episodes: Iterable[Trajectory], seed: int) -> Training:
+        raise NotImplementedError
 
     def _build(self) -> Any:
         """Everything fitted lives in this one module, so that saving is the same for every method."""

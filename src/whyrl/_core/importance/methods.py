@@ -1,6 +1,6 @@
 """The explainers by name: fitting one, and opening a saved one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
@@ -19,8 +19,10 @@ from whyrl._core.importance.function import FunctionExplainer, ScoreFunction
 from whyrl._core.importance.lazy import Lazy
 from whyrl._core.importance.statemask import PpoMask, Rice, StateMask
 from whyrl._core.importance.value import Value
+from whyrl._core.networks import one_thread
 from whyrl._core.records import EffectSettings, Training
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.storage import PathLike, read_limited, read_versioned, reading
@@ -73,6 +75,15 @@ def fit_method(name: str, manager: RolloutManager, settings: EffectSettings, opt
         explainer = METHODS[name](_description(name, manager.task, settings), manager.task)
         training = explainer._fit(manager, options)
     return _with_training(explainer, replace(training, steps=manager.budget.spent - before))
+
+
+def fit_to_episodes(
+    name: str, task: Task, settings: EffectSettings, seed: int, episodes: Iterable[Trajectory]
+) -> Explainer:
+    """Without a simulator."""
+    with seeded_globals(seed, "fit", name), torch.enable_grad(), one_thread():
+        explainer = METHODS[name](_description(name, task, settings), task)
+        return _with_training(explainer, explainer._fit_to_log(episodes, seed))
 
 
 def function_explainer(function: ScoreFunction, task: Task, settings: EffectSettings) -> Explainer:

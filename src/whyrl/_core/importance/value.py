@@ -1,5 +1,6 @@
 """`value`: the state's value, as the agent's critic or a fitted one has it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from whyrl._core.importance.value_network import ValueNetwork
 from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Trajectory
+from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.windows import equal_window
 from whyrl._core.schedule import phases
 from whyrl._core.seeds import generator, private_episode_seeds
@@ -39,6 +42,16 @@ class Value(AgentReader):
             with manager.budget.phase(phases.VALUE_FIT):
                 self._network.fit(manager, self._description.settings.gamma)
         return Training(figures={"reads_agent": self._reads_agent, "absolute": self._absolute_is_better(manager)})
+
+    @classmethod
+    def _lacks_in_log(cls, task: Task, episodes: int) -> str | None:
+        return None if episodes or task.agent.offers("value") else "needs the agent's critic or the log's rewards"
+
+    def _fit_to_log(self, episodes: Iterable[Trajectory], seed: int) -> Training:
+        if self._reads_agent:
+            return Training(figures={"reads_agent": True})
+        self._network.fit_to(logged := list(episodes), self._description.settings.gamma)
+        return Training(figures={"reads_agent": False, "episodes": len(logged)})
 
     def _absolute_is_better(self, manager: RolloutManager) -> bool:
         """The paper takes |V|, which reverses the order where returns are negative. Equal-length fidelity decides."""

@@ -9,6 +9,7 @@ from whyrl._core.networks import Scorer, regress
 from whyrl._core.returns import lambda_returns
 from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds
@@ -32,11 +33,15 @@ class ValueNetwork(nn.Module):
         return center + spread * self.scorer.predict(observations)
 
     def fit(self, manager: RolloutManager, gamma: float) -> None:
-        """λ-returns. Disturbed episodes cover the nearby states, and a return stops short of a random action."""
+        """Disturbed episodes cover the nearby states."""
         count = manager.episodes_within(manager.budget.share(phases.VALUE_EPISODES), high=manager.most_held)
         seeds = private_episode_seeds(manager.seed, "critic", count)
         if not (episodes := manager.play(seeds, "critic", light_disturbance)):
             raise BudgetTooSmall("to fit a value function")
+        self.fit_to(episodes, gamma)
+
+    def fit_to(self, episodes: list[Trajectory], gamma: float) -> None:
+        """λ-returns, which stop short of an action that is not the agent's."""
         seen = np.concatenate([e.observations for e in episodes])
         after = np.concatenate([part for e in episodes for part in (e.observations[1:], e.last_observation)])
         rewards = np.concatenate([e.rewards for e in episodes])

@@ -12,6 +12,7 @@ from whyrl._core.schedule.scheduler import Goal
 
 class PlayedEpisodes(Goal):
     title = "Playing episodes"
+    are_own = True  # Whether the agent chose every action, up to the episode's end.
 
     def __init__(
         self, manager: RolloutManager, seeds: Sequence[int], worst: int | None, given: FailureRule | None, weight: float

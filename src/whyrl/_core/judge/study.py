@@ -109,7 +109,9 @@ class Study:
             surveys = explainer is None or explainer._surveys
             in_reward_units = explainer is None or explainer._in_reward_units
             self._inquiries[settings] = Inquiry(self._manager, settings, surveys, in_reward_units, self._lengthening)
-            if (survey := self._inquiries[settings].survey) and self._late_effect:
+            if (survey := self._inquiries[settings].survey) and not self._episodes.are_own:
+                survey._recalls = False  # A logged episode's rewards do not tell the agent's own return.
+            if survey and self._late_effect:
                 survey.lead = self._late_effect.seed, self._late_effect.step
         return self._inquiries[settings]
 
@@ -174,6 +176,8 @@ class Study:
         """Where all episodes are equally long and no rollout outlasted them, the task has a fixed length."""
         lengths = {own.length for own in self._episodes.played}
         is_fixed = lengths == {episode.length} and inquiry.furthest <= episode.length
+        if not self._episodes.are_own:
+            return self._manager.longest
         return episode.length if is_fixed or not episode.terminated else self._manager.longest
 
     def _fitted_network(self, inquiry: Inquiry) -> Explainer:

@@ -9,6 +9,7 @@ from whyrl._core.sim.rng import layers
 _HARMLESS = (
     *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "TimeFeatureWrapper", "FlattenObservation"),
     *("FrameStackObservation", "Delay", "ActionNoise", "ObservationNoise", "ResetOptions", "_KeepsInfo"),
+    "LoggedResets",
 )
 
 

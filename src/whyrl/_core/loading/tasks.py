@@ -12,13 +12,23 @@ from whyrl._core.errors import InputError
 from whyrl._core.loading import vectorized
 from whyrl._core.loading.environments import EnvRequest, Opened, open_environment, split
 from whyrl._core.loading.formats.base import AgentFormat, BuildOptions, Built
+from whyrl._core.loading.stand_in import LoggedEnvironment
+from whyrl._core.logs.opening import open_log
 from whyrl._core.repair_records import Recipe
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import seeded_globals
+from whyrl._core.sim.env_factory import EnvFactory
+from whyrl._core.storage import PathLike
 
 
 def make_task(
-    found: AgentFormat, name: str, request: EnvRequest, options: BuildOptions, parts: Any, signals: Any
+    found: AgentFormat,
+    name: str,
+    request: EnvRequest,
+    options: BuildOptions,
+    parts: Any,
+    signals: Any,
+    log: PathLike | None = None,
 ) -> Task:
     request = _with_defaults(request, found)
     options = found.with_defaults(options)
@@ -26,7 +36,7 @@ def make_task(
         found = found.behind(request.env)
         request = replace(request, env=vectorized.single_env(request.env))
     with seeded_globals("load"):
-        opened = open_environment(request, found.environment, found.training.observation_shape)
+        opened = _opened(request, found, log)
         try:
             built = found.build(opened.env_factory, options)
         except InputError as error:  # A version that stands in for a retired one may well be the cause.
@@ -43,6 +53,20 @@ def make_task(
     )
     task.warnings += [*found.warnings, *opened.warnings, *built.warnings]
     return task
+
+
+def _opened(request: EnvRequest, found: AgentFormat, log: PathLike | None) -> Opened:
+    """Only an environment that the user did not name may be done without."""
+    try:
+        return open_environment(request, found.environment, found.training.observation_shape)
+    except InputError as error:
+        if log is None or request.env is not None:
+            raise
+        opened = open_log(log)
+        stand_in = LoggedEnvironment(opened, found.spaces(), str(error))
+        recorded = f" The log was recorded in {opened.env_id}." if opened.env_id else ""
+        warning = f"There is no simulator, so nothing can be checked. {error}{recorded}"
+        return Opened(opened.env_id or "the log's environment", EnvFactory(stand_in, None), (), (warning,), False, ())
 
 
 def _with_defaults(request: EnvRequest, found: AgentFormat) -> EnvRequest:

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Pattern, Playback, Rescue
+from whyrl._core.log_records import LogSummary
 from whyrl._core.records import FailureSummary, Subject
 from whyrl._core.report import diagnose_findings
+from whyrl._core.report.log_findings import entry_of, overridden_spans
 from whyrl._core.report.pages import frame_urls, render, short_numbers
 
 _DETAILED_FAILURES = 12
@@ -23,6 +25,7 @@ def page(
     failures: list[Failure],
     patterns: list[Pattern],
     steps_used: int,
+    log: LogSummary | None = None,
 ) -> str:
     detailed = diagnose_findings.telling_first(failures)[:_DETAILED_FAILURES]
     return render(
@@ -35,17 +38,22 @@ def page(
         failures=failures,
         detailed=detailed,
         patterns=patterns,
-        code={f.seed: replay_code(subject, settings, f, failures.index(f)) for f in detailed if f.rescue},
-        data=[_data(failure, subject.observation_names) for failure in detailed],
+        code={f: replay_code(subject, settings, f, failures.index(f), log) for f in detailed if f.rescue},
+        data=[_data(failure, subject.observation_names, log) for failure in detailed],
         steps_used=steps_used,
+        log=log,
         sentences=diagnose_findings,
     )
 
 
-def replay_code(subject: Subject, settings: DiagnoseSettings, failure: Failure, index: int) -> str:
+def replay_code(
+    subject: Subject, settings: DiagnoseSettings, failure: Failure, index: int, log: LogSummary | None = None
+) -> str:
     """It needs neither whyrl nor the agent: `replay` holds the agent's actions around the override."""
     assert failure.rescue
-    options = subject.conditions.get("reset_options")
+    given = subject.conditions.get("reset_options")
+    entry = entry_of(log, failure.log_episode)
+    options = " | ".join(filter(None, [repr(given) if given else None, entry.reset_options if entry else None]))
     is_number = failure.rescue.replay.ndim == 1 and failure.rescue.replay.dtype.kind != "f"
     action = "action" if is_number else "np.array(action, env.action_space.dtype)"
     return "\n".join(
@@ -54,13 +62,13 @@ def replay_code(subject: Subject, settings: DiagnoseSettings, failure: Failure, 
             *([] if is_number else ["import numpy as np"]),
             settings.setup_code,
             f'rescue = json.load(open("result.json"))["failures"][{index}]["rescue"]',
-            f"env.reset(seed={failure.seed}{f', options={options!r}' if options else ''})",
+            f"env.reset(seed={failure.seed}{f', options={options}' if options else ''})",
             f'print(sum(float(env.step({action})[1]) for action in rescue["replay"]))  # {failure.rescue.return_:.6g}',
         ]
     )
 
 
-def _data(failure: Failure, names: list[str]) -> dict[str, Any]:
+def _data(failure: Failure, names: list[str], log: LogSummary | None) -> dict[str, Any]:
     """What the page's script needs."""
     rescue = failure.rescue
     own = _run(failure.playback, names, rescue)
@@ -69,7 +77,10 @@ def _data(failure: Failure, names: list[str]) -> dict[str, Any]:
     cued = [cue.name for cue in failure.cues]
     return {
         "runs": [own, _run(rescue.playback, names, rescue)] if rescue else [own],
-        "override": [rescue.step, rescue.step + len(rescue.actions)] if rescue else None,
+        "override": [rescue.step, rescue.step + len(rescue.actions)]
+        if rescue and failure.cause != "override"
+        else None,
+        "logged": overridden_spans(entry_of(log, failure.log_episode)),
         "opening": cued[0] if cued else "risk of failing" if len(set(failure.risk)) > 1 else "return so far",
     }
 
@@ -80,7 +91,7 @@ def _run(playback: Playback, names: list[str], rescue: Rescue | None) -> dict[st
     steps = sorted({*range(0, length, -(-length // count)), length - 1, *([rescue.step] if rescue else [])})
     series = {"return so far": np.cumsum(playback.rewards), "reward": playback.rewards}
     series |= {f"reward: {name}": values for name, values in playback.parts.items()}
-    series |= dict(zip(names, playback.observations.T, strict=True))
+    series |= dict(zip(names, playback.observations.T, strict=False))  # A log may hold none.
     return {
         "length": length,
         "steps": steps,

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Improvement, Override, Pattern
+from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Improvement, LoggedOverride, Override, Pattern
+from whyrl._core.log_records import LogSummary
 from whyrl._core.records import FailureSummary, Subject
-from whyrl._core.report import words
+from whyrl._core.report import log_findings, words
 from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
 from whyrl._core.report.failure import count_sentence
 from whyrl._core.report.words import number, percent
@@ -37,12 +38,93 @@ def findings(
     return [*sentences, summary.rule]
 
 
+def findings_of_log(subject: Subject, summary: FailureSummary, failures: list[Failure], log: LogSummary) -> list[str]:
+    told = telling_first(failures)[:_TOLD_FAILURES]
+    about = list(map(words.episode, told)) or [entry.episode for entry in log.episodes]
+    sentences = log_findings.opening(log, about)
+    if summary.episodes and (len(log.episodes) > 1 or not summary.seeds):
+        sentences.append(_logged_count(summary))
+    for failure in told:
+        sentences += [story(failure, subject, log), *filter(None, [other_overrides(failure)])]
+    sentences += log_findings.overrides(log, [position for position in about if not _is_told(position, told)])
+    checked = [failure for failure in failures if failure.cause != "unchecked"]
+    is_unsearched = subject.restore.method == "none" or subject.unrestored_memory
+    sentences += [_causes(checked, subject)] if len(checked) > 1 or (checked and is_unsearched) else []
+    if all(entry.replay in ("departed", "none") for entry in log.episodes):
+        sentences.append("Nothing was checked against a simulator, so no cause is named.")
+    if (unjudged := len(log.episodes) - summary.episodes) and not summary.rule.startswith("Without"):
+        sentences.append(
+            f"For {words.count(unjudged, 'episode')}, the log does not show whether the rule below holds. Log each to "
+            "its end, with rewards and terminations, or give a --fail-when that the log can answer."
+        )
+    sentences += caveats(subject) if any(failure.rescue or failure.improvement for failure in failures) else []
+    return [*sentences, summary.rule]
+
+
+def _is_told(position: int, told: list[Failure]) -> bool:
+    return any(failure.log_episode == position and failure.overrides for failure in told)
+
+
+def _logged_count(summary: FailureSummary) -> str:
+    judged = words.count(summary.episodes, "logged episode")
+    if not summary.seeds:
+        return f"No failure was found in {judged}. To count others as failures, give --fail-when."
+    how = words.listed([f"{count:,} {ending}" for ending, count in summary.endings.items()])
+    return f"Of {judged}, {len(summary.seeds):,} failed: {how}."
+
+
+def _blame(failure: Failure, mark: str) -> str:
+    cause = next(own for own in failure.overrides if own.cause)
+    action = f" ({cause.action})" if cause.action else ""
+    odds = ""
+    if cause.rollouts > 1:
+        alone, logged = (round((share or 0) * cause.rollouts) for share in (cause.alone, cause.logged))
+        odds = f" {alone} times in {cause.rollouts}, against {logged} with the logged actions"
+    finding = (
+        f"The cause{mark} is the override at {words.steps(cause.step, cause.length)}{action}: left alone from step "
+        f"{cause.step}, the agent succeeds{odds}."
+    )
+    if not (rescue := failure.rescue):
+        return f"{finding} With this episode's own randomness it fails alone too, so there is no rescue to replay."
+    late = f" So does handing back as late as step {failure.last_chance}." * (failure.last_chance != rescue.step)
+    return (
+        f"{finding} Handing back at step {rescue.step} saves this very episode, whose return of "
+        f"{number(failure.return_)} becomes {number(rescue.return_)}.{late}"
+    )
+
+
+def other_overrides(failure: Failure) -> str | None:
+    """Those that are not the cause."""
+    groups: dict[str, list[str]] = {}
+    for own in failure.overrides:
+        if not own.cause:
+            groups.setdefault(override_verdict(own), []).append(words.steps(own.step, own.length))
+    listed = [f"at {words.listed(places)} {verdict}" for verdict, places in groups.items()]
+    return f"In episode {words.episode(failure)}, overriding the agent {'; '.join(listed)}." if listed else None
+
+
+def override_verdict(own: LoggedOverride) -> str:
+    if own.cause:
+        return "caused the failure"
+    if own.harmful:
+        return "made failure more likely, but did not decide this episode"
+    if own.alone is None or own.logged is None:
+        return "was not tested"
+    return (
+        "was not shown to do harm"
+        if own.alone >= _RISKY
+        else "was not shown to do harm, and the agent usually fails from there alone too"
+    )
+
+
 def telling_first(failures: list[Failure]) -> list[Failure]:
     """The clearest and shortest rescues, then the other failures."""
 
     def clarity(failure: Failure) -> tuple[float, float]:
         if rescue := failure.rescue:
             return round(rescue.saved - rescue.own, 1), -len(rescue.actions)
+        if failure.cause in ("override", "unchecked"):
+            return (0, 0) if failure.cause == "override" else (-2, 0)
         return -1, bool(failure.improvement) + (failure.cause == "luck") / 2
 
     return sorted(failures, key=clarity, reverse=True)
@@ -54,13 +136,25 @@ def shortfall(played: int, asked: int | None, undiagnosed: int) -> str | None:
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 
-def story(failure: Failure, subject: Subject) -> str:
-    opening = f"Episode {failure.seed} {failure.ending} at step {failure.length}."
+def story(failure: Failure, subject: Subject, log: LogSummary | None = None) -> str:
+    which = f"Episode {words.episode(failure)}"
+    entry = log_findings.entry_of(log, failure.log_episode)
+    if entry and entry.replay == "unverified":
+        which = f"In its unverified replay, episode {entry.episode}"
+    if entry and entry.complete is False:
+        which += f", whose log stops after {words.count(entry.length, 'step')}, was played on by the agent, and there"
+    opening = f"{which} {failure.ending} at step {failure.length}."
     mark = hindsight(subject)
+    if failure.cause == "unchecked":
+        return f"{opening} Its cause could not be checked."
+    if failure.cause == "override":
+        return f"{opening} {_blame(failure, hindsight(subject, ', with hindsight,'))}"
     if rescue := failure.rescue:
         change = f"The return of {number(failure.return_)} becomes {number(rescue.return_)}."
+        if entry and max(entry.overrides or [-1]) >= rescue.step + len(rescue.actions):
+            change += " That is with the agent in control afterwards, without the later overrides."
         return f"{opening} {_playing(rescue)} saves it{_odds(rescue)}{mark}. {change}{_larger_gain(failure, mark)}"
-    return " ".join(filter(None, [opening, _luck(failure) or _searched(failure), _improvement(failure, mark)]))
+    return " ".join(filter(None, [opening, _luck(failure) or _searched(failure, subject), _improvement(failure, mark)]))
 
 
 def _larger_gain(failure: Failure, mark: str) -> str:
@@ -95,16 +189,25 @@ def _luck(failure: Failure) -> str | None:
     return f"That was bad luck: {odds}, and it usually does from every earlier state measured."
 
 
-def _searched(failure: Failure) -> str:
+def _searched(failure: Failure, subject: Subject) -> str:
     search = failure.search
+    if not search.overrides and failure.log_episode is not None:
+        is_possible = subject.restore.method != "none" and not subject.unrestored_memory
+        return f"No rescue was searched for{f' yet: {more_steps(failure)}' if is_possible else ''}."
     if not search.overrides:
         return "No override was tried."
     tried = (
         f"{words.count(search.overrides, 'override')} of up to {words.count(search.longest, 'step')}, "
         f"back to step {search.from_step}"
     )
-    more = "" if search.finished else " The search was cut short: name this seed with --seeds to give it more steps."
+    more = "" if search.finished else f" The search was cut short: {more_steps(failure)}."
     return f"No rescue was found among {tried}.{more}"
+
+
+def more_steps(failure: Failure) -> str:
+    if failure.log_episode is None:
+        return "name this seed with --seeds to give it more steps"
+    return f"give --log-episodes {failure.log_episode} and a longer --time"
 
 
 def _improvement(failure: Failure, mark: str) -> str | None:
@@ -128,6 +231,7 @@ def _causes(failures: list[Failure], subject: Subject) -> str:
             f"were mistakes{mark} that a short override saves",
         ),
         "luck": ("was bad luck", "were bad luck"),
+        "override": ("was caused by an override", "were caused by an override"),
         "unresolved": ("is unresolved", "are unresolved"),
     }
     listed = words.listed([f"{count} {phrases[cause][count > 1]}" for cause, count in counts.most_common()])

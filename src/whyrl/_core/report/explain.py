@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from whyrl._core.log_records import LogEntry, LogSummary
 from whyrl._core.records import (
     ExplainedEpisode,
     ExplainSettings,
@@ -15,6 +16,7 @@ from whyrl._core.records import (
     Verdict,
 )
 from whyrl._core.report import attribution_plots, explain_findings, explain_plots
+from whyrl._core.report.log_findings import entry_of, overridden_spans
 from whyrl._core.report.pages import frame_urls, render, short_numbers
 
 _DETAILED_EPISODES = 12
@@ -33,6 +35,7 @@ def page(
     training: Training,
     anatomy: FeatureAttribution | None,
     steps_used: int,
+    log: LogSummary | None = None,
 ) -> str:
     detailed = episodes[:_DETAILED_EPISODES]
     # The page opens on the episode with the largest measured effect.
@@ -45,24 +48,25 @@ def page(
         settings=settings,
         verdict=verdict,
         episodes=episodes,
-        views=[_view(episode, settings) for episode in detailed],
+        views=[_view(episode, settings, entry_of(log, episode.log_episode)) for episode in detailed],
         opening=opening,
         data={
             "names": subject.observation_names[:_READOUT_ENTRIES],
             "action_names": subject.action_names,
-            "episodes": [_data(e, subject) for e in detailed],
+            "episodes": [_data(e, subject, entry_of(log, e.log_episode)) for e in detailed],
         },
         anatomy=anatomy,
         attribution_plots=attribution_plots,
         training=training,
         training_plot=explain_plots.mask_training(training) if "blinded" in training.curves else None,
         steps_used=steps_used,
+        log=log,
         plots=explain_plots,
         sentences=explain_findings,
     )
 
 
-def _view(episode: ExplainedEpisode, settings: ExplainSettings) -> dict[str, Any]:
+def _view(episode: ExplainedEpisode, settings: ExplainSettings, entry: LogEntry | None) -> dict[str, Any]:
     filmed = episode.frames.steps if episode.frames else np.zeros(0, int)
     # The strip is evenly spaced, except that each moment takes the place of the frame nearest to it.
     strip = (
@@ -77,7 +81,8 @@ def _view(episode: ExplainedEpisode, settings: ExplainSettings) -> dict[str, Any
             strip[strip.index(min(others, key=lambda shown, step=step: abs(shown - step)))] = step  # type: ignore[misc]
     return {
         "episode": episode,
-        "timeline": explain_plots.timeline(episode, settings.in_reward_units),
+        "timeline": explain_plots.timeline(episode, settings.in_reward_units, overridden_spans(entry)),
+        "entry": entry,
         "turns": _turns(episode),
         "strip": [(step, moments.get(step)) for step in sorted(set(strip))],
         "futures": [
@@ -111,7 +116,7 @@ def _most_telling_frame(episode: ExplainedEpisode, moment: Moment) -> int:
     return len(offsets) - 1 - int(gaps[::-1].argmax())
 
 
-def _data(episode: ExplainedEpisode, subject: Subject) -> dict[str, Any]:
+def _data(episode: ExplainedEpisode, subject: Subject, entry: LogEntry | None) -> dict[str, Any]:
     """What the page's script needs. Of a long episode it gets every few steps, and the moments."""
     steps = sorted(
         {*range(0, episode.length, -(-episode.length // _READOUT_STEPS)), *(m.step for m in episode.moments)}
@@ -121,6 +126,7 @@ def _data(episode: ExplainedEpisode, subject: Subject) -> dict[str, Any]:
     return {
         "length": episode.length,
         "steps": steps,
+        "overrides": overridden_spans(entry),
         "importance": short_numbers(episode.importance[steps]),
         "rewards": short_numbers(episode.rewards[steps]),
         "actions": short_numbers(episode.actions[steps].reshape(len(steps), -1)[:, :_READOUT_ENTRIES]),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from whyrl._core.log_records import LogSummary
 from whyrl._core.records import (
     ExplainedEpisode,
     ExplainSettings,
@@ -10,7 +11,7 @@ from whyrl._core.records import (
     Training,
     Verdict,
 )
-from whyrl._core.report import words
+from whyrl._core.report import log_findings, words
 from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
 from whyrl._core.report.words import interval, number, percent
 
@@ -29,7 +30,11 @@ def findings(
     training: Training,
     failed: list[int],
     time_needed: str | None,
+    log: LogSummary | None = None,
 ) -> list[str]:
+    """`failed` holds seeds, or positions in the `log`."""
+    if log:
+        return _of_log(subject, settings, verdict, episodes, failed, time_needed, log)
     opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
     if settings.worst:
         worst = np.mean([episode.return_ for episode in episodes])
@@ -49,6 +54,48 @@ def findings(
     return sentences + (caveats(subject) if verdict.status != "unchecked" else [])
 
 
+def _of_log(
+    subject: Subject,
+    settings: ExplainSettings,
+    verdict: Verdict,
+    episodes: list[ExplainedEpisode],
+    failed: list[int],
+    time_needed: str | None,
+    log: LogSummary,
+) -> list[str]:
+    about = list(map(words.episode, episodes))
+    entries = [entry for entry in log.episodes if entry.episode in about]
+    is_replayed = entries[0].replay in ("verified", "unverified")
+    sentences = log_findings.opening(log, about)
+    left_out = [own.episode for own in log.episodes if own.replay in ("departed", "none") and is_replayed]
+    if left_out:
+        sentences.append(
+            f"Left out here: {words.count(len(left_out), 'episode')} that cannot be checked. "
+            f"For an unchecked answer, give --log-episodes {','.join(map(str, left_out[:_NAMED_FAILURES]))}."
+        )
+    sentences += [
+        f"The log of episode {own.episode} stops after {words.count(own.length, 'step')}, before the episode's end."
+        for own in entries
+        if own.complete is False
+    ][:_NAMED_COLLAPSES]
+    sentences += log_findings.overrides(log, about) + _moments(subject, settings, episodes, log)
+    sentences += [f"In episode {e.log_episode}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
+    if not is_replayed:
+        return [
+            *sentences,
+            f"Verdict: unchecked. The scores of {settings.method} come from the log alone, and nothing was tested "
+            "against a simulator.",
+        ]
+    if failed:
+        positions = ",".join(map(str, failed[:_NAMED_FAILURES]))
+        sentences.append(
+            f"{words.count(len(failed), 'episode')} failed. For the cause, run whyrl diagnose with this --log and "
+            f"--log-episodes {positions}."
+        )
+    sentences.append(_verdict(subject, verdict, settings, time_needed, log.total))
+    return sentences + (caveats(subject) if verdict.status != "unchecked" else [])
+
+
 def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
     """What a run that was stopped early has left out."""
     gaps = [f"only {played:,} of the {asked:,} episodes were played"] if played < asked else []
@@ -58,12 +105,15 @@ def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 
-def _moments(subject: Subject, settings: ExplainSettings, episodes: list[ExplainedEpisode]) -> list[str]:
+def _moments(
+    subject: Subject, settings: ExplainSettings, episodes: list[ExplainedEpisode], log: LogSummary | None = None
+) -> list[str]:
     """The moment that mattered most, and then the clearest mistake."""
     measured = [moment for episode in episodes for moment in episode.moments if moment.effect is not None]
     if not measured:
         top = max(episodes, key=lambda episode: episode.importance.max())
-        return [f"The highest score is at step {top.importance.argmax()} of episode {top.seed}. It was not measured."]
+        place = f"step {top.importance.argmax()} of episode {words.episode(top)}"
+        return [f"The highest score is at {place}. It was not measured."]
     is_cut = settings.horizon < max(episode.length for episode in episodes)
     within = f" within {words.count(settings.horizon, 'step')}" if is_cut else ""
     if all(moment.kind == "unclear" for moment in measured):
@@ -75,7 +125,7 @@ def _moments(subject: Subject, settings: ExplainSettings, episodes: list[Explain
             episode, moment = max(found, key=lambda pair: abs(pair[1].effect or 0))
             sentences.append(
                 f"{opening}{hindsight(subject, ', with hindsight,')} is at {words.steps(moment.step, moment.span)} of "
-                f"episode {episode.seed}{move_played(subject, episode, moment)}: "
+                f"episode {words.episode(episode)}{move_played(subject, episode, moment, log)}: "
                 f"{effect(moment)} {stakes(moment)}".rstrip()
             )
         else:
@@ -101,7 +151,15 @@ def _absence(measured: list[Moment], kind: str, within: str) -> str:
     )
 
 
-def move_played(subject: Subject, episode: ExplainedEpisode, moment: Moment) -> str:
+def move_played(subject: Subject, episode: ExplainedEpisode, moment: Moment, log: LogSummary | None = None) -> str:
+    """An effect compares random actions with the agent's, which a log may not hold."""
+    if entry := log_findings.entry_of(log, episode.log_episode):
+        if entry.overrides is None:
+            return ""
+        if any(0 <= step - moment.step < moment.span for step in entry.overrides):
+            return ", where the log overrides the agent" + (
+                "" if moment.effect is None else " and this is about the agent's own choice"
+            )
     moves = [turn.move for turn in episode.frames.turns if turn.own] if episode.frames else []
     if moment.step < len(moves):
         return f", where it played {moves[moment.step]}"
@@ -164,7 +222,9 @@ def _mask(figures: dict[str, float]) -> str:
     return f"On {tested} the mask blinds {percent(figures['blinded'])} of steps{moves}."
 
 
-def _verdict(subject: Subject, verdict: Verdict, settings: ExplainSettings, time_needed: str | None) -> str:
+def _verdict(
+    subject: Subject, verdict: Verdict, settings: ExplainSettings, time_needed: str | None, logged: int | None = None
+) -> str:
     if verdict.status == "unchecked" and subject.unrestored_memory:
         return f"Verdict: unchecked. Nothing here can be relied on, since {UNRESTORED_MEMORY}."
     if verdict.status == "unchecked":
@@ -173,7 +233,10 @@ def _verdict(subject: Subject, verdict: Verdict, settings: ExplainSettings, time
     if settings.worst and verdict.suggested_episodes:
         played = verdict.suggested_episodes * settings.episodes // settings.worst
         more = f"--worst {verdict.suggested_episodes} --episodes {played}"
-    retry = f"Try {more} --budget {verdict.suggested_budget}, or --time {time_needed} in place of that budget."
+    if logged:
+        more = f"--episodes {min(logged, verdict.suggested_episodes or 1)}" * (logged > settings.episodes)
+    flags = f"{more} --budget {verdict.suggested_budget}".strip()
+    retry = f"Try {flags}, or --time {time_needed} in place of that budget."
     if verdict.gain is None:
         return f"Verdict: inconclusive. The run was too short to test the moments. {retry}"
     figure = words.estimate(verdict.gain, verdict.low, verdict.high)

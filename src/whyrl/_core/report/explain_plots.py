@@ -1,5 +1,7 @@
 """The plots of `explain`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
@@ -13,11 +15,12 @@ TIMELINE_RIGHT = 0.985
 _MOST_BARS = 1500
 _MOST_TURNS = 150
 _OTHERS = "#dfe1e5"
+_OVERRIDDEN = "#8b4fc9"
 _COLORS = {"helpful": BLUE, "harmful": ORANGE}
 
 
 @plot
-def timeline(episode: ExplainedEpisode, in_reward_units: bool) -> Figure:
+def timeline(episode: ExplainedEpisode, in_reward_units: bool, overridden: Sequence[tuple[int, int]] = ()) -> Figure:
     figure = Figure((7.2, 3.5))
     margins = {"left": TIMELINE_LEFT, "right": TIMELINE_RIGHT, "top": 0.96, "bottom": 0.115, "hspace": 0.14}
     upper, lower = figure.subplots(2, sharex=True, height_ratios=(2.5, 1), gridspec_kw=margins)
@@ -32,6 +35,8 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool) -> Figure:
     if episode.frames and episode.frames.turns and episode.length <= _MOST_TURNS:
         for step in _replies(episode.frames.turns):
             upper.axvspan(step + 0.33, step + 0.67, color=_OTHERS, linewidth=0, zorder=3)
+    for first, last in overridden[:_MOST_TURNS]:
+        upper.axvspan(first - 0.5, last + 0.5, color=_OVERRIDDEN, alpha=0.25, linewidth=0.8, zorder=0)
     for rank, moment in enumerate(episode.moments, 1):
         color = _COLORS.get(moment.kind, MUTED)
         height = episode.importance[moment.step]

@@ -30,7 +30,7 @@ def summarize(rule: FailureRule, episodes: Sequence[Episode], failed: Sequence[b
         seeds=[episode.seed for episode in sorted(failures, key=lambda episode: episode.return_)],
         episodes=len(episodes),
         endings=dict(Counter(endings(rule, failures)).most_common()),
-        other_endings=dict(Counter(map(_plain_ending, others)).most_common()),
+        other_endings=dict(Counter(map(plain_ending, others)).most_common()),
     )
 
 
@@ -83,21 +83,21 @@ def _ending(rule: FailureRule, episode: Episode, cause: Condition | None, penalt
         case Condition("flag", _, name):
             return f"ended with info.{name} true"
         case Condition("no-flag", _, name):
-            return f"{_plain_ending(episode)} without info.{name}"
+            return f"{plain_ending(episode)} without info.{name}"
         case Condition("lost"):
             return "ended in a loss"
         case Condition("not-won"):
-            return f"{_plain_ending(episode)} without a reward"
+            return f"{plain_ending(episode)} without a reward"
         case Condition("fall"):
             return "terminated early"
         case Condition("penalty"):
             return f"ended with a penalty of {penalty}" if penalty else "ended with a penalty"
         case Condition("below" | "at-most" | "stalled"):
-            return f"{_plain_ending(episode)} with too low a return"
-    return _plain_ending(episode)
+            return f"{plain_ending(episode)} with too low a return"
+    return plain_ending(episode)
 
 
-def _plain_ending(episode: Episode) -> str:
+def plain_ending(episode: Episode) -> str:
     return _TERMINATED if episode.terminated else _TIMED_OUT
 
 

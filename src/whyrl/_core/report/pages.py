@@ -8,14 +8,14 @@ import jinja2
 import numpy as np
 
 from whyrl._core.records import Frames
-from whyrl._core.report import words
+from whyrl._core.report import log_findings, words
 
 
 @functools.cache
 def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("whyrl._core.report")
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    templates.globals["words"] = words
+    templates.globals |= {"words": words, "log_findings": log_findings, "log": None}
     templates.filters |= {"number": words.number, "percent": words.percent}
     return templates
 

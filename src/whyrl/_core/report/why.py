@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from whyrl._core.log_records import LogSummary
 from whyrl._core.records import Subject
 from whyrl._core.report import why_findings
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, part_colors, plot
@@ -23,6 +24,7 @@ def page(
     arrivals: dict[str, np.ndarray] | None,
     futures: list[Continuation] | None,
     prospects: list[Prospect] | None,
+    log: LogSummary | None = None,
 ) -> str:
     titles = ("Shared disturbance", "No disturbance", "Each under its own worst") if settings.alpha else ("",) * 3
     cases = [(title, contrast) for title, contrast in zip(titles, contrasts, strict=True) if contrast]
@@ -41,6 +43,7 @@ def page(
         subject=subject,
         settings=settings,
         main=main,
+        log=log,
         cases=cases,
         names=names,
         bars=_bars(cases, names),

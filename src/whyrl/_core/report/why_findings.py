@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from whyrl._core.log_records import LogSummary
 from whyrl._core.records import Subject
-from whyrl._core.report import words
+from whyrl._core.report import log_findings, words
 from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
 from whyrl._core.report.words import number, signed, vector
 from whyrl._core.why_records import Contrast, Prospect, Reading, WhySettings
@@ -47,6 +48,22 @@ def findings(
             f"With no disturbance: {verdict(undisturbed)}. With each action under its own worst: {verdict(own_worst)}."
         )
     return sentences + (caveats(subject) if main.difference is not None else [])
+
+
+def logged_step(subject: Subject, log: LogSummary, step: int, action: np.ndarray) -> list[str]:
+    [entry] = log.episodes
+    sentences = [log_findings.replay(entry)]
+    if entry.departs_at is not None and step < entry.departs_at:
+        sentences[0] += f" Step {step} comes before that, but what follows it here is the simulator's course."
+    whose = (
+        ""
+        if entry.overrides is None
+        else ", which is not the agent's"
+        if step in entry.overrides
+        else ", the agent's own"
+    )
+    sentences.append(f"The logged action at step {step} is {words.action(subject, action)}{whose}.")
+    return sentences + (log_findings.overrides(log, [entry.episode]) if entry.overrides else [])
 
 
 def action_names(subject: Subject, contrast: Contrast, prospects: list[Prospect] | None) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any, SupportsFloat
 import numpy as np
 from numpy.typing import ArrayLike
 
-from whyrl._core.diagnosis_records import Bound
-from whyrl._core.records import Restore, Subject
+from whyrl._core.diagnosis_records import Bound, Failure
+from whyrl._core.records import ExplainedEpisode, Restore, Subject
 
 _TINY = 1e-4
 _ROUNDING = 1e-10  # What is left of zero after a sum.
@@ -93,6 +93,11 @@ def conditions(given: Mapping[str, Any]) -> str:
     return " ".join(flags)
 
 
+def episode(own: ExplainedEpisode | Failure) -> int:
+    """Its number: its seed, or its position in a log."""
+    return own.seed if own.log_episode is None else own.log_episode
+
+
 def steps(first: int, span: int) -> str:
     return f"step {first}" if span == 1 else f"steps {first}–{first + span - 1}"
 
@@ -102,6 +107,8 @@ def random_actions(span: int) -> str:
 
 
 def restoring(restore: Restore) -> str:
+    if restore.description == "there is no simulator":
+        return "There is no simulator."
     if restore.method == "none":
         return "The simulator cannot be restored: no way of doing so was exact."
     randomness = {

@@ -10,17 +10,25 @@ from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.cautions import horizon_warnings, late_warning, task_warnings
 from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
+from whyrl._core.failure import FailureRule
 from whyrl._core.filming import film, filming_steps
 from whyrl._core.importance.attribution import feature_attribution
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer
-from whyrl._core.importance.methods import METHODS, load_explainer, require_suitable
+from whyrl._core.importance.function import ScoreFunction
+from whyrl._core.importance.methods import METHODS, function_explainer, load_explainer, require_suitable
 from whyrl._core.judge.played import PlayedEpisodes
 from whyrl._core.judge.study import Findings, Study
 from whyrl._core.judge.verdict import contest, judge
+from whyrl._core.log_records import LogSummary
+from whyrl._core.logs import scoring
+from whyrl._core.logs.failures import judged, rule_from_returns, rule_from_simulator, seed_of, summary_of
+from whyrl._core.logs.played import ReplayedEpisodes, lowest_returns, replay_all
+from whyrl._core.logs.replay import Replayed, without_simulator
+from whyrl._core.logs.selection import Selection, select
 from whyrl._core.planning import Plan, time_for, within_limits
 from whyrl._core.records import ExplainedEpisode, ExplainSettings, FailureSummary, FeatureAttribution, Training, Verdict
 from whyrl._core.report import explain as report
-from whyrl._core.report import words
+from whyrl._core.report import log_findings, words
 from whyrl._core.report.explain_findings import findings, shortfall
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
@@ -29,6 +37,8 @@ from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import Limits
+from whyrl._core.seeds import seeded_globals
+from whyrl._core.storage import PathLike
 from whyrl._core.workflows.load import load
 
 EPISODES = 5
@@ -47,6 +57,7 @@ class ExplainResult(Result):
     returns: list[float]  # Of every episode played, explained or not.
     episodes: list[ExplainedEpisode]
     failure: FailureSummary | None = None
+    log: LogSummary | None = None
 
     @property
     def explainer(self) -> Explainer:
@@ -59,7 +70,7 @@ class ExplainResult(Result):
 
     def _page(self) -> str:
         records = self.subject, self.settings, self.verdict, self.episodes, self.training, self.anatomy
-        return report.page(self.findings, self.warnings, *records, self.steps_used)
+        return report.page(self.findings, self.warnings, *records, self.steps_used, self.log)
 
     def _attachments(self) -> dict[str, bytes]:
         return self.explainer._files() if "_explainer" in vars(self) else {}
@@ -79,6 +90,8 @@ def explain(
     seeds: Sequence[int] | None = None,
     worst: int | None = None,
     fail_when: FailWhen | None = None,
+    log: PathLike | None = None,
+    log_episodes: Sequence[int] | None = None,
     budget: int | None = None,
     time: Duration | None = None,
     span: int | None = None,
@@ -95,6 +108,8 @@ def explain(
     `method` is a name, a fitted explainer, its folder, or your own function from observations to scores; by default
     `branch`, or `statemask` where the simulator cannot be restored.
     `seeds` names the episodes, and `worst` keeps only that many of the lowest returns.
+    `log` is a Minari dataset or an .npz, whose episodes take the place of new ones: the first `episodes`, those with
+    these `seeds`, or those at the positions `log_episodes`. Where they cannot be replayed, the answer is unchecked.
     A moment's effect is the return, discounted by `gamma` over `horizon` steps, that `span` random actions lose;
     `exclude_own` keeps the agent's own action out of those. `budget` limits simulator steps, and `time`
     the duration, as in "90s" or "5m". The result's `settings.budget` repeats the run.
@@ -103,21 +118,29 @@ def explain(
     """
     require_run(task, seed, budget, time)
     given = parse_fail_when(fail_when)
-    to_play = _seeds_to_play(seed, episodes, seeds, worst)
+    selection = select(task, log, log_episodes, seeds, episodes, EPISODES if worst is None else MAX_EXPLAINED)
+    task = selection.task if selection else task
+    to_play = _positions(selection, worst) if selection else _seeds_to_play(seed, episodes, seeds, worst)
     asked = request(
         task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
     )
+    if selection and not task.has_simulator:
+        replays = [without_simulator(selection, index) for index in to_play]
+        return _unchecked(selection, asked, replays, worst, given, seed, None)
 
     is_named = any(value is not None for value in (episodes, seeds, worst))
     weight = phases.NAMED_EPISODES if is_named else phases.DEFAULT_EPISODES
 
     def work(limits: Limits) -> ExplainResult:
         with running(task, seed, limits, workers=workers, ray=ray) as manager:
+            if selection:
+                return _explain_log(manager, selection, asked, to_play, worst, given)
             played = PlayedEpisodes(manager, to_play, worst, given, weight)
             return _result(manager, asked, played, _study(manager, replace(asked), played))
 
     def plan() -> Plan:
-        return _plan(task, asked, len(to_play), worst)
+        planned = _plan(task, asked, len(to_play), worst and min(worst, len(to_play)))
+        return replace(planned, is_complete=lambda result: bool(result.log) and result.verdict.status == "unchecked")
 
     return within_limits(task, plan, work, budget, time, workers)
 
@@ -139,6 +162,15 @@ def _seeds_to_play(seed: int, episodes: int | None, seeds: Sequence[int] | None,
     if not worst and len(to_play) > MAX_EXPLAINED:
         raise InputError(f"At most {MAX_EXPLAINED:,} episodes can be explained at once. Narrow them down with --worst.")
     return to_play
+
+
+def _positions(selection: Selection, worst: int | None) -> list[int]:
+    if worst is not None:
+        require_int("worst", worst, 1, MAX_EXPLAINED)
+        return lowest_returns(selection, worst)
+    if len(selection.indices) > MAX_EXPLAINED:
+        raise InputError(f"At most {MAX_EXPLAINED:,} episodes can be explained at once. Narrow them down with --worst.")
+    return selection.indices
 
 
 def _effort(explained: int) -> float:
@@ -183,7 +215,9 @@ def _study(manager: RolloutManager, asked: Request, played: PlayedEpisodes) -> F
     return found._replace(span_chosen=asked.span_open)
 
 
-def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, found: Findings) -> ExplainResult:
+def _result(
+    manager: RolloutManager, asked: Request, played: PlayedEpisodes, found: Findings, log: LogSummary | None = None
+) -> ExplainResult:
     task = manager.task
     explainer = found.explainer
     anatomy = feature_attribution(manager, explainer, found.episodes, found.nearby)
@@ -196,7 +230,14 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
     episodes, no_frames = film(manager, found.episodes, found.confirmed)
 
     returns = [episode.return_ for episode in played.played]
-    failure = summarize(played.settle_rule(), played.played, played.failed)
+    numbers = {}  # By which the episodes of a log are known, by their seeds in this run.
+    failed = None
+    if isinstance(played, ReplayedEpisodes):
+        numbers = {own.seed: logged.entry.episode for own, logged in zip(episodes, played.replays, strict=True)}
+        episodes = list(map(_as_logged, episodes, played.replays))
+        failure, failed = _logged_failures(played.settle_rule(), played.replays)
+    else:
+        failure = summarize(played.settle_rule(), played.played, played.failed)
     settings = ExplainSettings(
         **asdict(found.settings),
         **asdict(asked.options),
@@ -209,9 +250,9 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
         span_chosen=found.span_chosen,
     )
     needed = time_for(task, verdict.suggested_budget) if verdict.suggested_budget else None
-    warnings = task_warnings(task, returns)
+    warnings = task_warnings(task, [] if log else returns)
     if late := found.late_effect:
-        effect = f"{words.random_actions(late.span)} at step {late.step} of episode {late.seed}"
+        effect = f"{words.random_actions(late.span)} at step {late.step} of episode {numbers.get(late.seed, late.seed)}"
         warnings.append(
             late_warning(f"avoiding {effect}", late, asked.settings.horizon, settings.horizon, manager.longest)
         )
@@ -220,7 +261,17 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
     warnings += asked.warnings(task) + ([no_frames] if no_frames else [])
     result = ExplainResult(
         findings=[
-            *findings(task.subject, settings, verdict, episodes, returns, explainer.training, failure.seeds, needed),
+            *findings(
+                task.subject,
+                settings,
+                verdict,
+                episodes,
+                returns,
+                explainer.training,
+                failure.seeds if failed is None else failed,
+                needed,
+                log,
+            ),
             failure.rule,
         ],
         warnings=warnings,
@@ -233,8 +284,107 @@ def _result(manager: RolloutManager, asked: Request, played: PlayedEpisodes, fou
         returns=returns,
         episodes=episodes,
         failure=failure,
+        log=log,
     )
     vars(result)["_explainer"] = explainer
-    if reason := shortfall(len(returns), len(played.seeds), found.unmeasured):
+    if reason := shortfall(len(returns), len(played.seeds), [numbers.get(own, own) for own in found.unmeasured]):
         result._mark_partial(reason)
     return result
+
+
+def _explain_log(
+    manager: RolloutManager,
+    selection: Selection,
+    asked: Request,
+    positions: list[int],
+    worst: int | None,
+    given: FailureRule | None,
+) -> ExplainResult:
+    """Checked and unchecked scores are on different scales, so one result never holds both."""
+    replays = replay_all(selection, manager, positions)
+    if standing := [own for own in replays if own.stands_for_log]:
+        played = ReplayedEpisodes(manager, standing, worst, given)
+        played.settle_rule()
+        log = selection.summary([own.entry for own in replays])
+        result = _result(manager, asked, played, _study(manager, replace(asked), played), log)
+        result.warnings.extend([*selection.log.notes, *log_findings.notes(log)])
+    else:
+        result = _unchecked(selection, asked, replays, worst, given, manager.seed, manager)
+    if reason := shortfall(len(replays), len(positions), []):
+        result._mark_partial(reason)
+    return result
+
+
+def _unchecked(
+    selection: Selection,
+    asked: Request,
+    replays: list[Replayed],
+    worst: int | None,
+    given: FailureRule | None,
+    seed: int,
+    manager: RolloutManager | None,
+) -> ExplainResult:
+    """From the log's own observations."""
+    task = selection.task
+    log = selection.summary([own.entry for own in replays])
+    why = log_findings.replay(log.episodes[0])
+    if replays[0].last_observation is None:
+        raise InputError(f"{why} It holds no observations either, so there is nothing to explain.")
+    replays = replays[:worst]
+    if isinstance(asked.method, ScoreFunction):
+        explainer = function_explainer(asked.method, task, asked.settings)
+    elif isinstance(asked.method, Explainer):
+        explainer = asked.method
+    else:
+        name = asked.method or scoring.default_method(task)
+        explainer = scoring.fitted_to_log(name, selection, task, asked.settings, seed, why)
+    with seeded_globals(seed, "run"):
+        episodes = [_as_logged(scoring.scored(explainer, own, asked.settings.span), own) for own in replays]
+    returns = [own.entry.return_ for own in replays if own.entry.return_ is not None]
+    rule = rule_from_simulator(manager, given) if manager else given or rule_from_returns(task, returns)
+    failure, failed = _logged_failures(rule, replays)
+    if manager:
+        manager.budget.finish()
+    settings = ExplainSettings(
+        **asdict(asked.settings),
+        **asdict(asked.options),
+        method=explainer.method,
+        in_reward_units=explainer._in_reward_units,
+        seed=int(seed),
+        episodes=len(log.episodes),
+        worst=worst and int(worst),
+        budget=int(manager.budget.total) if manager else 0,
+        span_chosen=False,
+    )
+    subject = selection.subject()
+    verdict = Verdict("unchecked")
+    warnings = [*task.warnings, *asked.warnings(task), *selection.log.notes, *log_findings.notes(log)]
+    result = ExplainResult(
+        findings=[
+            *findings(subject, settings, verdict, episodes, returns, Training(), failed, None, log),
+            failure.rule,
+        ],
+        warnings=warnings + ["The log holds no rewards, so they are shown as 0."] * (not returns),
+        subject=subject,
+        steps_used=manager.budget.spent if manager else 0,
+        settings=settings,
+        verdict=verdict,
+        training=explainer.training,
+        anatomy=None,
+        returns=returns,
+        episodes=episodes,
+        failure=failure,
+        log=log,
+    )
+    vars(result)["_explainer"] = explainer
+    return result
+
+
+def _as_logged(episode: ExplainedEpisode, replayed: Replayed) -> ExplainedEpisode:
+    return replace(episode, seed=seed_of(replayed.entry), log_episode=replayed.entry.episode)
+
+
+def _logged_failures(rule: FailureRule | None, replays: list[Replayed]) -> tuple[FailureSummary, list[int]]:
+    """And the positions of the failed episodes."""
+    verdicts = {own.entry.episode: verdict for own in replays if (verdict := judged(rule, own))}
+    return summary_of(rule, list(verdicts.values())), [position for position, own in verdicts.items() if own.failed]

@@ -40,6 +40,7 @@ def load(
     action_noise: float = 0.0,
     observation_noise: float = 0.0,
     reset_options: Mapping[str, Any] | None = None,
+    log: PathLike | None = None,
 ) -> Task:
     """Pair an agent with its environment.
 
@@ -63,12 +64,14 @@ def load(
 
     `mass`, `friction`, `axes`, `delay`, `action_noise` and `observation_noise` take one value each, and give the task
     of that cell of a `sweep`. `reset_options` go to every reset.
+
+    Where no environment is at hand, `log` gives its spaces. The task then serves only for a log, without checks.
     """
     arguments = dict(locals())
     conditions = Conditions(mass, friction, axes, delay, action_noise, observation_noise, reset_options)
     found = read_agent(agent, extractor, base, trust_code)
     request = EnvRequest(env, env_kwargs, max_steps, Players(seat, opponent, assets))
     options = BuildOptions(normalization, stochastic, None if output is None else str(output), action_scale)
-    task = under(make_task(found, name_of(agent), request, options, parts, signals), conditions)
+    task = under(make_task(found, name_of(agent), request, options, parts, signals, log), conditions)
     task.reload = partial(load, **arguments)
     return task

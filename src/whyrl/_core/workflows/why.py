@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.arguments import typed
+from whyrl._core.arguments import logged_step, typed
 from whyrl._core.arguments.checks import require_run
 from whyrl._core.arguments.counterfactual_query import CounterfactualQuery, QueryState
 from whyrl._core.contrast.answer import Answerer
@@ -16,6 +16,8 @@ from whyrl._core.contrast.question import AdversaryMode, Question
 from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.filming import film_futures
+from whyrl._core.log_records import LogSummary
+from whyrl._core.logs.selection import Selection, refuse_positions_without_log
 from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Listed
 from whyrl._core.report import why as report
@@ -26,6 +28,7 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.worker import MAX_UNLIMITED_STEPS
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall, Limits, OutOfBudget
+from whyrl._core.storage import PathLike
 from whyrl._core.why_records import Continuation, Contrast, Prospect, WhySettings
 
 _EFFORT = 0.2
@@ -47,6 +50,7 @@ class WhyResult(Result, Contrast):
     arrivals: dict[str, Listed] | None  # Each part's discounted difference, step by step.
     futures: list[Continuation] | None  # After the agent's action, and after the alternative.
     prospects: list[Prospect] | None  # Likewise, in a game.
+    log: LogSummary | None = None
 
     def _page(self) -> str:
         contrasts = self, self.undisturbed, self.own_worst
@@ -59,6 +63,7 @@ class WhyResult(Result, Contrast):
             self.arrivals,
             self.futures,
             self.prospects,
+            self.log,
         )
 
 
@@ -69,6 +74,8 @@ def why(
     step: int | None = None,
     along: Any = None,
     state: Any = None,
+    log: PathLike | None = None,
+    log_episodes: Sequence[int] | None = None,
     span: int = 1,
     alpha: float | None = None,
     mass: float = 1.0,
@@ -89,6 +96,8 @@ def why(
     The state is `step` of the episode with `seed`, played by the agent or `along` another; or it is `state`,
     an observation. `mass` and `friction` multiply the environment's own. `alpha` is an adversary's share in each
     action: by default that of the agent's training, and for any other value one is fitted.
+    With a `log`, it is `step` of the logged episode at the one position in `log_episodes`, or else of the only one, or
+    of that with `seed`; `instead_of` may then be "logged", for the action that the log holds there.
     Without `simulate`, the agent's critic answers alone. `budget` and `time` are as in `explain`.
     """
     require_run(task, seed, budget, time)
@@ -96,14 +105,21 @@ def why(
         raise InputError("Name the state in one way: with --step T, perhaps --along another agent, or with --state.")
     if step is not None:
         require_int("step", step, 0)
+    selection = None
+    if log is None:
+        refuse_positions_without_log(log_episodes)
+    else:
+        selection = logged_step.select_one(task, log, log_episodes, seed, step, along)
+        task = selection.task
+        instead_of = logged_step.alternative(selection, instead_of, int(step or 0), span)
     placed = None if state is None else typed.state(state, task)
     query = CounterfactualQuery(
         task, instead_of, along, span, alpha, gamma, horizon, {"mass": mass, "friction": friction}, simulate
     )
     query.afresh().check_simulator(placed)
     task = query.task
-    if placed is not None and not task.has_simulator:
-        return _why(query, None, placed, step, seed)
+    if (placed is not None or selection) and not task.has_simulator:
+        return _why(query, None, placed, step, seed, selection)
 
     def plan() -> Plan:
         rollout = min((step or 0) + query.horizon, task.time_limit or MAX_UNLIMITED_STEPS)
@@ -118,16 +134,25 @@ def why(
 
     def work(limits: Limits) -> WhyResult:
         with running(task, seed, limits, workers=workers, ray=ray) as manager:
-            return _why(query.afresh(), manager, placed, step, seed)
+            return _why(query.afresh(), manager, placed, step, seed, selection)
 
     return within_limits(task, plan, work, budget, time, workers)
 
 
 def _why(
-    query: CounterfactualQuery, manager: RolloutManager | None, placed: np.ndarray | None, step: int | None, seed: int
+    query: CounterfactualQuery,
+    manager: RolloutManager | None,
+    placed: np.ndarray | None,
+    step: int | None,
+    seed: int,
+    selection: Selection | None,
 ) -> WhyResult:
-    query.check_simulator(placed)
-    query_state = QueryState(placed) if placed is not None else _query_state(query, manager, step)  # type: ignore[arg-type]
+    log = None
+    if selection:
+        query_state, log = logged_step.query_state(query, manager, selection, int(step or 0))
+    else:
+        query.check_simulator(placed)
+        query_state = QueryState(placed) if placed is not None else _query_state(query, manager, step)  # type: ignore[arg-type]
     try:
         answer, by_chance = _answer(query, manager, query_state)
     except OutOfBudget:
@@ -142,17 +167,21 @@ def _why(
         best=query.seeks_best,
     )
     main = answer.pop("main")
+    subject = query.task.subject
+    opening = why_findings.logged_step(subject, log, int(step or 0), query_state.logged_action) if log else []
     return WhyResult(
         **vars(main),
         **answer,
         sentence=why_findings.sentence(query.task.subject, main, settings, answer["prospects"]),
-        findings=why_findings.findings(
+        findings=opening
+        + why_findings.findings(
             query.task.subject, main, answer["undisturbed"], answer["own_worst"], settings, answer["prospects"]
         ),
         warnings=query.warnings + why_findings.remainder_warning(main),
         subject=query.task.subject,
         steps_used=manager.budget.spent if manager else 0,
         settings=settings,
+        log=log,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -144,6 +145,10 @@ class AgentFormat(ABC):
 
     def default_env(self) -> Any:
         """What stands in where the user names no environment. With None, the recorded one is made."""
+        return None
+
+    def spaces(self) -> tuple[gym.Space, gym.Space] | None:
+        """Of its observations and its actions, where it knows them without an environment."""
         return None
 
     def behind(self, vec_env: VecEnv) -> "AgentFormat":

@@ -36,6 +36,9 @@ class Sb3Format(AgentFormat):
     normalization: str | None = None  # Where the statistics came from.
     other_statistics: tuple[Path, ...] = ()  # Files nearby that were not applied.
 
+    def spaces(self) -> tuple[gym.Space, gym.Space]:
+        return self.policy.observation_space, self.policy.action_space
+
     def behind(self, vec_env: VecEnv) -> AgentFormat:
         adopted = self
         if normalizer := vectorized.normalizer_of(vec_env):

@@ -21,6 +21,10 @@ function draw(holder, failure, name, last) {
     const [from, to] = failure.override.map(x);
     plot.append(shape("rect", { x: from, width: Math.max(2, to - from), y: PLOT.top, height: floor - PLOT.top }));
   }
+  for (const [first, final] of failure.logged) {
+    const size = { width: Math.max(2, x(final + 1) - x(first)), height: floor - PLOT.top };
+    plot.append(shape("rect", { x: x(first), y: PLOT.top, ...size, class: "logged" }));
+  }
   for (const value of new Set([low, (low + high) / 2, high])) {
     plot.append(shape("line", { x1: x(0), x2: x(last), y1: y(value), y2: y(value) }));
     plot.append(shape("text", { x: PLOT.left - 6, y: y(value) + 4, "text-anchor": "end" }, short(value)));

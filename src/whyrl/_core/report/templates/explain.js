@@ -5,6 +5,7 @@ function readout(episode, step) {
     ["step", String(episode.steps[i])],
     ["importance", short(episode.importance[i])],
     ["action", data.action_names[episode.actions[i]] ?? episode.actions[i].map(short).join(", ")],
+    ...(episode.overrides.some(([first, last]) => first <= episode.steps[i] && episode.steps[i] <= last) ? [["chosen by", "not the agent"]] : []),
     ["reward", short(episode.rewards[i])],
     ...data.names.map((name, j) => [name, short(episode.observations[i][j])]),
   ];

@@ -1,0 +1,1 @@
+"""Recorded episodes: reading them, replaying them, and holding them against the simulator and the agent."""
