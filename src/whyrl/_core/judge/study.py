@@ -1,6 +1,6 @@
 """What `explain` wants to learn, as goals for the scheduler."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -156,10 +156,9 @@ class Study:
                 importance = within_measurements(importance, checked.moments, settings, end, reward_range)
             has_trace = episode in scored and is_trusted and settings.horizon == self._settings.horizon
             trace = self._traces.trace(scored[episode]) if has_trace else None
+            played = {own.name: getattr(episode, own.name) for own in fields(Episode)}
             explained.append(
-                ExplainedEpisode(
-                    **vars(episode), importance=importance, moments=checked.moments, outlook=trace, frames=None
-                )
+                ExplainedEpisode(**played, importance=importance, moments=checked.moments, outlook=trace, frames=None)
             )
         return Findings(
             explainer,

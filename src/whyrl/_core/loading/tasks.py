@@ -60,7 +60,7 @@ def _opened(request: EnvRequest, found: AgentFormat, log: PathLike | None) -> Op
     try:
         return open_environment(request, found.environment, found.training.observation_shape)
     except InputError as error:
-        if log is None or request.env is not None:
+        if log is None or request.env is not None or request.env_kwargs:
             raise
         opened = open_log(log)
         stand_in = LoggedEnvironment(opened, found.spaces(), str(error))

@@ -24,6 +24,7 @@ _EVIDENCE_EPISODES = 5, 20
 _FAR_BELOW = 0.5  # Of a good return's size.
 _GOOD_QUANTILE = 0.75
 _WITHOUT_REWARDS = ("terminated", "truncated", "fall", "flag", "no-flag")
+_GUESS = " Without a simulator that is a guess from the better returns, so set your own with --fail-when."
 _NO_RULE = "Without a simulator, nothing here tells a failure from a success. Say what one is with --fail-when."
 
 
@@ -94,8 +95,9 @@ def judged(rule: FailureRule | None, replayed: Replayed) -> Judged | None:
 def summary_of(rule: FailureRule | None, episodes: Sequence[Judged]) -> FailureSummary:
     failures = sorted((own for own in episodes if own.failed), key=lambda own: own.return_)
     rate = share_interval(len(failures), len(episodes)) if episodes else Interval(0.0, 0.0, 1.0)
+    is_guess = bool(rule and not rule.fail_when and rule.good_return is None and rule.conditions[-1].kind == "below")
     return FailureSummary(
-        rule=rule_sentence(rule) if rule else _NO_RULE,
+        rule=rule_sentence(rule) + _GUESS * is_guess if rule else _NO_RULE,
         fail_when=rule.fail_when if rule else None,
         rate=rate.mean,
         low=rate.low,

@@ -24,6 +24,7 @@ from whyrl._core.rollout.recording import Recorder, Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.rollout.worker import episode_key
 from whyrl._core.seeds import seeded_globals
+from whyrl._core.sim.probes import Probe
 
 TRIED_SEEDS = 1000
 _TRIED_SEEDS_OF_PICTURES = 20  # Such environments are slow to reset.
@@ -83,13 +84,20 @@ class Replayer:
         status: ReplayStatus = "verified" if tells_episodes_apart(logged) else "unverified"
         lack = "observations or rewards" if logged.rewards is None else "observations, and rewards that fit any replay"
         reason = None if status == "verified" else f"it holds no {lack}"
+        if logged.ended and not played.ended:
+            notes.append(
+                f"The log ends an episode after {logged.length:,} steps, where the simulator goes on. If that was a "
+                f"time limit, give --max-steps {logged.length}."
+            )
         differing = overrides.in_replay(task, logged.actions, own, played.observations, played.legal)
         entry = LogEntry(
             *(index, seed, played.length, played.return_, status, None, reason, played.ended, differing.steps),
             _literal(logged.reset.options),
             notes + differing.notes,
         )
-        return Replayed(entry, self._manager.noted(played.episode()) if played.ended else played.episode(), None)
+        return Replayed(
+            entry, self._manager.noted(played.episode()) if played.ended else _first_steps(played, played.length), None
+        )
 
     def _departed(
         self, logged: LoggedEpisode, attempt: _Attempt, departure: Departure, seed: int | None, notes: list[str]
@@ -99,11 +107,7 @@ class Replayer:
         entry = replace(result.entry, replay="departed", departs_at=step, notes=notes + result.entry.notes)
         if not (step and tells_episodes_apart(logged)):  # Then no step is known to have matched.
             return replace(result, entry=entry)
-        played = attempt.played
-        legal = None if played.legal is None else played.legal[:step]
-        arrays = played.observations[:step], played.actions[:step], played.rewards[:step]
-        before = Episode(played.seed, float(arrays[2].sum()), step, False, *arrays, legal)
-        return replace(result, entry=entry, episode=before)
+        return replace(result, entry=entry, episode=_first_steps(attempt.played, step))
 
     def _attempt(self, logged: LoggedEpisode, matcher: Matcher, seed: int) -> _Attempt:
         """Where a log has rounded the agent's actions, the agent's own restore the episode."""
@@ -232,6 +236,13 @@ def not_replayed(task: Task, logged: LoggedEpisode, reason: str, seed: int | Non
     last = None if logged.observations is None else seen[-1:]
     ending_known = logged.terminated is not None or bool(limit and (logged.ended or not is_short))
     return Replayed(entry, None, Episode(*whole, info=logged.info), last, ending_known)
+
+
+def _first_steps(played: Trajectory, count: int) -> Episode:
+    """As a probe that was cut, or an audit would take the missing end for a fault of the restore."""
+    legal = None if played.legal is None else played.legal[:count]
+    arrays = played.observations[:count], played.actions[:count], played.rewards[:count]
+    return Probe(played.seed, float(arrays[2].sum()), count, False, *arrays, legal, ended=False)
 
 
 def _as_given(task: Task, observations: np.ndarray) -> np.ndarray:

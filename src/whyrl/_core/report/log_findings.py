@@ -21,7 +21,7 @@ def opening(log: LogSummary, about: Sequence[int]) -> list[str]:
     """`about` are the positions of the episodes that the result speaks of, which are told first."""
     entries = sorted(log.episodes, key=lambda entry: entry.episode not in about)
     doubtful = [replay(entry) for entry in entries if entry.replay != "verified"]
-    sentences = [] if len(entries) == 1 and log.total == 1 else [_overview(log)]
+    sentences = [] if len(entries) == 1 else [_overview(log)]
     if len(entries) == 1 and not doubtful:
         sentences.append(replay(entries[0]))
     if len({entry.reason for entry in entries if entry.replay in ("none", "unverified")}) == 1:

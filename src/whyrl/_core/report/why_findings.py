@@ -50,7 +50,7 @@ def findings(
     return sentences + (caveats(subject) if main.difference is not None else [])
 
 
-def logged_step(subject: Subject, log: LogSummary, step: int, action: np.ndarray) -> list[str]:
+def logged_step(subject: Subject, log: LogSummary, step: int, action: np.ndarray, measured: bool) -> list[str]:
     [entry] = log.episodes
     sentences = [log_findings.replay(entry)]
     if entry.departs_at is not None and step < entry.departs_at:
@@ -63,7 +63,10 @@ def logged_step(subject: Subject, log: LogSummary, step: int, action: np.ndarray
         else ", the agent's own"
     )
     sentences.append(f"The logged action at step {step} is {words.action(subject, action)}{whose}.")
-    return sentences + (log_findings.overrides(log, [entry.episode]) if entry.overrides else [])
+    sentences += log_findings.overrides(log, [entry.episode]) if entry.overrides else []
+    return sentences + ["The answer is unchecked: it is the critic's estimate, and nothing was measured."] * (
+        not measured
+    )
 
 
 def action_names(subject: Subject, contrast: Contrast, prospects: list[Prospect] | None) -> list[str]:

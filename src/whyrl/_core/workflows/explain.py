@@ -330,6 +330,8 @@ def _unchecked(
     why = log_findings.replay(log.episodes[0])
     if replays[0].last_observation is None:
         raise InputError(f"{why} It holds no observations either, so there is nothing to explain.")
+    if worst and log.episodes[0].return_ is None:
+        raise InputError(f"{why} It holds no rewards either, so choose episodes with --log-episodes, not --worst.")
     replays = replays[:worst]
     if isinstance(asked.method, ScoreFunction):
         explainer = function_explainer(asked.method, task, asked.settings)

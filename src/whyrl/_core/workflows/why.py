@@ -168,7 +168,10 @@ def _why(
     )
     main = answer.pop("main")
     subject = query.task.subject
-    opening = why_findings.logged_step(subject, log, int(step or 0), query_state.logged_action) if log else []
+    measured = main.difference is not None
+    opening = (
+        why_findings.logged_step(subject, log, query_state.step, query_state.logged_action, measured) if log else []
+    )
     return WhyResult(
         **vars(main),
         **answer,
