@@ -78,7 +78,7 @@ def _logged_count(summary: FailureSummary) -> str:
 
 def _blame(failure: Failure, mark: str) -> str:
     cause = next(own for own in failure.overrides if own.cause)
-    action = f" ({cause.action})" if cause.action else ""
+    action = f" ({cause.action.removeprefix('(').removesuffix(')')})" if cause.action else ""
     odds = ""
     if cause.rollouts > 1:
         alone, logged = (round((share or 0) * cause.rollouts) for share in (cause.alone, cause.logged))

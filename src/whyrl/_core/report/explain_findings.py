@@ -158,7 +158,7 @@ def move_played(subject: Subject, episode: ExplainedEpisode, moment: Moment, log
             return ""
         if any(0 <= step - moment.step < moment.span for step in entry.overrides):
             return ", where the log overrides the agent" + (
-                "" if moment.effect is None else " and this is about the agent's own choice"
+                "" if moment.effect is None else " (measured against the agent's own actions)"
             )
     moves = [turn.move for turn in episode.frames.turns if turn.own] if episode.frames else []
     if moment.step < len(moves):
