@@ -118,6 +118,26 @@ def test_an_episode_that_fails_anyway_is_the_agents_mistake(tmp_path):
     assert failure.rescue.replay[:8].tolist() == [*log["actions"][:7], 1]
 
 
+class RiskyGate(Gate):
+    """Action 0 at step 2 ends four episodes in five, and one in ten loses its reward whatever is played."""
+
+    def step(self, action):
+        falls = self.np_random.random() < 0.8 and self.clock == 2 and action == 0
+        seen, reward, ended, *rest = super().step(action)
+        return seen, reward * (self.np_random.random() > 0.1), ended or falls, *rest
+
+
+def test_a_risky_override_that_the_episode_survived_is_not_the_cause(tmp_path):
+    logs = ((seed, record(RiskyGate(), always_one, seed, {2: 0})[0]) for seed in range(1000))
+    seed, log = next(own for own in logs if len(own[1]["actions"]) == Gate.LENGTH and not own[1]["rewards"].any())
+    path = saved(tmp_path, log, seed=seed)
+    [failure] = whyrl.diagnose(
+        whyrl.load(always_one, RiskyGate), log=path, fail_when="return<1", budget=12_000
+    ).failures
+    assert [(own.harmful, own.cause) for own in failure.overrides] == [(True, False)]
+    assert failure.cause != "override"
+
+
 def test_explain_measures_the_agents_own_return_and_not_the_logs(gate, tmp_path):
     """The log misses the gate, and yet no step before it has any effect."""
     log, _ = record(Gate(), always_one, 0, {7: 0})

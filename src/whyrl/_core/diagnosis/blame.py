@@ -3,12 +3,12 @@
 from collections.abc import Generator, Iterator
 
 import numpy as np
-from scipy.special import bdtrc
+from scipy.stats import fisher_exact
 
 from whyrl._core.diagnosis.outcomes import Outcomes, WholeEpisodeJudge, variation_in
 from whyrl._core.diagnosis.overrides import Hold
 from whyrl._core.diagnosis.replay import Replay, replay
-from whyrl._core.diagnosis.trials import LEAST_GAIN
+from whyrl._core.diagnosis.trials import LEAST_GAIN, succeeds_more_often
 from whyrl._core.failure import FailureRule
 from whyrl._core.logs.overrides import runs
 from whyrl._core.rollout.manager import RolloutManager
@@ -119,7 +119,7 @@ class Blame(Goal):
         if cause := self.cause:
             yield from self._find_rescue(cause)
             if not self._is_exact:
-                self._pairs.sample(list({cause, self._rescue or cause}), _REPORTED_SAMPLES)
+                self._pairs.sample(sorted({cause, self._rescue or cause}), _REPORTED_SAMPLES)
             yield from self._find_last_chance(cause)
             self._measure_risk(cause)
 
@@ -130,7 +130,7 @@ class Blame(Goal):
                 return
             turns = self._is_saved_from(hold.step) and not self._is_saved_from(hold.step + hold.length)
             yield
-            if turns and (yield from self._test(hold)):
+            if turns and (yield from self._test(hold)) and self._left_it_worse_off(hold, 1.0):
                 self._cause = self._rescue = hold
                 self.last_chance = hold.step
 
@@ -140,8 +140,20 @@ class Blame(Goal):
             if self.cause:
                 return
             if not self._is_saved_from(hold.step + hold.length) and (yield from self._test(hold)):
-                alone, logged, _ = self.shares(hold) or (0, 0, 0)
-                self._cause = hold if logged <= _CHANCES_LEFT * alone else None
+                self._cause = hold if self._left_it_worse_off(hold, _CHANCES_LEFT) else None
+
+    def _left_it_worse_off(self, hold: Hold, most_left: float) -> bool:
+        """A risky override that the episode got through unharmed is not the cause of a later failure."""
+        end = Hold.none(hold.step + hold.length)
+        if self._is_exact or end.step == self.failure.episode.length:
+            return True
+        self._pairs.sample([hold], _REPORTED_SAMPLES)
+        self._save([end.step])
+        self._alone.sample([end], self._pairs.count(hold))
+        before, after = self._pairs.successes(hold, arm=1), self._alone.successes(end)
+        table = [[own.sum(), (~own).sum()] for own in (before, after)]
+        is_lower = fisher_exact(table, alternative="greater").pvalue <= _KEPT_LEVEL
+        return bool(is_lower and after.mean() <= most_left * before.mean())
 
     def _find_rescue(self, cause: Hold) -> Iterator[None]:
         last = cause.step + cause.length - 1
@@ -169,13 +181,8 @@ class Blame(Goal):
         return hold in self._harmful
 
     def _agent_wins(self, hold: Hold, level: float) -> bool:
-        """A sign test on the pairs whose outcomes differ."""
         logged, alone = (self._pairs.successes(hold, arm) for arm in (0, 1))
-        wins = int((alone & ~logged).sum())
-        losses = int((logged & ~alone).sum())
-        if wins - losses < LEAST_GAIN * len(alone):
-            return False
-        return self._is_exact or bool(bdtrc(wins - 1, wins + losses, 0.5) <= level)
+        return succeeds_more_often(alone, logged, level, self._is_exact)
 
     def _find_last_chance(self, cause: Hold) -> Iterator[None]:
         """By halving, the latest step of the override at which handing back still works."""

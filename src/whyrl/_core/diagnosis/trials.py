@@ -200,11 +200,14 @@ class Trials:
         return False
 
     def _beats_agent(self, hold: Hold, level: float) -> bool:
-        """A sign test on the pairs whose outcomes differ."""
-        saved = self.confirmed.successes(hold)
-        own = self.confirmed.successes(hold, arm=1)
-        wins = int((saved & ~own).sum())
-        losses = int((own & ~saved).sum())
-        if wins - losses < LEAST_GAIN * len(saved):
-            return False
-        return self.is_exact or bool(bdtrc(wins - 1, wins + losses, 0.5) <= level)
+        saved, own = (self.confirmed.successes(hold, arm) for arm in (0, 1))
+        return succeeds_more_often(saved, own, level, self.is_exact)
+
+
+def succeeds_more_often(first: np.ndarray, second: np.ndarray, level: float, is_exact: bool) -> bool:
+    """A sign test on the pairs whose outcomes differ."""
+    wins = int((first & ~second).sum())
+    losses = int((second & ~first).sum())
+    if wins - losses < LEAST_GAIN * len(first):
+        return False
+    return is_exact or bool(bdtrc(wins - 1, wins + losses, 0.5) <= level)

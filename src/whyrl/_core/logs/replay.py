@@ -180,8 +180,10 @@ class Replayer:
         return seeds, np.concatenate(firsts)
 
     def _why_no_seed(self, logged: LoggedEpisode) -> str:
-        if logged.observations is None or logged.reset.options:
-            return "it has no seed. Give the seed with --seed, or save it in the log"
+        if not tells_episodes_apart(logged) or logged.reset.options:
+            return "it has no seed, and none can be found for it. Save the seed of each reset in the log"
+        if logged.observations is None:
+            return "it has no seed. Give the first episode's with --seed, or save it in the log"
         seeds = self._first_observations[0]
         return f"it has no seed, and none from {seeds[0]} to {seeds[-1]} fits it. --seed N tries those from N on"
 
