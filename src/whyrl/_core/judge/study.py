@@ -1,6 +1,6 @@
 """What `explain` wants to learn, as goals for the scheduler."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -109,7 +109,9 @@ class Study:
             surveys = explainer is None or explainer._surveys
             in_reward_units = explainer is None or explainer._in_reward_units
             self._inquiries[settings] = Inquiry(self._manager, settings, surveys, in_reward_units, self._lengthening)
-            if (survey := self._inquiries[settings].survey) and self._late_effect:
+            if (survey := self._inquiries[settings].survey) and not self._episodes.are_own:
+                survey._recalls = False  # A logged episode's rewards do not tell the agent's own return.
+            if survey and self._late_effect:
                 survey.lead = self._late_effect.seed, self._late_effect.step
         return self._inquiries[settings]
 
@@ -154,10 +156,9 @@ class Study:
                 importance = within_measurements(importance, checked.moments, settings, end, reward_range)
             has_trace = episode in scored and is_trusted and settings.horizon == self._settings.horizon
             trace = self._traces.trace(scored[episode]) if has_trace else None
+            played = {own.name: getattr(episode, own.name) for own in fields(Episode)}
             explained.append(
-                ExplainedEpisode(
-                    **vars(episode), importance=importance, moments=checked.moments, outlook=trace, frames=None
-                )
+                ExplainedEpisode(**played, importance=importance, moments=checked.moments, outlook=trace, frames=None)
             )
         return Findings(
             explainer,
@@ -174,6 +175,8 @@ class Study:
         """Where all episodes are equally long and no rollout outlasted them, the task has a fixed length."""
         lengths = {own.length for own in self._episodes.played}
         is_fixed = lengths == {episode.length} and inquiry.furthest <= episode.length
+        if not self._episodes.are_own:
+            return self._manager.longest
         return episode.length if is_fixed or not episode.terminated else self._manager.longest
 
     def _fitted_network(self, inquiry: Inquiry) -> Explainer:
