@@ -11,6 +11,7 @@ from whyrl._core.rollout.late_effects import LateEffect
 from whyrl._core.rollout.task import Task
 from whyrl._core.sim.porting import BoundedActions
 from whyrl._core.sim.rng import layers
+from whyrl._core.sim.ways import OWN_STATE
 
 
 def recorded_return(task: Task) -> float | None:
@@ -28,10 +29,18 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
             f"The agent scores {number(np.mean(returns))} here, far below the {number(recorded)} recorded in training: "
             f"{', or '.join(causes)}. whyrl check tries the usual causes."
         )
+    restore = task.world.restore
+    faults = [reason for reason in restore.rejected if reason.startswith(OWN_STATE)]
     if not task.world.can_restore:
         warnings.append(
-            f"This environment cannot be restored exactly ({task.world.restore.rejected[-1]}). Only methods that "
+            f"This environment cannot be restored exactly ({restore.rejected[-1]}). Only methods that "
             "step forward work on it, their answers cannot be checked, and the same seed may give other numbers."
+        )
+    elif faults and restore.method != "own":
+        warnings.append(
+            f"The environment's own way to restore was rejected ({faults[-1]}), so whyrl uses "
+            f"{restore.description}. A state must hold all that a step depends on, and share nothing that "
+            "later steps change."
         )
     own = task.world.start.probes[0].actions
     actions = task.actions

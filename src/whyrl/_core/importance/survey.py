@@ -38,12 +38,14 @@ class Survey(Goal):
     title = "Measuring the episodes' steps"
     weight = phases.SURVEY
 
-    def __init__(self, manager: RolloutManager, settings: EffectSettings) -> None:
+    def __init__(self, manager: RolloutManager, settings: EffectSettings, own_episodes: bool = True) -> None:
+        """Only the rewards of `own_episodes`, unlike those of a log, tell the agent's return."""
         self._manager = manager
         self._settings = settings = shortened(manager.task, settings)
         self._tally = Tally() if can_tally(manager.task, settings) else None
-        self._recalls = not (manager.is_stochastic or self._tally or isinstance(settings, Shortened))
-        mirrored = self._recalls and manager.task.actions.continuous
+        is_fixed = not (manager.is_stochastic or self._tally or isinstance(settings, Shortened))
+        self._recalls = is_fixed and own_episodes
+        mirrored = is_fixed and manager.task.actions.continuous
         self.effects = Effects(manager, [], settings, "survey", mirrored=mirrored)
         self.effects.collector = self._tally
         self.lead: tuple[int, int] | None = None  # The seed and the step of a state that is known to matter.

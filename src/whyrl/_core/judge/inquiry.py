@@ -24,13 +24,13 @@ class Inquiry:
         self,
         manager: RolloutManager,
         settings: EffectSettings,
-        surveys: bool,
+        survey: Survey | None,
         in_reward_units: bool,
         lengthening: Lengthening,
     ) -> None:
         self.settings = settings
         self.whole_episode = WholeEpisode(manager, settings, lengthening)
-        self.survey = Survey(manager, settings) if surveys else None
+        self.survey = survey
         self.moments = Moments(manager, settings, in_reward_units)
         self.scores: dict[Revisited, Scores] = {}  # Of the episodes that have any yet.
         self._random_steps = RandomSteps(manager, settings, self.moments)

@@ -9,6 +9,7 @@ from whyrl._core.importance.attribution import NearbyStates
 from whyrl._core.importance.branch import NetworkData
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.methods import branch_fitted_to
+from whyrl._core.importance.survey import Survey
 from whyrl._core.judge.audit import Audit
 from whyrl._core.judge.claims import with_error_control, within_measurements
 from whyrl._core.judge.inquiry import Inquiry
@@ -108,9 +109,8 @@ class Study:
             explainer = self._explainer
             surveys = explainer is None or explainer._surveys
             in_reward_units = explainer is None or explainer._in_reward_units
-            self._inquiries[settings] = Inquiry(self._manager, settings, surveys, in_reward_units, self._lengthening)
-            if (survey := self._inquiries[settings].survey) and not self._episodes.are_own:
-                survey._recalls = False  # A logged episode's rewards do not tell the agent's own return.
+            survey = Survey(self._manager, settings, self._episodes.are_own) if surveys else None
+            self._inquiries[settings] = Inquiry(self._manager, settings, survey, in_reward_units, self._lengthening)
             if survey and self._late_effect:
                 survey.lead = self._late_effect.seed, self._late_effect.step
         return self._inquiries[settings]

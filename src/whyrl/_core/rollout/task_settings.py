@@ -9,14 +9,12 @@ from whyrl._core.sim.traits import Traits
 
 USUAL_GAMMA = 0.99
 USUAL_HORIZON = 100
-_WIN_OR_LOSE_EFFORT = 2.3  # Such a rollout tells only who won, so it takes more of them.
 
 
 @dataclass(frozen=True)
 class TaskSettings:
     stakes: tuple[float, float] | None  # The returns of a loss and of a win, if it is won or lost.
     decided_within: float  # Steps. Infinite if that is unknown, or if a time limit may cut a game short.
-    effort: float  # Multiplies the default budget of `explain`.
     is_won_or_lost: bool
     whole_moves: bool  # Whether a step is a move, which no run of steps adds to and which cannot arrive late.
     bootstraps: bool  # Whether long rollouts that only guide a search may end early, on the agent's own value.
@@ -37,7 +35,6 @@ def resolve_settings(traits: Traits, time_limit: int | None, probes: Sequence[Pr
     return TaskSettings(
         stakes=stakes,
         decided_within=decided_within if decided_within <= (time_limit or math.inf) else math.inf,
-        effort=_WIN_OR_LOSE_EFFORT if stakes or traits.decided_within else 1.0,
         is_won_or_lost=bool(stakes or traits.decided_within),
         whole_moves=traits.turn_based,
         bootstraps=bool(stakes) and not traits.turn_based,

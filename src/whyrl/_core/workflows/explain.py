@@ -32,7 +32,7 @@ from whyrl._core.report import log_findings, words
 from whyrl._core.report.explain_findings import findings, shortfall
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
-from whyrl._core.rollout.defaults import default_budget
+from whyrl._core.rollout.defaults import explaining_budget
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
@@ -190,7 +190,7 @@ def _plan(task: Task, asked: Request, played: int, worst: int | None) -> Plan:
     which = words.count(played, "episode")
     return Plan(
         f"explain the worst {worst} of {which}" if worst else f"explain {which}",
-        default_budget(task, _effort(explained) * task.settings.effort),
+        explaining_budget(task, _effort(explained)),
         on_top=played * task.world.first_length,
         anytime=not _trains_first(task, asked),
         filming=filming_steps(task, explained, asked.settings.horizon),

@@ -17,7 +17,7 @@ from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.origin import EnvRecord, Setup, TrainingRecord, Variant
 from whyrl._core.agents.outputs import ActionScale
 from whyrl._core.errors import InputError
-from whyrl._core.games.table import View
+from whyrl._core.games.opponents import View
 from whyrl._core.loading import vectorized
 from whyrl._core.retrain.files import Description
 from whyrl._core.retrain.repairable import IN_CATALOG, NOT_STORED, Export, FineTuning

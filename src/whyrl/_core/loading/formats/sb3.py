@@ -14,7 +14,7 @@ from whyrl._core.agents.normalizer import Normalizer
 from whyrl._core.agents.origin import Setup, Variant
 from whyrl._core.agents.sb3 import Sb3Agent
 from whyrl._core.agents.sb3_spaces import require_matching_spaces
-from whyrl._core.games.table import View
+from whyrl._core.games.opponents import View
 from whyrl._core.loading import vectorized
 from whyrl._core.loading.formats.base import NO_STATISTICS, AgentFormat, BuildOptions, Built, sampling_variant
 from whyrl._core.retrain.files import MODEL_FILE

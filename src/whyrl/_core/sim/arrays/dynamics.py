@@ -10,6 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 
 from whyrl._core.sim.arrays import classic, tabular
 from whyrl._core.sim.cliffworld import CliffWorld
+from whyrl._core.sim.logged_resets import LoggedResets
 from whyrl._core.sim.rng import layers
 
 
@@ -41,6 +42,7 @@ _OBSERVERS = (
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
     gym.wrappers.RecordEpisodeStatistics,
+    LoggedResets,
     Monitor,
 )
 # Options that add randomness which the array versions do not model.
