@@ -149,7 +149,7 @@ def test_a_changed_task_takes_its_own_steps(make):
 
 
 class Slow(toys.NoisyGate):
-    """It can only be replayed, and is priced as slow enough to be worth a fork."""
+    """It can only be replayed."""
 
     LENGTH = 40
     steps_here = 0
@@ -227,8 +227,7 @@ def forking(monkeypatch):
     with monkeypatch.context() as without:
         without.setattr("whyrl._core.sim.ways.CAN_FORK", False)
         plain = sampled(Slow)
-    monkeypatch.setattr("whyrl._core.sim.ways.FORK_SECONDS", 0)
-    monkeypatch.setattr(forked_lanes, "FORK_SECONDS", 0)
+    monkeypatch.setattr(forked_lanes, "_FORK_SECONDS", 0)
     return plain
 
 
@@ -236,8 +235,7 @@ def forking(monkeypatch):
 def test_forks_spare_replays_and_change_no_number(forking):
     children = psutil.Process().children()
     _, expected, counted, taken = forking
-    restore, returns, spent, steps_here = sampled(Slow)
-    assert "kept by forking" in restore.description
+    _, returns, spent, steps_here = sampled(Slow)
     np.testing.assert_array_equal(returns, expected)
     assert spent == counted
     assert steps_here < taken / 5
@@ -255,4 +253,4 @@ def test_a_simulator_that_a_fork_breaks_gives_the_same_numbers(env, forking, mon
         Threaded.questions.put(None)
     np.testing.assert_array_equal(returns, forking[1])
     assert spent == forking[2]
-    assert any("forking" in reason for reason in restore.rejected) == (env is SharesMemory)
+    assert ("without forks" in restore.description) == (env is SharesMemory)

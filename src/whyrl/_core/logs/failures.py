@@ -109,5 +109,11 @@ def summary_of(rule: FailureRule | None, episodes: Sequence[Judged]) -> FailureS
     )
 
 
+def failures_among(rule: FailureRule | None, replays: Sequence[Replayed]) -> tuple[FailureSummary, list[int]]:
+    """And the positions of the failed episodes."""
+    verdicts = {own.entry.episode: verdict for own in replays if (verdict := judged(rule, own))}
+    return summary_of(rule, list(verdicts.values())), [position for position, own in verdicts.items() if own.failed]
+
+
 def seed_of(entry: LogEntry) -> int:
     return NO_SEED if entry.seed is None else entry.seed

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from whyrl._core.failure import FailureRule
 from whyrl._core.judge.played import PlayedEpisodes
-from whyrl._core.logs.failures import has_failed, rule_from_simulator
+from whyrl._core.logs.failures import has_failed, rule_from_simulator, seed_of
 from whyrl._core.logs.replay import Replayed, Replayer
 from whyrl._core.logs.selection import Selection
+from whyrl._core.records import ExplainedEpisode
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall, OutOfBudget
@@ -33,6 +34,10 @@ def replay_all(selection: Selection, manager: RolloutManager, indices: Sequence[
     if not replays:
         raise BudgetTooSmall("to replay the log")
     return replays
+
+
+def as_logged(episode: ExplainedEpisode, replayed: Replayed) -> ExplainedEpisode:
+    return replace(episode, seed=seed_of(replayed.entry), log_episode=replayed.entry.episode)
 
 
 class ReplayedEpisodes(PlayedEpisodes):

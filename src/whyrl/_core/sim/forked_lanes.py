@@ -19,7 +19,7 @@ from whyrl._core.sim.placing import Place
 from whyrl._core.sim.simulator import Outcome, State
 from whyrl._core.sim.traces import Diverged, Trace, play_events
 
-FORK_SECONDS = 0.05  # A fork of a process that holds PyTorch, with its page faults and a rollout's messages.
+_FORK_SECONDS = 0.05  # A fork of a process that holds PyTorch, with its page faults and a rollout's messages.
 _LEAST_PATIENCE = 3.0  # Seconds to wait for a step, beside
 _SLOWEST_STEP = 100  # so many times its usual time.
 
@@ -64,7 +64,7 @@ class ForkedLanes(GymLanes):
     def __init__(self, *arguments: Any, **named: Any) -> None:
         super().__init__(*arguments, **named)
         self._parking = _Parking()
-        self._least_seconds = FORK_SECONDS
+        self._least_seconds = _FORK_SECONDS
         self._calls: list[tuple[Any, ...]] = []  # Since the fork.
 
     def always_forking(self) -> "ForkedLanes":

@@ -15,7 +15,7 @@ from whyrl._core.sim.batch_step import can_step_in_batch
 from whyrl._core.sim.copying import deep_copy, handle_in, lost_field, reads_itself, sized_copy
 from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
-from whyrl._core.sim.forked_lanes import FORK_SECONDS, ForkedLanes
+from whyrl._core.sim.forked_lanes import ForkedLanes
 from whyrl._core.sim.forks import CAN_FORK
 from whyrl._core.sim.gym_lanes import GymLanes, Snapshotter
 from whyrl._core.sim.own_state import METHODS, OwnState, missing_methods
@@ -31,7 +31,6 @@ _RESTORE_SECONDS = 0.3e-3
 _COPY_PREFERENCE = 4  # A copy spends no budget, so it is kept unless a replay is this much quicker.
 _MOST_COPY_BYTES = 2**17
 _OWN_STATE_LANES = 16  # A simulator that cannot be copied is often slow to start.
-_FORK_PREFERENCE = 2  # The replays of a full batch must take as long as so many forks.
 OWN_STATE = "its own clone_state and restore_state"
 _COPY = "a copy of the environment"
 _REPLAY = "a replay from the seed"
@@ -126,11 +125,12 @@ class WayMaker:
     def by_replay(self) -> Iterator[Way]:
         replay = Replay(self.env_factory.layout)
         make = self.env_factory.another
-        lanes = self._many(replay, make)
-        if CAN_FORK and lanes.max_lanes * self._replay_seconds > _FORK_PREFERENCE * FORK_SECONDS:
-            forked = self._many(replay, make, kind=ForkedLanes)
-            yield Way("replay", f"{_REPLAY}, kept by forking", self._one(replay), forked, self.step_seconds)
-        yield Way("replay", _REPLAY, self._one(replay), lanes, self.step_seconds)
+        if CAN_FORK:
+            yield Way(
+                "replay", _REPLAY, self._one(replay), self._many(replay, make, kind=ForkedLanes), self.step_seconds
+            )
+        plain = f"{_REPLAY}, without forks" if CAN_FORK else _REPLAY
+        yield Way("replay", plain, self._one(replay), self._many(replay, make), self.step_seconds)
         yield self._by_lone_replay()
 
     def make_single(self) -> gym.Env:
@@ -164,10 +164,6 @@ class WayMaker:
         env.reset(seed=self.start.probes[0].seed)
         return env
 
-    @property
-    def _replay_seconds(self) -> float:
-        return _RESTORE_SECONDS + self.step_seconds * self.episode_length / 2
-
     def _by_lone_replay(self) -> Way:
         alone = self._one(Replay(self.env_factory.layout))
         return Way("replay", f"{_REPLAY}, one lane at a time", alone, alone, self.step_seconds)
@@ -191,7 +187,8 @@ class WayMaker:
             self.rejected.append(f"{_COPY}: it is too large to hold thousands of")
             return None
         seconds = _RESTORE_SECONDS + nominal_seconds(partial(deep_copy, self.env)) / 2
-        if seconds > _COPY_PREFERENCE * self._replay_seconds:
+        replay_seconds = _RESTORE_SECONDS + self.step_seconds * self.episode_length / 2
+        if seconds > _COPY_PREFERENCE * replay_seconds:
             self.rejected.append(f"{_COPY}: it is slower than a replay")
             return None
         return seconds

@@ -21,8 +21,8 @@ from whyrl._core.judge.study import Findings, Study
 from whyrl._core.judge.verdict import contest, judge
 from whyrl._core.log_records import LogSummary
 from whyrl._core.logs import scoring
-from whyrl._core.logs.failures import judged, rule_from_returns, rule_from_simulator, seed_of, summary_of
-from whyrl._core.logs.played import ReplayedEpisodes, lowest_returns, replay_all
+from whyrl._core.logs.failures import failures_among, rule_from_returns, rule_from_simulator
+from whyrl._core.logs.played import ReplayedEpisodes, as_logged, lowest_returns, replay_all
 from whyrl._core.logs.replay import Replayed, without_simulator
 from whyrl._core.logs.selection import Selection, select
 from whyrl._core.planning import Plan, time_for, within_limits
@@ -234,8 +234,8 @@ def _result(
     failed = None
     if isinstance(played, ReplayedEpisodes):
         numbers = {own.seed: logged.entry.episode for own, logged in zip(episodes, played.replays, strict=True)}
-        episodes = list(map(_as_logged, episodes, played.replays))
-        failure, failed = _logged_failures(played.settle_rule(), played.replays)
+        episodes = list(map(as_logged, episodes, played.replays))
+        failure, failed = failures_among(played.settle_rule(), played.replays)
     else:
         failure = summarize(played.settle_rule(), played.played, played.failed)
     settings = ExplainSettings(
@@ -341,10 +341,10 @@ def _unchecked(
         name = asked.method or scoring.default_method(task)
         explainer = scoring.fitted_to_log(name, selection, task, asked.settings, seed, why)
     with seeded_globals(seed, "run"):
-        episodes = [_as_logged(scoring.scored(explainer, own, asked.settings.span), own) for own in replays]
+        episodes = [as_logged(scoring.scored(explainer, own, asked.settings.span), own) for own in replays]
     returns = [own.entry.return_ for own in replays if own.entry.return_ is not None]
     rule = rule_from_simulator(manager, given) if manager else given or rule_from_returns(task, returns)
-    failure, failed = _logged_failures(rule, replays)
+    failure, failed = failures_among(rule, replays)
     if manager:
         manager.budget.finish()
     settings = ExplainSettings(
@@ -380,13 +380,3 @@ def _unchecked(
     )
     vars(result)["_explainer"] = explainer
     return result
-
-
-def _as_logged(episode: ExplainedEpisode, replayed: Replayed) -> ExplainedEpisode:
-    return replace(episode, seed=seed_of(replayed.entry), log_episode=replayed.entry.episode)
-
-
-def _logged_failures(rule: FailureRule | None, replays: list[Replayed]) -> tuple[FailureSummary, list[int]]:
-    """And the positions of the failed episodes."""
-    verdicts = {own.entry.episode: verdict for own in replays if (verdict := judged(rule, own))}
-    return summary_of(rule, list(verdicts.values())), [position for position, own in verdicts.items() if own.failed]
