@@ -59,8 +59,13 @@ def step_seconds(task: Task) -> float:
 
 
 def time_for(task: Task, steps: int) -> str:
-    """A `--time` that should cover so many steps on one core."""
-    return generous(_FIXED_SECONDS + steps * step_seconds(task) / _AIMED_SHARE)
+    """A `--time` that should cover so many steps on this machine's cores."""
+    return generous(_FIXED_SECONDS + steps * step_seconds(task) / _speed_up(task, None) / _AIMED_SHARE)
+
+
+def _speed_up(task: Task, workers: int | None) -> float:
+    shares_out = not task.world.has_arrays and task.world.lanes.max_lanes > 1
+    return max(1.0, _WORKER_EFFICIENCY * (workers or loky.cpu_count())) if shares_out else 1.0
 
 
 def within_limits(
@@ -98,9 +103,7 @@ def within_limits(
 
 
 def _statement(task: Task, plan: Plan, clock: Clock, budget: int | None, timed: bool, workers: int | None) -> str:
-    shares_out = not task.world.has_arrays and task.world.lanes.max_lanes > 1
-    cores = max(1.0, _WORKER_EFFICIENCY * (workers or loky.cpu_count())) if shares_out else 1.0
-    each = (plan.step_seconds or step_seconds(task)) / cores
+    each = (plan.step_seconds or step_seconds(task)) / _speed_up(task, workers)
     steps = budget or plan.expected
     seconds = _FIXED_SECONDS + steps * each
     fills_the_time = timed and not budget and plan.scales
