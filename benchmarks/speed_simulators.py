@@ -181,7 +181,7 @@ def duel(name):
 
 
 def untrained(env_id):
-    """For a task of which no trained agent is at hand."""
+    """For a task of which no trained agent is at hand that the release can load."""
 
     def arguments():
         PPO("MlpPolicy", env_id, seed=0, device="cpu").save(path := OUT / "untrained" / f"{env_id}.zip")
@@ -198,7 +198,7 @@ CASES = {
     "Hopper": Case(from_zoo("ppo/Hopper-v3_1"), 256, bare_mujoco),
     "Walker2d": Case(from_zoo("ppo/Walker2d-v3_1"), 128, bare_mujoco),
     "Swimmer": Case(from_zoo("ppo/Swimmer-v3_1"), 256, bare_mujoco),
-    "Ant": Case(from_zoo("trpo/Ant-v3_1"), 128, bare_mujoco),
+    "Ant": Case(untrained("Ant-v5"), 128, bare_mujoco),
     "HalfCheetah": Case(untrained("HalfCheetah-v5"), 256, bare_mujoco),
     "Humanoid": Case(untrained("Humanoid-v5"), 256, bare_mujoco),
     "Reacher": Case(untrained("Reacher-v5"), 1024, bare_mujoco),

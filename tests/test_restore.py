@@ -57,7 +57,7 @@ def test_a_parameter_set_on_a_box2d_instance_reaches_every_lane():
     env = gym.make("LunarLander-v3")
     env.unwrapped.gravity = -3.0
     task = whyrl.load(toys.always_zero, env)
-    assert task.subject.restore.description == "a replay from the seed"
+    assert task.subject.restore.description == "a replay from the seed, stepped in batches"
     assert_restores_exactly(task, snapshots=3)
 
 

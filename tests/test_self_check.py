@@ -64,7 +64,9 @@ def long_task(**arguments):
 
 @pytest.mark.parametrize("length", [5, 30, 1000])
 @pytest.mark.parametrize(("copyable", "method"), [(True, "copy"), (False, "replay")])
-def test_the_brief_check_and_a_workers_are_small(length, copyable, method):
+def test_the_brief_check_and_a_workers_are_small(length, copyable, method, monkeypatch):
+    assert long_task(length=length, copyable=copyable).subject.restore.check_steps <= 400
+    monkeypatch.setattr("whyrl._core.sim.ways.CAN_FORK", False)  # `CALLS` does not see the steps of a fork.
     task = long_task(length=length, copyable=copyable)
     restore = task.subject.restore
     assert (restore.method, restore.check_steps) == (method, CALLS["steps"])

@@ -82,8 +82,11 @@ class Checker:
     def restores_twice(self, single: GymLanes, lanes: Simulator) -> None:
         """One state, twice in a row. A rollout must leave nothing behind that the next one meets."""
         episode = self._episodes[0]
-        step = episode.length // 2
-        states = self._retrace(single, episode, [step])
+        step = min(self._depth.window, episode.length // 2)
+        single.reset([episode.seed])
+        for earlier in range(step):
+            self._step(single, [_Stretch(episode, earlier, earlier + 1)])
+        states = [single.save(0)]
         for _ in range(2):
             lanes.restore(states, np.zeros(1, int))
             self._follow(lanes, [_Stretch(episode, step, step + self._depth.window)])
