@@ -204,6 +204,6 @@ CASES = {
     "Reacher": Case(untrained("Reacher-v5"), 1024, bare_mujoco),
     "You-Shall-Not-Pass": Case(duel("you-shall-not-pass"), 64, bare_mujoco),
     "Kick-And-Defend": Case(duel("kick-and-defend"), 64, bare_mujoco),
-    "Pong": Case(named("pong"), 64, plain_pong),
+    "Pong": Case(named("pong"), 128, plain_pong),
     "LunarLander": Case(from_zoo("ppo/LunarLander-v2_1"), 512, without_replay, "rollouts"),
 }

@@ -55,8 +55,7 @@ def _features(policy: BasePolicy, extractor: nn.Module) -> Callable[[np.ndarray]
     def of_pictures(pictures: np.ndarray) -> np.ndarray:
         if extractor.training:
             extractor.eval()
-        # In place, since a batch of floats is too large for the allocator to keep at hand.
-        return extractor(torch.from_numpy(maybe_transpose(pictures, space).astype(np.float32)).div_(255)).numpy()
+        return extractor(torch.from_numpy(np.divide(maybe_transpose(pictures, space), 255, dtype=np.float32))).numpy()
 
     return of_pictures if is_image_space(space) and policy.normalize_images else None
 

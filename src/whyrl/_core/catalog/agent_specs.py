@@ -72,9 +72,7 @@ def _classic(name: str, env_id: str) -> Sb3Parts:
 
 def _pong(name: str) -> Sb3Parts:
     spaces = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8), gym.spaces.Discrete(6)
-    parts = _ppo(name, "pong", spaces, pong_net.POLICY_ARGUMENTS)
-    parts.policy.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return parts
+    return _ppo(name, "pong", spaces, pong_net.POLICY_ARGUMENTS)
 
 
 def board_agent(name: str, env: SpielGame, stochastic: bool = False) -> BoardAgent:

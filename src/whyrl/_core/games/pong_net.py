@@ -18,8 +18,8 @@ class SlimCnn(BaseFeaturesExtractor):
         )
 
     def forward(self, frames: Tensor) -> Tensor:
-        # Without the background, the ball and the paddles are all that is left.
-        return self.layers((frames - 87 / 255).mul_(4))
+        # Without the background, the ball and the paddles are all that is left. One pass shifts and scales.
+        return self.layers(frames.new_tensor(-4 * 87 / 255).add(frames, alpha=4))
 
 
 POLICY_ARGUMENTS = {"features_extractor_class": SlimCnn, "net_arch": []}
