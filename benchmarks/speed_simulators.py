@@ -144,7 +144,7 @@ def bare_mujoco(task):
         return seed, [core.data.ctrl.copy() for _ in map(env.step, actions)]
 
     def step(control):
-        core.data.ctrl = control
+        core.data.ctrl[:] = control
         mujoco.mj_step(core.model, core.data, core.frame_skip)
 
     return {"limit": partial(stepping, env, list(itertools.starmap(controls, recorded(task))), step)}

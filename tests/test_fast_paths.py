@@ -70,6 +70,16 @@ def test_stock_mujoco_tasks(name, settings):
     assert_lanes_play_as(make, idle_in(make), "stepped in batches", steps=110)
 
 
+def test_results_pass_through_each_lanes_wrappers():
+    pytest.importorskip("mujoco")
+
+    def make():
+        env = gym.wrappers.ClipReward(gym.make("Hopper-v5", max_episode_steps=12), 0, 1)
+        return gym.wrappers.FrameStackObservation(env, 3)
+
+    assert_lanes_play_as(make, idle_in(make), "stepped in batches")
+
+
 @pytest.mark.parametrize("env_id", ["LunarLander-v3", "LunarLanderContinuous-v3"])
 def test_landers(env_id):
     pytest.importorskip("Box2D")

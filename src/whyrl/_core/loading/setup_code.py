@@ -15,6 +15,8 @@ _HARMLESS = (
 
 def setup_code(task: Task) -> str:
     """Where plain Gymnasium cannot make it, a line for the user to fill in."""
+    if task.world.start.saves_starts:
+        return "env = ...  # Your environment. Its reset(seed) does not repeat, so it must be put into this start."
     recipe = task.origin.source.recipe
     spec = gym.registry.get(task.names[1]) if recipe.env_id else None
     has_physics = task.conditions.keys() & {"mass", "friction", "axes"}

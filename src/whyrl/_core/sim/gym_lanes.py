@@ -10,7 +10,7 @@ import numpy as np
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.sim import rng
-from whyrl._core.sim.batch_step import BatchStep
+from whyrl._core.sim.batch_step import BatchStep, SteppedArrays
 from whyrl._core.sim.simulator import VECTOR_REWARD, Outcome, State, StepCounter
 
 
@@ -126,7 +126,11 @@ class GymLanes:
             results = self._batch_step([lane.env for lane in self.lanes], actions.copy())
         else:
             results = [lane.env.step(action) for lane, action in zip(self.lanes, single, strict=True)]
-        self._step_counter.steps += len(results)
+        self._step_counter.steps += len(actions)
+        if isinstance(results, SteppedArrays):
+            self._show(results.observations)
+            _require_finite(results.outcome.rewards)
+            return results.outcome
         if len(results[0]) != 5:
             raise InputError(
                 "The environment's step must return observation, reward, terminated, truncated and info, "
@@ -159,7 +163,7 @@ class GymLanes:
         self._masked = self.lanes[0].env.has_wrapper_attr("action_masks")
         self._discrete = isinstance(self.lanes[0].env.action_space, gym.spaces.Discrete)
 
-    def _show(self, observations: Sequence[Any]) -> None:
+    def _show(self, observations: Sequence[Any] | np.ndarray) -> None:
         try:
             self.observations = self._layout.stack(observations)
         except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -185,6 +189,10 @@ def _checked_rewards(rewards: Sequence[Any]) -> np.ndarray:
         raise InputError(
             f"The environment's reward must be a number or a vector of them, not {rewards[0]!r}."
         ) from error
-    if not np.isfinite(checked).all():
-        raise InputError("The environment returned NaN or infinity as a reward. Check its reward function.")
+    _require_finite(checked)
     return checked
+
+
+def _require_finite(rewards: np.ndarray) -> None:
+    if not np.isfinite(rewards).all():
+        raise InputError("The environment returned NaN or infinity as a reward. Check its reward function.")

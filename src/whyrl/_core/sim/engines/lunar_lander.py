@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.sim.batch_step import Stepped
+from whyrl._core.sim.batch_step import SteppedArrays
 
 _SIDE_ENGINE_SETBACK = 17  # In pixels, as Gymnasium's other lengths are.
 _SOLVER_ITERATIONS = 180, 60
 
 
-def step_landers(cores: Sequence[Any], actions: np.ndarray) -> list[Stepped]:
+def step_landers(cores: Sequence[Any], actions: np.ndarray) -> SteppedArrays:
     from gymnasium.envs.box2d import lunar_lander as stock
 
     main, side = _throttles(actions)
@@ -45,9 +45,8 @@ def step_landers(cores: Sequence[Any], actions: np.ndarray) -> list[Stepped]:
     lost = (crashed > 0) | (abs(x) >= 1)
     landed = awake == 0
     rewards = np.where(landed, 100, np.where(lost, -100, shaping - earlier_shaping - main * 0.3 - abs(side) * 0.03))
-    observations = np.array([x, y, vx, vy, angle, 20 * spin / stock.FPS, left, right], np.float32).T
-    outcomes = zip(observations, rewards.tolist(), (lost | landed).tolist(), strict=True)
-    return [(observation, reward, ended, False, {}) for observation, reward, ended in outcomes]
+    observations = np.column_stack([x, y, vx, vy, angle, 20 * spin / stock.FPS, left, right]).astype(np.float32)
+    return SteppedArrays.of(observations, rewards, lost | landed, {})
 
 
 def _throttles(actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

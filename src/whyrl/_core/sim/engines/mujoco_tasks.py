@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from whyrl._core.sim.batch_step import Stepped
+from whyrl._core.sim.batch_step import SteppedArrays
 
 _PACKAGE = "gymnasium.envs.mujoco."
 _FASTEST = 10  # Where some tasks clip the velocities that they show.
@@ -31,7 +31,7 @@ class _Physics:
         model = self.task.model
         frames = self.task.frame_skip
         for data, action in zip(self._data, self.actions.astype(np.float64), strict=True):
-            data.ctrl = action
+            data.ctrl[:] = action
             mujoco.mj_step(model, data, frames)
             if contact_forces:
                 mujoco.mj_rnePostConstraint(model, data)
@@ -281,10 +281,7 @@ def is_stock_task(core: Any) -> bool:
     return kind.__module__ in _BY_MODULE and is_unchanged
 
 
-def step_stock_tasks(cores: Sequence[Any], actions: np.ndarray) -> list[Stepped]:
+def step_stock_tasks(cores: Sequence[Any], actions: np.ndarray) -> SteppedArrays:
     results = _BY_MODULE[type(cores[0]).__module__](_Physics(cores, actions))
-    columns = [values.tolist() if values.ndim == 1 else values for values in results.info.values()]
-    infos = [dict(zip(results.info, row, strict=True)) for row in zip(*columns, strict=True)]
-    terminated = np.broadcast_to(results.terminated, len(cores)).tolist()
-    rewards = results.rewards.astype(np.float64).tolist()
-    return list(zip(np.hstack(results.observations), rewards, terminated, [False] * len(cores), infos, strict=True))
+    terminated = np.full(len(cores), results.terminated)
+    return SteppedArrays.of(np.hstack(results.observations), results.rewards, terminated, results.info)
