@@ -103,7 +103,7 @@ def assert_finds_the_gate(task):
 def test_a_simulator_that_cannot_be_copied_gets_checked_answers(env, way):
     result = assert_finds_the_gate(whyrl.load(toys.always_one, env))
     assert (result.subject.restore.description, result.subject.restore.chance) == (way, "redrawn")
-    assert ("the same seeds give other episodes" in str(result.subject.substitutions)) == (env is Live)
+    assert ("the same seeds give other episodes" in str(result.warnings)) == (env is Live)
 
 
 def test_the_wrappers_around_it_are_restored_too():

@@ -34,13 +34,19 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     if not task.world.can_restore:
         warnings.append(
             f"This environment cannot be restored exactly ({restore.rejected[-1]}). Only methods that "
-            "step forward work on it, their answers cannot be checked, and the same seed may give other numbers."
+            "step forward work on it, their answers cannot be checked, and the same seed may give other numbers. "
+            "A clone_state and a restore_state that hold all its state would allow checked answers."
         )
     elif faults and restore.method != "own":
         warnings.append(
             f"The environment's own way to restore was rejected ({faults[-1]}), so whyrl uses "
             f"{restore.description}. A state must hold all that a step depends on, and share nothing that "
             "later steps change."
+        )
+    if task.world.start.saves_starts:
+        warnings.append(
+            "The environment's reset(seed) does not repeat. The answers hold for this run's episodes, but in another "
+            "run, or in your own script, the same seeds give other episodes."
         )
     own = task.world.start.probes[0].actions
     actions = task.actions

@@ -28,10 +28,7 @@ from whyrl._core.sim.traits import traits_of
 _PRICING = replace(BRIEF, first_steps=PRICED_STEPS, most_probes=1)
 _BATCH_ROUNDING = 1e-4
 _REPEATS_OF_A_TRACE = 8  # A rare draw may come out the same a few times.
-_SAVED_STARTS = (
-    "The environment's reset(seed) does not repeat, so each episode's start was saved with clone_state. "
-    "In another run, or in your own script, the same seeds give other episodes."
-)
+_SAVED_STARTS = "Each episode's start is saved with clone_state, and restored whenever its seed comes again."
 
 
 @dataclass
