@@ -31,7 +31,7 @@ def simulators() -> Rows:
                 name,
                 f"{row['ours']:,.0f}",
                 f"{row['release']:,.0f}",
-                f"{row['ours'] / row['release']:.1f}×",
+                f"{row['ours'] / row['release']:.2f}×",
                 "; ".join(f"{rate:,.0f}{label}" for label, rate in limits.items()),
                 "; ".join(f"{row['ours'] / rate:.0%}" for rate in limits.values()),
             ]
