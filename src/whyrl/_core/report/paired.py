@@ -1,0 +1,50 @@
+"""What changed between two agents on the same episodes, so that every command says it in the same words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from whyrl._core.diff_records import PairedChange
+from whyrl._core.report import words
+from whyrl._core.report.words import number, percent, signed
+
+_LISTED_SEEDS = 8
+
+
+def change_sentences(
+    paired: PairedChange,
+    old_returns: Sequence[float],
+    new_returns: Sequence[float],
+    old_failures: int,
+    new_name: str = "the new agent",
+) -> list[str]:
+    """The return, the failure rate, and the episodes that were fixed and broken."""
+    episodes = len(old_returns)
+    change = paired.change
+    returns = (
+        f"On the same {words.count(episodes, 'episode')}, the mean return goes from {number(np.mean(old_returns))} to "
+        f"{number(np.mean(new_returns))}: a change of {signed(change.mean)} (95% interval {signed(change.low)} to "
+        f"{signed(change.high)})."
+    )
+    new_failures = old_failures + len(paired.broken) - len(paired.fixed)
+    if not (old_failures or new_failures):
+        return [returns, "Neither agent fails in any of them."]
+    rate = paired.failure_change
+    failures = (
+        f"The failure rate goes from {percent(old_failures / episodes)} to {percent(new_failures / episodes)}: "
+        f"a change of {points(rate.mean)} points (95% interval {points(rate.low)} to {points(rate.high)})."
+    )
+    subject = new_name[0].upper() + new_name[1:]
+    return [returns, failures, f"{subject} fixes {_episodes(paired.fixed)} and breaks {_episodes(paired.broken)}."]
+
+
+def points(share: float) -> str:
+    """A change in a share, in percentage points."""
+    return signed(round(100 * share, 1))
+
+
+def _episodes(seeds: list[int]) -> str:
+    if not seeds:
+        return "no episode"
+    listed = ", ".join(map(str, seeds[:_LISTED_SEEDS])) + ", …" * (len(seeds) > _LISTED_SEEDS)
+    return f"{words.count(len(seeds), 'episode')} (seed{'s' * (len(seeds) > 1)} {listed})"
