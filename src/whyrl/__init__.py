@@ -19,6 +19,7 @@ if _typing.TYPE_CHECKING:
     from whyrl._core.workflows.check import check
     from whyrl._core.workflows.compare import compare
     from whyrl._core.workflows.diagnose import diagnose
+    from whyrl._core.workflows.diff import diff
     from whyrl._core.workflows.explain import demo, explain
     from whyrl._core.workflows.fit import fit
     from whyrl._core.workflows.load import load
@@ -39,6 +40,7 @@ __all__ = [
     "compare",
     "demo",
     "diagnose",
+    "diff",
     "explain",
     "fit",
     "load",

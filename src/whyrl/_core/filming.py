@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from whyrl._core.diagnosis_records import Failure, Playback
+from whyrl._core.diff_records import Regression
 from whyrl._core.judge.moments import BOTTOM_MOMENTS, TOP_MOMENTS, Confirmed
 from whyrl._core.records import Episode, ExplainedEpisode, Moment
 from whyrl._core.report.diagnose_findings import telling_first
@@ -104,24 +105,52 @@ def film_failures(manager: RolloutManager, failures: list[Failure]) -> tuple[lis
     return list(filmed.values()), None
 
 
+def film_regressions(
+    manager: RolloutManager, regressions: list[Regression], most: int
+) -> tuple[list[Regression], str | None]:
+    """Both agents' episodes, at the same steps, in the order in which the page shows them. As `film` otherwise."""
+    filmed = {own: own for own in regressions}
+    if not (shown := sorted((own for own in regressions if own.new), key=lambda own: own.disagreement is None)):
+        return regressions, None
+    try:
+        with _camera(manager) as lens:
+            for own in shown[: min(most, _FILMED_FAILURES[lens.slow])]:
+                assert own.new
+                step = own.disagreement.step if own.disagreement else None
+                new, old = _film_both(manager, lens, own.seed, own.new, own.old, step)
+                filmed[own] = replace(own, old=old, new=new)
+    except NoPicture as reason:
+        return list(filmed.values()), f"Frames are missing: {reason}."
+    return list(filmed.values()), None
+
+
 def _film_failure(manager: RolloutManager, lens: Camera, failure: Failure) -> Failure:
     rescue = failure.rescue
-    if failure.length + (rescue.length if rescue else 0) > manager.budget.left:
+    other, step = (rescue.playback, rescue.step) if rescue else (None, None)
+    playback, other = _film_both(manager, lens, failure.seed, failure.playback, other, step)
+    return replace(failure, playback=playback, rescue=replace(rescue, playback=other) if rescue and other else None)
+
+
+def _film_both(
+    manager: RolloutManager, lens: Camera, seed: int, failed: Playback, other: Playback | None, parting: int | None
+) -> tuple[Playback, Playback | None]:
+    """A failure and a success from the same start. The frames lie closest after the step at which they part."""
+    length = len(failed.rewards)
+    if length + (len(other.rewards) if other else 0) > manager.budget.left:
         raise NoPicture("the budget ran out")
     before, between, after = _FAILURE_FRAMES[lens.slow]
-    parting = rescue.step if rescue else 2 * failure.length // 3
-    steps = np.concatenate([np.linspace(0, parting, before), np.linspace(parting, failure.length, between)])
+    parting = 2 * length // 3 if parting is None else parting
+    steps = np.concatenate([np.linspace(0, parting, before), np.linspace(parting, length, between)])
 
     def shot(playback: Playback, further: np.ndarray) -> Playback:
         actions = playback.actions
         wanted = set(np.append(steps, further).round().clip(0, len(actions)).astype(int).tolist())
-        frames = lens.shoot(failure.seed, manager.task.actions.layout.unstack(actions), playback.rewards, wanted)
+        frames = lens.shoot(seed, manager.task.actions.layout.unstack(actions), playback.rewards, wanted)
         return replace(playback, frames=frames)
 
-    if rescue:
-        later = failure.length + _offsets(max(0, rescue.length - failure.length), after)
-        rescue = replace(rescue, playback=shot(rescue.playback, later))
-    return replace(failure, rescue=rescue, playback=shot(failure.playback, np.zeros(0)))
+    if other:
+        other = shot(other, length + _offsets(max(0, len(other.rewards) - length), after))
+    return shot(failed, np.zeros(0)), other
 
 
 def _offsets(length: int, count: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import typer
 import whyrl
 from whyrl._core.cli import options as o
 from whyrl._core.cli import robust
-from whyrl._core.cli.running import numbers, run, run_saving, split_flags
+from whyrl._core.cli.running import numbers, own_loading, run, run_saving, split_flags
 from whyrl._core.errors import InputError
 from whyrl._core.schedule.clock import as_command
 
@@ -106,6 +106,51 @@ def diagnose(
     loading, asked = split_flags(locals())
     asked["seeds"] = numbers("--seeds", seeds)
     run(out, lambda: whyrl.diagnose(whyrl.load(agent, **loading), **asked))
+
+
+@app.command()
+def diff(
+    old: o.OldAgent,
+    new: o.NewAgent,
+    episodes: o.Episodes = 100,
+    max_drop: o.AllowedDrop = 0.0,
+    seed: o.Seed = 0,
+    budget: o.Budget = None,
+    time: o.Time = None,
+    out: o.Out = Path("out/diff"),
+    fail_when: o.FailWhen = None,
+    env: o.Env = None,
+    env_kwargs: o.EnvKwargs = None,
+    normalization: o.Normalization = None,
+    extractor: o.Extractor = None,
+    base: o.Base = None,
+    stochastic: o.Stochastic = False,
+    output: o.Output = None,
+    action_scale: o.ActionScale = None,
+    old_load: o.OldLoad = None,
+    new_load: o.NewLoad = None,
+    trust_code: o.TrustCode = False,
+    seat: o.Seat = None,
+    opponent: o.Opponent = None,
+    assets: o.Assets = None,
+    max_steps: o.MaxSteps = None,
+    mass: o.Mass = 1.0,
+    friction: o.Friction = 1.0,
+    axis: o.Axis = None,
+    delay: o.OneDelay = 0,
+    action_noise: o.OneActionNoise = 0.0,
+    observation_noise: o.OneObservationNoise = 0.0,
+    reset_options: o.ResetOptions = None,
+    parts: o.Parts = None,
+    signals: o.Signals = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
+) -> None:
+    """What changed between two agents, and can I ship the new one?"""
+    loading, asked = split_flags(locals())
+    agents = [(asked.pop(side), own_loading(f"{side}_load", asked.pop(f"{side}_load"))) for side in ("old", "new")]
+    if not run(out, lambda: whyrl.diff(*(whyrl.load(agent, **loading | own) for agent, own in agents), **asked)).passed:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -140,6 +140,14 @@ ObservationNoise = Annotated[str | None, _curve("In each entry's usual spread. B
 Delay = Annotated[str | None, _curve("In steps. By default 0,1,2,3,5,8.")]
 EpisodesEach = Annotated[int | None, _general("Episodes for each setting: 10, or as many as the budget covers.")]
 
+OldAgent = Annotated[str, typer.Argument(metavar="OLD", help=f"The agent to compare with. One of: {_AGENT}")]
+NewAgent = Annotated[str, typer.Argument(metavar="NEW", help="The agent that would replace it, in any of those forms.")]
+AllowedDrop = Annotated[float, _general("Exit with status 1 if the mean return falls by significantly more than this.")]
+OldLoad = Annotated[
+    str | None, _loading("Loading flags for OLD alone, such as normalization=old.pkl,stochastic=true.", metavar="PAIRS")
+]
+NewLoad = Annotated[str | None, _loading("Loading flags for NEW alone.", metavar="PAIRS")]
+
 _learner = _panel("The learner")
 TrainingEnv = Annotated[str | None, _general("A Gymnasium id or module:factory, with continuous actions.")]
 Algo = Annotated[str | None, _general("ddpg, dr-ddpg, ar-ddpg or drnr-ddpg (the default), or the same with td3.")]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from whyrl._core.durations import seconds_in
-from whyrl._core.errors import InputError
+from whyrl._core.errors import InputError, did_you_mean
 from whyrl._core.folders import claimed, require_replaceable
 from whyrl._core.schedule.clock import Clock
 from whyrl._core.storage import REPORT_FILE, RESULT_FILES, spare_training
@@ -39,6 +39,7 @@ _LOADING = (
     "reset_options",
 )
 _JSON_EXAMPLES = {"env_kwargs": '{"g": 9.8, "is_slippery": false}', "reset_options": '{"low": -0.2, "high": 0.2}'}
+_OF_ONE_AGENT = ("env", "normalization", "extractor", "base", "stochastic", "output", "action_scale")
 
 
 def split_flags(flags: dict[str, Any], own: tuple[str, ...] = ()) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -62,6 +63,21 @@ def split_flags(flags: dict[str, Any], own: tuple[str, ...] = ()) -> tuple[dict[
     if "axis" in loading:
         loading["axes"] = dict(map(_one_value, loading.pop("axis") or ()))
     return loading, others
+
+
+def own_loading(name: str, text: str | None) -> dict[str, Any]:
+    """The arguments of `load` that a flag gives to one of a command's two agents."""
+    flag = f"--{name.replace('_', '-')}"
+    given = _arguments(name, text and re.sub(r"(^|[,\s])action-scale", r"\1action_scale", text)) or {}
+    if not isinstance(given, dict):
+        raise InputError(f"{flag} takes pairs such as normalization=stats.pkl,stochastic=true, not {text!r}.")
+    for key, value in given.items():
+        if key not in _OF_ONE_AGENT:
+            known = ", ".join(_OF_ONE_AGENT)
+            raise InputError(f"{flag} does not take {key}.{did_you_mean(str(key), _OF_ONE_AGENT)} It takes {known}.")
+        if key == "stochastic" and not isinstance(value, bool):
+            raise InputError(f"In {flag}, stochastic is true or false, not {value!r}.")
+    return {key: value if key == "stochastic" else str(value) for key, value in given.items()}
 
 
 def run(out: Path, work: Callable[[], Any]) -> Any:
@@ -137,7 +153,8 @@ def _arguments(name: str, text: str | None) -> Any:
     values = [value.strip(", ") for value in pairs[1::2]]
     if start.strip() or not values or not all(value and "{" not in value for value in values):
         flag = f"--{name.replace('_', '-')}"
-        raise InputError(f"{flag} is not JSON such as '{_JSON_EXAMPLES[name]}', nor pairs such as a=1,b=true: {text!r}")
+        example = _JSON_EXAMPLES.get(name, '{"stochastic": true}')
+        raise InputError(f"{flag} is not JSON such as '{example}', nor pairs such as a=1,b=true: {text!r}")
     return dict(zip(pairs[::2], map(_value, values), strict=True))
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Pattern, Playback, Rescue
+from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Pattern, Playback
 from whyrl._core.log_records import LogSummary
 from whyrl._core.records import FailureSummary, Subject
 from whyrl._core.report import diagnose_findings
@@ -71,12 +71,13 @@ def replay_code(
 def _data(failure: Failure, names: list[str], log: LogSummary | None) -> dict[str, Any]:
     """What the page's script needs."""
     rescue = failure.rescue
-    own = _run(failure.playback, names, rescue)
+    marked = [rescue.step] if rescue else []
+    own = plotted_run(failure.playback, names, marked)
     if len(failure.risk):
         own["series"] = {"risk of failing": short_numbers(failure.risk[own["steps"]])} | own["series"]
     cued = [cue.name for cue in failure.cues]
     return {
-        "runs": [own, _run(rescue.playback, names, rescue)] if rescue else [own],
+        "runs": [own, plotted_run(rescue.playback, names, marked)] if rescue else [own],
         "override": [rescue.step, rescue.step + len(rescue.actions)]
         if rescue and failure.cause != "override"
         else None,
@@ -85,10 +86,11 @@ def _data(failure: Failure, names: list[str], log: LogSummary | None) -> dict[st
     }
 
 
-def _run(playback: Playback, names: list[str], rescue: Rescue | None) -> dict[str, Any]:
+def plotted_run(playback: Playback, names: list[str], marked: list[int]) -> dict[str, Any]:
+    """A long episode is thinned, but keeps the `marked` steps that it reaches."""
     length = len(playback.rewards)
     count = min(_PLOTTED_STEPS, _MOST_NUMBERS // max(len(names), 1))
-    steps = sorted({*range(0, length, -(-length // count)), length - 1, *([rescue.step] if rescue else [])})
+    steps = sorted({*range(0, length, -(-length // count)), length - 1, *(step for step in marked if step < length)})
     series = {"return so far": np.cumsum(playback.rewards), "reward": playback.rewards}
     series |= {f"reward: {name}": values for name, values in playback.parts.items()}
     series |= dict(zip(names, playback.observations.T, strict=False))  # A log may hold none.

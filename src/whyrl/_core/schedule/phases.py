@@ -32,6 +32,8 @@ HUNT = 3.0
 RESCUE = 1.0  # For each failure, as the next is.
 RISK = 0.08
 PATTERNS = 0.6
+HANDOVERS = 1.0  # For all broken episodes together.
+REGIONS = 0.5
 OVERRIDE_OF_DEFAULT = 0.02  # The most that racing one override takes, of the default budget.
 
 # Any command.

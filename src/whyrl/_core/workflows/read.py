@@ -8,6 +8,7 @@ from whyrl._core.workflows.attack import AttackResult
 from whyrl._core.workflows.check import CheckResult
 from whyrl._core.workflows.compare import CompareResult
 from whyrl._core.workflows.diagnose import DiagnoseResult
+from whyrl._core.workflows.diff import DiffResult
 from whyrl._core.workflows.explain import ExplainResult
 from whyrl._core.workflows.repair import RepairResult
 from whyrl._core.workflows.sweep import SweepResult
@@ -20,6 +21,7 @@ _TYPES = (
     CheckResult,
     CompareResult,
     DiagnoseResult,
+    DiffResult,
     ExplainResult,
     MapResult,
     RepairResult,

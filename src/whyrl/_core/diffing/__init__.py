@@ -1,0 +1,1 @@
+"""Two agents in one environment: what changed, where, and which disagreement decided it."""
