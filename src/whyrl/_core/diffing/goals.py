@@ -12,7 +12,7 @@ from whyrl._core.diffing.gaps import ROUNDING, gaps_along
 from whyrl._core.diffing.handover import HandoverSearch
 from whyrl._core.diffing.matchup import Matchup
 from whyrl._core.diffing.pairs import Pair
-from whyrl._core.diffing.regions import Deciding, Visits
+from whyrl._core.diffing.regions import Deciding, Visits, kind_of
 from whyrl._core.failure import FailureRule
 from whyrl._core.records import Episode
 from whyrl._core.rollout.manager import AUDITED_EPISODES, RolloutManager
@@ -22,7 +22,7 @@ from whyrl._core.seeds import derive, private_episode_seeds
 
 MOST_SEARCHED = 200
 _SHOWN = 12
-_TESTED = {"differing": 20, "broken": 30, "success": 60}  # Episodes that test the rules.
+_WANTED = {"differing": 30, "broken": 45, "success": 90}  # Private episodes of each kind.
 _WITHOUT_SUCCESS = 60  # Episodes, after which none is expected any more.
 _MOST_PRIVATE = 2000
 
@@ -82,13 +82,17 @@ def _parting(pair: Pair) -> int:
 
 
 class HeldOutEpisodes(Goal):
-    """Private episodes of the new agent, which test the rules. The old one plays only those that the new one fails."""
+    """Private episodes of the new agent. One in three helps to choose the rules, and the others test them.
+
+    The old agent plays only those that the new one fails.
+    """
 
     title = "Playing episodes for the regions"
     weight = phases.REGIONS
 
     def __init__(self, manager: RolloutManager, matchup: Matchup, rule: FailureRule, regressions: Regressions) -> None:
-        self.visits = Visits()
+        self.choosing = Visits()
+        self.testing = Visits()
         self._old = manager
         self._new = manager.with_agent(matchup.new_agent)
         self._rule = rule
@@ -101,11 +105,11 @@ class HeldOutEpisodes(Goal):
         wanted = ["differing"]
         if self._regressions.deciding:
             wanted += ["broken", "success"] if counts["success"] or counts["played"] < _WITHOUT_SUCCESS else ["broken"]
-        reached = min(counts[kind] / _TESTED[kind] for kind in wanted)
+        reached = min(counts[kind] / _WANTED[kind] for kind in wanted)
         return 0 if reached >= 1 or counts["played"] == _MOST_PRIVATE else max(0.1, 1 - reached)
 
     def least_steps(self) -> float:
-        return self._old.typical_length * (_TESTED["differing"] if self._old.world.has_arrays else 4)
+        return self._old.typical_length * (_WANTED["differing"] if self._old.world.has_arrays else 4)
 
     def advance(self, steps: float) -> None:
         manager = self._old
@@ -115,8 +119,8 @@ class HeldOutEpisodes(Goal):
         played = [episode for episode in played if episode.seed in kinds]
         keys = derive(manager.seed, "regions", np.array([episode.seed for episode in played]))
         measured = gaps_along(manager.task.agent.quick, manager.task.actions, played, keys)
-        for episode, gaps in zip(played, measured, strict=True):
-            self.visits.add(manager.task, episode, gaps, kinds[episode.seed])
+        for number, (episode, gaps) in enumerate(zip(played, measured, strict=True), self._counts["played"]):
+            (self.testing if number % 3 else self.choosing).add(manager.task, episode, gaps, kinds[episode.seed])
             self._counts.update([kinds[episode.seed], *["differing"] * bool((gaps >= ROUNDING).any())])
         self._counts["played"] += len(seeds)
 
@@ -125,5 +129,5 @@ class HeldOutEpisodes(Goal):
         kinds = {seed: "success" for seed, verdict in failed.items() if not verdict}
         if again := [seed for seed in failed if seed not in kinds]:
             for episode in self._old.play(again, "regions", observations=self._rule.needs_observations):
-                kinds[episode.seed] = "both fail" if self._rule.failed(episode) else "broken"
+                kinds[episode.seed] = kind_of(self._rule.failed(episode), new_failed=True)
         return kinds

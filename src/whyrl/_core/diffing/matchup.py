@@ -122,9 +122,10 @@ def sees_noise(task: Task) -> bool:
 def _require_one_environment(old: Task, new: Task) -> None:
     if not (old.has_simulator and new.has_simulator):
         raise InputError("diff plays both agents, so it needs their environment. Name it with --env.")
-    kinds = [type(task.env_factory.first.unwrapped) for task in (old, new)]
+    first, second = (task.env_factory.first.unwrapped for task in (old, new))
+    is_other = type(first) is not type(second) or (first.spec and second.spec and first.spec.id != second.spec.id)
     aspects = {
-        "environments": (old.names[1], new.names[1]) if kinds[0] is not kinds[1] else None,
+        "environments": (old.names[1], new.names[1]) if is_other else None,
         "actions": (old.actions.space, new.actions.space) if old.actions.space != new.actions.space else None,
         "time limits": (old.time_limit, new.time_limit) if old.time_limit != new.time_limit else None,
         "conditions": [words.conditions(task.conditions) or None for task in (old, new)]
@@ -133,10 +134,10 @@ def _require_one_environment(old: Task, new: Task) -> None:
     }
     for name, values in aspects.items():
         if values:
-            first, second = (value or "none" for value in values)
+            before, after = (value or "none" for value in values)
             raise InputError(
-                f"diff compares two agents in one environment, but their {name} differ: {first} for the old one, "
-                f"and {second} for the new one. {_REMEDY}"
+                f"diff compares two agents in one environment, but their {name} differ: {before} for the old one, "
+                f"and {after} for the new one. {_REMEDY}"
             )
 
 

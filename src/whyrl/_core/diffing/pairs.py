@@ -95,16 +95,16 @@ class PairedEpisodes(Goal):
                 seeds = private_episode_seeds(0, "worst case", _RANDOM_EPISODES)
                 played = manager.play(seeds, "worst case", blind_always, observations=False)
                 self._random_returns = [episode.return_ for episode in played]
-            self._play(manager.episodes_within(steps / PLAYS_OF_A_SEED))
+            self._play(self._seeds[len(self.pairs) : None if self.pairs else _FIRST_FOR_RULE])
             # A first rule is settled early, since that takes steps and the budget may end before the episodes do.
-            is_complete = not self.uncertainty()
-            if not self._given and (is_complete or (not self.rule and len(self.pairs) >= _FIRST_FOR_RULE)):
-                self._infer_rule()
+            if not self._given:
+                rule = self._inferred_rule()
+                self.rule = self.rule if self.rule and manager.budget.exhausted else rule
 
     def endings(self) -> tuple[list[str | None], list[str | None]]:
         """Of the old agent's episodes and of the new one's, with None for a success. This settles the rule."""
         if not self._given:
-            rule = self.rule or self._infer_rule()
+            rule = self.rule or self._inferred_rule()
             for returns in self.returns():
                 rule = with_better_returns(rule, returns)
             self.rule = rule
@@ -122,24 +122,23 @@ class PairedEpisodes(Goal):
         if all(pair.is_alike for pair in self.pairs):
             return 0.0
         old, new = self.returns()
-        has_failed = any(old or new for old, new in self._endings)
-        floor = [float(np.mean(self._random_returns))] if self._random_returns and not has_failed else []
-        return float(np.ptp([*old, *new, *floor]))
+        # It may forfeit the whole return. Until a failure has shown its size, it may also be as bad as random play.
+        floors = [0.0]
+        if self._random_returns and not any(map(any, self._endings)):
+            floors.append(float(np.mean(self._random_returns)))
+        return float(np.ptp([*old, *new, *floors]))
 
-    def _infer_rule(self) -> FailureRule:
+    def _inferred_rule(self) -> FailureRule:
         """From the better agent, since one that always fails does not show what success is like."""
         first = self.pairs[:_MOST_FOR_RULE]
         sides = [pair.old for pair in first], [pair.new for pair in first]
-        self.rule = resolve_rule(self._manager, None, max(sides, key=lambda own: sum(e.return_ for e in own)))
-        return self.rule
+        return resolve_rule(self._manager, None, max(sides, key=lambda own: sum(one.return_ for one in own)))
 
-    def _play(self, count: int) -> None:
+    def _play(self, seeds: Sequence[int]) -> None:
         manager = self._manager
-        seeds = self._seeds[len(self.pairs) :][:count]
-        size = manager.episodes_within(_STEPS_OF_A_JOB, high=manager.most_held)
+        # The first go singly, so that a small budget still gives an interval.
+        size = manager.episodes_within(_STEPS_OF_A_JOB, high=manager.most_held) if self.pairs else 1
         groups = [seeds[first : first + size] for first in range(0, len(seeds), size)]
-        # The first two go singly, so that a small budget still gives an interval.
-        groups = groups if len(self.pairs) > 1 else [seeds[:1]]
         jobs = [
             Job(partial(_play_pairs, manager, self._seating, own), PLAYS_OF_A_SEED * len(own) * manager.step_limit)
             for own in groups

@@ -23,6 +23,7 @@ _LEVEL = 0.025
 _LEAST_CONTRAST = 1.5  # Between the shares of differing steps inside a rule and outside it.
 _ALIKE_OUTSIDE = 0.05
 _COVERED = 0.8  # Of the deciding disagreements.
+_SEARCHED_WEIGHT = 4
 _SHORT_LEAD = 0.25  # The quantile of their distances from the end. A rule that holds only later shows a symptom.
 
 
@@ -42,11 +43,13 @@ class Visits(list[Visit]):
         self._held: Counter[str] = Counter()
 
     def add(self, task: Task, episode: Episode, gaps: np.ndarray, kind: str) -> None:
-        if not self._held:
-            self._has_names = bool(task.subject.observation_names)
-        if self._has_names and self._held[kind] < _MOST_NUMBERS:
+        if self._held[kind] < _MOST_NUMBERS and task.subject.observation_names:
             self.append(Visit(episode.seed, task.layout.numbers(episode.observations).astype(np.float32), gaps, kind))
             self._held[kind] += self[-1].rows.size
+
+
+def kind_of(old_failed: bool, new_failed: bool) -> str:
+    return "success" if not new_failed else "both fail" if old_failed else "broken"
 
 
 class Deciding(NamedTuple):
@@ -55,7 +58,7 @@ class Deciding(NamedTuple):
 
 
 class RuleFinder:
-    """Reported episodes choose each rule, and private ones test it. These are of the kinds "broken" and "success"."""
+    """Some episodes choose each rule, and others test it. Of their kinds, it reads "broken" and "success"."""
 
     def __init__(self, task: Task, choosing: Sequence[Visit], testing: Sequence[Visit]) -> None:
         self._names = task.subject.observation_names
@@ -83,16 +86,15 @@ class RuleFinder:
         bounds = self._bounds(rule)
         return replace(differences, rule=conditions_in_words(bounds), conditions=bounds, inside=inside, outside=outside)
 
-    def region(self, deciding: Mapping[int, Deciding], failed_seeds: set[int]) -> Region | None:
+    def region(self, deciding: Mapping[int, Deciding]) -> Region | None:
         """`located` comes first: where the two differ in one region only, its border is known far better."""
         if not deciding:
             return None
         if self._sharp and len(_covered(self._sharp, deciding)) >= _COVERED * len(deciding):
             return self._measured(self._sharp, deciding, lead=1)
-        successes = [visit.rows for visit in self._choosing if visit.seed not in failed_seeds]
-        if not (successes and (rule := self._fit([own.rows for own in deciding.values()], successes))):
-            return None
         lead = int(np.quantile([own.lead for own in deciding.values()], _SHORT_LEAD, method="lower"))
+        if not (rule := self._rule_for_episodes(deciding, lead)):
+            return None
         region = self._measured(rule, deciding, lead)
         if region.in_broken is None or region.in_successes is None:
             return None
@@ -108,11 +110,22 @@ class RuleFinder:
         # As many bags as differing steps, or a rule could afford many false alarms where those steps are rare.
         bags = np.array_split(alike, min(len(alike), len(differing)))
         steps = list(_thinned(differing)[:, None])
-        return self._fit(steps, [bags[i] for i in _thinned(np.arange(len(bags)), 10)])
+        return self._fit(Bags(steps), Bags([bags[i] for i in _thinned(np.arange(len(bags)), 10)]))
 
-    def _fit(self, ours: list[np.ndarray], theirs: list[np.ndarray]) -> Rule | None:
-        sides = Bags(ours), Bags(theirs)
-        return category_rule(*sides) if self._categorical else find_rule(*sides, [sides[0].rows], {})
+    def _rule_for_episodes(self, deciding: Mapping[int, Deciding], lead: int) -> Rule | None:
+        """In a broken episode that was not searched, any disagreement as far from the end may be the deciding one."""
+        longest = max(own.lead for own in deciding.values())
+        guessed = []
+        for visit in self._choosing:
+            if visit.kind == "broken" and visit.seed not in deciding:
+                left = np.arange(len(visit.rows), 0, -1)
+                guessed.append(visit.rows[(lead <= left) & (left <= longest) & (visit.gaps >= ROUNDING)])
+        bags = [(own.rows, _SEARCHED_WEIGHT) for own in deciding.values()] + [(own, 1) for own in guessed if len(own)]
+        successes = [visit.rows for visit in self._choosing if visit.kind == "success"]
+        return self._fit(Bags(*zip(*bags, strict=True)), Bags(successes)) if successes else None
+
+    def _fit(self, ours: Bags, theirs: Bags) -> Rule | None:
+        return category_rule(ours, theirs) if self._categorical else find_rule(ours, theirs, [ours.rows], {})
 
     def _measured(self, rule: Rule, deciding: Mapping[int, Deciding], lead: int) -> Region:
         def disagree_there(kind: str, lead: int) -> list[bool]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from whyrl._core.diff_records import DiffSettings, Regression
+from whyrl._core.diff_records import DiffSettings, Region, Regression
 from whyrl._core.records import Subject
 from whyrl._core.report import diff_findings
 from whyrl._core.report.diagnose import plotted_run
@@ -48,7 +48,7 @@ def page(
     )
 
 
-def _data(regression: Regression, names: list[str], region: Any) -> dict[str, Any]:
+def _data(regression: Regression, names: list[str], region: Region | None) -> dict[str, Any]:
     """What the script of the page of `diagnose` needs."""
     own = regression.disagreement
     marked = [own.step] if own else []

@@ -21,7 +21,7 @@ def verdict(
     if status == "worse":
         beyond = f", which is more than {allowed}" if settings.max_drop else ""
         return [f"The gate fails: the new agent is worse, and loses at least {number(-change.high)} in return{beyond}."]
-    if is_alike and status == "within":
+    if is_alike:
         return [
             f"The gate passes: the two agents act alike at every step of {episodes}. "
             f"So many can miss {words.rare_outcome(settings.episodes)}."
@@ -31,12 +31,14 @@ def verdict(
     elif status == "within":
         sentence = f"The gate passes: the new agent loses at most {number(-change.low)} in return, within {allowed}."
     else:
-        remedy = f"About {suggested:,} would tell: give --episodes {suggested}."
+        remedy = f"About {suggested:,} should tell: give --episodes {suggested}."
         if suggested is None:
             remedy = "The change lies too near that limit for any number of episodes to tell; give another --max-drop."
+        loss = f"is worse, by {words.interval(-change.high, -change.low)}"
+        loss = loss if change.high < 0 else f"may lose as much as {number(-change.low)}"
         sentence = (
-            f"The gate passes, but {episodes} are too few to tell: the new agent may lose as much as "
-            f"{number(-change.low)} in return, against {allowed}. {remedy}"
+            f"The gate passes, but {episodes} are too few to tell: the new agent {loss} in return, against {allowed}. "
+            f"{remedy}"
         )
     fails_more = "The gate judges only the return, but the new agent fails significantly more often."
     return [sentence, fails_more] if paired.failure_change.low > 0 else [sentence]
@@ -51,8 +53,8 @@ def explanation(
 ) -> list[str]:
     if differences is None:
         what = "Where the two act differently" + (", and what decided the broken episodes," if regressions else "")
-        return [f"{what} was not determined: {settings.obstacle}.{_remedy(settings, regressions)}"]
-    sentences = [_differences(differences, settings, bool(subject.observation_names))]
+        return [f"{what} was not determined: {settings.obstacle}.{_remedy(regressions)}"]
+    sentences = [_differences(differences, settings)]
     if not regressions:
         return sentences
     if settings.obstacle:
@@ -61,7 +63,7 @@ def explanation(
     if region:
         sentences.append(_region(region, len(decided)))
     elif decided and subject.observation_names:
-        sentences.append("No rule for where the deciding disagreements lie held up on new episodes.")
+        sentences.append("No region was confirmed to hold the deciding disagreements.")
     if len(regressions) > 1 or regressions[0].cause == "unchecked":
         sentences.append(_causes(regressions))
     told = decided or [own for own in regressions if own.rerun]
@@ -99,12 +101,12 @@ def _successes(handover: Handover) -> tuple[int, int]:
     return round(handover.old * handover.rollouts), round(handover.new * handover.rollouts)
 
 
-def _remedy(settings: DiffSettings, regressions: list[Regression]) -> str:
+def _remedy(regressions: list[Regression]) -> str:
     seeds = ",".join(str(own.seed) for own in regressions[:_TOLD])
     return f" To see why the new agent fails, run whyrl diagnose on it with --seeds {seeds}." if seeds else ""
 
 
-def _differences(own: Differences, settings: DiffSettings, has_names: bool) -> str:
+def _differences(own: Differences, settings: DiffSettings) -> str:
     often = f"at {percent(own.share)} of the new agent's steps, in {own.episodes:,} of {settings.episodes:,} episodes"
     sentence = f"The two act differently {often}."
     if own.threshold and own.median is not None and own.threshold > _VISIBLE_GAP:
@@ -113,7 +115,7 @@ def _differences(own: Differences, settings: DiffSettings, has_names: bool) -> s
             f"or more {often}."
         )
     if own.inside is None or own.outside is None:
-        return sentence + (" No rule for where they do held up on new episodes." if own.share and has_names else "")
+        return sentence
     return (
         f"{sentence} On new episodes they do so at {percent(own.inside)} of the steps where {own.rule}, "
         f"and at {percent(own.outside)} of the others."
@@ -134,13 +136,13 @@ def _region(region: Region, decided: int) -> str:
 
 
 def _causes(regressions: list[Regression]) -> str:
-    counts = Counter(own.cause for own in regressions)
+    counts: Counter[str] = Counter(own.cause for own in regressions)
     phrases = {
         "disagreement": "a disagreement decided {}",
         "luck": "luck decided {}",
         "unresolved": "the search could not settle {}",
         "unchecked": "the search did not get to {}",
     }
-    listed = words.listed([phrases[cause].format(f"{counts[cause]:,}") for cause in phrases if counts[cause]])  # type: ignore[index]
+    listed = words.listed([phrases[cause].format(f"{counts[cause]:,}") for cause in phrases if counts[cause]])
     more = " A larger --budget or --time lets it go on." if counts["unchecked"] else ""
     return f"Of {words.count(len(regressions), 'broken episode')}, {listed}.{more}"

@@ -14,7 +14,7 @@ from whyrl._core.diffing.gaps import summarize_gaps
 from whyrl._core.diffing.goals import HeldOutEpisodes, Regressions
 from whyrl._core.diffing.matchup import Matchup, match
 from whyrl._core.diffing.pairs import PLAYS_OF_A_SEED, PairedEpisodes
-from whyrl._core.diffing.regions import RuleFinder
+from whyrl._core.diffing.regions import RuleFinder, kind_of
 from whyrl._core.durations import Duration
 from whyrl._core.errors import StartAgain, require_int, require_number
 from whyrl._core.failure import FailureRule
@@ -34,8 +34,9 @@ from whyrl._core.rollout.task import Task
 from whyrl._core.schedule.budget import BudgetTooSmall, Limits
 from whyrl._core.schedule.scheduler import Goal, schedule
 
-_EFFORT = 2.0  # Of the work that follows the episodes.
-_MOST_STEPS = 800_000
+_EFFORT = 1.5  # Of the work that follows the episodes.
+_MOST_STEPS = 600_000
+_NARROW_BATCH_COST = 3  # A step of a search's narrow batches takes so many times a step in bulk.
 _FILMED = 6
 
 
@@ -96,7 +97,7 @@ def diff(
     def plan() -> Plan:
         searching = min(default_budget(task, _EFFORT), _MOST_STEPS)
         playing = PLAYS_OF_A_SEED * episodes * task.world.first_length
-        seconds = searching * step_seconds(task) + playing * task.world.clocked_alone_seconds
+        seconds = _NARROW_BATCH_COST * searching * step_seconds(task) + playing * task.world.clocked_alone_seconds
         return Plan(
             f"compare the two agents on {words.count(episodes, 'episode')}",
             searching,
@@ -142,13 +143,14 @@ def _diff(
     assert played.rule
     failure = summarize(played.rule, [pair.new for pair in played.pairs], failed)
     host = matchup.host.subject
-    subject = replace(
-        matchup.new.subject, restore=host.restore, observation_names=host.observation_names, hindsight=host.hindsight
+    old_subject, subject = (
+        replace(own.subject, restore=host.restore, observation_names=host.observation_names, hindsight=host.hindsight)
+        for own in (matchup.old, matchup.new)
     )
     settings = DiffSettings(
         manager.seed, count, max_drop, int(manager.budget.total), variation_in(manager), matchup.obstacle
     )
-    is_alike = all(pair.is_alike for pair in played.pairs)
+    is_alike = all(pair.is_alike for pair in played.pairs) and old_returns == returns
     result = DiffResult(
         findings=[
             *diff_findings.verdict(settings, status, paired, suggested, is_alike),
@@ -168,7 +170,7 @@ def _diff(
         old_returns=old_returns,
         failure=failure,
         old_failure=summarize(played.rule, [pair.old for pair in played.pairs], old_failed),
-        old_subject=matchup.old.subject,
+        old_subject=old_subject,
         differences=differences,
         region=region,
         regressions=regressions,
@@ -194,9 +196,11 @@ def _explained(
     if played.visits and differences and (differences.share or paired.broken):
         goals.append(held_out)
     schedule(manager.budget, lambda: goals, manager.world.has_arrays)
-    rules = RuleFinder(manager.task, played.visits, held_out.visits)
+    broken = set(paired.broken)
+    reported = [own._replace(kind=kind_of(own.seed not in broken, own.seed in failures)) for own in played.visits]
+    rules = RuleFinder(manager.task, reported + held_out.choosing, held_out.testing)
     differences = differences and rules.located(differences)
-    return regressions.found, differences, rules.region(regressions.deciding, set(failures))
+    return regressions.found, differences, rules.region(regressions.deciding)
 
 
 def _start_again() -> None:
