@@ -238,6 +238,7 @@ def test_a_flag_can_be_for_one_agent(whyrl_command):
     assert whyrl_command(line)[0] == 0
     result = whyrl.read("out/diff")
     assert (result.old_subject.stochastic, result.subject.stochastic) == (False, True) and result.differences.share
+    assert result.change.low < result.change.mean == 0 and result.suggested_episodes is None
 
 
 @pytest.mark.parametrize(

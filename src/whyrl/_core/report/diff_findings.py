@@ -31,9 +31,9 @@ def verdict(
     elif status == "within":
         sentence = f"The gate passes: the new agent loses at most {number(-change.low)} in return, within {allowed}."
     else:
-        remedy = f"About {suggested:,} should tell: give --episodes {suggested}."
-        if suggested is None:
-            remedy = "The change lies too near that limit for any number of episodes to tell; give another --max-drop."
+        remedy = "The change lies so near that limit that more episodes may never tell: give another --max-drop."
+        if suggested:
+            remedy = f"About {suggested:,} should tell: give --episodes {suggested}."
         loss = f"is worse, by {words.interval(-change.high, -change.low)}"
         loss = loss if change.high < 0 else f"may lose as much as {number(-change.low)}"
         sentence = (
