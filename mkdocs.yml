@@ -13,7 +13,7 @@ hooks:
 nav:
   - Home: index.md
   - Using it: [tutorial.md, report.md, your-agent.md, games.md, time.md, failures.md, safeguards.md]
-  - Failures: [diagnose.md, logs.md]
+  - Failures: [diagnose.md, diff.md, logs.md]
   - When: [effects.md, explainers.md, branch.md, statemask.md, edge.md, judging.md]
   - Why, where and repair: [why.md, robustness.md, repair.md]
   - Figures: [results.md, measurements.md, performance.md]

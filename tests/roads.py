@@ -121,3 +121,28 @@ class Insurance(gym.Env):
 
     def step(self, action):
         return 0, 98.0 if action else 100.0 * (self.np_random.random() > 0.02), True, False, {}
+
+
+class Beam(gym.Env):
+    """A push moves the walker, who falls off beyond ±1. Only the start is random."""
+
+    observation_space = spaces.Box(-2, 2, (1,))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.clock, self.place = 0, self.np_random.uniform(-0.9, 0.9, 1)
+        return self.place.astype(np.float32), {}
+
+    def step(self, action):
+        self.clock += 1
+        self.place = 1.2 * self.place + 0.2 * np.clip(action, -1, 1)
+        return self.place.astype(np.float32), 1.0, bool(abs(self.place[0]) > 1), self.clock == 8, {}
+
+
+class Wage(Beam):
+    """Each step pays the action, and nothing else happens."""
+
+    def step(self, action):
+        self.clock += 1
+        return self.place.astype(np.float32), float(action[0]), False, self.clock == 8, {}

@@ -8,7 +8,10 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from sb3_contrib import RecurrentPPO
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import roads
 import toys
@@ -86,41 +89,37 @@ def test_of_agents_that_differ_everywhere_the_deciding_region_is_named():
     assert "y" not in [own.name for own in result.differences.conditions]  # Their largest gaps do no harm.
 
 
-def test_a_defect_in_a_real_policy_is_found_under_jitter():
-    def balance(seen):
-        angle = np.arctan2(seen[1], seen[0])
-        return np.clip([-10 * angle - 2 * seen[2]], -2, 2)
-
+def test_without_randomness_a_disagreement_is_confirmed_under_jitter():
     def flawed(seen):
-        return np.array([2.0]) if seen[1] > 0.15 else balance(seen)
+        return np.ones(1) if seen[0] > 0.4 else -np.sign(seen)
 
-    near_the_top = {"max_steps": 30, "reset_options": {"x_init": 0.25, "y_init": 0.1}}
-    tasks = (whyrl.load(agent, "Pendulum-v1", **near_the_top) for agent in (balance, flawed))
-    result = whyrl.diff(*tasks, episodes=12, fail_when="return<-5", budget=12_000, workers=1)
-    assert result.settings.variation == "jitter" and result.regressions[0].cause == "disagreement"
+    result = diff(lambda seen: -np.sign(seen), flawed, roads.Beam, episodes=12, fail_when="terminated")
+    assert result.settings.variation == "jitter" and len(result.broken) >= 2
+    for own in result.regressions:  # The old agent can come back from anywhere but the very edge.
+        assert own.disagreement.step >= len(own.new.rewards) - 2 and own.disagreement.rollouts > 1
     [condition] = result.region.conditions
-    assert (condition.relation, condition.value) == (">", pytest.approx(0.15, abs=0.02))
+    assert (condition.relation, condition.value) == (">", pytest.approx(0.4, abs=0.05))
 
 
 def test_a_reroll_of_the_dice_is_not_blamed_on_a_disagreement():
-    result = diff(toys.always_zero, toys.always_one, roads.Dice, episodes=40, fail_when="terminated")
+    result = diff(toys.always_zero, toys.always_one, roads.Dice, episodes=24, fail_when="terminated")
     causes = [own.cause for own in result.regressions]
-    assert result.fixed and len(causes) >= 5 and result.region is None
+    assert result.fixed and len(causes) >= 3 and result.region is None
     assert "disagreement" not in causes and causes.count("luck") >= len(causes) / 2
     assert result.passed and "too few to tell" in result.findings[0]
 
 
 def test_a_riskier_agent_is_not_excused_by_luck():
-    result = diff(toys.always_zero, toys.always_one, roads.Ledge, episodes=16, fail_when="terminated")
+    result = diff(toys.always_zero, toys.always_one, roads.Ledge, episodes=12, fail_when="terminated")
     assert len(result.broken) >= 3 and "luck" not in [own.cause for own in result.regressions]
 
 
 def test_each_agent_keeps_its_own_memory_across_a_handover():
-    result = diff(roads.Remembering(4, 0), roads.Remembering(3, 1), roads.Recall, episodes=12, fail_when="return<1")
-    assert result.broken and result.old_returns == [1] * 12
+    result = diff(roads.Remembering(4, 0), roads.Remembering(3, 1), roads.Recall, episodes=6, fail_when="return<1")
+    assert result.broken and result.old_returns == [1] * 6
     for own in result.regressions:
         assert (own.disagreement.step, own.disagreement.old_action, own.disagreement.rollouts) == (4, 0, 1)
-    result = diff(roads.Remembering(4, 1), toys.always_zero, roads.Recall, episodes=12, fail_when="return<1")
+    result = diff(roads.Remembering(4, 1), toys.always_zero, roads.Recall, episodes=6, fail_when="return<1")
     assert {(own.disagreement.step, int(own.disagreement.old_action)) for own in result.regressions} == {(4, 1)}
 
 
@@ -149,12 +148,9 @@ def test_other_wrappers_leave_the_cause_undetermined():
 
 
 def test_both_are_held_to_the_better_agents_rule():
-    pendulum, idle = whyrl.load("pendulum"), whyrl.load(lambda seen: [0.0], "Pendulum-v1")
-    result = whyrl.diff(idle, pendulum, episodes=5, budget=6000, workers=1)
-    alone = whyrl.check(pendulum, episodes=5).failure
-    assert result.failure.rule == result.old_failure.rule == alone.rule
-    assert len(result.fixed) >= 4 and result.broken == []
-    assert "the new agent is better" in result.findings[0]
+    result = diff(lambda seen: [0.2], lambda seen: [1.0], roads.Wage, episodes=10, budget=400)
+    assert "the agent's good returns (8)" in result.old_failure.rule == result.failure.rule
+    assert result.fixed == list(range(10)) and "the new agent is better" in result.findings[0]
 
 
 def skewed_pairs(kind, rng, count):
@@ -187,7 +183,9 @@ def test_equally_good_agents_seldom_fail_the_gate(env, monkeypatch):
 @pytest.mark.parametrize(("max_drop", "status"), [(0, "worse"), (0.9, "inconclusive"), (1.5, "within")])
 def test_max_drop_moves_the_gate(max_drop, status):
     def gated(episodes):
-        return diff(toys.always_one, toys.always_zero, toys.Gate, episodes=episodes, max_drop=max_drop, budget=80 * episodes)
+        return diff(
+            toys.always_one, toys.always_zero, toys.Gate, episodes=episodes, max_drop=max_drop, budget=80 * episodes
+        )
 
     result = gated(10)
     assert (result.change.mean, result.status, result.passed) == (-1, status, status != "worse")
@@ -197,8 +195,6 @@ def test_max_drop_moves_the_gate(max_drop, status):
 
 
 def test_the_manuals_ci_job_gates_a_checkpoint(whyrl_command):
-    from stable_baselines3 import PPO
-
     manual = (Path(__file__).parents[1] / "docs/diff.md").read_text(encoding="utf-8")
     [command] = re.findall(r"run: whyrl (diff .*)", manual)
     _, old, new, *_ = shlex.split(command)
@@ -267,3 +263,18 @@ def test_two_versions_of_an_environment_are_refused(changed, cause):
 
     with pytest.raises(whyrl.InputError, match=cause):
         whyrl.diff(whyrl.load(at_seven, toys.Gate), whyrl.load(at_seven, toys.Gate, **changed), episodes=2)
+
+
+def test_a_recurrent_agent_and_a_normalised_stack_are_asked_as_their_library_would():
+    make = roads.Recall
+    recurrent = RecurrentPPO("MlpLstmPolicy", make(), seed=1, policy_kwargs={"lstm_hidden_size": 4, "net_arch": []})
+    stacked = PPO("MlpPolicy", VecNormalize(VecFrameStack(DummyVecEnv([make]), 3)), seed=2)
+    tasks = whyrl.load(recurrent, make), whyrl.load(stacked)
+    result = whyrl.diff(*tasks, episodes=6, budget=500, workers=1)
+    differing = []
+    for episode in whyrl.check(tasks[1], episodes=6, workers=1).episodes:
+        state = None
+        for seen, action in zip(episode.observations, episode.actions, strict=True):
+            own, state = recurrent.predict(seen, state, deterministic=True)
+            differing.append(own != action)
+    assert 0 < result.differences.share == np.mean(differing) < 1

@@ -23,7 +23,7 @@ def test_equal_returns_give_zero_unless_a_surprise_is_possible():
     same = paired_change(range(100), returns, returns, returns < 5, returns < 5)
     assert same.change == same.failure_change == Interval(0, 0, 0)
     unsure = paired_change(range(100), returns, returns, returns < 5, returns < 5, surprise=100)
-    assert unsure.change.high == pytest.approx(3, abs=0.2)  # The rule of three.
+    assert unsure.change.high == pytest.approx(3.5, abs=0.2)  # A little more than by the rule of three.
     assert unsure.failure_change.high == pytest.approx(0.03, abs=0.005)
 
 

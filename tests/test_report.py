@@ -194,3 +194,16 @@ def test_the_diagnose_page_needs_no_renderer_and_keeps_names_as_text(opened):
     assert "<i>go</i> instead of <b>wait</b> at step 7" in page.locator("#findings").inner_text()
     assert page.locator("img").count() == 0
     assert page.locator(".failure:visible polyline").count() == 2
+
+
+def test_the_diff_page_plays_both_agents_and_keeps_names_as_text(opened):
+    class Hostile(toys.Gate):
+        observation_names = ("</script><img src=x onerror=alert(1)>",)
+        action_names = ("<b>wait</b>", "<i>go</i>")
+
+    tasks = (whyrl.load(agent, Hostile) for agent in (toys.always_one, toys.always_zero))
+    page = opened(whyrl.diff(*tasks, episodes=2, fail_when="return<1", budget=3000))
+    shown = page.locator(".failure:visible")
+    assert "step 7: the new agent plays <b>wait</b> where the old one plays <i>go</i>" in shown.inner_text()
+    assert shown.locator("polyline").count() == 2 and page.locator("img:not(.plot)").count() == 0
+    assert "Old agent, return 1" in shown.locator("figure.rescued").inner_text()

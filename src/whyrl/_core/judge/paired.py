@@ -5,11 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import stdtrit
 
 from whyrl._core.diff_records import PairedChange
 from whyrl._core.records import Interval
 from whyrl._core.stats import mean_interval
 
+_BEYOND = 1.25  # In a long tail, the next extreme lies beyond those seen so far.
 _Z = 1.96
 _Z_POWER = 0.84  # Four runs in five.
 
@@ -30,7 +32,7 @@ def paired_change(
     changes = np.asarray(new_returns, float) - np.asarray(old_returns, float)
     before = np.asarray(old_failed, bool)
     after = np.asarray(new_failed, bool)
-    surprise = max(surprise, float(np.abs(changes).max()))
+    surprise = _widened(surprise, changes)
     is_same = not surprise and np.array_equal(before, after)
     return PairedChange(
         change=mean_interval(changes, surprise),
@@ -55,10 +57,15 @@ def episodes_to_tell(changes: np.ndarray, bar: float, surprise: float, most: int
 
     None if `most` would not.
     """
-    surprise = max(surprise, float(np.abs(changes).max()))
+    surprise = _widened(surprise, changes)
     variance = changes.var(ddof=1)
     round_numbers = np.outer(10 ** np.arange(6), (10, 15, 20, 30, 40, 50, 70)).ravel()
     counts = round_numbers[(round_numbers > len(changes)) & (round_numbers <= most)].astype(float)
-    reach = _Z * np.sqrt((variance + 2 * surprise**2 / counts) / counts) + _Z_POWER * np.sqrt(variance / counts)
+    half_widths = stdtrit(counts - 1, 0.975) * np.sqrt((variance + 2 * surprise**2 / counts) / (counts - 1))
+    reach = half_widths + _Z_POWER * np.sqrt(variance / counts)
     enough = counts[reach <= abs(changes.mean() - bar)]
     return int(enough[0]) if len(enough) else None
+
+
+def _widened(surprise: float, changes: np.ndarray) -> float:
+    return _BEYOND * max(surprise, float(np.abs(changes).max()))

@@ -97,7 +97,8 @@ def diff(
     def plan() -> Plan:
         searching = min(default_budget(task, _EFFORT), _MOST_STEPS)
         playing = PLAYS_OF_A_SEED * episodes * task.world.first_length
-        seconds = _NARROW_BATCH_COST * searching * step_seconds(task) + playing * task.world.clocked_alone_seconds
+        alone = task.world.clocked_alone_seconds + task.agent.call_seconds  # The clock timed the quicker agent.
+        seconds = _NARROW_BATCH_COST * searching * step_seconds(task) + playing * alone
         return Plan(
             f"compare the two agents on {words.count(episodes, 'episode')}",
             searching,
