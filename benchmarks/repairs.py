@@ -16,9 +16,10 @@ import numpy as np
 from common import measured, zoo
 
 import whyrl
+from whyrl._core.arguments import repair_setup
 from whyrl._core.retrain.arms import CONTROLS, GUIDED
 from whyrl._core.rollout.manager import RolloutManager
-from whyrl._core.workflows import repair, repair_setup
+from whyrl._core.workflows import repair
 
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
 CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 60_000, "cliffworld-naive": 100_000}

@@ -48,8 +48,11 @@ class LearningCurve:
 
     steps: list[int] = field(default_factory=list)
     returns: list[float] = field(default_factory=list)
+    kept: int | None = None  # The period of the checkpoint, where the returns alone did not choose it.
 
     @property
     def best(self) -> int:
-        """The latest of the best periods."""
+        """The period whose checkpoint was kept: the latest of the best, unless `kept` names another."""
+        if self.kept is not None:
+            return self.kept
         return len(self.returns) - 1 - self.returns[::-1].index(max(self.returns))

@@ -45,6 +45,20 @@ def _actor_parts(policy: Any) -> list[nn.Module] | None:
     return None
 
 
+def _layers(parts: list[nn.Module]) -> list[Any]:
+    return [layer for part in parts[1:] for layer in (part if type(part) is nn.Sequential else [part])]
+
+
+def first_dense_layer(policy: BasePolicy) -> nn.Linear | None:
+    """The layer through which a vector of inputs, just as it is, enters the actor."""
+    parts = _actor_parts(policy)
+    space = policy.observation_space
+    if not (parts and type(parts[0]) is FlattenExtractor and isinstance(space, spaces.Box) and len(space.shape) == 1):
+        return None
+    first = _layers(parts)[0]
+    return first if type(first) is nn.Linear else None
+
+
 def _features(policy: BasePolicy, extractor: nn.Module) -> Callable[[np.ndarray], np.ndarray] | None:
     space = policy.observation_space
     layout = Layout.of(policy.observation_space)
@@ -66,7 +80,7 @@ def dense_policy(policy: BasePolicy) -> Callable[[np.ndarray], np.ndarray] | Non
     space = policy.action_space
     if not parts or not (features := _features(policy, parts[0])) or policy.device.type != "cpu":
         return None
-    layers: list[Any] = [layer for part in parts[1:] for layer in (part if type(part) is nn.Sequential else [part])]
+    layers = _layers(parts)
     known = all(type(layer) in (nn.Linear, *_ACTIVATIONS) for layer in layers)
     if not (known and isinstance(space, spaces.Box | spaces.Discrete)):
         return None

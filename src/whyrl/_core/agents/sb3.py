@@ -91,7 +91,12 @@ class Sb3Agent(Agent):
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        inputs, frames = self.inputs(observations, memory)
+        return self.act_on(*self.inputs(observations, memory), memory, legal, keys)
+
+    def act_on(
+        self, inputs: Any, frames: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From what `inputs` gives."""
         if self._dense:
             return self._dense(inputs), frames
         options = self.options(memory, legal)

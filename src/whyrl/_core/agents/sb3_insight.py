@@ -8,6 +8,7 @@ import torch
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from torch.distributions import Categorical
 
+from whyrl._core.agents.sb3_preferences import action_values
 from whyrl._core.agents.sb3_sampling import can_sample, distribution
 
 
@@ -36,12 +37,12 @@ class Sb3Insight:
         policy = self._policy
         seen = self._tensor(observations, memory)
         if self._q_learner:
-            values = policy.q_net(seen) if hasattr(policy, "q_net") else policy.quantile_net(seen).mean(dim=1)
-            return values.cpu().double().numpy()
+            return action_values(policy, seen).cpu().double().numpy()
         own = policy._predict(seen, deterministic=True)  # Critics take actions scaled to [-1, 1], as this gives them.
         others = [own.new_tensor(policy.scale_action(action).ravel()).expand_as(own) for action in candidates]
         return np.column_stack([self._critic(seen, actions) for actions in (own, *others)])
 
+    @torch.no_grad()
     def entropy(self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         """A Q-learner's is that of the softmax of its values; a squashed Gaussian's is that before the squashing."""
         if self._q_learner:

@@ -21,7 +21,6 @@ def can_sample(policy: BasePolicy) -> bool:
     return hasattr(policy, "get_distribution") or hasattr(getattr(policy, "actor", None), "get_action_dist_params")
 
 
-@torch.no_grad()
 def distribution(
     policy: Any, inputs: Any, state: LstmState = None, action_masks: np.ndarray | None = None
 ) -> tuple[Any, LstmState]:
@@ -32,7 +31,7 @@ def distribution(
         hidden, cell = (torch.as_tensor(part, device=policy.device) for part in state)
         starts = torch.zeros(hidden.shape[1], device=policy.device)
         wrapped, after = policy.get_distribution(tensor, (hidden, cell), starts)
-        return wrapped.distribution, tuple(part.cpu().numpy() for part in after)
+        return wrapped.distribution, tuple(part.detach().cpu().numpy() for part in after)
     if isinstance(policy, MaskableActorCriticPolicy):
         masked: Any = policy.get_distribution(tensor, action_masks)
         return getattr(masked, "distributions", None) or masked.distribution, None
@@ -42,6 +41,7 @@ def distribution(
     return policy.actor.action_dist.proba_distribution(mean, log_std, **extra).distribution, None
 
 
+@torch.no_grad()
 def sample(policy: BasePolicy, inputs: Any, keys: np.ndarray, **options: Any) -> tuple[np.ndarray, LstmState]:
     law, state = distribution(policy, inputs, **options)
     space = policy.action_space

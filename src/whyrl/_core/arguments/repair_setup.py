@@ -18,7 +18,7 @@ from whyrl._core.planning import Plan, step_seconds
 from whyrl._core.records import EffectSettings, Episode
 from whyrl._core.repair_records import Recipe, RepairSettings
 from whyrl._core.retrain import files
-from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS
+from whyrl._core.retrain.arms import AMENDING, CONTROLS, GUIDED, PERIODS, RESCUE
 from whyrl._core.retrain.repairable import fine_tuning_of, format_of
 from whyrl._core.rollout.defaults import default_budget
 from whyrl._core.rollout.manager import RolloutManager
@@ -34,6 +34,7 @@ _TEST_EPISODES = 100
 _EFFORT = 4
 _MOST_STEPS = 400_000
 _MOST_OFF_POLICY_STEPS = 150_000  # Its updates take far longer than its steps, and need fewer.
+_LEAST_STEPS = 1000
 _SELECTING = (10, 300)
 _ACCEPTING_PER_SELECTING = 4
 _GROWTH = 3  # A repaired agent's episodes may be this much longer.
@@ -47,11 +48,15 @@ _OTHER_MACHINE = 1e-3  # What its rounding may change.
 
 
 def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> str:
-    known = (*GUIDED, *CONTROLS)
-    tunable = fine_tuning_of(task) is not None
+    known = (RESCUE, *GUIDED, *CONTROLS)
+    fine_tuning = fine_tuning_of(task)
+    tunable = fine_tuning is not None
+    can_rescue = fine_tuning is not None and fine_tuning.learns_from_rescues
     lack = lacks_restores(task)
     if task.agent.amendment is not None:
         raise InputError("This agent already has an override. Repair the original, with a larger --budget.")
+    if not strategy and can_rescue and not (lack or method is not None or task.settings.whole_moves):
+        return RESCUE
     strategy = strategy or ("correct" if not tunable else "plain" if lack else task.settings.repair_strategy)
     if strategy not in known:
         raise InputError(
@@ -61,9 +66,11 @@ def choose_strategy(task: Task, strategy: str | None, method: Method | None) -> 
         raise InputError(
             f"{strategy} fine-tunes a network, and {format_of(task).why_untrainable}. Use correct or table."
         )
+    if strategy == RESCUE and not can_rescue:
+        raise InputError(f"rescue needs a Stable-Baselines3 agent. Use {task.settings.repair_strategy}.")
     if lack and strategy != "plain":
         raise InputError(f"{strategy} {lack}. Only an agent that can be trained can be repaired here, by plain.")
-    if method is not None and strategy in CONTROLS:
+    if method is not None and strategy not in GUIDED:
         raise InputError(f"The strategy {strategy} uses no explainer. Drop --method.")
     return strategy
 
@@ -201,8 +208,10 @@ def _plan(
     # Among few episodes, one outlier can hide a large gain.
     accepting = max(_ACCEPTING_PER_SELECTING * selecting, min(episodes, _TEST_EPISODES))
     judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
-    if budget and (each := int(0.97 * (manager.budget.left - judging) / arms)) < max(judging / 4 / arms, 1000):
+    if budget and (each := int(0.97 * (manager.budget.left - judging) / arms)) < max(judging / 4 / arms, _LEAST_STEPS):
         least = rounded(manager.budget.spent + 1.4 * judging + 1100 * arms)
         raise BudgetTooSmall(f"to train and to judge {arms} agents", f"Give at least {least:,}, leave it out")
+    if budget:  # The controls are validated too, as far as that leaves steps to train.
+        each = max(each - int(length * accepting * (arms - 1) / arms), min(each, _LEAST_STEPS), each // 2)
     run = int(manager.seed), int(episodes), budget and int(budget), each, selecting, accepting
     return RepairSettings(*vars(effect).values(), strategy, method, *run)  # type: ignore[call-arg]

@@ -329,7 +329,7 @@ def repair(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Retrain it from the moments that it gets wrong, and prove the repair."""
+    """Retrain it on its failures, and prove the repair."""
     loading, asked = split_flags(locals())
     run_saving(out, lambda: whyrl.repair(whyrl.load(agent, **loading), out=out, **asked))
 

@@ -163,7 +163,10 @@ Steps = Annotated[
 FinalEpisodes = Annotated[int | None, _general("Episodes in the final evaluation, 20 by default.")]
 Strategy = Annotated[
     str | None,
-    _general("patch, rice, correct, table, plain or random-starts. By default patch, or rice in a turn-based game."),
+    _general(
+        "rescue, patch, rice, correct, table, plain or random-starts. By default rescue for a Stable-Baselines3 "
+        "agent, rice in a turn-based game, and otherwise patch."
+    ),
 ]
 TestEpisodes = Annotated[int | None, _general("How many test episodes to report on: 100, or fewer on a small budget.")]
 RepairOut = Annotated[

@@ -73,9 +73,9 @@ class Outcomes:
         self._states: dict[Hold, int] = {}
         self._holds: list[Hold] = []
         jitter = not as_it_happened and variation_in(manager) == "jitter"
-        overriding = partial(_overriding, self._holds, manager.task.actions, jitter)
+        playing = partial(overriding, self._holds, manager.task.actions, jitter)
         recorded = as_it_happened and manager.task.settings.whole_moves
-        arms = [Arm(partial(overriding, applied), recorded=recorded) for applied in (True, False)[: 1 + paired]]
+        arms = [Arm(partial(playing, applied), recorded=recorded) for applied in (True, False)[: 1 + paired]]
         measure = Measure(manager.longest, 1.0, reseed=not as_it_happened, succeeded=judge)
         self._comparison = Comparison(manager, [], arms, measure, purpose, reported=paired)
 
@@ -119,7 +119,7 @@ class Outcomes:
         return float(share), float(np.sqrt(share * (1 - share) / (len(successes) + 1)))
 
 
-def _overriding(
+def overriding(
     holds: list[Hold], actions: ActionSet, jitter: bool, applied: bool, states: np.ndarray, repeats: np.ndarray
 ) -> Intervention:
     lengths = np.array([holds[state].length for state in states]) * applied
@@ -133,12 +133,12 @@ def _overriding(
         if batch.step < longest:
             override(batch, batch.step < lengths[batch.lanes], chosen[batch.lanes, batch.step])
         if jitter:
-            _jitter(batch)
+            add_jitter(batch)
 
     return intervene
 
 
-def _jitter(batch: StepBatch) -> None:
+def add_jitter(batch: StepBatch) -> None:
     low, high = batch.action_set.low, batch.action_set.high
     flat = batch.actions.reshape(len(batch.lanes), -1)
     moved = flat + JITTER * (high - low) * (uniforms(derive(batch.keys, "jitter"), len(low)) - 0.5)

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.diagnosis.outcomes import Outcomes, WholeEpisodeJudge, _jitter, variation_in
+from whyrl._core.diagnosis.outcomes import Outcomes, WholeEpisodeJudge, add_jitter, variation_in
 from whyrl._core.diagnosis.overrides import Hold
 from whyrl._core.diagnosis.replay import Replay, replay
 from whyrl._core.diagnosis.trials import LEAST_GAIN, succeeds_more_often
@@ -196,6 +196,6 @@ def _driving(
             actions = first_action if batch.step == 0 and first_action is not None else batch.action_set.checked(chosen)
             batch.replace(np.ones(len(lanes), bool), actions)
         if jitter:
-            _jitter(batch)
+            add_jitter(batch)
 
     return intervene

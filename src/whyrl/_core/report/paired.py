@@ -17,12 +17,13 @@ def change_sentences(
     new_returns: Sequence[float],
     old_failures: int,
     new_name: str = "the new agent",
+    noun: str = "episode",
 ) -> list[str]:
     """The return, the failure rate, and the episodes that were fixed and broken."""
     episodes = len(old_returns)
     change = paired.change
     returns = (
-        f"On the same {words.count(episodes, 'episode')}, the mean return goes from {number(np.mean(old_returns))} to "
+        f"On the same {words.count(episodes, noun)}, the mean return goes from {number(np.mean(old_returns))} to "
         f"{number(np.mean(new_returns))}: a change of {signed(change.mean)} (95% interval {signed(change.low)} to "
         f"{signed(change.high)})."
     )

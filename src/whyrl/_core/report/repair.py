@@ -4,11 +4,13 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from whyrl._core.diff_records import PairedChange
 from whyrl._core.records import FailureSummary, Interval, Subject
 from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import words
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, plot
 from whyrl._core.report.pages import render
+from whyrl._core.report.paired import change_sentences, points
 from whyrl._core.report.words import number, percent
 
 _CONTROLS = {"plain": "plain fine-tuning", "random-starts": "random starts"}
@@ -20,53 +22,73 @@ def _estimate(interval: Interval) -> str:
 
 def findings(
     settings: RepairSettings,
-    *,
-    amends: bool,
-    accepted: bool,
-    validation: Interval,
+    accepted: str | None,
+    validation: PairedChange,
     before: Evaluation,
-    after: Evaluation,
-    gain: Interval,
-    candidate: Evaluation,
-    controls: dict[str, Evaluation],
-    lead: dict[str, Interval],
-    fixed: list[int],
-    broken: list[int],
+    arms: dict[str, Evaluation],
+    change: PairedChange,
+    leads: dict[str, PairedChange],
 ) -> list[str]:
-    how = settings.strategy + (f", guided by {settings.method}," if settings.method else "")
-    validated, tested = (
-        words.count(n, f"{kind} episode")
-        for n, kind in ((settings.accepting_episodes, "validation"), (settings.episodes, "test"))
-    )
+    """`accepted` names the arm that is handed back. `leads` are the strategy's over each control."""
+    strategy = settings.strategy
+    how = strategy + (f", guided by {settings.method}," if settings.method else "")
+    validated = words.count(settings.accepting_episodes, "validation episode")
+    tested = words.count(settings.episodes, "test episode")
     if accepted:
+        who = how if accepted == strategy else f"the control with {_CONTROLS[accepted]} did best. It"
+        after = arms[accepted]
+        failures = round(before.failure_rate.mean * settings.episodes)
         sentences = [
-            f"Accepted: on {validated}, {how} gained {_estimate(validation)}.",
-            f"On {tested} the mean return went from {number(before.mean)} to {number(after.mean)}, "
-            f"a gain of {_estimate(gain)}.",
-            f"Failures went from {percent(before.failure_rate.mean)} to {percent(after.failure_rate.mean)}: "
-            f"{len(fixed):,} fixed and {len(broken):,} broken. The worst tenth went from "
-            f"{number(before.worst_tenth.mean)} to {number(after.worst_tenth.mean)}.",
+            f"Accepted: on {validated}, {who} {_gain(validation)}.",
+            *change_sentences(change, before.returns, after.returns, failures, "the repair", "test episode"),
+            f"The worst tenth of the returns goes from {number(before.worst_tenth.mean)} to "
+            f"{number(after.worst_tenth.mean)}.",
         ]
-        sentences += ["The repair is an override, which applies only when whyrl loads the folder."] * amends
     else:
-        same = len(set(before.returns)) == 1
+        candidate = arms[strategy]
         sentences = [
             f"The original is kept, unchanged: on {validated}, {how} made no significant gain: "
-            f"{_estimate(validation)}.",
+            f"{_estimate(validation.change)}.",
             f"The original scores {number(before.mean)} in every one of {tested}, so none shows a fault to mend."
-            if same and candidate.mean <= before.mean
-            else f"On {tested} the original scores {number(before.mean)}, and the candidate {number(candidate.mean)}.",
+            if len(set(before.returns)) == 1 and candidate.mean <= before.mean
+            else f"On {tested} the original {_score(before)}, and the candidate {_score(candidate)}.",
         ]
-    for name, control in controls.items():
-        if name != settings.strategy:
-            ahead = lead[name]
-            verdict = "behind" if ahead.low > 0 else "ahead of" if ahead.high < 0 else "not clearly different from"
-            advice = f" Try --strategy {name}." if ahead.high < 0 and not amends else ""
+    if accepted not in (None, strategy):
+        sentences.append(f"On the test episodes, {strategy} {_score(arms[strategy])}.")
+    for name, lead in leads.items():
+        if name != strategy:
             sentences.append(
-                f"With as many simulator steps, the control with {_CONTROLS[name]} scores {number(control.mean)}, "
-                f"which is {verdict} {settings.strategy}.{advice}"
+                f"With as many simulator steps, the control with {_CONTROLS[name]} {_score(arms[name])}, "
+                f"which is {_standing(lead, strategy)}."
             )
     return sentences
+
+
+def _gain(validation: PairedChange) -> str:
+    """What it was accepted for."""
+    if validation.change.low > 0:
+        return f"gained {_estimate(validation.change)}"
+    rate = validation.failure_change
+    return (
+        f"changed the failure rate by {points(rate.mean)} points (95% interval {points(rate.low)} to "
+        f"{points(rate.high)}), and the return by {_estimate(validation.change)}"
+    )
+
+
+def _score(own: Evaluation) -> str:
+    return f"scores {number(own.mean)} and fails in {percent(own.failure_rate.mean)}"
+
+
+def _standing(lead: PairedChange, strategy: str) -> str:
+    """Of a control."""
+    rate = lead.failure_change
+    measures = {"return": (lead.change.low > 0, lead.change.high < 0), "failures": (rate.high < 0, rate.low > 0)}
+    clauses = [
+        f"{side} {strategy} in {' and in '.join(names)}"
+        for i, side in enumerate(("behind", "ahead of"))
+        if (names := [name for name, verdicts in measures.items() if verdicts[i]])
+    ]
+    return ", but ".join(clauses) or f"not clearly different from {strategy}"
 
 
 def page(
@@ -74,7 +96,7 @@ def page(
     warnings: list[str],
     subject: Subject,
     settings: RepairSettings,
-    accepted: bool,
+    accepted: str | None,
     evaluations: dict[str, Evaluation],
     courses: dict[str, LearningCurve],
     failing_below: float,

@@ -1,6 +1,6 @@
 """Trains one arm of a repair, a strategy or a control, in periods, and keeps its best checkpoint."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,29 +10,26 @@ from whyrl._core.failure import FailureRule
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.repair_records import LearningCurve, RepairSettings
 from whyrl._core.retrain.amending import Correcting, Tabulating
+from whyrl._core.retrain.evaluation import validation_episodes
 from whyrl._core.retrain.fine_tuner import FineTuner, Weights
 from whyrl._core.retrain.moments import Found, find_moments, half_lost
 from whyrl._core.retrain.repairable import fine_tuning_of
+from whyrl._core.retrain.rescuing import Rescuing
 from whyrl._core.retrain.restart_env import TrainingPhase
+from whyrl._core.retrain.tuning import TunedPolicy
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.schedule import phases
-from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds, seeded_globals
 
 PERIODS = 10
+RESCUE = "rescue"
 GUIDED = ("patch", "rice", "correct", "table")
 CONTROLS = ("plain", "random-starts")
 AMENDING = ("correct", "table")
-_RESTARTED = {"patch": 1.0, "rice": 0.5, "random-starts": 0.5, "plain": 0.0}  # Shares of the episodes.
+_RESTARTED = {"patch": 1.0, "rice": 0.5, "random-starts": 0.5, "plain": 0.0, RESCUE: 0.0}  # Shares of the episodes.
 _MOMENTS_A_PERIOD = 200
+_CLEARLY_WORSE = 2  # Standard errors.
 _PERIODS_KEPT = 3  # Older moments belong to an agent that has since changed.
-
-
-def returns_of(manager: RolloutManager, agent: Agent, seeds: Sequence[int]) -> np.ndarray:
-    played = manager.with_agent(agent).play(seeds, "validation", observations=False)
-    if len(played) < len(seeds):
-        raise BudgetTooSmall("to judge the agents")
-    return np.array([episode.return_ for episode in played])
 
 
 def shortfall(courses: dict[str, LearningCurve]) -> str | None:
@@ -52,10 +49,13 @@ class ArmState:
 
 
 class Arm:
-    def __init__(self, manager: RolloutManager, name: str, settings: RepairSettings, state: ArmState) -> None:
+    def __init__(
+        self, manager: RolloutManager, name: str, settings: RepairSettings, rule: FailureRule, state: ArmState
+    ) -> None:
         self._manager = manager
         self._name = name
         self._settings = settings
+        self._rule = rule
         self._state = state
         with seeded_globals(manager.seed, "fine-tuner"):
             self._fine_tuner = self._make_fine_tuner()
@@ -66,7 +66,6 @@ class Arm:
         self,
         explainer: Explainer | None,
         spent: int,
-        rule: FailureRule,
         failing_below: float,
         most: int | None,
         later_arms: int,
@@ -83,7 +82,7 @@ class Arm:
             steps = (settings.steps_each - spent) / (count - period)
             purpose = f"repair {period}"
             with manager.budget.steps(steps, f"Training: {self._name}"), seeded_globals(manager.seed, purpose):
-                found, ordinary = self._find(explainer, purpose, rule, failing_below)
+                found, ordinary = self._find(explainer, purpose, failing_below)
                 recent = [*recent[1 - _PERIODS_KEPT :], found]
                 found = found if self._amends else [entry for own in recent for entry in own]
                 found = half_lost(found) if self._name == "patch" else found
@@ -96,13 +95,22 @@ class Arm:
                 )
             course.steps.append(spent + manager.budget.spent - before)
             trained = manager.budget.spent
-            course.returns.append(float(returns_of(manager, self._fine_tuner.agent, seeds).mean()))
-            self._state.latest = self._fine_tuner.weights()
-            if course.best == period:
-                self._state.best = self._state.latest
+            self._select(np.array([own.return_ for own in validation_episodes(manager, self._fine_tuner.agent, seeds)]))
             yield
             if not self._affords_another(count, later_arms, (manager.budget.spent - trained) / len(seeds)):
                 return
+
+    def _select(self, returns: np.ndarray) -> None:
+        """So few episodes cannot show that failures have grown rarer, so `rescue` keeps what is not clearly worse."""
+        course = self._state.course
+        period = len(course.returns)
+        course.returns.append(float(returns.mean()))
+        if self._name == RESCUE:
+            error = np.sqrt(2 * returns.var(ddof=1) / len(returns))
+            course.kept = period if returns.mean() >= max(course.returns) - _CLEARLY_WORSE * error else course.kept
+        self._state.latest = self._fine_tuner.weights()
+        if course.best == period:
+            self._state.best = self._state.latest
 
     def _affords_another(self, count: int, later_arms: int, length: float) -> bool:
         """With as much for each later arm, and the judging. Episodes of this `length` may outgrow the plan."""
@@ -124,19 +132,17 @@ class Arm:
     def _amends(self) -> bool:
         return isinstance(self._fine_tuner, Correcting | Tabulating)
 
-    def _find(
-        self, explainer: Explainer | None, purpose: str, rule: FailureRule, failing_below: float
-    ) -> tuple[list[Found], np.ndarray]:
+    def _find(self, explainer: Explainer | None, purpose: str, failing_below: float) -> tuple[list[Found], np.ndarray]:
         manager = self._manager
         fine_tuner = self._fine_tuner
-        most = 0.0 if self._name == "plain" else _MOMENTS_A_PERIOD
+        most = 0.0 if self._name in ("plain", RESCUE) else _MOMENTS_A_PERIOD
         phase = phases.FINDING_RESTARTS
         if isinstance(fine_tuner, Correcting | Tabulating):
             most = manager.budget.allowance / fine_tuner.steps_a_moment()
             phase = phases.FINDING_AMENDMENTS
         with manager.budget.phase(phase):
             return find_moments(
-                manager.with_agent(fine_tuner.agent), self._name, explainer, purpose, most, rule, failing_below
+                manager.with_agent(fine_tuner.agent), self._name, explainer, purpose, most, self._rule, failing_below
             )
 
     def _make_fine_tuner(self) -> FineTuner:
@@ -148,4 +154,8 @@ class Arm:
         fine_tuning = fine_tuning_of(manager.task)
         if self._name == "correct" or fine_tuning is None:
             return Correcting(manager, self._settings)
-        return fine_tuning.make(manager, agent, steps)
+        fine_tuner = fine_tuning.make(manager, agent, steps)
+        if self._name != RESCUE:
+            return fine_tuner
+        assert isinstance(fine_tuner, TunedPolicy)
+        return Rescuing(manager, fine_tuner, self._rule)

@@ -7,29 +7,36 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from sb3_contrib import ARS, QRDQN, TRPO
-from stable_baselines3 import A2C
+from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.layout import Layout
+from whyrl._core.retrain.ars_actor import actor_critic_arguments
 from whyrl._core.retrain.quantiles import SortedQRDQN
 
 # An off-policy agent has one update for a step of all its lanes.
 _ON_POLICY_LANES = 16
 _OFF_POLICY_LANES = 8
 _BUFFER_BYTES = 2**30
-_DEPARTURES: dict[type, dict[str, Any]] = {
-    A2C: {"learning_rate": 2e-4},
-    ARS: {"learning_rate": 5e-3},
-    TRPO: {"learning_rate": 1e-3, "target_kl": 0.01},
-}
+_SDE_STEPS = 4  # Between two draws of the exploration matrix. A2C draws one for each of its short rollouts.
+
+
+def for_fine_tuning(own: AlgorithmSettings, actions: spaces.Space) -> AlgorithmSettings:
+    """PPO learns far more from a step than A2C, TRPO or ARS, and trains the same network."""
+    if own.algorithm is ARS:
+        return AlgorithmSettings(PPO, actor_critic_arguments(actions))
+    if own.algorithm not in (A2C, TRPO):
+        return own
+    settings = {name: value for name, value in own.settings.items() if name != "gae_lambda"}
+    if settings.get("sde_sample_freq", -1) < 0:
+        settings["sde_sample_freq"] = _SDE_STEPS
+    return AlgorithmSettings(PPO, own.policy_arguments, settings)
 
 
 def lanes_for(algorithm: Any) -> int:
-    return (
-        1 if algorithm is ARS else _OFF_POLICY_LANES if issubclass(algorithm, OffPolicyAlgorithm) else _ON_POLICY_LANES
-    )
+    return _OFF_POLICY_LANES if issubclass(algorithm, OffPolicyAlgorithm) else _ON_POLICY_LANES
 
 
 def make_model(algorithm_settings: AlgorithmSettings, policy: Any, env: Any, period_steps: float) -> Any:
@@ -50,9 +57,8 @@ def make_model(algorithm_settings: AlgorithmSettings, policy: Any, env: Any, per
         if "policy_delay" in algorithm_settings.settings and "ent_coef" not in algorithm_settings.settings:
             settings["action_noise"] = NormalActionNoise(*np.multiply.outer([0, 0.1], np.ones(env.action_space.shape)))
     else:
-        steps = 4 * int(np.clip(period_steps / lanes / 24, 2, 8 if algorithm is A2C else 1024 // lanes))
+        steps = 4 * int(np.clip(period_steps / lanes / 24, 2, 1024 // lanes))
         settings = {"learning_rate": 3e-4, "n_steps": steps, "batch_size": lanes * steps // 4, "target_kl": 0.03}
-        settings |= _DEPARTURES.get(algorithm, {})
     accepted = inspect.signature(algorithm).parameters
     settings = {name: value for name, value in (settings | algorithm_settings.settings).items() if name in accepted}
     arguments = {name: value for name, value in algorithm_settings.policy_arguments.items() if name != "use_sde"}

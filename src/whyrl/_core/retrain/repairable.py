@@ -16,6 +16,7 @@ NOT_STORED = "given"  # The agent is code, which the user must name again.
 class FineTuning:
     make: Callable[[RolloutManager, Any, float], FineTuner]  # Also takes the agent, and the steps of one period.
     off_policy: bool
+    learns_from_rescues: bool = False
 
 
 @dataclass(frozen=True)

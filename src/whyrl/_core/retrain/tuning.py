@@ -1,4 +1,4 @@
-"""Fine-tunes a policy with its own Stable-Baselines3 algorithm."""
+"""Fine-tunes a policy with a Stable-Baselines3 algorithm."""
 
 import copy
 from collections.abc import Callable
@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from sb3_contrib import ARS, MaskablePPO
+from sb3_contrib import MaskablePPO
+from sb3_contrib.ars.policies import ARSPolicy
+from scipy.signal import lfilter
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.algorithm_settings import AlgorithmSettings
 from whyrl._core.agents.sb3 import Sb3Agent
+from whyrl._core.retrain.ars_actor import ArsActor
 from whyrl._core.retrain.fine_tuner import Weights, copied
-from whyrl._core.retrain.models import lanes_for, make_model
+from whyrl._core.retrain.models import for_fine_tuning, lanes_for, make_model
 from whyrl._core.retrain.restart_env import RestartEnv, TrainingPhase
 from whyrl._core.retrain.restart_vec_env import RestartVecEnv
 from whyrl._core.rollout.manager import RolloutManager
+from whyrl._core.rollout.task_settings import USUAL_GAMMA
 
 _WARM_UP = 0.06  # Of training: an off-policy actor waits for the buffer to fill and its critic to adapt.
 # With less entropy, a game's network settles on the first opening that works.
@@ -62,9 +65,7 @@ class _Tuned:
         model._last_obs = None
         model.set_logger(Logger(None, []))
         with torch.enable_grad():
-            if isinstance(model, ARS):
-                self._evolve()
-            elif not isinstance(model, OffPolicyAlgorithm):
+            if not isinstance(model, OffPolicyAlgorithm):
                 self._learn_from_whole_rollouts()
             elif going():
                 model.learn(10**12, ConvertCallback(going), reset_num_timesteps=False)
@@ -78,33 +79,37 @@ class _Tuned:
             self.model.learn(steps, reset_num_timesteps=False)
             budget.show()
 
-    def _evolve(self) -> None:
-        """ARS asks no callback within an update, so it makes one only where the allowance surely covers it."""
-        model = self.model
-        manager = self._manager
-        model.weights = torch.nn.utils.parameters_to_vector(model.policy.parameters()).detach()
-        while manager.budget.allowance > model.pop_size * manager.longest * (1 + manager.world.replays):
-            model.learn(1)
-
 
 class TunedPolicy(_Tuned):
     """A Stable-Baselines3 agent."""
 
     def __init__(self, manager: RolloutManager, original: Sb3Agent, period_steps: float) -> None:
         assert original.algorithm_settings
-        algorithm = original.algorithm_settings.algorithm
-        task = manager.task
-        restart_env = RestartEnv(manager, lanes_for(algorithm))
-        super().__init__(manager, RestartVecEnv(restart_env, *original.spaces, original.inputs, task.reward_unit))
-        self.model = make_model(original.algorithm_settings, type(original.policy), self._env, period_steps)
+        settings = for_fine_tuning(original.algorithm_settings, original.spaces[1])
+        restart_env = RestartEnv(manager, lanes_for(settings.algorithm))
+        is_ars = isinstance(original.policy, ARSPolicy)
+        unit = _return_spread(manager) if is_ars else manager.task.reward_unit
+        super().__init__(manager, RestartVecEnv(restart_env, *original.spaces, original.inputs, unit))
+        self.model = make_model(settings, "MlpPolicy" if is_ars else type(original.policy), self._env, period_steps)
+        policy = self.model.policy
+        if isinstance(original.policy, ARSPolicy):
+            policy = copy.deepcopy(original.policy)
+            self.model.policy.action_net = ArsActor(policy)
+            self.model.policy.optimizer.add_param_group({"params": policy.parameters()})
+        self.agent = original.with_policy(policy)
         self.load(original.policy.state_dict())
-        self.agent: Agent = original.with_policy(self.model.policy)
 
     def weights(self) -> Weights:
-        return copied(self.model.policy)
+        return copied(self.agent.policy)
 
     def load(self, weights: Weights) -> None:
-        self.model.policy.load_state_dict(weights)
+        self.agent.policy.load_state_dict(weights)
+
+
+def _return_spread(manager: RolloutManager) -> float:
+    """A new critic learns best in the unit that VecNormalize would choose."""
+    sums = [lfilter([1], [1, -USUAL_GAMMA], probe.rewards) for probe in manager.world.start.probes]
+    return float(np.concatenate(sums).std()) or 1.0
 
 
 class _OwnOutputs(BaseFeaturesExtractor):

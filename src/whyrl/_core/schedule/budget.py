@@ -164,6 +164,17 @@ class Budget:
             self._refused = self.clock.interrupted
 
     @contextmanager
+    def at_most(self, steps: float) -> Iterator[None]:
+        """A hard limit for the work inside, after which the run goes on."""
+        limit = self._limit
+        self._limit = min(limit, self._committed + steps)
+        try:
+            yield
+        finally:
+            self._limit = limit
+            self._refused = self.clock.interrupted
+
+    @contextmanager
     def up_front(self, steps: int) -> Iterator[None]:
         """For work that cannot stop half way. It is charged its worst case, so any budget that covers it starts it."""
         self.require(steps)

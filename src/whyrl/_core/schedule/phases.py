@@ -128,6 +128,8 @@ REPAIR_SELECTING = 0.03  # For each checkpoint.
 REPAIR_SELECTING_ON_ARRAYS = 0.3  # Such steps are cheap, and it takes many episodes to see a rare failure.
 FINDING_RESTARTS = Phase(0.1)
 FINDING_AMENDMENTS = Phase(0.5)
+COUNTING_FAILURES = Phase(0.5)
+RECOUNTING_FAILURES = Phase(0.05)
 
 # `train`, as shares of one seed's steps.
 TRAIN_EVALUATION = 0.1

@@ -1,8 +1,8 @@
-"""`whyrl.repair`: retrains an agent from the moments that it gets wrong, and proves the repair."""
+"""`whyrl.repair`: retrains an agent on its failures, and proves the repair."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from whyrl._core.arguments.repair_setup import (
 )
 from whyrl._core.cautions import task_warnings
 from whyrl._core.checkpoints import find_earlier_run, require_same_settings
+from whyrl._core.diff_records import PairedChange
 from whyrl._core.durations import Duration
 from whyrl._core.errors import require_int
 from whyrl._core.failure import FailureRule
@@ -28,16 +29,16 @@ from whyrl._core.folders import claimed
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.function import ScoreFunction
 from whyrl._core.importance.methods import load_explainer
-from whyrl._core.judge.failure import with_better_returns
+from whyrl._core.judge.failure import task_for_rule, with_better_returns
 from whyrl._core.planning import Plan, within_limits
-from whyrl._core.records import Episode, FailureSummary, Interval
+from whyrl._core.records import FailureSummary, Interval
 from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import repair as report
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result, read_result
 from whyrl._core.retrain import files
-from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, returns_of, shortfall
-from whyrl._core.retrain.evaluation import evaluation, gain
+from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, shortfall
+from whyrl._core.retrain.evaluation import Judged, best_acceptable, evaluation, validation_episodes
 from whyrl._core.retrain.robust_tuning import knows_parts
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
@@ -49,17 +50,19 @@ _OTHER_PARTS = (
     "The agent's critics learned other parts of the reward than this task has, so fine-tuning keeps only their sum "
     "right. Give the --parts of its training to keep each one."
 )
+_ONLY_IN_WHYRL = "The repair is an override, which applies only when whyrl loads the folder."
+_SPARE = 1.1  # A control is validated only where the budget covers that and the tests, at this times their cost.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RepairResult(Result):
-    """Saved, its folder is an agent: the repaired one if that was `accepted`, and otherwise the original."""
+    """Saved, its folder is an agent: the repaired one if any was `accepted`, and otherwise the original."""
 
     _command = "repair"
 
     settings: RepairSettings
     accepted: bool
-    validation: Interval  # The candidate's gain on the episodes that decided that.
+    validation: Interval  # On the episodes that decided that: the gain of the accepted agent, or else the candidate's.
     before: Evaluation
     after: Evaluation  # Of the agent that is handed back.
     gain: Interval
@@ -71,6 +74,8 @@ class RepairResult(Result):
     broken: list[int]  # and the other way round.
     courses: dict[str, LearningCurve]
     failure: FailureSummary | None = None  # Of the original, on the test episodes.
+    handed_back: str | None = None  # The strategy or the control that was accepted.
+    failure_change: Interval | None = None  # From `before` to `after`, paired.
 
     def save(self, folder: PathLike) -> None:
         there = Path(folder, REPAIRED_FILE).expanduser()
@@ -80,7 +85,8 @@ class RepairResult(Result):
 
     def _page(self) -> str:
         evaluations = {"the original": self.before, self.settings.strategy: self.candidate} | self.controls
-        records = self.subject, self.settings, self.accepted, evaluations, self.courses, self.failing_below
+        accepted = (self.handed_back or self.settings.strategy) if self.accepted else None
+        records = self.subject, self.settings, accepted, evaluations, self.courses, self.failing_below
         return report.page(self.findings, self.warnings, *records, self.fixed, self.broken, self.failure)
 
     def _attachments(self) -> dict[str, bytes]:
@@ -111,22 +117,22 @@ def repair(
     workers: int | None = None,
     ray: str | None = None,
 ) -> RepairResult:
-    """Retrain a copy of the agent from its critical moments, beside two controls that get as many simulator steps.
+    """Retrain a copy of the agent on its failures, beside two controls that get as many simulator steps.
 
-    `strategy` is patch, rice, correct or table, guided by the explainer `method`; or one of the controls, plain and
-    random-starts. By default it is patch, or rice in a turn-based game.
-    The result is accepted only for a significant gain on validation episodes, and then reported on `episodes` test
-    episodes. `out` receives checkpoints and at last the result; with `resume`, the run in it goes on.
+    `strategy` is rescue; or patch, rice, correct or table, guided by the explainer `method`; or one of the controls,
+    plain and random-starts. By default it is rescue for a Stable-Baselines3 agent, rice in a turn-based game, and
+    otherwise, or with a `method`, patch.
+    The best of the three that is significantly better on validation episodes is handed back, and reported on
+    `episodes` test episodes. `out` receives checkpoints and at last the result; with `resume`, the run in it goes on.
     `fail_when` is as in `check`. The other arguments are those of `explain`.
     """
     require_run(task, seed, budget, time)
     if episodes is not None:
         require_int("episodes", episodes, 2, MAX_EPISODES)
     given_rule = parse_fail_when(fail_when)
-    strategy = choose_strategy(task, strategy, method)
+    task = task_for_rule(task, given_rule)
+    chosen = choose_strategy(task, strategy, method)
     folder = None if out is None else Path(out).expanduser()
-    guided = strategy in GUIDED
-    asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
     with claimed(folder):
         earlier = find_earlier_run(
             folder,
@@ -137,9 +143,13 @@ def repair(
             read_finished=_read_finished,
             require_free=require_free,
         )
+        if earlier and not strategy:  # It may have begun under another default.
+            chosen = choose_strategy(task, earlier.settings.strategy, method)
+        guided = chosen in GUIDED
+        asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
         if earlier and budget is None:  # A run that was given a time has chosen its own.
             budget = earlier.settings.budget
-        given: dict[str, Any] = {"strategy": strategy, "seed": seed, "budget": budget}
+        given: dict[str, Any] = {"strategy": chosen, "seed": seed, "budget": budget}
         given |= {"method": asked.name(task) if guided else None}
         given |= {"episodes": episodes} if episodes else {}
         if earlier:
@@ -154,7 +164,7 @@ def repair(
             earlier.rule = resumed_rule(earlier, given_rule)
 
         def plan() -> Plan:
-            return run_plan(task, strategy, checkpoints=folder is not None, resumed=earlier is not None)
+            return run_plan(task, chosen, checkpoints=folder is not None, resumed=earlier is not None)
 
         def work(limits: Limits) -> RepairResult:
             with running(
@@ -164,7 +174,7 @@ def repair(
                     run = earlier
                     explainer = _resumed_explainer(manager, asked, folder) if folder and guided else None
                 else:
-                    run, explainer = begin(manager, replace(asked), strategy, episodes, limits.budget, given_rule)
+                    run, explainer = begin(manager, replace(asked), chosen, episodes, limits.budget, given_rule)
                 warnings = asked.warnings(task) + ([] if knows_parts(task) else [_OTHER_PARTS])
                 arms = files.read_arms(folder, earlier) if folder and earlier else {}
                 return _repair(manager, run, arms, explainer, None if limits.trial else folder, warnings)
@@ -199,13 +209,13 @@ def _repair(
     agents = {}
     for place, name in enumerate(names, 1):
         state = arms.setdefault(name, ArmState())
-        arm = Arm(manager, name, run.settings, state)
+        arm = Arm(manager, name, run.settings, run.rule, state)
         run.courses[name] = state.course
         guide = explainer if name == strategy else None
         explaining = run.explaining_steps if name == strategy else 0
         # Once a control has begun, the strategy's training is the measure for all.
         most = len(arms[strategy].course.steps) if len(arms) > 1 else None
-        for _ in arm.periods(guide, explaining, run.rule, run.failing_below, most, len(names) - place):
+        for _ in arm.periods(guide, explaining, run.failing_below, most, len(names) - place):
             run.steps_used = spent + manager.budget.spent
             if folder:
                 files.write_checkpoint(folder, run, arms, explainer._files() if explainer else {})
@@ -225,19 +235,29 @@ def _settings_of(run: files.RepairRun | RepairResult) -> dict[str, Any]:
     return asdict(run.settings) | {"agent": agent, "environment": environment, "conditions": conditions}
 
 
-class _Tested(NamedTuple):
-    episodes: list[Episode]  # Without observations.
-    returns: np.ndarray
-    failed: list[bool]
+def _validate(
+    manager: RolloutManager, settings: RepairSettings, rule: FailureRule, agents: dict[str, Agent]
+) -> tuple[FailureRule, str | None, PairedChange]:
+    """The rule for all agents, the arm to hand back if any, and its change or else the strategy's."""
+    budget = manager.budget
+    budget.announce("Validating")
+    seeds = private_episode_seeds(manager.seed, "accepting", settings.accepting_episodes)
 
+    def play(agent: Agent) -> Judged:
+        return Judged.of(validation_episodes(manager, agent, seeds, rule.needs_observations), rule)
 
-def _test(manager: RolloutManager, agent: Agent, seeds: list[int], rule: FailureRule) -> _Tested:
-    episodes = []
-    failed = []
-    for episode in manager.with_agent(agent).play_each_reported(seeds):
-        failed.append(rule.failed(episode))
-        episodes.append(replace(episode, observations=np.empty(0)))
-    return _Tested(episodes, np.array([episode.return_ for episode in episodes]), failed)
+    original = play(manager.task.agent)
+    arms = {settings.strategy: play(agents[settings.strategy])}
+    for name in (name for name in agents if name != settings.strategy):
+        length = max(np.mean([episode.length for episode in own.episodes]) for own in (original, *arms.values()))
+        if _SPARE * length * (len(seeds) + (1 + len(agents)) * settings.episodes) <= budget.left:
+            arms[name] = play(agents[name])
+    better = with_better_returns(rule, max((own.returns for own in arms.values()), key=np.mean).tolist())
+    if better is not rule:
+        original = Judged.of(original.episodes, better)
+        arms = {name: Judged.of(own.episodes, better) for name, own in arms.items()}
+    best = best_acceptable(original, arms)
+    return better, best, original.change_to(arms[best or settings.strategy])
 
 
 def _conclude(
@@ -250,47 +270,44 @@ def _conclude(
 ) -> RepairResult:
     task = manager.task
     settings = run.settings
-    candidate = agents[run.settings.strategy]
     warnings = [*warnings, cut] if (cut := shortfall(run.courses)) else warnings
-    manager.budget.announce("Validating")
-    seeds = private_episode_seeds(manager.seed, "accepting", settings.accepting_episodes)
-    validated = [returns_of(manager, agent, seeds) for agent in (task.agent, candidate)]
-    accepted = (validation := gain(*validated)).low > 0
+    rule, best, validation = _validate(manager, settings, rule, agents)
     seeds = episode_seeds(settings.seed, settings.episodes)
-    rule = with_better_returns(rule, validated[1].tolist())
-    before = _test(manager, task.agent, seeds, rule)
-    tested = {name: _test(manager, agent, seeds, rule) for name, agent in agents.items()}
-    after = tested[settings.strategy] if accepted else before
+    before = Judged.of(manager.play_each_reported(seeds), rule)
+    tested = {name: Judged.of(manager.with_agent(own).play_each_reported(seeds), rule) for name, own in agents.items()}
+    after = tested[best] if best else before
+    handed_back = agents[best] if best else task.agent
     bar = rule.failing_below(
         [value for own in (before, *tested.values()) for value in own.returns],
         [verdict for own in (before, *tested.values()) for verdict in own.failed],
     )
     failure = summarize(rule, before.episodes, before.failed)
+    original = evaluation(before.returns, before.failed, manager.seed)
     evaluations = {name: evaluation(own.returns, own.failed, manager.seed) for name, own in tested.items()}
-    changes = list(zip(seeds, before.failed, after.failed, strict=True))
-    controls = [name for name in CONTROLS if name in agents]
-    outcome: dict[str, Any] = {
-        "accepted": accepted,
-        "validation": validation,
-        "before": evaluation(before.returns, before.failed, manager.seed),
-        "after": evaluation(after.returns, after.failed, manager.seed),
-        "gain": gain(before.returns, after.returns),
-        "candidate": evaluations[settings.strategy],
-        "controls": {name: evaluations[name] for name in controls},
-        "lead": {name: gain(tested[name].returns, tested[settings.strategy].returns) for name in controls},
-        "fixed": [seed for seed, failed, fails in changes if failed and not fails],
-        "broken": [seed for seed, failed, fails in changes if fails and not failed],
-    }
+    change = before.change_to(after)
+    leads = {name: tested[name].change_to(tested[settings.strategy]) for name in CONTROLS if name in agents}
+    findings = report.findings(settings, best, validation, original, evaluations, change, leads)
     result = RepairResult(
-        **outcome,
-        findings=[*report.findings(settings, amends=candidate.amendment is not None, **outcome), failure.rule],
+        findings=[*findings, *[_ONLY_IN_WHYRL] * (handed_back.amendment is not None), failure.rule],
         warnings=task_warnings(task, before.returns.tolist()) + warnings,
         subject=task.subject,
         steps_used=spent + manager.budget.spent,
         settings=settings,
+        accepted=best is not None,
+        handed_back=best,
+        validation=validation.change,
+        before=original,
+        after=evaluations[best] if best else original,
+        gain=change.change,
+        failure_change=change.failure_change,
+        candidate=evaluations[settings.strategy],
+        controls={name: evaluations[name] for name in leads},
+        lead={name: own.change for name, own in leads.items()},
         failing_below=bar,
+        fixed=sorted(change.fixed),
+        broken=sorted(change.broken),
         courses=run.courses,
         failure=failure,
     )
-    vars(result)["_agent"] = files.repaired_files(task, candidate if accepted else task.agent, after.returns.tolist())
+    vars(result)["_agent"] = files.repaired_files(task, handed_back, after.returns.tolist())
     return result

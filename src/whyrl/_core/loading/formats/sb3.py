@@ -95,7 +95,8 @@ class Sb3Format(AgentFormat):
     def fine_tuning(cls, agent: Sb3Agent) -> FineTuning | None:
         if agent.algorithm_settings is None:
             return None
-        return FineTuning(TunedPolicy, off_policy=issubclass(agent.algorithm_settings.algorithm, OffPolicyAlgorithm))
+        off_policy = issubclass(agent.algorithm_settings.algorithm, OffPolicyAlgorithm)
+        return FineTuning(TunedPolicy, off_policy, learns_from_rescues=True)
 
     @classmethod
     def export(cls, task: Task, agent: Any, returns: list[float]) -> Export:
