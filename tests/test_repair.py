@@ -22,7 +22,8 @@ import whyrl
 from kinds import KINDS
 from marks import slow
 from toys import Doors, Gate, Masked, Spaces, first_door
-from whyrl._core.retrain.evaluation import evaluation, gain
+from whyrl._core.judge.paired import paired_change
+from whyrl._core.retrain.evaluation import evaluation, is_acceptable
 from whyrl._core.retrain.quantiles import quantile_huber_slopes
 from whyrl._core.retrain.restart_env import RestartEnv, TrainingPhase
 from whyrl._core.retrain.tuning import TunedPolicy
@@ -131,7 +132,7 @@ def test_a_killed_repair_resumes(doors_model, tmp_path, whyrl_command):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
+def test_each_kind_is_tuned(kind, tmp_path):
     algorithm, policy, *both_spaces = KINDS[kind]
     make = partial(Masked if kind == "maskable" else Spaces, *both_spaces)
     model = algorithm(f"{policy}Policy", make(), seed=0, device="cpu")
@@ -140,9 +141,9 @@ def test_each_kind_is_tuned_by_its_own_algorithm(kind, tmp_path):
     with running(task, 0) as manager:
         fine_tuner = TunedPolicy(manager, task.agent, period_steps=100)
         before, quick = fine_tuner.weights(), fine_tuner.agent.quick
-        with manager.budget.steps(200 if "ars" in kind else 140 if hasattr(model, "n_steps") else 40):
+        with manager.budget.steps(40 if hasattr(model, "replay_buffer") else 140):
             fine_tuner.learn(TrainingPhase("test", [], 0, False, (0, 1), [], np.zeros(0)))
-    assert isinstance(fine_tuner.model, type(model))
+    assert isinstance(fine_tuner.model, PPO if kind.startswith(("a2c", "ars")) else type(model))
     # The quick copy judges the checkpoints, so it must follow the learning.
     asked = (
         task.world.start.probes[1].observations,
@@ -175,7 +176,7 @@ def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, m
     for module in ("workflows.repair", "arguments.repair_setup"):
         monkeypatch.setattr(f"whyrl._core.{module}.CONTROLS", ("plain",))
     # Accepted whatever it gained, so that the tuned weights are the ones saved.
-    monkeypatch.setattr("whyrl._core.workflows.repair.gain", lambda *_: whyrl._core.records.Interval(1, 1, 1))
+    monkeypatch.setattr("whyrl._core.retrain.evaluation.is_acceptable", lambda _: True)
     result = whyrl.repair(whyrl.load(name), strategy="plain", episodes=20, budget=budget, out=tmp_path)
     assert returns(whyrl.load(tmp_path), 20) == result.after.returns
     first, second = result.courses["plain"].returns
@@ -235,7 +236,8 @@ def test_figures_worked_by_hand():
     assert (own.failure_rate.low, own.failure_rate.high) == pytest.approx(
         (0.0866, 0.4910), abs=1e-4
     )  # Clopper-Pearson.
-    assert gain(np.zeros(100), np.arange(100) < 3).low < 0 < gain(np.zeros(100), np.arange(100) < 12).low
+    few, many = (paired_change(range(100), np.zeros(100), np.arange(100) < n, [0] * 100, [0] * 100) for n in (3, 12))
+    assert not is_acceptable(few) and is_acceptable(many)
 
 
 @pytest.mark.parametrize(

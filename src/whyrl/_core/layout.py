@@ -111,3 +111,10 @@ class Layout:
         one_hot = np.zeros((len(batch), self.feature_count), np.float32)
         np.put_along_axis(one_hot, categories + np.cumsum((0, *self.sizes[:-1])), 1, axis=1)
         return one_hot
+
+
+def distinct(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct observation, and which of those each row equals."""
+    rows = np.ascontiguousarray(observations).reshape(len(observations), -1).view(np.uint8)
+    _, firsts, groups = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return firsts, groups

@@ -1,5 +1,7 @@
 """Records of what a log held, and of how far the simulator bore it out."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -26,9 +28,19 @@ class LogEntry:
     reset_options: str | None = None  # As a Python literal.
     notes: list[str] = field(default_factory=list)  # How the log was read, where that took a judgement.
 
+    @property
+    def _is_replayed(self) -> bool:
+        return self.replay in ("verified", "unverified")
+
 
 @dataclass(frozen=True)
 class LogSummary:
     path: str
     total: int  # Of its episodes, read or not.
     episodes: list[LogEntry]
+
+
+def runs(steps: Sequence[int]) -> list[list[int]]:
+    """Of consecutive steps."""
+    groups = itertools.groupby(enumerate(steps), key=lambda pair: pair[1] - pair[0])
+    return [[step for _, step in group] for _, group in groups]

@@ -10,7 +10,7 @@ from whyrl._core.diagnosis.overrides import Hold
 from whyrl._core.diagnosis.replay import Replay, replay
 from whyrl._core.diagnosis.trials import LEAST_GAIN, succeeds_more_often
 from whyrl._core.failure import FailureRule
-from whyrl._core.logs.overrides import runs
+from whyrl._core.log_records import runs
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.schedule import phases

@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import fclusterdata
 
 from whyrl._core.errors import InputError
 from whyrl._core.importance.explainer import Explainer
-from whyrl._core.importance.regression import distinct
+from whyrl._core.layout import distinct
 from whyrl._core.records import Driver, ExplainedEpisode, FeatureAttribution, Kind, StateMap
 from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.manager import RolloutManager

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_restores
-from whyrl._core.importance.regression import EffectModel, distinct
+from whyrl._core.importance.regression import EffectModel
+from whyrl._core.layout import distinct
 from whyrl._core.records import EffectSettings, Training
 from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.interventions import StepBatch

@@ -7,8 +7,9 @@ import numpy as np
 
 from whyrl._core.importance.agent_reader import AgentReader
 from whyrl._core.importance.explainer import Options, lacks_restores
-from whyrl._core.importance.regression import EffectModel, distinct
+from whyrl._core.importance.regression import EffectModel
 from whyrl._core.importance.value_network import ValueNetwork
+from whyrl._core.layout import distinct
 from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import light_disturbance
 from whyrl._core.rollout.manager import RolloutManager

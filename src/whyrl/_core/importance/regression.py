@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from whyrl._core.layout import Layout
+from whyrl._core.layout import Layout, distinct
 from whyrl._core.networks import EarlyStopping, Scorer, minimize
 
 MEMBERS = 3
@@ -110,13 +110,6 @@ def _deviance(compressed: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
 
 def _expanded(compressed: torch.Tensor) -> torch.Tensor:
     return compressed.sign() * compressed.abs().clamp(max=_MOST_COMPRESSED).expm1()
-
-
-def distinct(observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first row of each distinct observation, and which of those each row equals."""
-    rows = np.ascontiguousarray(observations).reshape(len(observations), -1).view(np.uint8)
-    _, firsts, groups = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
-    return firsts, groups
 
 
 def _pooled(scorer: Scorer, observations: np.ndarray, means: np.ndarray, counts: np.ndarray) -> _Rows:

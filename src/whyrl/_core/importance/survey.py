@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from whyrl._core.importance.regression import distinct
 from whyrl._core.importance.smoothing import Neighbours, posterior
 from whyrl._core.importance.tally import Tally, can_tally
+from whyrl._core.layout import distinct
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.manager import RolloutManager

@@ -6,6 +6,7 @@ import numpy as np
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 
 from whyrl._core.actions import ActionSet
+from whyrl._core.log_records import runs
 from whyrl._core.logs.log import LoggedEpisode
 from whyrl._core.logs.matching import rounding
 from whyrl._core.rollout.task import Task
@@ -70,10 +71,6 @@ def in_record(task: Task, logged: LoggedEpisode) -> tuple[np.ndarray, Overrides]
     differs = differ(logged.actions, chosen[best], task.actions, tolerance(logged.actions, task.actions))
     differs[0] &= _SHIFTED not in notes
     return seen, _found(differs, notes)
-
-
-def runs(steps: list[int]) -> list[list[int]]:
-    return [run.tolist() for run in np.split(np.array(steps), np.flatnonzero(np.diff(steps) > 1) + 1) if len(run)]
 
 
 def _found(differs: np.ndarray, notes: list[str]) -> Overrides:

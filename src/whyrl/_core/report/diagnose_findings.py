@@ -44,7 +44,7 @@ def findings_of_log(subject: Subject, summary: FailureSummary, failures: list[Fa
     sentences = log_findings.opening(log, about)
     if summary.episodes and (len(log.episodes) > 1 or not summary.seeds):
         sentences.append(_logged_count(summary))
-    if cut := [own for own in log.episodes if own.complete is False and own.replay in ("verified", "unverified")]:
+    if cut := [own for own in log.episodes if own.complete is False and own._is_replayed]:
         which = f"episode {cut[0].episode}" if len(cut) == 1 else words.count(len(cut), "episode")
         sentences.append(f"The log of {which} stops before the end, so the outcome is simulated and not recorded.")
     for failure in told:

@@ -65,7 +65,7 @@ def _of_log(
 ) -> list[str]:
     about = list(map(words.episode, episodes))
     entries = [entry for entry in log.episodes if entry.episode in about]
-    is_replayed = entries[0].replay in ("verified", "unverified")
+    is_replayed = entries[0]._is_replayed
     sentences = log_findings.opening(log, about)
     left_out = [own.episode for own in log.episodes if own.replay in ("departed", "none") and is_replayed]
     if left_out:

@@ -1,10 +1,9 @@
 """What a log held and how far the simulator bore it out, in plain sentences."""
 
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 
-from whyrl._core.log_records import LogEntry, LogSummary
+from whyrl._core.log_records import LogEntry, LogSummary, runs
 from whyrl._core.report import words
 
 _TOLD_EPISODES = 3
@@ -70,8 +69,7 @@ def overrides(log: LogSummary, about: Sequence[int]) -> list[str]:
 
 def _spans(overridden: Sequence[int]) -> list[tuple[int, int]]:
     """The first and the last step of each run."""
-    groups = itertools.groupby(enumerate(overridden), key=lambda pair: pair[1] - pair[0])
-    return [(run[0][1], run[-1][1]) for run in (list(group) for _, group in groups)]
+    return [(run[0], run[-1]) for run in runs(overridden)]
 
 
 def overridden_spans(entry: LogEntry | None) -> list[tuple[int, int]]:

@@ -25,6 +25,7 @@ _MOST_INPUTS = 40  # That vary. With more, a generation has too few episodes for
 _NOISE_LEVELS = (0.15, 0.09, 0.05, 0.025, 0.01)  # Of a gain, and of an offset in its input's standard deviations.
 _WORST_SHARE = 0.1
 _MOST_PAIRS = 64  # Of a generation.
+_FEWEST_PAIRS = 8  # To judge a level of noise by.
 _HARD_SHARE = 0.5  # Of the pairs, which start as a recent failure did.
 _HARD_SEEDS = 30
 _MOST_REPEATS = 3  # Of one hard seed in a generation.
@@ -53,7 +54,14 @@ class InputEvolution:
         self._spread = inputs.std(axis=0) * has_bias
         self._length = float(np.mean([episode.length for episode in played.episodes]))
         self._hard_seeds = [episode.seed for episode in played.failures]
+        self._pairs = 0
+        self._has_moved = False
         self._noise = self._tolerated_noise(played.episodes)
+
+    @property
+    def is_futile(self) -> bool:
+        """Whether no change has made any difference, as where the policy ignores the input that matters."""
+        return self._pairs >= _FEWEST_PAIRS and not self._has_moved
 
     def learn(self, purpose: str, progress: float) -> list[bool]:
         """Within the allowance, once `progress` of all training is done. Says which of the new episodes failed."""
@@ -86,7 +94,9 @@ class InputEvolution:
         # Ranks keep one outlier from deciding. A failure counts for more than any difference between successes.
         fitness = rankdata([episode.return_ for episode in played]).reshape(pairs, 2) / len(played) - failed
         leads = fitness[:, 0] - fitness[:, 1]
+        self._pairs += pairs
         if size := np.linalg.norm(leads):
+            self._has_moved = True
             self._absorb(step * self._noise * np.tensordot(leads / size, directions[:pairs], axes=1))
         self._hard_seeds += [seeds[i] for i in range(len(hard), pairs) if failed[i].any()]
         return failed[len(hard) :].ravel().tolist()
@@ -94,7 +104,7 @@ class InputEvolution:
     def _tolerated_noise(self, episodes: Sequence[Trajectory]) -> float:
         """The largest under which a typical episode is no worse than the agent's own worst ones."""
         bar = np.quantile([episode.return_ for episode in episodes], _WORST_SHARE)
-        seeds = [episode.seed for episode in episodes[-_MOST_PAIRS // 8 :]]
+        seeds = [episode.seed for episode in episodes[-_FEWEST_PAIRS:]]
         for noise in _NOISE_LEVELS[:-1]:
             played = self._play(seeds, noise * self._directions(len(seeds), "noise"), "noise")
             if played and np.median([episode.return_ for episode in played]) >= bar:

@@ -17,7 +17,6 @@ from whyrl._core.schedule import phases
 from whyrl._core.seeds import generator, private_episode_seeds
 
 _RARE = 0.03  # Below this rate, a batch of episodes holds too few failures to compare policies by.
-_NEARLY_ALL = 0.9  # Above it, the agent lacks a skill, and no small change will do.
 _REMEMBERED = 0.5  # Of a period's counts, in the next.
 _FIRST_EPISODES = 8
 _ENOUGH_FAILURES = 3  # To know that they are not rare.
@@ -38,6 +37,8 @@ class Rescuing:
         self._finder = RescueFinder(rule)
         self._imitation: Imitation | None = None
         self._evolution: InputEvolution | None = None
+        # An off-policy algorithm uses each step many times, and so learns more from it.
+        self._may_evolve = not isinstance(tuner.model, OffPolicyAlgorithm)
         self._failed_seeds: list[int] = []  # Whose rescues were imitated last.
         self._played = 0.0
         self._failed = 0.0
@@ -62,10 +63,13 @@ class Rescuing:
                 self._imitate_rescues(played, phase.purpose)
                 return
             self._imitation = None  # Its anchors would undo what is learned now.
-            self._evolution = self._evolution or self._begin_evolution(played, rate, phase.purpose)
+            self._evolution = self._evolution or self._begin_evolution(played, phase.purpose)
             if self._evolution:
                 verdicts = self._evolution.learn(phase.purpose, phase.progress[0])
                 self._note(len(verdicts), sum(verdicts))
+                if self._evolution.is_futile:
+                    self._evolution = None
+                    self._may_evolve = False
                 return
         self._tuner.learn(phase)
 
@@ -101,17 +105,11 @@ class Rescuing:
                     break
         return found
 
-    def _begin_evolution(self, played: Harvest, rate: float, purpose: str) -> InputEvolution | None:
-        """An off-policy algorithm uses each step many times, and so learns more from it."""
-        if rate > _NEARLY_ALL or isinstance(self._tuner.model, OffPolicyAlgorithm):
-            return None
-        if played.episodes and not can_evolve(self.agent, played):
-            return None
-        if len(played.episodes) < _FIRST_EPISODES:
+    def _begin_evolution(self, played: Harvest, purpose: str) -> InputEvolution | None:
+        if self._may_evolve and len(played.episodes) < _FIRST_EPISODES:
             played = self._harvest(_FIRST_EPISODES, f"{purpose} inputs")
-        if not (played.episodes and can_evolve(self.agent, played)):
-            return None
-        return InputEvolution(self._manager, self.agent, self._rule, played)
+        self._may_evolve = self._may_evolve and bool(played.episodes) and can_evolve(self.agent, played)
+        return InputEvolution(self._manager, self.agent, self._rule, played) if self._may_evolve else None
 
     def _imitate_rescues(self, played: Harvest, purpose: str) -> None:
         manager = self._manager

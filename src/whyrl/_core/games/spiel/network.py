@@ -11,7 +11,7 @@ from whyrl._core.actions import is_close_argmax, is_close_pick, pick
 from whyrl._core.agents.agent import Agent
 from whyrl._core.costs import convolution_products, network_seconds
 from whyrl._core.encoders import residual_tower
-from whyrl._core.importance.regression import distinct
+from whyrl._core.layout import distinct
 from whyrl._core.seeds import derive, uniforms
 
 _CHANNELS = 32
