@@ -1,4 +1,4 @@
-"""`repair` with its defaults on fragile and weak agents, and every strategy on three cheap ones.
+"""Guided starts on fragile and weak agents, and every guided strategy on two cheap ones.
 
 python benchmarks/repairs.py [AGENT...]
 python benchmarks/repairs.py strategies [AGENT...] [SEED...]
@@ -22,7 +22,7 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.workflows import repair
 
 FRAGILE = ("qrdqn/LunarLander-v2_1", "sac/Hopper-v3_1", "tic-tac-toe-weak", "connect-four-weak")
-CHEAP = {"tic-tac-toe-weak": 30_000, "trpo/Pendulum-v1_1": 60_000, "cliffworld-naive": 100_000}
+CHEAP = {"tic-tac-toe-weak": 30_000, "cliffworld-naive": 100_000}
 CHANGED = {"cliffworld-naive": {"friction": 0.5}}  # There it always falls.
 OUT = Path(__file__).parents[1] / "out/repairs"
 SEEDS = (0, 1000, 2000)
@@ -59,4 +59,4 @@ if __name__ == "__main__":
     else:
         for agent in words or FRAGILE:
             repair_setup._MOST_STEPS = 30_000 if agent.startswith("tic") else 400_000  # It needs no more.
-            measured("repairs", agent, partial(run, agent, None, 0, out=OUT / agent))
+            measured("repairs", agent, partial(run, agent, "patch" if "/" in agent else "rice", 0, out=OUT / agent))

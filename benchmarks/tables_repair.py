@@ -3,6 +3,31 @@
 from statistics import mean
 
 from common import Rows, agent, results
+from scipy.stats import fisher_exact
+
+
+def failures() -> Rows:
+    runs = {}
+    for case, row in sorted(results("repair_failures").items(), key=lambda pair: int(pair[0].split("|")[2])):
+        name, arm, _ = case.split("|")
+        runs.setdefault(name, {}).setdefault(arm, []).append(row)
+
+    def cell(rows):
+        return f"{', '.join(str(row['failures']) for row in rows)} ({mean(row['return'] for row in rows):,.0f})"
+
+    def counts(rows):
+        return [sum(row["failures"] for row in rows), sum(row["episodes"] - row["failures"] for row in rows)]
+
+    yield ["Agent", "Episodes a seed", "The original", "`plain`", "`rescue`", "CPU minutes of `rescue`", "p"]
+    for name, arms in sorted(runs.items(), reverse=True):
+        p = fisher_exact([counts(arms["plain"]), counts(arms["rescue"])]).pvalue
+        yield [
+            agent(name),
+            f"{arms['rescue'][0]['episodes']:,}",
+            *(cell(arms[arm]) for arm in ("original", "plain", "rescue")),
+            f"{mean(row['cpu_seconds'] for row in arms['rescue']) / 60:.1f}",
+            "< 0.001" if p < 0.001 else f"{p:.2g}",
+        ]
 
 
 def fragile() -> Rows:

@@ -135,6 +135,19 @@ def test_a_biased_input_is_mended_by_evolution():
         assert rescuing._evolution and failure_rate(manager, rescuing.agent, 200) < 0.15
 
 
+def test_a_generation_of_unexpectedly_long_episodes_is_not_lost():
+    task = whyrl.load("cartpole", max_steps=50)
+    rule = FailureRule((Condition("truncated"),))
+    with running(task, 0) as manager:
+        rescuing = Rescuing(manager, TunedPolicy(manager, task.agent, 1000), rule)
+        rescuing._evolution = InputEvolution(manager, rescuing.agent, rule, harvest(manager, range(8), rule, "test"))
+        rescuing._evolution._length = 20
+        before = manager.budget.spent
+        with manager.budget.steps(1000):
+            rescuing.learn(TrainingPhase("test", [], 0, False, (0, 0.25), [], np.zeros(0)))
+        assert rescuing._played > 10 and 1000 < manager.budget.spent - before <= 4000
+
+
 @pytest.mark.parametrize(("bias", "algorithm"), [(0.2, DQN), (9, PPO)], ids=["off-policy", "ignores its inputs"])
 def test_an_agent_that_evolution_does_not_suit_is_fine_tuned(bias, algorithm):
     task = whyrl.load(linear_driver(bias, algorithm), Road)

@@ -30,7 +30,7 @@ _HARD_SHARE = 0.5  # Of the pairs, which start as a recent failure did.
 _HARD_SEEDS = 30
 _MOST_REPEATS = 3  # Of one hard seed in a generation.
 _STEP = 0.3  # What pure noise would move each parameter by, in noise levels.
-_PLANNED_SHARE = 0.9  # Of the allowance, since episodes that it cuts off are lost.
+_PLANNED_SHARE = 0.9  # Of the allowance, since the lengths of episodes vary.
 
 
 def can_evolve(agent: Sb3Agent, played: Harvest) -> bool:
@@ -78,7 +78,8 @@ class InputEvolution:
 
     def _generation(self, purpose: str, step: float) -> list[bool]:
         """The two episodes of a pair share their seed, and have opposite changes."""
-        pairs = self._affordable_pairs()
+        if not (pairs := self._affordable_pairs()):
+            return []
         recent = self._hard_seeds[::-1][:_HARD_SEEDS]
         hard = (recent * _MOST_REPEATS)[: int(_HARD_SHARE * pairs)]
         seeds = hard + private_episode_seeds(self._manager.seed, purpose, pairs - len(hard))
@@ -89,7 +90,6 @@ class InputEvolution:
         if not pairs:
             return []
         played = played[: 2 * pairs]
-        self._length = float(np.mean([episode.length for episode in played]))
         failed = np.reshape([self._rule.failed(episode) for episode in played], (pairs, 2))
         # Ranks keep one outlier from deciding. A failure counts for more than any difference between successes.
         fitness = rankdata([episode.return_ for episode in played]).reshape(pairs, 2) / len(played) - failed
@@ -126,7 +126,9 @@ class InputEvolution:
             actions, _ = agent.act_on(changed, frames, batch.memory, batch.legal, batch.keys)
             batch.actions = batch.action_set.checked(actions)
 
-        return self._manager.play(seeds, purpose, intervene, observations=self._rule.needs_observations)
+        played = self._manager.play(seeds, purpose, intervene, observations=self._rule.needs_observations)
+        self._length = float(np.mean([episode.length for episode in played])) if played else self._length
+        return played
 
     def _affine(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gains = changes[..., 0, :]

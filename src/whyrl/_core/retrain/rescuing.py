@@ -53,7 +53,9 @@ class Rescuing:
 
     def learn(self, phase: TrainingPhase) -> None:
         budget = self._manager.budget
-        with budget.at_most(budget.allowance):
+        before, after = phase.progress
+        # Episodes that a limit cuts off are lost, so a period may run into the later ones, but not beyond them.
+        with budget.at_most(budget.allowance * round((1 - before) / (after - before))):
             played = Harvest([], []) if self._evolution or self._imitation else self._count_failures(phase.purpose)
             rate = self._failure_rate
             self._played *= _REMEMBERED
@@ -65,7 +67,7 @@ class Rescuing:
             self._imitation = None  # Its anchors would undo what is learned now.
             self._evolution = self._evolution or self._begin_evolution(played, phase.purpose)
             if self._evolution:
-                verdicts = self._evolution.learn(phase.purpose, phase.progress[0])
+                verdicts = self._evolution.learn(phase.purpose, before)
                 self._note(len(verdicts), sum(verdicts))
                 if self._evolution.is_futile:
                     self._evolution = None
