@@ -1,5 +1,6 @@
 """`whyrl.repair`: retrains an agent on its failures, and proves the repair."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ from whyrl._core.retrain.evaluation import Judged, best_acceptable, evaluation, 
 from whyrl._core.retrain.robust_tuning import knows_parts
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.schedule.budget import Limits
+from whyrl._core.schedule.budget import BudgetTooSmall, Limits
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import REPAIRED_FILE, PathLike, holds_repair
 
@@ -51,7 +52,7 @@ _OTHER_PARTS = (
     "right. Give the --parts of its training to keep each one."
 )
 _ONLY_IN_WHYRL = "The repair is an override, which applies only when whyrl loads the folder."
-_SPARE = 1.1  # A control is validated only where the budget covers that and the tests, at this times their cost.
+_LONGER = 1.5  # A control is validated only as far as that leaves room for test episodes this many times as long.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -250,7 +251,8 @@ def _validate(
     arms = {settings.strategy: play(agents[settings.strategy])}
     for name in (name for name in agents if name != settings.strategy):
         length = max(np.mean([episode.length for episode in own.episodes]) for own in (original, *arms.values()))
-        if _SPARE * length * (len(seeds) + (1 + len(agents)) * settings.episodes) <= budget.left:
+        testing = min(_LONGER * length, manager.longest) * (1 + len(agents)) * settings.episodes
+        with suppress(BudgetTooSmall), budget.at_most(budget.left - testing):
             arms[name] = play(agents[name])
     better = with_better_returns(rule, max((own.returns for own in arms.values()), key=np.mean).tolist())
     if better is not rule:
