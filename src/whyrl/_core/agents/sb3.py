@@ -73,7 +73,7 @@ class Sb3Agent(Agent):
             self.row_seconds += _SECONDS_PER_PIXEL * Layout.of(policy.observation_space).feature_count
 
     @cached_property
-    def quick(self) -> Agent:
+    def quick(self) -> "Sb3Agent":
         twin = copy.copy(self)
         if self.repeatable and (dense := dense_policy(self.policy)):
             twin._dense = dense

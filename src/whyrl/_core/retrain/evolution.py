@@ -117,7 +117,6 @@ class InputEvolution:
 
     def _play(self, seeds: Sequence[int], changes: np.ndarray, purpose: str) -> list[Trajectory]:
         agent = self._agent.quick
-        assert isinstance(agent, Sb3Agent)
         scales, shifts = self._affine(changes)
 
         def intervene(batch: StepBatch) -> None:
