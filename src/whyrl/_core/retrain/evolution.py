@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.stats import rankdata
 
 from whyrl._core.agents.dense import first_dense_layer
 from whyrl._core.agents.sb3 import Sb3Agent
@@ -78,6 +77,8 @@ class InputEvolution:
 
     def _generation(self, purpose: str, step: float) -> list[bool]:
         """The two episodes of a pair share their seed, and have opposite changes."""
+        from scipy.stats import rankdata  # Slow to import, and every command loads this module.
+
         if not (pairs := self._affordable_pairs()):
             return []
         recent = self._hard_seeds[::-1][:_HARD_SEEDS]

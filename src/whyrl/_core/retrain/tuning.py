@@ -9,7 +9,6 @@ import torch
 from gymnasium import spaces
 from sb3_contrib import MaskablePPO
 from sb3_contrib.ars.policies import ARSPolicy
-from scipy.signal import lfilter
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -108,6 +107,8 @@ class TunedPolicy(_Tuned):
 
 def _return_spread(manager: RolloutManager) -> float:
     """A new critic learns best in the unit that VecNormalize would choose."""
+    from scipy.signal import lfilter  # Slow to import, and every command loads this module.
+
     sums = [lfilter([1], [1, -USUAL_GAMMA], probe.rewards) for probe in manager.world.start.probes]
     return float(np.concatenate(sums).std()) or 1.0
 

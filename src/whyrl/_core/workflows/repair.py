@@ -252,7 +252,7 @@ def _validate(
     for name in (name for name in agents if name != settings.strategy):
         length = max(np.mean([episode.length for episode in own.episodes]) for own in (original, *arms.values()))
         testing = min(_LONGER * length, manager.longest) * (1 + len(agents)) * settings.episodes
-        with suppress(BudgetTooSmall), budget.at_most(budget.left - testing):
+        with suppress(BudgetTooSmall), budget.holding_back(testing):
             arms[name] = play(agents[name])
     better = with_better_returns(rule, max((own.returns for own in arms.values()), key=np.mean).tolist())
     if better is not rule:
