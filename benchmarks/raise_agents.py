@@ -1,24 +1,81 @@
-"""The agents of the RAISE paper, trained once for all its experiments."""
+"""The agents of the RAISE paper, trained once for all its experiments.
 
+python benchmarks/raise_agents.py [--full] ENV ALGORITHM...
+"""
+
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
-from common import FULL, OUT
+import numpy as np
+from common import FULL, OUT, WORDS
 
 import whyrl
+from whyrl._core.robust.trainer import Trainer
 
 CLIFFWORLD = "whyrl/CliffWorld-v0"
 SEEDS = range(10 if FULL else 3)
+_SEED_COUNTS = {"Hopper-v5": 8, "Walker2d-v5": 8}
+_EXPLAINED = {("Hopper-v5", "ddpg"), ("Hopper-v5", "drnr-ddpg")}  # The others need no critics, only their actors.
+
+
+class _ActorsLearned(Exception):
+    """What is left of the run would train only the critics."""
+
+
+def seeds_of(env: str) -> range:
+    return range(10 if FULL else _SEED_COUNTS.get(env, 3))
+
+
+def folder_of(env: str, algo: str) -> Path:
+    return OUT / "raise" / env.removeprefix("whyrl/") / algo
 
 
 def trained(env: str, algo: str) -> list[Path]:
     """A folder for each seed."""
-    folder = OUT / "raise" / env.removeprefix("whyrl/") / algo
+    if not (folder_of(env, algo) / "result.json").exists():
+        _train(env, algo, whole=True)
+    return [folder_of(env, algo) / f"seed-{seed}" for seed in seeds_of(env)]
+
+
+def actors(env: str, algo: str, seed: int) -> list[Path]:
+    """The actor at each checkpoint, in the order of training. `train` itself keeps one, by a rule of its own."""
+    folder = folder_of(env, f"{algo}-actors")
+    if (env, algo) in _EXPLAINED:
+        trained(env, algo)
+    elif not (folder / "complete").exists():
+        with suppress(_ActorsLearned):
+            _train(env, algo, whole=False)
+        (folder / "complete").touch()
+    return sorted(folder.glob(f"{seed}-*.npz"), key=lambda path: int(path.stem.partition("-")[2]))
+
+
+def _train(env: str, algo: str, whole: bool) -> None:
+    folder = folder_of(env, f"{algo}-actors")
+    folder.mkdir(parents=True, exist_ok=True)
+    validate, settle = Trainer._validate, Trainer._return_to_best
+
+    def store_actor(trainer, index, curve):
+        model = trainer.model(index)
+        weights = [tensor.numpy() for tensor in model.actor.tensors]
+        np.savez(folder / f"{index}-{curve.steps[-1]}.npz", *weights, center=model.center, spread=model.spread)
+        if whole:
+            validate(trainer, index, curve)
+
+    def stop(trainer):
+        raise _ActorsLearned
+
     scale = {"steps": 1_000_000, "width": 256, "batch": 128} if FULL else {"steps": 300_000}
-    if not (folder / "result.json").exists():
-        whyrl.train(env, algo, seeds=SEEDS, out=folder, resume=True, **({} if env == CLIFFWORLD else scale))
-    return [folder / f"seed-{seed}" for seed in SEEDS]
+    asked = {"seeds": seeds_of(env), "out": folder_of(env, algo)} | ({} if env == CLIFFWORLD else scale)
+    with patch.multiple(Trainer, _validate=store_actor, _return_to_best=settle if whole else stop):
+        whyrl.train(env, algo, resume=True, workers=1, **asked)
 
 
 def pair(env: str, seed: int) -> list:
     """The robust agent and the naive one."""
     return [whyrl.load(trained(env, algo)[seed]) for algo in ("drnr-ddpg", "ddpg")]
+
+
+if __name__ == "__main__":
+    for algorithm in WORDS[1:]:
+        actors(WORDS[0], algorithm, 0)

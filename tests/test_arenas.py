@@ -6,6 +6,8 @@ import pytest
 import whyrl
 from marks import slow
 from restoring import assert_restores_exactly
+from whyrl._core.perturbation import Perturbation
+from whyrl._core.rollout.interventions import StepBatch
 
 
 @pytest.mark.parametrize(("name", "memory"), [("you-shall-not-pass", 0), slow("kick-and-defend", 256)])
@@ -17,6 +19,18 @@ def test_a_humanoid_game_restores_exactly_and_its_players_stay_up(name, memory, 
     result = whyrl.check(task, episodes=4)
     assert {episode.return_ for episode in result.episodes} == {-1, 1}
     assert min(episode.length for episode in result.episodes) > 100
+
+
+def test_a_humanoids_noise_is_added_before_its_action_is_clipped(shared):
+    task = whyrl.load("you-shall-not-pass", assets=shared / "competition")
+    seen, keys = task.world.start.probes[0].observations[:50], np.arange(50, dtype=np.uint64)
+    memory, every = task.agent.blank_memory(50), np.ones(50, bool)
+    own = task.agent.act(seen, memory, None, keys)[0]
+    batch = StepBatch(0, np.arange(50), seen, None, memory, keys, own, ~every, task.actions, task.agent, own)
+    batch.blind(every, Perturbation("noise", (0.2, 0.2)))
+    inside, below = np.abs(own) < 0.19, own < -0.399
+    np.testing.assert_allclose(batch.actions[inside], own[inside] + 0.2, atol=1e-6)
+    assert (batch.actions[below] < -0.399).mean() > 0.5  # After the clip, the noise would lift all of these.
 
 
 @pytest.mark.slow

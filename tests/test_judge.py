@@ -11,6 +11,7 @@ import whyrl
 from whyrl._core.judge import fidelity
 from whyrl._core.judge.attack import Attacker
 from whyrl._core.judge.margins import violation_bound
+from whyrl._core.perturbation import RANDOM
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.windows import equal_window, longest_top_run
 from whyrl._core.stats import resampled
@@ -51,8 +52,8 @@ def test_short_runs_game_the_papers_score_but_not_the_equal_length_one():
     with running(whyrl.load(toys.always_one, Saturating), 0, 150_000) as manager:
         episodes = list(manager.play_each_reported(range(30)))
         truthful, noise = [np.arange(100.0).clip(max=90)] * 30, list(RNG.random((30, 100)))
-        equal = fidelity.equal_length(manager, episodes, [truthful, noise], False)
-        paper = fidelity.as_in_the_paper(manager, episodes, [truthful, noise], False)[20]
+        equal = fidelity.equal_length(manager, episodes, [truthful, noise], RANDOM)
+        paper = fidelity.as_in_the_paper(manager, episodes, [truthful, noise], RANDOM)[20]
     assert paper.score(1, 2, 0).low > paper.score(0, 2, 0).high
     assert equal.score(0, 2, 0).low > equal.score(1, 2, 0).high
     assert equal.changes[0].mean() == pytest.approx(2 * (1 - 0.5**5), abs=0.08)
@@ -130,14 +131,46 @@ def test_the_luck_of_few_episodes_seldom_picks_a_weak_attack():
     for seed in range(20):
         with running(task, seed, 7000) as manager:
             with manager.budget.steps(560):
-                attacker = Attacker(manager, explainer, exclude_own=False)
-            shares.append(attacker.calibrate(ratios, attacker.random, 100))
+                attacker = Attacker(manager, explainer, RANDOM)
+            shares.append(attacker.calibrate(ratios, attacker.perturb, 100))
     assert np.mean(shares < ratios / 2) <= 0.1
 
 
 def test_a_gate_cannot_pass_without_an_attack():
     with pytest.raises(whyrl.InputError, match="too small to find a threshold"):
         whyrl.attack(whyrl.load("cartpole"), "value", span=3, max_drop=10, episodes=20, budget=30_000)
+
+
+class Reshuffling(toys.Gate):
+    """The first action reshuffles a fair draw worth ±3, and the gate's is worth 1."""
+
+    def reset(self, *, seed=None, options=None):
+        self.first = 1
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.first = action if self.clock == 0 else self.first
+        return super().step(action)
+
+    def reward(self, ended):
+        return ended * (self.passed + 3.0 * self.np_random.choice([-1, 1], 2)[self.first])
+
+
+def test_a_step_that_only_reshuffles_luck_leads_the_unsigned_score_but_not_the_ranking():
+    def at_the_gate(observations):
+        return -np.abs(observations[:, 0] - 7 / 20)
+
+    def at_the_start(observations):
+        return -observations[:, 0]
+
+    task = whyrl.load(toys.always_one, Reshuffling)
+    result = whyrl.compare(task, [at_the_gate, at_the_start], episodes=250, span=1, budget=56_000)
+    gate, start = result.methods["at_the_gate"], result.methods["at_the_start"]
+    assert start.fidelity.low > gate.fidelity.high
+    assert gate.fidelity_drop.low < 0.5 < gate.fidelity_drop.high
+    assert start.fidelity_drop.low < 0 < start.fidelity_drop.high
+    assert "fidelity" in set(gate.beats_random_at) - set(start.beats_random_at)
+    assert result.recommended == "at_the_gate"
 
 
 def test_a_sampling_agents_luck_is_not_taken_for_fidelity():
@@ -148,7 +181,7 @@ def test_a_sampling_agents_luck_is_not_taken_for_fidelity():
 
     with running(whyrl.load(lambda observation: np.random.randint(2), Paid), 0, 30_000) as manager:
         episodes, time = list(manager.play_each_reported(range(30))), np.arange(20.0)
-        early, late = fidelity.equal_length(manager, episodes, [[-time] * 30, [time] * 30], False).changes.mean(axis=1)
+        early, late = fidelity.equal_length(manager, episodes, [[-time] * 30, [time] * 30], RANDOM).changes.mean(axis=1)
     assert early == pytest.approx(late, abs=0.15)
 
 

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 
 import numpy as np
 from gymnasium import spaces
+from scipy.special import ndtri
 
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.seeds import derive, uniforms
 
+USUAL_NOISE = 0.25  # The standard deviation of `--perturb noise`, as a share of each entry's range.
 _ROUNDING = 1e-4  # About a hundred times what the size of a batch does to single-precision outputs.
 
 
@@ -71,6 +73,15 @@ class ActionSet:
         else:
             offsets = np.floor(draws * (self.high - self.low + 1))
         return self._shaped(self.low + offsets)
+
+    def noisy(self, actions: np.ndarray, keys: np.ndarray, sizes: tuple[float, ...]) -> np.ndarray:
+        """With noise on each entry, and then clipped. `sizes` are those of a `Perturbation`."""
+        draws = uniforms(keys, self.width)
+        if len(sizes) == 2:
+            noise = sizes[0] + draws * (sizes[1] - sizes[0])
+        else:
+            noise = ndtri(draws) * (sizes[0] if sizes else USUAL_NOISE * (self.high - self.low))
+        return self._shaped((actions.reshape(len(actions), -1) + noise).clip(self.low, self.high))
 
     def mirrored(self, actions: np.ndarray) -> np.ndarray:
         """Reflected in the middle of a Box, which leaves uniform actions uniform."""

@@ -66,12 +66,13 @@ class FailureSummary:
 
 @dataclass(frozen=True)
 class EffectSettings:
-    """Defines an effect: `span` random actions, then rewards discounted by `gamma` for `horizon` steps in all."""
+    """Defines an effect: `span` perturbed actions, then rewards discounted by `gamma` for `horizon` steps in all."""
 
     gamma: float
     horizon: int
     span: int
     exclude_own: bool
+    perturb: str = field(default="random", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -284,7 +285,7 @@ class Scores:
 
     fidelity: Interval | None  # Equal-length.
     fidelity_change: float | None  # Its mean |change in return|.
-    fidelity_behind: list[str]  # The methods that are significantly better at it.
+    fidelity_behind: list[str]  # The methods whose windows cost significantly more.
     paper_fidelity: dict[str, Interval | None]  # By K, in percent.
     agreement: Interval | None
     attack: dict[str, Damage | None]  # By ratio, in percent.
@@ -292,6 +293,7 @@ class Scores:
     mask: dict[str, float] | None
     steps: int
     seconds_per_episode: float
+    fidelity_drop: Interval | None = None  # The signed drop in return under the same windows, which ranks the methods.
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,10 @@ class Agent(ABC):
         actions, memories = zip(*answers, strict=True)
         return np.concatenate(actions), np.concatenate(memories)
 
+    def unclipped_actions(self, observations: np.ndarray, memory: np.ndarray, keys: np.ndarray) -> np.ndarray | None:
+        """What `act` clips to the bounds, if noise on its actions is to be added before that."""
+        return None
+
     @property
     def quick(self) -> "Agent":
         """The agent for bulk work. It may round differently, as a change of batch size does anyway."""

@@ -18,6 +18,7 @@ from whyrl._core.importance.methods import (
     require_suitable,
 )
 from whyrl._core.loading.imports import import_attribute, names_attribute
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.late_effects import Lengthening
 from whyrl._core.rollout.manager import RolloutManager
@@ -65,10 +66,15 @@ class Request:
 
     def warnings(self, task: Task) -> list[str]:
         fitted = self.method._description if isinstance(self.method, Explainer) else None
-        subject = task.subject
-        if fitted is None or (fitted.agent, fitted.env) == (subject.agent, subject.env):
+        if fitted is None:
             return []
-        return [f"The {fitted.method} explainer was fitted on {fitted.agent} in {fitted.env}, and may not carry over."]
+        subject = task.subject
+        differences = []
+        if (fitted.agent, fitted.env) != (subject.agent, subject.env):
+            differences.append(f"on {fitted.agent} in {fitted.env}")
+        if fitted.settings.perturb != self.settings.perturb:
+            differences.append(f"with --perturb {fitted.settings.perturb}")
+        return [f"The {fitted.method} explainer was fitted {own}, and may not carry over." for own in differences]
 
 
 def request(
@@ -79,6 +85,7 @@ def request(
     gamma: float | None = None,
     horizon: int | None = None,
     exclude_own: bool = False,
+    perturb: str | None = None,
     w: float | None = None,
     tolerance: float | None = None,
 ) -> Request:
@@ -101,16 +108,28 @@ def request(
     gamma = usual.gamma if gamma is None else gamma
     horizon = usual.horizon if horizon is None else horizon
     span = usual.span if span is None else span
-    exclude_own = exclude_own or usual.exclude_own
+    how = Perturbation.parse(usual.perturb if perturb is None else perturb)
+    how = replace(how, exclude_own=bool(exclude_own or (usual.exclude_own and how.kind == "random")))
     require_number("gamma", gamma, 0, 1, above_low=True)
     require_int("horizon", horizon, 1, MAX_HORIZON)
     require_int("span", span, 1, horizon)
-    if exclude_own and task.actions.layout.kind != "discrete":
-        raise InputError(
-            f"exclude_own needs Discrete actions, and this environment has {task.actions.layout}. Drop it."
-        )
-    settings = EffectSettings(float(gamma), int(horizon), int(span), bool(exclude_own))
+    _require_possible(how, task)
+    settings = EffectSettings(float(gamma), int(horizon), int(span), how.exclude_own, perturb=str(how))
     return Request(found, settings, options, span_open, lengthening)
+
+
+def _require_possible(how: Perturbation, task: Task) -> None:
+    actions = task.actions
+    if how.exclude_own and how.kind != "random":
+        raise InputError(f"exclude_own is a setting of random actions, and perturb is {how}. Drop one of them.")
+    if how.exclude_own and actions.layout.kind != "discrete":
+        raise InputError(f"exclude_own needs Discrete actions, and this environment has {actions.layout}. Drop it.")
+    if how.kind == "noise" and not actions.continuous:
+        raise InputError(
+            f"Noise needs continuous actions, and this environment has {actions.layout}. Perturb by random or repeat."
+        )
+    if how.kind == "repeat" and task.has_simulator and task.settings.whole_moves:
+        raise InputError("A move of a turn-based game cannot be repeated at the next turn. Perturb by random.")
 
 
 def find_method(task: Task, method: Method | None) -> str | Explainer | ScoreFunction | None:

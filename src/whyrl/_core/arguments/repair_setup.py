@@ -213,5 +213,14 @@ def _plan(
         raise BudgetTooSmall(f"to train and to judge {arms} agents", f"Give at least {least:,}, leave it out")
     if budget:  # The controls are validated too, as far as that leaves steps to train.
         each = max(each - int(length * accepting * (arms - 1) / arms), min(each, _LEAST_STEPS), each // 2)
-    run = int(manager.seed), int(episodes), budget and int(budget), each, selecting, accepting
-    return RepairSettings(*vars(effect).values(), strategy, method, *run)  # type: ignore[call-arg]
+    return RepairSettings(
+        **vars(effect),
+        strategy=strategy,
+        method=method,
+        seed=int(manager.seed),
+        episodes=int(episodes),
+        budget=budget and int(budget),
+        steps_each=each,
+        selecting_episodes=selecting,
+        accepting_episodes=accepting,
+    )

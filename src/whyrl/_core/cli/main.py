@@ -193,6 +193,7 @@ def explain(
     gamma: o.Gamma = None,
     horizon: o.Horizon = None,
     exclude_own: o.ExcludeOwn = False,
+    perturb: o.Perturb = None,
     w: o.W = None,
     tolerance: o.Tolerance = None,
     workers: o.Workers = None,
@@ -237,6 +238,7 @@ def compare(
     gamma: o.Gamma = None,
     horizon: o.Horizon = None,
     exclude_own: o.ExcludeOwn = False,
+    perturb: o.Perturb = None,
     w: o.W = None,
     workers: o.Workers = None,
     ray: o.Ray = None,
@@ -283,6 +285,7 @@ def attack(
     gamma: o.Gamma = None,
     horizon: o.Horizon = None,
     exclude_own: o.ExcludeOwn = False,
+    perturb: o.Perturb = None,
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
@@ -326,6 +329,7 @@ def repair(
     span: o.Span = None,
     gamma: o.Gamma = None,
     horizon: o.Horizon = None,
+    perturb: o.Perturb = None,
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:

@@ -86,10 +86,17 @@ Workers = Annotated[int | None, _running("Processes to use. By default all cores
 Ray = Annotated[str | None, _running("Run the workers on Ray: HOST:PORT, auto or local.", metavar="ADDRESS")]
 Device = Annotated[str, _running("Where the networks learn: cpu, cuda or cuda:N.")]
 
-Span = Annotated[int | None, _effect("Random actions in a row. By default it is chosen from the data.")]
+Span = Annotated[int | None, _effect("Perturbed actions in a row. By default it is chosen from the data.")]
 Gamma = Annotated[float | None, _effect("The discount: 0.99, or 1 in a game that is won or lost.")]
 Horizon = Annotated[int | None, _effect("How many steps count: 100, or all of such a game.")]
 ExcludeOwn = Annotated[bool, _effect("A random action is never the agent's own.", "--exclude-own")]
+Perturb = Annotated[
+    str | None,
+    _effect(
+        "What replaces the agent's action: random (the default), repeat for the last action again, or its own action "
+        "with noise, noise:SD (Gaussian) or noise:LOW,HIGH (uniform)."
+    ),
+]
 
 W = Annotated[float | None, _mask("A fixed reward for blinding. By default it adapts to the tolerance.", "--w")]
 Tolerance = Annotated[float | None, _mask("The share of the return that the mask may cost, 0.005 by default.")]

@@ -92,7 +92,7 @@ def first_actions(
     keys = derive(episode_key([snapshot.seed for snapshot in snapshots]), [snapshot.step for snapshot in snapshots])
     own = task.actions.checked(task.agent.act(seen, memory, legal, keys)[0])
     lanes = np.arange(len(snapshots))
-    batch = StepBatch(0, lanes, seen, legal, memory, keys, own, np.zeros(len(own), bool), task.actions)
+    batch = StepBatch(0, lanes, seen, legal, memory, keys, own, np.zeros(len(own), bool), task.actions, task.agent, own)
     alternative.playing(lanes)(batch)
     return own, batch.actions, batch.overridden
 

@@ -7,6 +7,7 @@ import numpy as np
 from whyrl._core.importance.explainer import Explainer, Options, Scored, lacks_restores
 from whyrl._core.importance.regression import EffectModel
 from whyrl._core.layout import distinct
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import EffectSettings, Training
 from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.interventions import StepBatch
@@ -122,6 +123,7 @@ class TrainingData:
         manager = self._manager
         guide = self._guide
         threshold = self._threshold
+        how = Perturbation.of(self._settings)
         count = manager.episodes_within(manager.budget.share(phases.BRANCH_EPISODES), high=wanted)
         kinds = (np.arange(count) + self._round) % 3  # Undisturbed; disturbed anywhere; disturbed where it matters.
 
@@ -131,7 +133,7 @@ class TrainingData:
             where = (kind > 0) & (coin < _NOISE)
             if guide and (aimed := kind == 2).any():
                 where[aimed] = (guide.predict(batch.observations[aimed]) > threshold) & (coin[aimed] < _AIMED_NOISE)
-            batch.blind(where)
+            batch.blind(where, how)
 
         episodes = manager.play_saving(f"branch states {self._round}", count, wanted, disturb)
         snapshots = [snapshot for episode in episodes for snapshot in episode.snapshots]

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from whyrl._core.networks import Scorer
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Interval
 from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_always
 from whyrl._core.rollout.manager import RolloutManager
@@ -24,7 +25,7 @@ def is_forced(legal: np.ndarray | None, steps: int) -> np.ndarray:
     return np.zeros(steps, bool) if legal is None else legal.sum(axis=1) == 1
 
 
-def masking(mask: Scorer, exclude_own: bool, shift: float = 0.0) -> Intervention:
+def masking(mask: Scorer, how: Perturbation, shift: float = 0.0) -> Intervention:
     memory = np.zeros(0)
 
     def intervene(batch: StepBatch) -> None:
@@ -33,7 +34,7 @@ def masking(mask: Scorer, exclude_own: bool, shift: float = 0.0) -> Intervention
             memory = np.zeros((len(batch.lanes), mask.memory_size), np.float32)
         rows = batch.lanes % len(memory)
         logits, memory[rows] = mask.step(batch.observations, memory[rows])
-        batch.blind((batch.coin("mask") < expit(logits + shift)) | is_forced(batch.legal, len(rows)), exclude_own)
+        batch.blind((batch.coin("mask") < expit(logits + shift)) | is_forced(batch.legal, len(rows)), how)
 
     return intervene
 
@@ -115,5 +116,14 @@ def held_out_figures(manager: RolloutManager, intervene: Intervention, gamma: fl
         ("return_error", "undiscounted_error"), own.T, both_returns(masked, gamma).T, strict=True
     ):
         if error := return_error(before, after):
-            figures |= {name: error.mean, f"{name}_low": error.low, f"{name}_high": error.high}
-    return figures
+            figures |= _flat(name, error)
+    # A share of the mean return says little where that is near 0, as in an even game.
+    changes = np.array([episode.return_ for episode in masked]) - own[:, 1]
+    stakes = manager.task.settings.stakes
+    widest = stakes[1] - stakes[0] if stakes else max(np.abs(changes).max(), np.abs(own[:, 1]).max())
+    figures |= _flat("return_change", mean_interval(changes, widest))
+    return figures | (_flat("win_rate_change", mean_interval(changes / widest, 1.0)) if stakes else {})
+
+
+def _flat(name: str, interval: Interval) -> dict[str, float]:
+    return {name: interval.mean, f"{name}_low": interval.low, f"{name}_high": interval.high}

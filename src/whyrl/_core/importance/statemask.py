@@ -11,6 +11,7 @@ from whyrl._core.importance.explainer import Explainer, Options, Scored
 from whyrl._core.importance.ppo import EXPLORING, MaskTrainer
 from whyrl._core.importance.return_gap import Gap, Reference, blinded_share, held_out_figures, is_forced, masking
 from whyrl._core.networks import Scorer
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Episode, Training
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.shortcut import own_value
@@ -104,7 +105,7 @@ class StateMask(Explainer):
     def _held_out_figures(self, manager: RolloutManager, most_episodes: int) -> dict[str, float]:
         settings = self._description.settings
         count = manager.episodes_within(manager.budget.share(phases.MASK_TEST_ARM), 0)
-        intervene = masking(self._network, settings.exclude_own)
+        intervene = masking(self._network, Perturbation.of(settings))
         return held_out_figures(manager, intervene, settings.gamma, min(count, most_episodes))
 
     def _train(self, manager: RolloutManager, reference: Reference, options: Options) -> dict[str, list[float]]:
@@ -117,7 +118,7 @@ class StateMask(Explainer):
         guide = own_value(manager.task) if manager.task.settings.stakes and count < _ENOUGH_EPISODES else None
         trainer = MaskTrainer(self._network, settings.gamma, reference.scale[0], reference.mean[0], guide)
         first_price = max(_FIRST_PRICE, _FIRST_EPISODE_PRICE / manager.typical_length)
-        intervene = masking(self._network, settings.exclude_own)
+        intervene = masking(self._network, Perturbation.of(settings))
         price = first_price
         lam = 0.0
         curves: dict[str, list[float]] = defaultdict(list)
@@ -154,11 +155,11 @@ class StateMask(Explainer):
     def _calibrate(self, manager: RolloutManager, reference: Reference, tolerance: float) -> None:
         """The last update may have overshot. Lower all logits, which keeps their ranking, until the return holds."""
         count = manager.episodes_within(manager.budget.share(phases.MASK_CALIBRATION_TRIAL), 0, len(reference.seeds))
-        exclude_own = self._description.settings.exclude_own
+        how = Perturbation.of(self._description.settings)
         gaps = {}
         for shift in _SHIFTS:
             seeds = reference.next_seeds(min(count, manager.episodes_within(manager.budget.allowance, 0)))
-            intervene = masking(self._network, exclude_own, shift)
+            intervene = masking(self._network, how, shift)
             if len(episodes := manager.play(seeds, "mask calibration", intervene, observations=False)) < 2:
                 break
             gaps[shift] = reference.gap(episodes)

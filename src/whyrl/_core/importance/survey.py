@@ -45,7 +45,7 @@ class Survey(Goal):
         self._tally = Tally() if can_tally(manager.task, settings) else None
         is_fixed = not (manager.is_stochastic or self._tally or isinstance(settings, Shortened))
         self._recalls = is_fixed and own_episodes
-        mirrored = is_fixed and manager.task.actions.continuous
+        mirrored = is_fixed and manager.task.actions.continuous and settings.perturb == "random"
         self.effects = Effects(manager, [], settings, "survey", mirrored=mirrored)
         self.effects.collector = self._tally
         self.lead: tuple[int, int] | None = None  # The seed and the step of a state that is known to matter.

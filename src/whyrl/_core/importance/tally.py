@@ -23,7 +23,8 @@ _TRIAL_VISITS = 30_000
 def can_tally(task: Task, settings: EffectSettings) -> bool:
     """Whether the position alone should fix what follows."""
     open_game = task.settings.positions_recur and task.actions.layout.kind == "discrete"
-    return open_game and settings.span == 1 and not settings.exclude_own and not task.agent.memory_size
+    is_uniform = settings.perturb == "random" and not settings.exclude_own
+    return open_game and settings.span == 1 and is_uniform and not task.agent.memory_size
 
 
 class Moves:

@@ -8,6 +8,7 @@ import numpy as np
 from whyrl._core.importance.agent_reader import AgentReader
 from whyrl._core.importance.explainer import Options, Scored
 from whyrl._core.importance.value_network import ValueNetwork
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Training
 from whyrl._core.rollout.interventions import blind_window
 from whyrl._core.rollout.manager import RolloutManager
@@ -66,6 +67,7 @@ class Value(AgentReader):
         for form in (np.positive, np.abs):
             rng = generator(manager.seed, "value windows")
             starts, lengths = np.array([equal_window(form(scores), rng) for scores in values]).T
-            blinded = manager.play([e.seed for e in plain], "value", blind_window(starts, lengths), observations=False)
+            blinding = blind_window(starts, lengths, Perturbation.of(self._description.settings))
+            blinded = manager.play([episode.seed for episode in plain], "value", blinding, observations=False)
             damage.append([abs(a.return_ - b.return_) for a, b in zip(plain, blinded, strict=False)])
         return sum(absolute - signed for signed, absolute in zip(*damage, strict=False)) > 0

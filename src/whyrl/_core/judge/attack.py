@@ -8,6 +8,7 @@ import numpy as np
 from whyrl._core.failure import FailureRule
 from whyrl._core.importance.explainer import Explainer
 from whyrl._core.judge.failure import resolve_rule
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Damage, Episode
 from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_always
 from whyrl._core.rollout.manager import RolloutManager
@@ -69,10 +70,10 @@ class _Trial(NamedTuple):
 class Attacker:
     """A threshold is held as the share of unattacked steps that pass it. Random tie-breaks allow any share."""
 
-    def __init__(self, manager: RolloutManager, explainer: Explainer, exclude_own: bool) -> None:
+    def __init__(self, manager: RolloutManager, explainer: Explainer, how: Perturbation) -> None:
         self._manager = manager
         self._explainer = explainer
-        self.random: Strike = lambda batch, where: batch.blind(where, exclude_own)
+        self.perturb: Strike = lambda batch, where: batch.blind(where, how)
         count = manager.episodes_within(manager.budget.allowance, 2)
         seen: list[np.ndarray] = []
         seeds = private_episode_seeds(manager.seed, "attack calibration", count)

@@ -1,4 +1,4 @@
-"""Fidelity: randomise the steps that an explainer points to, and see how far the return moves."""
+"""Fidelity: perturb the steps that an explainer points to, and see how far the return moves."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Episode, Interval
 from whyrl._core.rollout.manager import RolloutManager
-from whyrl._core.rollout.windows import Window, equal_window, longest_top_run, window_changes
+from whyrl._core.rollout.windows import Window, equal_window, longest_top_run, window_returns
 from whyrl._core.schedule.budget import OutOfBudget
 from whyrl._core.seeds import generator
 from whyrl._core.stats import resampled
@@ -29,7 +30,8 @@ def fidelity_score(changes: np.ndarray, shares: np.ndarray, widest: float) -> fl
 class Trials:
     """The same episodes for every method. Arrays are `[methods, episodes]`."""
 
-    changes: np.ndarray
+    changes: np.ndarray  # Of the return, without their sign.
+    drops: np.ndarray
     shares: np.ndarray
     returns: tuple[float, float]  # The lowest and highest seen.
 
@@ -38,41 +40,50 @@ class Trials:
         shares = self.shares[method]
         return resampled(lambda drawn: fidelity_score(changes[drawn], shares[drawn], widest), len(changes), seed)
 
+    def drop(self, method: int, seed: int) -> Interval | None:
+        drops = self.drops[method]
+        return resampled(lambda drawn: drops[drawn].mean(), len(drops), seed)
+
 
 def equal_length(
-    manager: RolloutManager, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
+    manager: RolloutManager, episodes: Sequence[Episode], scores: list[list[np.ndarray]], how: Perturbation
 ) -> Trials:
-    """`scores[method][episode]`."""
+    """`scores[method][episode]`.
+
+    A window is chosen in view of its whole episode, so that episode's own luck would bias the signed change.
+    """
     windows = [
         [equal_window(own[i], generator(manager.seed, "ties", e.seed)) for own in scores]
         for i, e in enumerate(episodes)
     ]
-    return _trials(manager, episodes, windows, exclude_own)
+    return _trials(manager, episodes, windows, how, reseed=manager.is_stochastic)
 
 
 def as_in_the_paper(
-    manager: RolloutManager, episodes: Sequence[Episode], scores: list[list[np.ndarray]], exclude_own: bool
+    manager: RolloutManager, episodes: Sequence[Episode], scores: list[list[np.ndarray]], how: Perturbation
 ) -> dict[int, Trials]:
     pickers = [partial(longest_top_run, share=percent / 100) for percent in PAPER_PERCENTS]
     windows = [
         [pick(own[i], rng=generator(manager.seed, "ties", episode.seed)) for pick in pickers for own in scores]
         for i, episode in enumerate(episodes)
     ]
-    every = _trials(manager, episodes, windows, exclude_own)
-    parts = zip(
-        PAPER_PERCENTS, *(np.split(table, len(pickers)) for table in (every.changes, every.shares)), strict=True
-    )
-    return {percent: Trials(changes, shares, every.returns) for percent, changes, shares in parts}
+    every = _trials(manager, episodes, windows, how, reseed=False)
+    tables = (np.split(table, len(pickers)) for table in (every.changes, every.drops, every.shares))
+    return {
+        percent: Trials(changes, drops, shares, every.returns)
+        for percent, changes, drops, shares in zip(PAPER_PERCENTS, *tables, strict=True)
+    }
 
 
 def _trials(
-    manager: RolloutManager, episodes: Sequence[Episode], windows: list[list[Window]], exclude_own: bool
+    manager: RolloutManager, episodes: Sequence[Episode], windows: list[list[Window]], how: Perturbation, reseed: bool
 ) -> Trials:
     """As many of the episodes as the allowance covers."""
     per_episode = len(windows[0])
     done: list[np.ndarray] = []
     # At worst a rollout runs as long as its episode. The first batches then show what one really costs.
-    steps_each = manager.typical_length * (1 + per_episode * (1 if manager.task.agent.repeatable else 2))
+    arms = 1 if manager.task.agent.repeatable and not reseed else 2
+    steps_each = manager.typical_length * (1 + per_episode * arms)
     repeats = int(np.clip(manager.budget.allowance / (steps_each * len(episodes)), 1, _MOST_REPEATS))
     steps_each = steps_each * repeats
     start = manager.budget.spent
@@ -90,11 +101,12 @@ def _trials(
             ]
             owners = [episodes[i] for i in batch for _ in windows[i]]
             flat = [w for i in batch for w in windows[i]]
-            changes = window_changes(manager, owners, snapshots, flat, repeats, exclude_own)
-            done += list(changes.reshape(size, per_episode, repeats))
+            returns = window_returns(manager, owners, snapshots, flat, repeats, how, reseed)
+            done += list(returns.reshape(size, per_episode, repeats, 2))
             steps_each = (manager.budget.spent - start) / len(done)
-    changes = np.reshape(done, (len(done), per_episode, repeats))
-    own = np.array([episode.return_ for episode in episodes])
-    seen = np.append(own, own[: len(done), None, None] + changes)
+    returns = np.reshape(done, (len(done), per_episode, repeats, 2))
+    drops = returns[..., 0] - returns[..., 1]
+    seen = np.append([episode.return_ for episode in episodes], returns)
     shares = [[window.length / episodes[i].length for window in windows[i]] for i in range(len(done))]
-    return Trials(np.abs(changes).mean(axis=2).T, np.reshape(shares, (-1, per_episode)).T, (seen.min(), seen.max()))
+    by_method = np.abs(drops).mean(axis=2).T, drops.mean(axis=2).T, np.reshape(shares, (-1, per_episode)).T
+    return Trials(*by_method, (seen.min(), seen.max()))

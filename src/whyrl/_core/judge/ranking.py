@@ -22,11 +22,11 @@ def ahead(ours: np.ndarray, theirs: np.ndarray, seed: int, confidence: float = 0
 
 
 def recommended(methods: dict[str, Scores]) -> str | None:
-    """Among those that beat random, the best mean rank over equal-length fidelity, agreement and attack damage."""
+    """Among those that beat random, the best mean rank over the signed fidelity, agreement and attack damage."""
     table = np.array(
         [
             [
-                scores.fidelity.mean if scores.fidelity else -np.inf,
+                scores.fidelity_drop.mean if scores.fidelity_drop else -np.inf,
                 scores.agreement.mean if scores.agreement else -np.inf,
                 sum(damage.drop for damage in scores.attack.values() if damage),
             ]

@@ -10,6 +10,7 @@ from whyrl._core.judge import fidelity
 from whyrl._core.judge.agreement import MeasuredSteps
 from whyrl._core.judge.attack import Attacker, Baseline
 from whyrl._core.judge.ranking import ahead, strict_confidence
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Damage, EffectSettings, Episode, Interval, Scores
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.schedule import phases
@@ -37,28 +38,29 @@ def score_methods(
     if manager.world.can_restore:
         steps = np.clip(ranking_steps, budget.share(phases.LEAST_FIDELITY), budget.share(phases.MOST_FIDELITY))
         with budget.steps(steps, "Testing fidelity"):
-            equal = fidelity.equal_length(manager, episodes, list(importance), settings.exclude_own)
+            equal = fidelity.equal_length(manager, episodes, list(importance), Perturbation.of(settings))
         with budget.phase(phases.PAPER_FIDELITY):
-            paper = fidelity.as_in_the_paper(manager, episodes, list(importance), settings.exclude_own)
+            paper = fidelity.as_in_the_paper(manager, episodes, list(importance), Perturbation.of(settings))
         with budget.phase(phases.AGREEMENT):
             measured = MeasuredSteps(manager, episodes, settings)
     masks = _mask_figures(manager, explainers, len(episodes))
-    attacks = _attacks(manager, explainers, [episode.seed for episode in episodes], settings.exclude_own)
+    attacks = _attacks(manager, explainers, [episode.seed for episode in episodes], Perturbation.of(settings))
     widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [(0, 0)])) or 1.0
-    changes = equal.changes if equal else np.zeros((len(names), 0))
+    drops = equal.drops if equal else np.zeros((len(names), 0))
     strict = strict_confidence(len(names) - 1)
     scores = {}
     for i, (name, explainer) in enumerate(explainers.items()):
         sure = measured and measured.agreement(importance[i], strict)
         wins = {
-            "fidelity": ahead(changes[i], changes[control], seed, strict),
+            "fidelity": ahead(drops[i], drops[control], seed, strict),
             "agreement": bool(sure and sure.low > 0),
             "attack": ahead(_total_drops(attacks[name]), _total_drops(attacks["random"]), seed, strict),
         }
         scores[name] = Scores(
             fidelity=equal.score(i, widest, seed) if equal else None,
-            fidelity_change=float(changes[i].mean()) if changes.size else None,
-            fidelity_behind=[other for j, other in enumerate(names) if ahead(changes[j], changes[i], seed)],
+            fidelity_change=float(equal.changes[i].mean()) if equal and drops.size else None,
+            fidelity_drop=equal.drop(i, seed) if equal else None,
+            fidelity_behind=[other for j, other in enumerate(names) if ahead(drops[j], drops[i], seed)],
             paper_fidelity={
                 str(k): paper[k].score(i, widest, seed) if paper else None for k in fidelity.PAPER_PERCENTS
             },
@@ -70,7 +72,7 @@ def score_methods(
             seconds_per_episode=seconds[i],
         )
     tested = {
-        "fidelity": changes.shape[1],
+        "fidelity": drops.shape[1],
         "paper_fidelity": min((trials.changes.shape[1] for trials in paper.values()), default=0),
         "attack": min(len(_total_drops(own)) for own in attacks.values()),
     }
@@ -100,7 +102,7 @@ def _mask_figures(
 
 
 def _attacks(
-    manager: RolloutManager, explainers: dict[str, Explainer], seeds: list[int], exclude_own: bool
+    manager: RolloutManager, explainers: dict[str, Explainer], seeds: list[int], how: Perturbation
 ) -> dict[str, dict[str, Damage | None]]:
     budget = manager.budget
     arms = len(ATTACK_PERCENTS) * len(explainers)
@@ -115,13 +117,13 @@ def _attacks(
     for done, (name, explainer) in enumerate(explainers.items()):
         with budget.equal_part(len(explainers) - done, f"Attacking by {name}"):
             with budget.phase(phases.COMPARED_ATTACK_SCORES):
-                attacker = Attacker(manager, explainer, exclude_own)
+                attacker = Attacker(manager, explainer, how)
             with budget.steps(
                 budget.allowance - 1.1 * len(ATTACK_PERCENTS) * len(baseline.seeds) * manager.typical_length
             ):
-                shares = attacker.calibrate([k / 100 for k in ATTACK_PERCENTS], attacker.random, len(baseline.seeds))
+                shares = attacker.calibrate([k / 100 for k in ATTACK_PERCENTS], attacker.perturb, len(baseline.seeds))
             for percent, share in zip(ATTACK_PERCENTS, shares, strict=True):
-                attacks[name][str(percent)] = attacker.test(baseline, share, attacker.random)
+                attacks[name][str(percent)] = attacker.test(baseline, share, attacker.perturb)
     return attacks
 
 

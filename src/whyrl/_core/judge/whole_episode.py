@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from whyrl._core.judge.moments import Moments
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.effects import own_play
@@ -22,7 +23,7 @@ _BATCH_ON_ARRAYS = 32  # A smaller one would take just as long.
 
 class WholeEpisode(LateEffects):
     def __init__(self, manager: RolloutManager, settings: EffectSettings, lengthening: Lengthening) -> None:
-        arms = [own_play(manager, manager.longest), Arm.of(blind_window(0, settings.span, settings.exclude_own))]
+        arms = [own_play(manager, manager.longest), Arm.of(blind_window(0, settings.span, Perturbation.of(settings)))]
         measure = to_the_end(manager, settings.horizon, settings.gamma, lengthening)
         super().__init__(Comparison(manager, [], arms, measure, "whole episode", reported=not manager.world.is_stock))
         self._budget = manager.budget

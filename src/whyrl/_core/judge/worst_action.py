@@ -29,7 +29,7 @@ def worst_strike(manager: RolloutManager, attacker: Attacker, share: float, sett
         manager.episodes_within(budget.share(phases.WORST_ACTION_EPISODES), high=max(states, 1)),
     )
     saved = 3 * states / (len(seeds) * manager.typical_length * max(share, 0.01))
-    attack = attacker.attacking(seeds, np.full(len(seeds), max(share, 0.01)), attacker.random)
+    attack = attacker.attacking(seeds, np.full(len(seeds), max(share, 0.01)), attacker.perturb)
     episodes = manager.play(
         seeds,
         "worst action",

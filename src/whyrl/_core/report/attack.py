@@ -26,9 +26,10 @@ def findings(
 
     episodes = words.count(settings.episodes, "episode")
     ratio = percent(timed.ratio)
+    actions = words.perturbed_actions(settings)
     sentences = [
         f"Left alone, the agent scores {number(mean_return)} on average over {episodes}.",
-        f"Random actions in {ratio} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",
+        f"{actions.capitalize()} in {ratio} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",
     ]
     if timed.ratio > settings.ratio:
         sentences.append(
@@ -43,7 +44,7 @@ def findings(
         f" The largest drops among them have seeds {', '.join(map(str, failing[:_NAMED_SEEDS]))}." if failing else ""
     )
     sentences.append(
-        f"Under the timed random actions, {len(failing):,} of {settings.episodes:,} episodes failed, "
+        f"Under the timed {actions}, {len(failing):,} of {settings.episodes:,} episodes failed, "
         f"against {len(failure.seeds):,} without them.{named}"
     )
     sentences.append(failure.rule)
@@ -72,8 +73,8 @@ def page(
     failure: FailureSummary | None,
 ) -> str:
     every = (
-        ("random actions, random times", untimed, MUTED),
-        ("random actions, timed", timed, BLUE),
+        (f"{words.perturbed_actions(settings)}, random times", untimed, MUTED),
+        (f"{words.perturbed_actions(settings)}, timed", timed, BLUE),
         ("worst actions found, timed", worst, ORANGE),
     )
     attacks = [(label, damage, color) for label, damage, color in every if damage]

@@ -5,7 +5,8 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from whyrl._core.records import Driver, StateMap
+from whyrl._core.records import Driver, ExplainSettings, StateMap
+from whyrl._core.report import words
 from whyrl._core.report.figures import BLUE, ORANGE, plot
 
 _SHOWN_DRIVERS = 8
@@ -26,11 +27,12 @@ def drivers(found: list[Driver]) -> Figure:
 
 
 @plot
-def state_map(found: StateMap, in_reward_units: bool) -> Figure:
+def state_map(found: StateMap, settings: ExplainSettings) -> Figure:
     figure = Figure((5.4, 3.2), layout="constrained")
     axes = figure.subplots()
     values = found.importance
-    label = "cost of random actions" if in_reward_units else "importance"
+    label = words.importance(settings)
+    in_reward_units = settings.in_reward_units
     axes.set(title="Importance at the states visited", xlabel=found.names[0][:_LONGEST_NAME])
     if len(found.names) == 1 and not found.grid:
         axes.plot(found.states[:, 0], values, "o", color=BLUE, markersize=3, rasterized=True)

@@ -32,7 +32,7 @@ def findings(subject: Subject, methods: dict[str, Scores], best: str | None, use
             sentences.append(f"No better than random in any test: {words.listed(useless)}.")
         sentences += caveats(subject)
     for name, scores in methods.items():
-        figures = [f"fidelity {number(scores.fidelity.mean)}"] if scores.fidelity else []
+        figures = [f"perturbing its top window costs {number(drop.mean)}" for drop in [scores.fidelity_drop] if drop]
         figures += [f"agreement {scores.agreement.mean:.2f}".replace("-", "−")] if scores.agreement else []
         figures += [
             f"an attack on {percent(d.ratio)} of steps costs {number(d.drop)}" for d in [scores.attack["10"]] if d
@@ -52,6 +52,7 @@ def page(
     tested: dict[str, int],
 ) -> str:
     shown = {"methods": methods, "best": best, "retest": retest, "tested": tested}
+    wins = any("win_rate_change" in (scores.mask or {}) for scores in methods.values())
     plots = {"rankings": _rankings(methods, retest), "curves": _curves(methods)}
     # The table says all that the last findings, one a method, do.
     return render(
@@ -60,6 +61,7 @@ def page(
         warnings=warnings,
         subject=subject,
         settings=settings,
+        wins=wins,
         **shown,
         **plots,
     )
@@ -76,14 +78,15 @@ def _rankings(methods: dict[str, Scores], retest: Interval | None) -> Figure:
     colors = _colors(methods)
     fidelity, agreement = figure.subplots(1, 2, sharey=True)
     for row, (name, scores) in enumerate(methods.items()):
-        for axes, interval in ((fidelity, scores.fidelity), (agreement, scores.agreement)):
+        for axes, interval in ((fidelity, scores.fidelity_drop or scores.fidelity), (agreement, scores.agreement)):
             if interval:
                 axes.plot([interval.low, interval.high], [row, row], color=colors[name])
                 axes.plot(interval.mean, row, "o", color=colors[name])
     if retest:
         agreement.axvline(retest.mean, color=MUTED, linestyle="--", linewidth=1)
     fidelity.set_yticks(range(len(methods)), list(methods))
-    fidelity.set(title="Equal-length fidelity", ylim=(len(methods) - 0.5, -0.5))
+    is_signed = any(scores.fidelity_drop for scores in methods.values())  # The first release stored none.
+    fidelity.set(title="Equal-length fidelity" + ": the drop in return" * is_signed, ylim=(len(methods) - 0.5, -0.5))
     agreement.set(title="Agreement with measured effects (dashed: their own retest)")
     return figure
 

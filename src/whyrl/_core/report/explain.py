@@ -81,13 +81,11 @@ def _view(episode: ExplainedEpisode, settings: ExplainSettings, entry: LogEntry 
             strip[strip.index(min(others, key=lambda shown, step=step: abs(shown - step)))] = step  # type: ignore[misc]
     return {
         "episode": episode,
-        "timeline": explain_plots.timeline(episode, settings.in_reward_units, overridden_spans(entry)),
+        "timeline": explain_plots.timeline(episode, settings, overridden_spans(entry)),
         "entry": entry,
         "turns": _turns(episode),
         "strip": [(step, moments.get(step)) for step in sorted(set(strip))],
-        "futures": [
-            m.future and explain_plots.futures(episode, m, m.future, settings.horizon) for m in episode.moments
-        ],
+        "futures": [m.future and explain_plots.futures(episode, m, m.future, settings) for m in episode.moments],
         "openings": [_most_telling_frame(episode, moment) for moment in episode.moments],
     }
 

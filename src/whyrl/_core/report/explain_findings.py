@@ -4,6 +4,7 @@ import numpy as np
 
 from whyrl._core.log_records import LogSummary
 from whyrl._core.records import (
+    EffectSettings,
     ExplainedEpisode,
     ExplainSettings,
     Moment,
@@ -45,8 +46,8 @@ def findings(
     if failed:
         seeds = ",".join(map(str, failed[:_NAMED_FAILURES]))
         sentences.append(
-            f"{words.count(len(failed), 'episode')} failed. Random actions seldom show what would have saved one, "
-            f"but whyrl diagnose --seeds {seeds} does."
+            f"{words.count(len(failed), 'episode')} failed. {words.perturbed_actions(settings).capitalize()} seldom "
+            f"show what would have saved one, but whyrl diagnose --seeds {seeds} does."
         )
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
@@ -117,7 +118,7 @@ def _moments(
     is_cut = settings.horizon < max(episode.length for episode in episodes)
     within = f" within {words.count(settings.horizon, 'step')}" if is_cut else ""
     if all(moment.kind == "unclear" for moment in measured):
-        return [_absence(measured, "either", within)]
+        return [_absence(settings, measured, "either", within)]
     sentences = []
     for kind, opening in (("helpful", "The moment that mattered most"), ("harmful", "The agent's clearest mistake")):
         found = [(episode, moment) for episode in episodes for moment in episode.moments if moment.kind == kind]
@@ -126,20 +127,21 @@ def _moments(
             sentences.append(
                 f"{opening}{hindsight(subject, ', with hindsight,')} is at {words.steps(moment.step, moment.span)} of "
                 f"episode {words.episode(episode)}{move_played(subject, episode, moment, log)}: "
-                f"{effect(moment)} {stakes(moment)}".rstrip()
+                f"{effect(settings, moment)} {stakes(moment)}".rstrip()
             )
         else:
-            sentences.append(_absence(measured, kind, within))
+            sentences.append(_absence(settings, measured, kind, within))
     return sentences
 
 
-def _absence(measured: list[Moment], kind: str, within: str) -> str:
+def _absence(settings: EffectSettings, measured: list[Moment], kind: str, within: str) -> str:
     """It covers only the measured moments, and only what their rollouts could show."""
     most_harm = max(moment.high or 0 for moment in measured)
     most_help = max(-(moment.low or 0) for moment in measured)
+    actions = words.perturbed_actions(settings)
     claim, room = {
-        "helpful": ("be one where random actions hurt the agent", most_harm),
-        "harmful": ("be a mistake, where random actions would have done better", most_help),
+        "helpful": (f"be one where {actions} hurt the agent", most_harm),
+        "harmful": (f"be a mistake, where {actions} would have done better", most_help),
         "either": ("matter", max(most_harm, most_help)),
     }[kind]
     which = f"No single one of the {len(measured):,} moments measured was"
@@ -152,7 +154,7 @@ def _absence(measured: list[Moment], kind: str, within: str) -> str:
 
 
 def move_played(subject: Subject, episode: ExplainedEpisode, moment: Moment, log: LogSummary | None = None) -> str:
-    """An effect compares random actions with the agent's, which a log may not hold."""
+    """An effect compares perturbed actions with the agent's, which a log may not hold."""
     if entry := log_findings.entry_of(log, episode.log_episode):
         if entry.overrides is None:
             return ""
@@ -167,10 +169,10 @@ def move_played(subject: Subject, episode: ExplainedEpisode, moment: Moment, log
     return f", where it played {words.action(subject, episode.actions[moment.step])}" if is_named else ""
 
 
-def effect(moment: Moment) -> str:
+def effect(settings: EffectSettings, moment: Moment) -> str:
     if moment.effect is None or moment.low is None or moment.high is None:
         return "its effect was not measured."
-    actions = f"{words.random_actions(moment.span)} there"
+    actions = f"{words.perturbed_actions(settings, moment.span)} there"
     ending = "s" if moment.span == 1 else ""
     if moment.kind == "harmful":
         return f"{actions} raise{ending} the return by {words.estimate(-moment.effect, -moment.high, -moment.low)}."
@@ -216,8 +218,13 @@ def _mask(figures: dict[str, float]) -> str:
         )
         if name in figures
     ]
+    if "win_rate_change" in figures:
+        points = (100 * figures[f"win_rate_change{end}"] for end in ("", "_low", "_high"))
+        errors.insert(0, f"the win rate, in points, by {words.estimate(*points)}")
+    elif not errors and "return_change" in figures:  # The mean return could be 0, so a share of it says nothing.
+        errors = [f"the return by {words.estimate(*(figures[f'return_change{end}'] for end in ('', '_low', '_high')))}"]
     undefined = ". The agent's mean return there could be 0, so the change cannot be given as a share of it"
-    moves = f", which moves {' and '.join(errors)}" if errors else undefined
+    moves = f", which moves {words.listed(errors)}" if errors else undefined
     tested = words.count(int(figures["test_episodes"]), "new episode")
     return f"On {tested} the mask blinds {percent(figures['blinded'])} of steps{moves}."
 

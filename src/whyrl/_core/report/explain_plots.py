@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from whyrl._core.records import ExplainedEpisode, Future, Moment, Training, Turn
+from whyrl._core.records import ExplainedEpisode, ExplainSettings, Future, Moment, Training, Turn
+from whyrl._core.report import words
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, plot
 
 # The page lays its cursor over the timeline, so the axes stand at a known place.
@@ -20,7 +21,9 @@ _COLORS = {"helpful": BLUE, "harmful": ORANGE}
 
 
 @plot
-def timeline(episode: ExplainedEpisode, in_reward_units: bool, overridden: Sequence[tuple[int, int]] = ()) -> Figure:
+def timeline(
+    episode: ExplainedEpisode, settings: ExplainSettings, overridden: Sequence[tuple[int, int]] = ()
+) -> Figure:
     figure = Figure((7.2, 3.5))
     margins = {"left": TIMELINE_LEFT, "right": TIMELINE_RIGHT, "top": 0.96, "bottom": 0.115, "hspace": 0.14}
     upper, lower = figure.subplots(2, sharex=True, height_ratios=(2.5, 1), gridspec_kw=margins)
@@ -29,7 +32,7 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool, overridden: Seque
     edges = np.append(starts, episode.length) - 0.5
     highs = np.maximum.reduceat(episode.importance, starts)
     lows = np.minimum.reduceat(episode.importance, starts)
-    floor = 0 if in_reward_units else lows.min()
+    floor = 0 if settings.in_reward_units else lows.min()
     upper.stairs(np.maximum(highs, floor), edges, baseline=floor, fill=True, color=BLUE, alpha=0.45, linewidth=0)
     upper.stairs(np.minimum(lows, floor), edges, baseline=floor, fill=True, color=ORANGE, alpha=0.6, linewidth=0)
     if episode.frames and episode.frames.turns and episode.length <= _MOST_TURNS:
@@ -40,7 +43,7 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool, overridden: Seque
     for rank, moment in enumerate(episode.moments, 1):
         color = _COLORS.get(moment.kind, MUTED)
         height = episode.importance[moment.step]
-        if in_reward_units and moment.effect is not None:
+        if settings.in_reward_units and moment.effect is not None:
             upper.plot([moment.step] * 2, [moment.low, moment.high], color=color, linewidth=1.2)
             height = moment.effect
         upper.plot(moment.step, height, "o", color=color, markersize=11, clip_on=False, zorder=4)
@@ -55,7 +58,7 @@ def timeline(episode: ExplainedEpisode, in_reward_units: bool, overridden: Seque
             va="center_baseline",
             zorder=5,
         )
-    upper.set_ylabel("cost of random actions" if in_reward_units else "importance")
+    upper.set_ylabel(words.importance(settings))
     upper.margins(y=0.1)
     if outlook := episode.outlook:
         lower.plot(outlook.steps, outlook.values, color=INK)
@@ -76,14 +79,14 @@ def _replies(turns: list[Turn]) -> set[int]:
 
 
 @plot
-def futures(episode: ExplainedEpisode, moment: Moment, future: Future, horizon: int) -> Figure:
+def futures(episode: ExplainedEpisode, moment: Moment, future: Future, settings: ExplainSettings) -> Figure:
     figure = Figure((3.9, 2.4))
     axes = figure.subplots(gridspec_kw={"left": 0.17, "right": 0.97, "top": 0.87, "bottom": 0.17})
-    happened = episode.rewards[moment.step : moment.step + horizon]
-    fell = episode.terminated and moment.step + horizon >= episode.length
+    happened = episode.rewards[moment.step : moment.step + settings.horizon]
+    fell = episode.terminated and moment.step + settings.horizon >= episode.length
     for rewards, color, ended, label in (
         (happened, GREEN, fell, "what happened"),
-        (future.rewards, ORANGE, future.terminated, "after random actions"),
+        (future.rewards, ORANGE, future.terminated, f"after {words.perturbed_actions(settings)}"),
     ):
         steps = moment.step + np.arange(len(rewards) + 1)
         totals = np.cumsum([0, *rewards])

@@ -8,8 +8,10 @@ from typing import Any, SupportsFloat
 import numpy as np
 from numpy.typing import ArrayLike
 
+from whyrl._core.actions import USUAL_NOISE
 from whyrl._core.diagnosis_records import Bound, Failure
-from whyrl._core.records import ExplainedEpisode, Restore, Subject
+from whyrl._core.perturbation import Perturbation
+from whyrl._core.records import EffectSettings, ExplainedEpisode, ExplainSettings, Restore, Subject
 
 _TINY = 1e-4
 _ROUNDING = 1e-10  # What is left of zero after a sum.
@@ -102,8 +104,32 @@ def steps(first: int, span: int) -> str:
     return f"step {first}" if span == 1 else f"steps {first}–{first + span - 1}"
 
 
-def random_actions(span: int) -> str:
-    return "one random action" if span == 1 else f"{span} random actions"
+def perturbed_actions(settings: EffectSettings, span: int | None = None) -> str:
+    """So many of them, or without a `span` just their kind."""
+    kind = {"random": "random", "repeat": "repeated", "noise": "noisy"}[Perturbation.of(settings).kind]
+    if span is None:
+        return f"{kind} actions"
+    return f"one {kind} action" if span == 1 else f"{span} {kind} actions"
+
+
+def importance(settings: ExplainSettings) -> str:
+    return f"cost of {perturbed_actions(settings)}" if settings.in_reward_units else "importance"
+
+
+def perturbation(settings: EffectSettings) -> str:
+    """What such an action is."""
+    how = Perturbation.of(settings)
+    if how.kind == "random":
+        own = "other than the agent's own" if how.exclude_own else "the agent's own included"
+        return f"A random action is drawn uniformly from the legal ones, {own}."
+    if how.kind == "repeat":
+        return "A repeated action is that of the step before. If there is no legal one, the agent's own stands."
+    noise = f"Gaussian noise whose standard deviation is {percent(USUAL_NOISE)} of the entry's range"
+    if len(how.sizes) == 1:
+        noise = f"Gaussian noise of standard deviation {number(how.sizes[0])}"
+    elif how.sizes:
+        noise = f"uniform noise from {interval(*how.sizes)}"
+    return f"A noisy action is the agent's own, with {noise} added to each entry, and clipped to the bounds."
 
 
 def restoring(restore: Restore) -> str:

@@ -1,10 +1,11 @@
-"""The effect of a moment: the agent's return, less its return after a few random actions."""
+"""The effect of a moment: the agent's return, less its return after a few perturbed actions."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.comparison import AGENT, Arm, Comparison
 from whyrl._core.rollout.interventions import blind_window, mirror, round_otherwise
@@ -16,7 +17,7 @@ from whyrl._core.stats import Means
 
 
 class Effects(Comparison):
-    """The comparison of the agent with `settings.span` random actions."""
+    """The comparison of the agent with `settings.span` perturbed actions."""
 
     def __init__(
         self,
@@ -30,7 +31,7 @@ class Effects(Comparison):
         reported: bool = False,
     ) -> None:
         """A `mirrored` sample is the mean of two rollouts with opposite random actions, whose linear effects cancel."""
-        blinding = blind_window(0, settings.span, settings.exclude_own)
+        blinding = blind_window(0, settings.span, Perturbation.of(settings))
         arms = [own_play(manager, settings.horizon), Arm.of(blinding, recorded)]
         if mirrored:
             arms.append(Arm.of(mirror(blinding)))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from whyrl._core.actions import ActionSet
+from whyrl._core.agents.agent import Agent
+from whyrl._core.perturbation import RANDOM, Perturbation
 from whyrl._core.seeds import derive, uniforms
 
 _ROUNDING = 1e-6  # Of an action's range: a few units in the last place of a float32.
@@ -24,6 +26,8 @@ class StepBatch:
     actions: np.ndarray  # The agent's, until an intervention replaces some.
     overridden: np.ndarray
     action_set: ActionSet
+    agent: Agent
+    previous: np.ndarray  # The actions of the step before. At an episode's first step, the agent's present ones.
 
     def coin(self, purpose: str) -> np.ndarray:
         return uniforms(derive(self.keys, purpose), 1)[:, 0]
@@ -38,24 +42,34 @@ class StepBatch:
         where = self.action_set.allows(actions, self.legal)
         self.replace(where, actions[where])
 
-    def blind(self, where: np.ndarray, exclude_own: bool = False) -> None:
-        if where.any():
-            legal = None if self.legal is None else self.legal[where]
-            avoid = self.actions[where] if exclude_own else None
-            self.replace(where, self.action_set.random(derive(self.keys[where], "blind"), legal, avoid))
+    def blind(self, where: np.ndarray, how: Perturbation = RANDOM) -> None:
+        if not where.any():
+            return
+        own = self.actions[where]
+        legal = None if self.legal is None else self.legal[where]
+        keys = derive(self.keys[where], "blind")
+        if how.kind == "random":
+            self.replace(where, self.action_set.random(keys, legal, own if how.exclude_own else None))
+        elif how.kind == "repeat":
+            allowed = self.action_set.allows(self.previous[where], legal)
+            own[allowed] = self.previous[where][allowed]
+            self.replace(where, own)
+        else:
+            unclipped = self.agent.unclipped_actions(self.observations[where], self.memory[where], self.keys[where])
+            self.replace(where, self.action_set.noisy(own if unclipped is None else unclipped, keys, how.sizes))
 
 
 Intervention = Callable[[StepBatch], None]
 
 
-def blind_window(starts: np.ndarray | int, lengths: np.ndarray | int, exclude_own: bool = False) -> Intervention:
-    """Random actions for a run of steps; arrays give each lane its own."""
+def blind_window(starts: np.ndarray | int, lengths: np.ndarray | int, how: Perturbation = RANDOM) -> Intervention:
+    """Perturbed actions for a run of steps; arrays give each lane its own."""
 
     def intervene(batch: StepBatch) -> None:
         start, length = (value[batch.lanes] if isinstance(value, np.ndarray) else value for value in (starts, lengths))
         inside = (start <= batch.step) & (batch.step < start + length)
         if np.any(inside):
-            batch.blind(np.broadcast_to(inside, batch.lanes.shape), exclude_own)
+            batch.blind(np.broadcast_to(inside, batch.lanes.shape), how)
 
     return intervene
 

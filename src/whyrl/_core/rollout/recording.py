@@ -32,10 +32,12 @@ class Snapshot:
     observation: np.ndarray  # A batch of one.
     legal: np.ndarray | None
     history: History | None = None
+    last_action: np.ndarray | None = None  # None at the first step.
 
     def after(self, actions: np.ndarray, place: Place | None = None) -> "Snapshot":
         """With its history, from the actions of its whole episode."""
-        return replace(self, history=History(place, actions[: self.step]))
+        last_action = actions[self.step - 1] if self.step else None
+        return replace(self, history=History(place, actions[: self.step]), last_action=last_action)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,4 +34,4 @@ def shortened(task: Task, settings: EffectSettings) -> EffectSettings:
     is_long = settings.horizon > max(horizon, USUAL_HORIZON)
     if not (task.settings.bootstraps and is_long and (value := own_value(task))):
         return settings
-    return Shortened(settings.gamma, horizon, settings.span, settings.exclude_own, value)
+    return Shortened(settings.gamma, horizon, settings.span, settings.exclude_own, value, perturb=settings.perturb)

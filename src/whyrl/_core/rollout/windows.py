@@ -1,10 +1,11 @@
-"""Randomises a window of a played episode, lets the agent finish, and takes the change in return."""
+"""Perturbs a window of a played episode, lets the agent finish, and takes the return with it and without."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Episode
 from whyrl._core.rollout.comparison import AGENT, Arm, Comparison
 from whyrl._core.rollout.interventions import blind_window
@@ -36,28 +37,29 @@ def longest_top_run(importance: np.ndarray, share: float, rng: np.random.Generat
     return Window(int(starts[run]), int(ends[run] - starts[run]))
 
 
-def window_changes(
+def window_returns(
     manager: RolloutManager,
     episodes: Sequence[Episode],
     snapshots: Sequence[Snapshot],
     windows: Sequence[Window],
     repeats: int,
-    exclude_own: bool,
+    how: Perturbation,
+    reseed: bool,
 ) -> np.ndarray:
-    """`[windows, repeats]`, undiscounted. The arguments are parallel lists. Raises OutOfBudget.
+    """`[windows, repeats, 2]`: of the whole episode, unperturbed and perturbed. Raises OutOfBudget.
 
-    Each rollout keeps its episode's own randomness, so the episode itself is the other arm, unless the agent samples.
-    Windows of one episode share their random actions.
+    The sequences are parallel. With `reseed`, both arms share new randomness. Otherwise each rollout keeps its
+    episode's own, so the episode itself is the first arm unless the agent samples, and its windows share their noise.
     """
     asked = [(snapshot.seed, *window) for snapshot, window in zip(snapshots, windows, strict=True)]
     _, firsts, inverse = np.unique(asked, axis=0, return_index=True, return_inverse=True)
     inverse = inverse.ravel()  # NumPy 2.0.0 keeps the other axis.
     lengths = np.array([windows[i].length for i in firsts])
-    blinding = Arm(lambda states, _: blind_window(0, lengths[states], exclude_own))
-    measure = Measure(manager.longest, 1.0, reseed=False)
+    blinding = Arm(lambda states, _: blind_window(0, lengths[states], how))
+    measure = Measure(manager.longest, 1.0, reseed)
     trials = Comparison(manager, [snapshots[i] for i in firsts], [AGENT, blinding], measure, "windows")
-    if manager.task.agent.repeatable:
+    if manager.task.agent.repeatable and not reseed:
         trials.recall(np.arange(len(firsts)), [episodes[i].rewards[windows[i].start :].sum() for i in firsts])
     trials.sample(repeats)
-    changes = trials.returns[:, 1, 0] - trials.returns[:, 0, 0]
-    return changes.reshape(-1, repeats)[inverse]
+    before = np.array([episodes[i].rewards[: windows[i].start].sum() for i in firsts])
+    return (before[:, None, None] + trials.returns.reshape(-1, repeats, 2))[inverse]

@@ -167,7 +167,9 @@ class RolloutWorker:
             watching = add, *watchers, ledger, recorder.add if record or judge else None
             # A draw that is too rare for the self-check to have seen shows only here.
             undrawn = None if self.world.has_arrays else global_positions()
-            self.roll(sim, self.task.agent.quick, memory, keys, lanes, intervene, measure.horizon, *watching)
+            agent = self.task.agent.quick
+            last_actions = _last_actions(starts, picks)
+            self.roll(sim, agent, memory, keys, lanes, intervene, measure.horizon, *watching, last_actions=last_actions)
             drew_globally = undrawn is not None and global_positions() != undrawn
             self.task.agent.review()
         trajectories = recorder.trajectories([starts[pick].seed for pick in picks])
@@ -194,8 +196,9 @@ class RolloutWorker:
         intervene: Intervention | None,
         limit: int,
         *watchers: Watcher | None,
+        last_actions: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        """The one loop in which an agent steps a simulator."""
+        """The one loop in which an agent steps a simulator. `last_actions` marks lanes that go on, and gives theirs."""
         task = self.task
         _keep_freed_memory()
         for step in range(limit):
@@ -204,9 +207,12 @@ class RolloutWorker:
             chosen, next_memory = agent.act(sim.observations, memory, sim.legal, step_keys)
             actions = task.actions.checked(chosen)
             untouched = np.zeros(len(lanes), bool)
-            batch = StepBatch(
-                step, lanes, sim.observations, sim.legal, memory, step_keys, actions, untouched, task.actions
-            )
+            if not step:
+                previous = actions.copy()
+                if last_actions:
+                    previous[last_actions[0]] = last_actions[1]
+            seen = sim.observations, sim.legal, memory
+            batch = StepBatch(step, lanes, *seen, step_keys, actions, untouched, task.actions, agent, previous)
             if intervene:
                 intervene(batch)
             outcome = sim.step(batch.actions)
@@ -215,6 +221,7 @@ class RolloutWorker:
             if step % _STEPS_PER_PROGRESS_UPDATE == 0:
                 self.budget.show()
             memory = next_memory
+            previous = batch.actions
             going = ~(outcome.terminated | outcome.truncated)
             if not going.any():
                 return
@@ -223,6 +230,16 @@ class RolloutWorker:
                 lanes = lanes[going]
                 keys = keys[going]
                 memory = memory[going]
+                previous = previous[going]
+
+
+def _last_actions(starts: Sequence[Snapshot], picks: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    known = [start.last_action for start in starts if start.last_action is not None]
+    if not known:
+        return None
+    has_one = np.array([start.last_action is not None for start in starts])
+    rows = np.cumsum(has_one) - 1
+    return has_one[picks], np.stack(known)[rows[picks[has_one[picks]]]]
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from whyrl._core.failure import FailureRule
 from whyrl._core.judge.attack import Attacker, Baseline, Strike
 from whyrl._core.judge.failure import task_for_rule
 from whyrl._core.judge.worst_action import worst_strike
+from whyrl._core.perturbation import Perturbation
 from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import AttackSettings, Damage, EffectSettings, FailureSummary
 from whyrl._core.report import attack as report
@@ -33,14 +34,14 @@ _LONGER_UNDER_ATTACK = 1.2
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AttackResult(Result, Damage):
-    """Its own `drop`, `ratio` and so on are those of random actions, as in the paper."""
+    """Its own `drop`, `ratio` and so on are those of the perturbed actions, as in the paper."""
 
     _command = "attack"
 
     settings: AttackSettings
     mean_return: float  # Without the attack.
-    worst: Damage | None  # The worst action found instead of a random one. It needs restores.
-    untimed: Damage | None  # As many random actions, at random times.
+    worst: Damage | None  # The worst action found instead of a perturbed one. It needs restores.
+    untimed: Damage | None  # As many perturbed actions, at random times.
     passed: bool | None  # Whether all of the drop's interval is within `max_drop`.
     failure: FailureSummary | None = None  # Without the attack.
 
@@ -65,6 +66,7 @@ def attack(
     gamma: float | None = None,
     horizon: int | None = None,
     exclude_own: bool = False,
+    perturb: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
 ) -> AttackResult:
@@ -81,7 +83,7 @@ def attack(
         require_int("episodes", episodes, 2, MAX_EPISODES)
     given = parse_fail_when(fail_when)
     task = task_for_rule(task, given)
-    asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
+    asked = request(task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, perturb=perturb)
 
     limit = None if max_drop is None else float(max_drop)
     played = _ARMS * _LONGER_UNDER_ATTACK  # For each test episode.
@@ -122,14 +124,14 @@ def _attack(
             asked.settle_span(manager)
             explainer = asked.explainer(manager)
         with budget.phase(phases.ATTACK_SCORES):
-            attacker = Attacker(manager, explainer, asked.settings.exclude_own)
+            attacker = Attacker(manager, explainer, Perturbation.of(asked.settings))
         with budget.phase(phases.ATTACK_THRESHOLD if task.world.can_restore else phases.ALL):
-            [share] = attacker.calibrate([ratio], attacker.random, len(seeds))
+            [share] = attacker.calibrate([ratio], attacker.perturb, len(seeds))
         if not share:
             raise BudgetTooSmall(f"to find a threshold that keeps within a ratio of {ratio:g}", "Raise it or --ratio")
         worst = _worst(manager, attacker, share, ratio, len(seeds), asked.settings)
     budget.announce("Attacking")
-    damage = attacker.test(baseline, share, attacker.random)
+    damage = attacker.test(baseline, share, attacker.perturb)
     if damage is None:
         raise BudgetTooSmall("to attack the episodes")
     worst_damage = worst and attacker.test(baseline, *worst)
@@ -137,7 +139,7 @@ def _attack(
     at_random = manager.play(
         seeds,
         "attack test",
-        lambda batch: attacker.random(batch, batch.coin("when") < realised),
+        lambda batch: attacker.perturb(batch, batch.coin("when") < realised),
         observations=baseline.needs_observations,
     )
     untimed = baseline.damage(at_random, None)

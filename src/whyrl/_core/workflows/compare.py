@@ -56,6 +56,7 @@ def compare(
     gamma: float | None = None,
     horizon: int | None = None,
     exclude_own: bool = False,
+    perturb: str | None = None,
     w: float | None = None,
     workers: int | None = None,
     ray: str | None = None,
@@ -67,8 +68,8 @@ def compare(
     """
     require_run(task, seed, budget, time)
     require_int("episodes", episodes, 2, MAX_EPISODES)
-    common = request(task, "random", span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own)
-    asked = _requests(task, methods, w)
+    common = request(task, "random", span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, perturb=perturb)
+    asked = _requests(task, methods, w, common.settings.perturb)
     seeds = episode_seeds(seed, episodes)
 
     def plan() -> Plan:
@@ -90,7 +91,7 @@ def _default_steps(task: Task, asked: dict[str, Request]) -> int:
 
 def _ranking_replays(task: Task, asked: dict[str, Request]) -> int:
     """How often equal-length fidelity, which ranks the methods, plays each episode again."""
-    arms = 1 if task.agent.repeatable else 2
+    arms = 1 if task.agent.repeatable and not task.world.draws else 2
     return (1 + arms * len(asked)) * task.world.can_restore
 
 
@@ -139,7 +140,7 @@ def _compare(
     )
 
 
-def _requests(task: Task, methods: Sequence[Method] | None, w: float | None) -> dict[str, Request]:
+def _requests(task: Task, methods: Sequence[Method] | None, w: float | None, perturb: str) -> dict[str, Request]:
     if methods is None:
         methods = [name for name in DEFAULT_METHODS if not METHODS[name]._lacks(task)]
     if isinstance(methods, str) or callable(methods) or not methods:
@@ -148,7 +149,7 @@ def _requests(task: Task, methods: Sequence[Method] | None, w: float | None) -> 
     for method in [*methods, "random"]:
         found = find_method(task, method)
         takes_w = isinstance(found, str) and found in METHODS and "w" in METHODS[found]._options
-        entry = request(task, found, w=w if takes_w else None)
+        entry = request(task, found, perturb=perturb, w=w if takes_w else None)
         name = entry.name(task)
         if name in asked and isinstance(found, str):
             continue

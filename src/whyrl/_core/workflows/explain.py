@@ -98,6 +98,7 @@ def explain(
     gamma: float | None = None,
     horizon: int | None = None,
     exclude_own: bool = False,
+    perturb: str | None = None,
     w: float | None = None,
     tolerance: float | None = None,
     workers: int | None = None,
@@ -110,9 +111,10 @@ def explain(
     `seeds` names the episodes, and `worst` keeps only that many of the lowest returns.
     `log` is a Minari dataset or an .npz, whose episodes take the place of new ones: the first `episodes`, those with
     these `seeds`, or those at the positions `log_episodes`. Where they cannot be replayed, the answer is unchecked.
-    A moment's effect is the return, discounted by `gamma` over `horizon` steps, that `span` random actions lose;
-    `exclude_own` keeps the agent's own action out of those. `budget` limits simulator steps, and `time`
-    the duration, as in "90s" or "5m". The result's `settings.budget` repeats the run.
+    A moment's effect is the return, discounted by `gamma` over `horizon` steps, that `span` perturbed actions lose.
+    `perturb` says what those are: "random" (the default), "repeat" for the last action again, or the agent's own with
+    "noise", "noise:SD" or "noise:LOW,HIGH". `exclude_own` keeps the agent's own action out of random ones.
+    `budget` limits simulator steps, and `time` the duration, as in "90s" or "5m". `settings.budget` repeats the run.
     `w` and `tolerance` are StateMask's. Rollouts run on `workers` processes, by default all cores where that pays, or
     on the Ray cluster at the address `ray`. Neither changes the numbers.
     """
@@ -122,7 +124,15 @@ def explain(
     task = selection.task if selection else task
     to_play = _positions(selection, worst) if selection else _seeds_to_play(seed, episodes, seeds, worst)
     asked = request(
-        task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
+        task,
+        method,
+        span=span,
+        gamma=gamma,
+        horizon=horizon,
+        exclude_own=exclude_own,
+        perturb=perturb,
+        w=w,
+        tolerance=tolerance,
     )
     if selection and not task.has_simulator:
         replays = [without_simulator(selection, index) for index in to_play]
@@ -252,7 +262,8 @@ def _result(
     needed = time_for(task, verdict.suggested_budget) if verdict.suggested_budget else None
     warnings = task_warnings(task, [] if log else returns)
     if late := found.late_effect:
-        effect = f"{words.random_actions(late.span)} at step {late.step} of episode {numbers.get(late.seed, late.seed)}"
+        actions = words.perturbed_actions(settings, late.span)
+        effect = f"{actions} at step {late.step} of episode {numbers.get(late.seed, late.seed)}"
         warnings.append(
             late_warning(f"avoiding {effect}", late, asked.settings.horizon, settings.horizon, manager.longest)
         )

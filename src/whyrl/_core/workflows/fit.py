@@ -29,6 +29,7 @@ def fit(
     gamma: float | None = None,
     horizon: int | None = None,
     exclude_own: bool = False,
+    perturb: str | None = None,
     w: float | None = None,
     tolerance: float | None = None,
     workers: int | None = None,
@@ -37,7 +38,15 @@ def fit(
     """Fit an explainer on episodes that no report uses. The arguments are those of `explain`."""
     require_run(task, seed, budget, time)
     asked = request(
-        task, method, span=span, gamma=gamma, horizon=horizon, exclude_own=exclude_own, w=w, tolerance=tolerance
+        task,
+        method,
+        span=span,
+        gamma=gamma,
+        horizon=horizon,
+        exclude_own=exclude_own,
+        perturb=perturb,
+        w=w,
+        tolerance=tolerance,
     )
     if isinstance(asked.method, Explainer):
         raise InputError("fit takes a method's name. To open a saved explainer, call whyrl.load_explainer.")

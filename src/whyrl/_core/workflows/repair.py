@@ -24,7 +24,7 @@ from whyrl._core.cautions import task_warnings
 from whyrl._core.checkpoints import find_earlier_run, require_same_settings
 from whyrl._core.diff_records import PairedChange
 from whyrl._core.durations import Duration
-from whyrl._core.errors import require_int
+from whyrl._core.errors import InputError, require_int
 from whyrl._core.failure import FailureRule
 from whyrl._core.folders import claimed
 from whyrl._core.importance.explainer import Explainer
@@ -115,6 +115,7 @@ def repair(
     span: int | None = None,
     gamma: float | None = None,
     horizon: int | None = None,
+    perturb: str | None = None,
     workers: int | None = None,
     ray: str | None = None,
 ) -> RepairResult:
@@ -147,7 +148,11 @@ def repair(
         if earlier and not strategy:  # It may have begun under another default.
             chosen = choose_strategy(task, earlier.settings.strategy, method)
         guided = chosen in GUIDED
-        asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon)
+        if perturb is not None and not guided:
+            raise InputError(
+                f"perturb is a setting of an explainer, and {chosen} uses none. Give a --method, or drop it."
+            )
+        asked = request(task, method if guided else "random", span=span, gamma=gamma, horizon=horizon, perturb=perturb)
         if earlier and budget is None:  # A run that was given a time has chosen its own.
             budget = earlier.settings.budget
         given: dict[str, Any] = {"strategy": chosen, "seed": seed, "budget": budget}

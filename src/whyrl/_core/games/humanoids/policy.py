@@ -53,14 +53,20 @@ class HumanoidAgent(Agent):
     def act(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        return self._act(observations, memory, keys, np.matmul)
+        actions, memory = self._sample(observations, memory, keys, np.matmul)
+        return actions.clip(-MOST_TORQUE, MOST_TORQUE), memory
 
     def act_as_alone(
         self, observations: np.ndarray, memory: np.ndarray, legal: np.ndarray | None, keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        return self._act(observations, memory, keys, _row_by_row)
+        actions, memory = self._sample(observations, memory, keys, _row_by_row)
+        return actions.clip(-MOST_TORQUE, MOST_TORQUE), memory
 
-    def _act(
+    def unclipped_actions(self, observations: np.ndarray, memory: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        """The published policies leave clipping to the environment, and StateMask's authors add their noise first."""
+        return self._sample(observations, memory, keys, np.matmul)[0]
+
+    def _sample(
         self, observations: np.ndarray, memory: np.ndarray, keys: np.ndarray, times: Callable[..., np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
         first, first_bias, second, second_bias, last, last_bias = self._layers
@@ -73,8 +79,7 @@ class HumanoidAgent(Agent):
             memory = np.hstack([cells, x := np.tanh(cells) * expit(show)])
         else:
             x = np.tanh(times(np.tanh(x), second) + second_bias)
-        actions = times(x, last) + last_bias + self._noise * ndtri(uniforms(derive(keys, "sample"), MOTORS))
-        return actions.clip(-MOST_TORQUE, MOST_TORQUE), memory
+        return times(x, last) + last_bias + self._noise * ndtri(uniforms(derive(keys, "sample"), MOTORS)), memory
 
 
 def _row_by_row(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
