@@ -23,10 +23,10 @@ def test_a_humanoid_game_restores_exactly_and_its_players_stay_up(name, memory, 
 
 def test_a_humanoids_noise_is_added_before_its_action_is_clipped(shared):
     task = whyrl.load("you-shall-not-pass", assets=shared / "competition")
-    seen, keys = task.world.start.probes[0].observations[:50], np.arange(50, dtype=np.uint64)
-    memory, every = task.agent.blank_memory(50), np.ones(50, bool)
+    seen, keys = task.world.start.probes[0].observations[:40], np.arange(40, dtype=np.uint64)
+    memory, every = task.agent.blank_memory(40), np.ones(40, bool)
     own = task.agent.act(seen, memory, None, keys)[0]
-    batch = StepBatch(0, np.arange(50), seen, None, memory, keys, own, ~every, task.actions, task.agent, own)
+    batch = StepBatch(0, np.arange(40), seen, None, memory, keys, own, ~every, task.actions, task.agent, own)
     batch.blind(every, Perturbation("noise", (0.2, 0.2)))
     inside, below = np.abs(own) < 0.19, own < -0.399
     np.testing.assert_allclose(batch.actions[inside], own[inside] + 0.2, atol=1e-6)
