@@ -55,6 +55,18 @@ class Scorer(nn.Module):
     def standardize_to(self, observations: np.ndarray) -> None:
         self.encoder.standardize_to(observations)
 
+    @torch.no_grad()
+    def start_at(self, constant: float) -> None:
+        """Gives this everywhere, and keeps what the hidden layers have learned."""
+        self.head.weight.zero_()
+        self.head.bias.fill_(constant)
+
+    @torch.no_grad()
+    def rescale(self, factor: float, offset: float) -> None:
+        """Of its outputs."""
+        self.head.weight.mul_(factor)
+        self.head.bias.mul_(factor).add_(offset)
+
     def features(self, observations: np.ndarray) -> torch.Tensor:
         return self.encoder.features(observations)
 
@@ -129,6 +141,7 @@ class EarlyStopping:
     error: Callable[[], float]  # Of the present weights, on held-out rows.
     check_every: int
     patience: int
+    from_start: bool = False  # Whether the first weights may be the best.
 
 
 def minimize(
@@ -148,6 +161,10 @@ def minimize(
     best_error = math.inf
     best_update = 0
     best_weights = None
+    if early_stopping and early_stopping.from_start:
+        with torch.no_grad():
+            best_error = early_stopping.error()
+        best_weights = copy.deepcopy(scorer.state_dict())
     for update in range(1, updates + 1):
         if row_count > scorer.batch_size:
             rows = torch.randint(row_count, (scorer.batch_size,)).numpy()

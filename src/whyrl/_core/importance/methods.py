@@ -17,7 +17,7 @@ from whyrl._core.importance.edge import Edge
 from whyrl._core.importance.explainer import DESCRIPTION_FILE, FORMAT, WEIGHTS_FILE, Description, Explainer, Options
 from whyrl._core.importance.function import FunctionExplainer, ScoreFunction
 from whyrl._core.importance.lazy import Lazy
-from whyrl._core.importance.statemask import PpoMask, Rice, StateMask
+from whyrl._core.importance.statemask import ForwardStateMask, PpoMask, Rice, StateMask
 from whyrl._core.importance.value import Value
 from whyrl._core.networks import one_thread
 from whyrl._core.records import EffectSettings, Training
@@ -30,6 +30,7 @@ from whyrl._core.storage import PathLike, read_limited, read_versioned, reading
 METHODS: dict[str, type[Explainer]] = {
     "branch": Branch,
     "statemask": StateMask,
+    "statemask-forward": ForwardStateMask,
     "ppomask": PpoMask,
     "rice": Rice,
     "edge": Edge,

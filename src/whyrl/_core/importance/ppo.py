@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from whyrl._core.importance.mask_objective import log_prob, objective
 from whyrl._core.importance.return_gap import is_forced
 from whyrl._core.networks import Scorer
 from whyrl._core.optimizer import Adam
@@ -14,7 +15,6 @@ from whyrl._core.returns import lambda_returns
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.shortcut import Value
 
-CLIP = 0.2
 _GAE_LAMBDA = 0.95
 _GUIDED_GAE_LAMBDA = 0.3
 EXPLORING = 0.6  # The share of training over which the early barrier fades.
@@ -41,35 +41,9 @@ def shaping(guide: Value, episode: Trajectory, gamma: float) -> np.ndarray:
     return gamma * np.append(values[1:], 0 if episode.terminated else guide(episode.last_observation)) - values
 
 
-def log_prob(logits: torch.Tensor, blinded: torch.Tensor) -> torch.Tensor:
-    return functional.logsigmoid(torch.where(blinded, logits, -logits))
-
-
 def barrier_weight(w: float, progress: float) -> float:
     """High at first: a mask that stops blinding early never learns which of the costly states cost most."""
     return _EARLY_BARRIER * max(0.0, 1 - progress / EXPLORING) ** 2 + _BARRIER_PER_W * w
-
-
-def objective(
-    logits: torch.Tensor,
-    old_log_prob: torch.Tensor,
-    blinded: torch.Tensor,
-    advantage: torch.Tensor,
-    sign: float,
-    w: float,
-    barrier_weight: float,
-) -> torch.Tensor:
-    """`sign·min(ρA, clip(ρ)A) + w·P(blind)` and a barrier, averaged. All tensors are `[steps]`.
-
-    The sign goes on the advantage, inside the minimum, so that the clip limits a step in both directions.
-    The barrier keeps P(blind) off 0 and 1, where learning would stop and the logits would no longer rank states.
-    """
-    ratio = (log_prob(logits, blinded) - old_log_prob).exp()
-    advantage = sign * advantage
-    surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage)
-    p_blind = logits.sigmoid()
-    barrier = functional.logsigmoid(logits) + functional.logsigmoid(-logits)
-    return (surrogate + w * p_blind + barrier_weight * barrier).mean()
 
 
 class Batch(NamedTuple):

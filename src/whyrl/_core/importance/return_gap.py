@@ -16,6 +16,7 @@ from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import discounted, mean_interval, return_scale
 
+POOL = "mask pool"  # Masked episodes of this purpose share all their randomness with the reference.
 _MOST_BLIND_EPISODES = 64
 _MOST_STANDARDIZING_EPISODES = 256
 
@@ -55,33 +56,29 @@ class Gap(NamedTuple):
     undiscounted: float
     standard_error: float = 0.0  # The larger of the two.
 
-    def within(self, tolerance: float) -> bool:
-        """With a margin for noise."""
-        return self.size + min(self.standard_error, tolerance / 2) <= tolerance
-
-    @property
-    def size(self) -> float:
-        return max(abs(self.discounted), abs(self.undiscounted))
-
 
 class Reference:
     """The agent's own returns on a pool of seeds. Masked episodes reuse them, so that luck in the start cancels."""
 
     def __init__(self, manager: RolloutManager, gamma: float, count: int) -> None:
-        seeds = private_episode_seeds(manager.seed, "mask pool", count)
+        seeds = private_episode_seeds(manager.seed, POOL, count)
         held = manager.most_held
-        episodes = manager.play(seeds[:held], "mask pool") + manager.play(seeds[held:], "mask pool", observations=False)
+        episodes = manager.play(seeds[:held], POOL) + manager.play(seeds[held:], POOL, observations=False)
         self.seeds = [episode.seed for episode in episodes]
         blind = manager.play(self.seeds[: max(1, min(_MOST_BLIND_EPISODES, count // 4))], "mask floor", blind_always)
         if not blind:
             raise BudgetTooSmall("to train a mask")
-        self.observations = np.concatenate(
-            [episode.observations for episode in episodes[: min(_MOST_STANDARDIZING_EPISODES, held)]]
-        )
+        sample = episodes[: min(_MOST_STANDARDIZING_EPISODES, held)]
+        self.observations = np.concatenate([episode.observations for episode in sample])
+        self.lengths = [episode.length for episode in sample]
         self._gamma = gamma
         self._returns = dict(zip(self.seeds, both_returns(episodes, gamma), strict=True))
         self.mean = np.mean(list(self._returns.values()), axis=0)
-        self.scale = np.array(list(map(return_scale, self.mean, both_returns(blind, gamma).mean(axis=0))))
+        floor = both_returns(blind, gamma).mean(axis=0)
+        self.scale = np.array(list(map(return_scale, self.mean, floor)))
+        self.beats_random_play = bool(self.mean[1] >= floor[1])
+        stakes = manager.task.settings.stakes
+        self.game = (stakes[1] - stakes[0]) / self.scale[1] if stakes else 0.0  # A win that turns into a loss.
         self._next = 0
 
     def next_seeds(self, count: int) -> list[int]:
@@ -90,9 +87,15 @@ class Reference:
 
     def gap(self, masked: Sequence[Trajectory]) -> Gap:
         differences = both_returns(masked, self._gamma) - [self._returns[episode.seed] for episode in masked]
-        noise = float((differences.std(axis=0) / self.scale).max() / np.sqrt(len(masked)))
+        spread = (differences.std(axis=0) / self.scale).max()
+        # A few games that all end alike do not show that the next would.
+        noise = float(np.hypot(spread / np.sqrt(len(masked)), self.game / len(masked)))
         with_discount, without = (differences.mean(axis=0) / self.scale).tolist()
         return Gap(with_discount, without, noise)
+
+    def loss(self, gap: Gap) -> float:
+        """How far either return has moved towards that of random play."""
+        return -min(gap[:2]) if self.beats_random_play else max(gap[:2])
 
 
 def return_error(before: np.ndarray, after: np.ndarray) -> Interval | None:
