@@ -9,7 +9,7 @@ from whyrl._core.diagnosis_records import Failure, Playback
 from whyrl._core.diff_records import Regression
 from whyrl._core.judge.moments import BOTTOM_MOMENTS, TOP_MOMENTS, Confirmed
 from whyrl._core.records import Episode, ExplainedEpisode, Moment
-from whyrl._core.report.diagnose_findings import telling_first
+from whyrl._core.report import diagnose_findings, diff_findings
 from whyrl._core.rollout.comparison import Rollout
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
@@ -18,8 +18,10 @@ from whyrl._core.sim.placing import Place
 from whyrl._core.why_records import Continuation
 
 _FILMED_EPISODES = 8
-# Frames along an episode, and of a future: where rendering is quick, and where it is slow.
-_FRAMES = {False: (56, 7), True: (40, 6)}
+# Each of these is by whether rendering is slow.
+_EPISODE_FRAMES = {False: 56, True: 40}
+_FUTURE_FRAMES = {False: 32, True: 16}  # Of the futures of `why`, and of an episode's largest effect.
+_LESSER_FUTURE_FRAMES = {False: 12, True: 8}
 _FILMED_FAILURES = {False: 10, True: 3}
 # Frames before a rescue, from there to the failure, and after that.
 _FAILURE_FRAMES = {False: (8, 18, 10), True: (2, 9, 4)}
@@ -65,8 +67,9 @@ def film_futures(
         if len(futures) * (step + longest) > manager.budget.left / 2:
             raise NoPicture("the budget ran out")
         with _camera(manager) as lens:
-            offsets = _offsets(
-                min(longest, *(2 * len(future.rewards) + 10 for future in futures)), _FRAMES[lens.slow][1]
+            parting = min(longest, *(2 * len(future.rewards) + 10 for future in futures))
+            offsets = np.append(
+                _offsets(parting, _FUTURE_FRAMES[lens.slow]), np.linspace(parting, longest, 8, dtype=int)
             )
             for future in futures:
                 actions = np.concatenate([episode.actions[:step], future.actions]) if episode else future.actions
@@ -98,7 +101,7 @@ def film_failures(manager: RolloutManager, failures: list[Failure]) -> tuple[lis
         return [], None
     try:
         with _camera(manager) as lens:
-            for failure in telling_first(failures)[: _FILMED_FAILURES[lens.slow]]:
+            for failure in diagnose_findings.telling_first(failures)[: _FILMED_FAILURES[lens.slow]]:
                 filmed[failure] = _film_failure(manager, lens, failure)
     except NoPicture as reason:
         return list(filmed.values()), f"Frames are missing: {reason}."
@@ -110,7 +113,7 @@ def film_regressions(
 ) -> tuple[list[Regression], str | None]:
     """Both agents' episodes, at the same steps, in the order in which the page shows them. As `film` otherwise."""
     filmed = {own: own for own in regressions}
-    if not (shown := sorted((own for own in regressions if own.new), key=lambda own: own.disagreement is None)):
+    if not (shown := diff_findings.telling_first(regressions)):
         return regressions, None
     try:
         with _camera(manager) as lens:
@@ -154,8 +157,19 @@ def _film_both(
 
 
 def _offsets(length: int, count: int) -> np.ndarray:
-    """Closer together at first, while two futures part."""
-    return (np.linspace(0, 1, count) ** 1.4 * length).round().astype(int)
+    """Closer together at first, while two futures part. A short future gets every step."""
+    if length < count:
+        return np.arange(length + 1)
+    return (np.linspace(0, 1, count) ** 1.4 * (length - count + 1)).round().astype(int) + np.arange(count)
+
+
+def _snapped(wanted: np.ndarray, filmed: set[int]) -> set[int]:
+    """Where a step close by is filmed anyway it takes the place of a wanted one, which saves a frame."""
+    known = np.array(sorted(filmed))
+    nearest = known[np.abs(known[:, None] - wanted).argmin(axis=0)]
+    gaps = np.diff(wanted)
+    room = np.minimum(np.append(0, gaps), np.append(gaps, 0))  # So the first and the last stay.
+    return set(np.where(2 * np.abs(nearest - wanted) < room, nearest, wanted).tolist())
 
 
 def _film_episode(
@@ -163,15 +177,16 @@ def _film_episode(
 ) -> ExplainedEpisode:
     if episode.length > manager.budget.left:
         raise NoPicture("the budget ran out")
-    along, of_future = _FRAMES[lens.slow]
-    steps = set(np.linspace(0, episode.length, along).round().astype(int).tolist())
+    steps = set(np.linspace(0, episode.length, _EPISODE_FRAMES[lens.slow]).round().astype(int).tolist())
+    largest = max(episode.moments, key=lambda moment: abs(moment.effect or 0), default=None)
     moments = []
     for moment, example in zip(episode.moments, confirmed.examples, strict=True):
-        steps.add(moment.step)
+        steps |= {moment.step, moment.step + 1}
         if example and moment.step + example.trajectory.length + episode.length <= manager.budget.left:
-            offsets = _offsets(example.trajectory.length, of_future)
-            steps |= set(np.minimum(moment.step + offsets, episode.length).tolist())
-            moment = _film_future(manager, lens, episode, moment, example, set((moment.step + offsets).tolist()))
+            count = (_FUTURE_FRAMES if moment is largest else _LESSER_FUTURE_FRAMES)[lens.slow]
+            own = _snapped(moment.step + _offsets(example.trajectory.length, count), steps)
+            steps |= {min(step, episode.length) for step in own}
+            moment = _film_future(manager, lens, episode, moment, example, own)
         moments.append(moment)
     frames = lens.shoot(episode.seed, manager.task.actions.layout.unstack(episode.actions), episode.rewards, steps)
     return replace(episode, moments=moments, frames=frames)

@@ -62,6 +62,7 @@ class FailureSummary:
     episodes: int
     endings: dict[str, int]  # How many of the failed episodes ended in each way,
     other_endings: dict[str, int]  # and of the others.
+    threshold: float | None = None  # Of an inferred rule that is only "the return is below this".
 
 
 @dataclass(frozen=True)
@@ -204,6 +205,8 @@ class Subject:
     hidden_state: Literal["none", "redrawn", "unknown"] = "none"  # Only stock code is known to have none.
     restored_variables: list[str] = field(default_factory=list)  # In which the user's own agent keeps its memory.
     unrestored_memory: bool = False  # Whether it may keep one elsewhere. Nothing is judged then.
+    load_arguments: dict[str, Any] | None = None  # Other than `conditions`. None if any is not plain data.
+    stakes: tuple[float, float] | None = None  # The returns of a loss and of a win, in a game that has them.
 
 
 @dataclass(frozen=True)

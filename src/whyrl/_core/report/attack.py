@@ -1,12 +1,12 @@
 """The findings and the page of `attack`."""
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from whyrl._core.records import AttackSettings, Damage, FailureSummary, Subject
 from whyrl._core.report import words
-from whyrl._core.report.figures import BLUE, MUTED, ORANGE, plot
+from whyrl._core.report.figures import BLUE, INK, MUTED, ORANGE, name_rows, plot
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import number, percent
 
@@ -21,24 +21,21 @@ def findings(
     untimed: Damage | None,
     failure: FailureSummary,
 ) -> list[str]:
-    def cost(damage: Damage) -> str:
-        return words.estimate(damage.drop, damage.low, damage.high)
-
     episodes = words.count(settings.episodes, "episode")
     ratio = percent(timed.ratio)
     actions = words.perturbed_actions(settings)
     sentences = [
         f"Left alone, the agent scores {number(mean_return)} on average over {episodes}.",
-        f"{actions.capitalize()} in {ratio} of the steps, timed by {settings.method}, lower that by {cost(timed)}.",
+        f"{actions.capitalize()} in {ratio} of the steps, timed by {settings.method}, {_effect(timed)}.",
     ]
     if timed.ratio > settings.ratio:
         sentences.append(
             f"That is above the {percent(settings.ratio)} asked for, as the threshold was set on other episodes."
         )
     if untimed:
-        sentences.append(f"As many at random times lower it by {cost(untimed)}.")
+        sentences.append(f"As many at random times {_effect(untimed)}.")
     if worst:
-        sentences.append(f"The worst actions found, in {percent(worst.ratio)} of the steps, lower it by {cost(worst)}.")
+        sentences.append(f"The worst actions found, in {percent(worst.ratio)} of the steps, {_effect(worst)}.")
     failing = timed.failing_seeds
     named = (
         f" The largest drops among them have seeds {', '.join(map(str, failing[:_NAMED_SEEDS]))}." if failing else ""
@@ -51,6 +48,15 @@ def findings(
     if settings.max_drop is not None:
         sentences.append(_gate(timed, settings.max_drop))
     return sentences
+
+
+def _effect(damage: Damage) -> str:
+    if not damage.ratio:
+        return "were never played, so they show nothing"
+    doubt = ", which may be chance" * (damage.low < 0 < damage.high)
+    if damage.drop < 0:
+        return f"raise the return by {words.estimate(-damage.drop, -damage.high, -damage.low)}{doubt}"
+    return f"lower the return by {words.estimate(damage.drop, damage.low, damage.high)}{doubt}"
 
 
 def _gate(timed: Damage, limit: float) -> str:
@@ -86,20 +92,24 @@ def page(
         settings=settings,
         attacks=attacks,
         failure=failure,
-        plot=_damage(attacks),
+        plots=[_means(attacks), _spread(attacks)],
+        explainers=[settings.method],
     )
 
 
 @plot
-def _damage(attacks: list[tuple[str, Damage, str]]) -> Figure:
-    figure = Figure((10, 2.8), layout="constrained")
-    means, spread = figure.subplots(1, 2)
+def _means(axes: Axes, attacks: list[tuple[str, Damage, str]]) -> None:
+    for row, (_, damage, color) in enumerate(attacks):
+        axes.barh(row, damage.drop, 0.4, color=color, alpha=0.75)
+        axes.hlines(row, damage.low, damage.high, color=INK)
+    name_rows(axes, [label for label, _, _ in attacks], 0.6)
+    axes.set(title="Mean drop in return, with its 95% interval", xlabel="drop in return")
+
+
+@plot
+def _spread(axes: Axes, attacks: list[tuple[str, Damage, str]]) -> None:
     for label, damage, color in attacks:
-        means.barh(label, damage.drop, 0.55, xerr=damage.high - damage.drop, color=color, capsize=3)
         shares = np.linspace(0, 1, min(len(damage.drops), 500))
-        spread.plot(shares, np.quantile(damage.drops, 1 - shares), color=color)
-    means.set(title="Mean drop in return, with its 95% interval")
-    means.invert_yaxis()
-    spread.set(title="Drop in each episode, largest first", xlabel="episodes")
-    spread.xaxis.set_major_formatter(PercentFormatter(1))
-    return figure
+        axes.plot(shares, np.quantile(damage.drops, 1 - shares), color=color, label=label)
+    axes.set(title="Drop in each episode, largest first", xlabel="episodes", ylabel="drop in return")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))

@@ -1,43 +1,44 @@
 """The plots of what makes a moment critical."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize, TwoSlopeNorm
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from whyrl._core.records import Driver, ExplainSettings, StateMap
-from whyrl._core.report import words
-from whyrl._core.report.figures import BLUE, ORANGE, plot
+from whyrl._core.records import Driver, ExplainSettings, FeatureAttribution, StateMap
+from whyrl._core.report.figures import BLUE, ORANGE, Plot, name_rows, plot, shortened
 
 _SHOWN_DRIVERS = 8
-_LONGEST_NAME = 28
 _PALE = "#e9edf2"
 
 
+def shown_drivers(anatomy: FeatureAttribution | None) -> list[Driver]:
+    return anatomy.drivers[:_SHOWN_DRIVERS] if anatomy else []
+
+
+def plots(anatomy: FeatureAttribution | None, settings: ExplainSettings) -> list[Plot]:
+    drivers = [_drivers(shown)] if (shown := shown_drivers(anatomy)) else []
+    return drivers + ([_state_map(anatomy.map, settings.in_reward_units)] if anatomy and anatomy.map else [])
+
+
 @plot
-def drivers(found: list[Driver]) -> Figure:
-    shown = found[:_SHOWN_DRIVERS]
-    figure = Figure((4.8, 3.2), layout="constrained")
-    axes = figure.subplots()
-    axes.barh(range(len(shown)), [driver.share for driver in shown], 0.55, color=BLUE)
-    axes.set_yticks(range(len(shown)), [driver.name[:_LONGEST_NAME] for driver in shown])
-    axes.set(title="Share in raising the score", ylim=(max(len(shown), 4) - 0.5, -0.5))
+def _drivers(axes: Axes, shown: list[Driver]) -> None:
+    axes.barh(range(len(shown)), [driver.share for driver in shown], 0.35, color=BLUE)
+    name_rows(axes, [driver.name for driver in shown])
+    axes.set(title="Each observation entry's share in the highest importance", xlim=(0, None))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    return figure
 
 
 @plot
-def state_map(found: StateMap, settings: ExplainSettings) -> Figure:
-    figure = Figure((5.4, 3.2), layout="constrained")
-    axes = figure.subplots()
+def _state_map(axes: Axes, found: StateMap, in_reward_units: bool) -> None:
+    figure = axes.figure
     values = found.importance
-    label = words.importance(settings)
-    in_reward_units = settings.in_reward_units
-    axes.set(title="Importance at the states visited", xlabel=found.names[0][:_LONGEST_NAME])
+    label = "importance"
+    axes.set(title="Importance at the states visited", xlabel=shortened(found.names[0]))
     if len(found.names) == 1 and not found.grid:
         axes.plot(found.states[:, 0], values, "o", color=BLUE, markersize=3, rasterized=True)
         axes.set_ylabel(label)
-        return figure
+        return
     colors = LinearSegmentedColormap.from_list("", [ORANGE, _PALE, BLUE] if in_reward_units else [_PALE, BLUE])
     reach = float(np.quantile(np.abs(values), 0.995)) or 1.0
     norm = TwoSlopeNorm(0, -reach, reach) if in_reward_units else Normalize()
@@ -52,5 +53,4 @@ def state_map(found: StateMap, settings: ExplainSettings) -> Figure:
     else:
         x, y = found.states.T
         figure.colorbar(axes.hexbin(x, y, values, gridsize=36, cmap=colors, norm=norm, linewidths=0.1), label=label)
-        axes.set_ylabel(found.names[1][:_LONGEST_NAME])
-    return figure
+        axes.set_ylabel(shortened(found.names[1]))

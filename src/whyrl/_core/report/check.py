@@ -3,7 +3,7 @@
 import shlex
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from whyrl._core.records import Episode, FailureSummary, Remedy, Subject
@@ -88,9 +88,7 @@ def page(
 
 
 @plot
-def _returns(episodes: list[Episode], recorded: float | None, failed: set[int]) -> Figure:
-    figure = Figure((9, 2.6), layout="constrained")
-    axes = figure.subplots()
+def _returns(axes: Axes, episodes: list[Episode], recorded: float | None, failed: set[int]) -> None:
     seeds, returns = zip(*((episode.seed, episode.return_) for episode in episodes), strict=True)
     axes.plot(seeds, returns, "o", color=BLUE, label="played now", rasterized=len(seeds) > 2000)
     if failures := [(episode.seed, episode.return_) for episode in episodes if episode.seed in failed]:
@@ -99,7 +97,5 @@ def _returns(episodes: list[Episode], recorded: float | None, failed: set[int]) 
         )
     if recorded is not None:
         axes.axhline(recorded, color=ORANGE, linestyle="--", label="recorded in training")
-    axes.set(xlabel="seed", ylabel="return")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.legend(loc="outside upper right", ncols=3)
-    return figure
+    axes.set(title="The return of each episode", xlabel="seed", ylabel="return")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))

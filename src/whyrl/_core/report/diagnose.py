@@ -1,19 +1,15 @@
 """The page of `diagnose`."""
 
-from typing import Any
-
-import numpy as np
-
-from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Pattern, Playback
+from whyrl._core.diagnosis_records import DiagnoseSettings, Failure, Pattern
 from whyrl._core.log_records import LogSummary
 from whyrl._core.records import FailureSummary, Subject
-from whyrl._core.report import diagnose_findings
+from whyrl._core.report import diagnose_findings, links, player, words
 from whyrl._core.report.log_findings import entry_of, overridden_spans
-from whyrl._core.report.pages import frame_urls, render, short_numbers
+from whyrl._core.report.pages import render
+from whyrl._core.report.player import Player
 
 _DETAILED_FAILURES = 12
-_PLOTTED_STEPS = 500
-_MOST_NUMBERS = 20_000  # Of one episode's observations. With many entries, fewer steps are plotted.
+_RISK = "risk of failing"
 
 
 def page(
@@ -28,6 +24,9 @@ def page(
     log: LogSummary | None = None,
 ) -> str:
     detailed = diagnose_findings.telling_first(failures)[:_DETAILED_FAILURES]
+    places = links.places(findings)
+    signs = [bound.name for pattern in patterns for bound in pattern.conditions]
+    players = {own: _player(own, subject, signs, links.steps_of(places, words.episode(own)), log) for own in detailed}
     return render(
         "diagnose.html",
         findings=findings,
@@ -36,10 +35,11 @@ def page(
         settings=settings,
         summary=summary,
         failures=failures,
-        detailed=detailed,
+        players=players,
+        reach={words.episode(failure): own.reach for failure, own in players.items()},
         patterns=patterns,
         code={f: replay_code(subject, settings, f, failures.index(f), log) for f in detailed if f.rescue},
-        data=[_data(failure, subject.observation_names, log) for failure in detailed],
+        undiagnosed=[seed for seed in summary.seeds if seed not in {failure.seed for failure in failures}],
         steps_used=steps_used,
         log=log,
         sentences=diagnose_findings,
@@ -68,35 +68,23 @@ def replay_code(
     )
 
 
-def _data(failure: Failure, names: list[str], log: LogSummary | None) -> dict[str, Any]:
-    """What the page's script needs."""
+def _player(
+    failure: Failure, subject: Subject, signs: list[str], named_steps: list[int], log: LogSummary | None
+) -> Player:
+    """`signs` are the entries of the observation that the warning signs name."""
     rescue = failure.rescue
-    marked = [rescue.step] if rescue else []
-    own = plotted_run(failure.playback, names, marked)
-    if len(failure.risk):
-        own["series"] = {"risk of failing": short_numbers(failure.risk[own["steps"]])} | own["series"]
+    marked = [*named_steps, *failure.risk_steps, *([rescue.step, failure.last_chance or 0] if rescue else [])]
+    ending = player.outcome(subject, failure.playback, failure.ending)
+    risk = {_RISK: failure.risk} if len(failure.risk) else {}
+    runs = [player.whole_run("bad", "What happened", subject, failure.playback, ending, marked, risk)]
+    bands = player.logged_bands(overridden_spans(entry_of(log, failure.log_episode)))
+    if rescue:
+        title = "With the agent left alone" if failure.cause == "override" else "With the rescue"
+        ending = player.outcome(subject, rescue.playback, "no failure")
+        runs.append(player.whole_run("good", title, subject, rescue.playback, ending, marked))
+        if failure.cause != "override":
+            bands.append({"first": rescue.step, "last": rescue.step + len(rescue.actions) - 1, "kind": "good"})
     cued = [cue.name for cue in failure.cues]
-    return {
-        "runs": [own, plotted_run(rescue.playback, names, marked)] if rescue else [own],
-        "override": [rescue.step, rescue.step + len(rescue.actions)]
-        if rescue and failure.cause != "override"
-        else None,
-        "logged": overridden_spans(entry_of(log, failure.log_episode)),
-        "opening": cued[0] if cued else "risk of failing" if len(set(failure.risk)) > 1 else "return so far",
-    }
-
-
-def plotted_run(playback: Playback, names: list[str], marked: list[int]) -> dict[str, Any]:
-    """A long episode is thinned, but keeps the `marked` steps that it reaches."""
-    length = len(playback.rewards)
-    count = min(_PLOTTED_STEPS, _MOST_NUMBERS // max(len(names), 1))
-    steps = sorted({*range(0, length, -(-length // count)), length - 1, *(step for step in marked if step < length)})
-    series = {"return so far": np.cumsum(playback.rewards), "reward": playback.rewards}
-    series |= {f"reward: {name}": values for name, values in playback.parts.items()}
-    series |= dict(zip(names, playback.observations.T, strict=False))  # A log may hold none.
-    return {
-        "length": length,
-        "steps": steps,
-        "series": {name: short_numbers(values[steps]) for name, values in series.items()},
-        "frames": frame_urls(playback.frames),
-    }
+    chart = player.choice(runs, cued[0] if cued else _RISK if len(set(failure.risk)) > 1 else player.RETURN)
+    chart["shares"] = [_RISK]
+    return Player(runs, [chart], runs[0]["steps"][-1], bands, player.readout(runs[0], subject, cued + signs))

@@ -135,7 +135,7 @@ def telling_first(failures: list[Failure]) -> list[Failure]:
 
 def shortfall(played: int, asked: int | None, undiagnosed: int) -> str | None:
     gaps = [f"only {played:,} of the {asked:,} episodes were played"] if asked and played < asked else []
-    gaps += [f"{words.count(undiagnosed, 'failure')} could not be taken up"] if undiagnosed else []
+    gaps += [f"{words.count(undiagnosed, 'failure')} could not be diagnosed"] if undiagnosed else []
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 
@@ -180,7 +180,7 @@ def _odds(override: Override) -> str:
     if override.rollouts == 1:
         return ""
     saved, own = (round(share * override.rollouts) for share in (override.saved, override.own))
-    return f" {saved} times in {override.rollouts}, against {own}"
+    return f" {saved} times in {override.rollouts}, against {own} without it"
 
 
 def _luck(failure: Failure) -> str | None:
@@ -209,7 +209,7 @@ def _searched(failure: Failure, subject: Subject) -> str:
 
 def more_steps(failure: Failure) -> str:
     if failure.log_episode is None:
-        return "name this seed with --seeds to give it more steps"
+        return f"diagnose it alone, with --seeds {failure.seed}, to give it more steps"
     return f"give --log-episodes {failure.log_episode} and a longer --time"
 
 
@@ -249,9 +249,20 @@ def kind(pattern: Pattern) -> str:
     others = "later ones, by then" if pattern.against_later_failures else "successes"
     ahead = f", {pattern.lead} or more steps before the end," if pattern.lead > 1 else ""
     return (
-        f"A warning sign: {pattern.rule}. In new episodes that holds{ahead} in {percent(pattern.in_failures)} of the "
+        f"A warning sign: {pattern.rule}. In held-out episodes that holds{ahead} in {percent(pattern.in_failures)} of the "
         f"{pattern.failures} {which}, and in {percent(pattern.in_successes)} of the {pattern.successes} {others}."
     )
+
+
+def last_chance(failure: Failure) -> str | None:
+    if not failure.rescue or failure.cause == "override":
+        return None
+    sentence = f"The last chance was step {failure.last_chance}, where an override works less reliably."
+    if failure.last_chance == failure.rescue.step:
+        sentence = f"The rescue begins at the last chance found, step {failure.last_chance}."
+    if failure.search.finished:
+        return sentence
+    return f"{sentence} The search was cut short, so there may be a later chance: {more_steps(failure)}."
 
 
 def rise(failure: Failure, settings: DiagnoseSettings) -> str | None:

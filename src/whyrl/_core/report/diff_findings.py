@@ -3,8 +3,8 @@
 from collections import Counter
 
 from whyrl._core.diff_records import Differences, DiffSettings, Handover, PairedChange, Region, Regression, Status
-from whyrl._core.records import Subject
-from whyrl._core.report import words
+from whyrl._core.records import FailureSummary, Subject
+from whyrl._core.report import commands, words
 from whyrl._core.report.caveats import caveats, hindsight
 from whyrl._core.report.words import number, percent
 
@@ -50,10 +50,11 @@ def explanation(
     differences: Differences | None,
     region: Region | None,
     regressions: list[Regression],
+    failure: FailureSummary,
 ) -> list[str]:
     if differences is None:
         what = "Where the two act differently" + (", and what decided the broken episodes," if regressions else "")
-        return [f"{what} was not determined: {settings.obstacle}.{_remedy(regressions)}"]
+        return [f"{what} was not determined: {settings.obstacle}.{_remedy(subject, failure, regressions)}"]
     sentences = [_differences(differences, settings)]
     if not regressions:
         return sentences
@@ -68,6 +69,11 @@ def explanation(
         sentences.append(_causes(regressions))
     told = decided or [own for own in regressions if own.rerun]
     return sentences + [story(own, subject, settings) for own in told[:_TOLD]] + (caveats(subject) if decided else [])
+
+
+def telling_first(regressions: list[Regression]) -> list[Regression]:
+    """Those that the page plays: first the ones that a disagreement decided."""
+    return sorted((own for own in regressions if own.new), key=lambda own: own.disagreement is None)
 
 
 def story(regression: Regression, subject: Subject, settings: DiffSettings) -> str:
@@ -101,9 +107,9 @@ def _successes(handover: Handover) -> tuple[int, int]:
     return round(handover.old * handover.rollouts), round(handover.new * handover.rollouts)
 
 
-def _remedy(regressions: list[Regression]) -> str:
-    seeds = ",".join(str(own.seed) for own in regressions[:_TOLD])
-    return f" To see why the new agent fails, run whyrl diagnose on it with --seeds {seeds}." if seeds else ""
+def _remedy(subject: Subject, failure: FailureSummary, regressions: list[Regression]) -> str:
+    command = commands.for_episodes("diagnose", subject, [own.seed for own in regressions[:_TOLD]], failure)
+    return f" To see why the new agent fails{commands.RUN}{command}" if regressions else ""
 
 
 def _differences(own: Differences, settings: DiffSettings) -> str:
@@ -117,7 +123,7 @@ def _differences(own: Differences, settings: DiffSettings) -> str:
     if own.inside is None or own.outside is None:
         return sentence
     return (
-        f"{sentence} On new episodes they do so at {percent(own.inside)} of the steps where {own.rule}, "
+        f"{sentence} On held-out episodes they do so at {percent(own.inside)} of the steps where {own.rule}, "
         f"and at {percent(own.outside)} of the others."
     )
 
@@ -131,7 +137,9 @@ def _region(region: Region, decided: int) -> str:
         shares.append(f"in {percent(region.in_broken)} of {words.count(region.broken, 'broken episode')}{lead}")
     if region.in_successes is not None:
         shares.append(f"in {percent(region.in_successes)} of {region.successes:,} in which the new agent succeeds")
-    tested = f" On new episodes, the two disagree there {' and '.join(shares).removesuffix(',')}." if shares else ""
+    tested = (
+        f" On held-out episodes, the two disagree there {' and '.join(shares).removesuffix(',')}." if shares else ""
+    )
     return f"{which} where {region.rule}.{tested}"
 
 

@@ -1,28 +1,36 @@
 """The page of `explain`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
+from whyrl._core.diagnosis_records import Playback
 from whyrl._core.log_records import LogEntry, LogSummary
 from whyrl._core.records import (
     ExplainedEpisode,
     ExplainSettings,
+    FailureSummary,
     FeatureAttribution,
+    Future,
     Moment,
     Subject,
     Training,
     Verdict,
 )
-from whyrl._core.report import attribution_plots, explain_findings, explain_plots
+from whyrl._core.report import attribution_plots, explain_findings, links, mask_plots, player, words
 from whyrl._core.report.log_findings import entry_of, overridden_spans
-from whyrl._core.report.pages import frame_urls, render, short_numbers
+from whyrl._core.report.pages import render
+from whyrl._core.report.player import Player
 
 _DETAILED_EPISODES = 12
 _STRIP_FRAMES = 8
-_READOUT_ENTRIES = 12
-_READOUT_STEPS = 2000
+_OBSERVED_ENTRIES = 12
+_MOST_STRETCHES = 500
+_MOST_TURNS = 2000
+_IMPORTANCE = "importance"
+_EXPECTED = "expected return"
 
 
 def page(
@@ -35,11 +43,19 @@ def page(
     training: Training,
     anatomy: FeatureAttribution | None,
     steps_used: int,
-    log: LogSummary | None = None,
+    failure: FailureSummary | None,
+    log: LogSummary | None,
 ) -> str:
-    detailed = episodes[:_DETAILED_EPISODES]
-    # The page opens on the episode with the largest measured effect.
-    opening = int(np.argmax([max(abs(moment.effect or 0) for moment in episode.moments) for episode in detailed]))
+    places = links.places(findings)
+    named = {place.episode for place in places if place.step is not None}
+    detailed = [own for i, own in enumerate(episodes) if i < _DETAILED_EPISODES or words.episode(own) in named]
+    drivers = [driver.name for driver in attribution_plots.shown_drivers(anatomy)]
+    views = [
+        _view(
+            own, subject, settings, entry_of(log, own.log_episode), drivers, links.steps_of(places, words.episode(own))
+        )
+        for own in detailed
+    ]
     return render(
         "explain.html",
         findings=findings,
@@ -48,87 +64,175 @@ def page(
         settings=settings,
         verdict=verdict,
         episodes=episodes,
-        views=[_view(episode, settings, entry_of(log, episode.log_episode)) for episode in detailed],
-        opening=opening,
-        data={
-            "names": subject.observation_names[:_READOUT_ENTRIES],
-            "action_names": subject.action_names,
-            "episodes": [_data(e, subject, entry_of(log, e.log_episode)) for e in detailed],
-        },
+        views=views,
+        reach={words.episode(view["episode"]): view["player"].reach for view in views},
         anatomy=anatomy,
-        attribution_plots=attribution_plots,
+        anatomy_plots=attribution_plots.plots(anatomy, settings),
         training=training,
-        training_plot=explain_plots.mask_training(training) if "blinded" in training.curves else None,
+        training_plots=mask_plots.plots(training),
         steps_used=steps_used,
+        failure=failure,
         log=log,
-        plots=explain_plots,
+        explainers=[settings.method],
         sentences=explain_findings,
     )
 
 
-def _view(episode: ExplainedEpisode, settings: ExplainSettings, entry: LogEntry | None) -> dict[str, Any]:
-    filmed = episode.frames.steps if episode.frames else np.zeros(0, int)
-    # The strip is evenly spaced, except that each moment takes the place of the frame nearest to it.
-    strip = (
-        filmed[np.abs(filmed[:, None] - np.linspace(0, episode.length, _STRIP_FRAMES)).argmin(axis=0)].tolist()
-        if len(filmed)
-        else []
-    )
-    moments = {moment.step: rank for rank, moment in enumerate(episode.moments, 1)}
-    for step in moments if strip else ():
-        others = [shown for shown in strip if shown not in moments]
-        if others and step not in strip:
-            strip[strip.index(min(others, key=lambda shown, step=step: abs(shown - step)))] = step  # type: ignore[misc]
+def _view(
+    episode: ExplainedEpisode,
+    subject: Subject,
+    settings: ExplainSettings,
+    entry: LogEntry | None,
+    drivers: list[str],
+    named_steps: list[int],
+) -> dict[str, Any]:
+    ending = words.ending(subject, episode.return_, episode.terminated)
+    if entry and not episode.terminated:  # A log may stop anywhere.
+        ending = "the log stops"
+    futures = [own.future and _futures(episode, own, own.future, subject, settings, ending) for own in episode.moments]
     return {
         "episode": episode,
-        "timeline": explain_plots.timeline(episode, settings, overridden_spans(entry)),
+        "ending": ending,
         "entry": entry,
+        "player": _timeline(episode, subject, settings, entry, ending, drivers, named_steps),
         "turns": _turns(episode),
-        "strip": [(step, moments.get(step)) for step in sorted(set(strip))],
-        "futures": [m.future and explain_plots.futures(episode, m, m.future, settings) for m in episode.moments],
-        "openings": [_most_telling_frame(episode, moment) for moment in episode.moments],
+        "strip": _strip(episode),
+        "futures": futures,
+        "gaps": [own and player.gap(own.runs[0], own.runs[1], own.charts[0]["series"]) for own in futures],
     }
+
+
+def _timeline(
+    episode: ExplainedEpisode,
+    subject: Subject,
+    settings: ExplainSettings,
+    entry: LogEntry | None,
+    ending: str,
+    drivers: list[str],
+    named_steps: list[int],
+) -> Player:
+    series = {_IMPORTANCE: episode.importance}
+    marked = [*named_steps, *_peaks(episode.importance), *(moment.step for moment in episode.moments)]
+    notes = {}
+    fall = episode.outlook.collapse if episode.outlook else None
+    if outlook := episode.outlook:
+        series[_EXPECTED] = np.full(episode.length + 1, np.nan)
+        series[_EXPECTED][outlook.steps] = outlook.values
+        marked += outlook.steps.tolist()
+    if fall:
+        notes = dict.fromkeys((fall.step, fall.until), f"Here {explain_findings.collapse(episode)}")
+    for rank, moment in enumerate(episode.moments, 1):
+        notes[moment.step] = f"Moment {rank}: {explain_findings.effect(settings, moment)} {notes.get(moment.step, '')}"
+
+    seen = episode.observations
+    entries = structured_to_unstructured(seen) if seen.dtype.names else seen.reshape(len(seen), -1)
+    columns = [i for i, name in enumerate(subject.observation_names) if i < _OBSERVED_ENTRIES or name in drivers]
+    observed = replace(subject, observation_names=[subject.observation_names[i] for i in columns])
+    playback = Playback(entries[:, columns], episode.actions, episode.rewards, {}, episode.frames)
+    run = player.whole_run("plain", "", observed, playback, ending, marked, series)
+
+    importance = {
+        "series": _IMPORTANCE,
+        "bars": True,
+        "floor": 0 if settings.in_reward_units else float(episode.importance.min()),
+        "marks": [_mark(episode, moment, settings) for moment in episode.moments],
+    }
+    lower = player.choice([run], _EXPECTED if outlook else "reward")
+    lower |= {"low": True, "fall": fall and vars(fall) | {"series": _EXPECTED}}
+    bands = player.logged_bands(overridden_spans(entry))
+    opening = episode.moments[0].step
+    return Player([run], [importance, lower], opening, bands, list(run["series"]), notes, _after_moves(episode, ending))
+
+
+def _peaks(importance: np.ndarray) -> list[int]:
+    """The extremes of short stretches, so that thinning a long episode loses no peak."""
+    stretches = np.array_split(np.arange(len(importance)), min(len(importance), _MOST_STRETCHES))
+    return [int(steps[pick(importance[steps])]) for steps in stretches for pick in (np.argmin, np.argmax)]
+
+
+def _mark(episode: ExplainedEpisode, moment: Moment, settings: ExplainSettings) -> dict[str, Any]:
+    mark = {"step": moment.step, "kind": moment.kind, "value": float(episode.importance[moment.step])}
+    if settings.in_reward_units and moment.effect is not None:
+        return mark | {"value": moment.effect, "interval": [moment.low, moment.high]}
+    return mark
+
+
+def _strip(episode: ExplainedEpisode) -> list[tuple[int, int | None]]:
+    """Steps, each with its moment's rank. A moment takes the place of the nearest, but never of the last."""
+    if not episode.frames:
+        return []
+    filmed = episode.frames.steps
+    even = np.linspace(0, episode.length, _STRIP_FRAMES)
+    strip = set(filmed[np.abs(filmed[:, None] - even).argmin(axis=0)].tolist())
+    ranks = {moment.step: rank for rank, moment in enumerate(episode.moments, 1)}
+    for step in ranks.keys() - strip:
+        if others := sorted(strip - ranks.keys() - {max(strip)}):
+            strip.remove(others[np.abs(np.subtract(others, step)).argmin()])
+        strip.add(step)
+    return [(step, ranks.get(step)) for step in sorted(strip)]
 
 
 def _turns(episode: ExplainedEpisode) -> list[dict[str, Any]]:
-    """Each move, with the step whose frame shows it. The agent's are shaded by their importance."""
+    """Each move, with the step that it belongs to. The agent's are shaded by their importance."""
     rises = episode.importance - min(0, episode.importance.min())
     turns = []
-    step = 0
-    for turn in episode.frames.turns[:_READOUT_STEPS] if episode.frames else ():
-        shade = rises[step] / (rises.max() or 1) if turn.own else None
-        turns.append({"move": turn.move, "step": step, "shade": shade})
+    step = -1
+    for turn in episode.frames.turns[:_MOST_TURNS] if episode.frames else ():
         step += turn.own
+        shade = rises[step] / (rises.max() or 1) if turn.own else None
+        turns.append({"move": turn.move, "step": max(step, 0), "shade": shade})
     return turns
 
 
-def _most_telling_frame(episode: ExplainedEpisode, moment: Moment) -> int:
-    """Where a moment's two futures differ most: the end if one of them ends, or else the widest gap in reward."""
-    if not (moment.future and moment.future.frames):
-        return 0
-    offsets = moment.future.frames.steps - moment.step
-    rewards = moment.future.rewards
-    if moment.future.terminated or moment.step + len(rewards) > episode.length:
-        return len(offsets) - 1
-    gaps = np.abs(rewards - episode.rewards[moment.step : moment.step + len(rewards)])[np.maximum(offsets - 1, 0)]
-    return len(offsets) - 1 - int(gaps[::-1].argmax())
+def _after_moves(episode: ExplainedEpisode, ending: str) -> list[str]:
+    steps: list[list[str]] = []
+    for turn in episode.frames.turns if episode.frames else ():
+        if turn.own:
+            steps.append([])
+        if steps:
+            steps[-1].append(turn.move)
+    captions = [f"After its {own}" + f", and then {', '.join(others)}" * bool(others) for own, *others in steps]
+    return [*captions[:-1], f"{captions[-1]}: {ending}"] if captions else []
 
 
-def _data(episode: ExplainedEpisode, subject: Subject, entry: LogEntry | None) -> dict[str, Any]:
-    """What the page's script needs. Of a long episode it gets every few steps, and the moments."""
-    steps = sorted(
-        {*range(0, episode.length, -(-episode.length // _READOUT_STEPS)), *(m.step for m in episode.moments)}
+def _futures(
+    episode: ExplainedEpisode, moment: Moment, future: Future, subject: Subject, settings: ExplainSettings, ending: str
+) -> Player:
+    start = moment.step
+    total = f"reward collected from step {start} on"
+    return_ = float(episode.rewards[:start].sum() + future.rewards.sum())
+    happened = player.run(
+        "good",
+        "What happened",
+        episode.rewards[start : start + settings.horizon],
+        ending if start + settings.horizon >= episode.length else None,
+        None,
+        first=start,
+        total=total,
+        actions=player.own_moves(episode.frames)[start:] if future.frames else (),
     )
-    seen = episode.observations[steps]
-    entries = structured_to_unstructured(seen) if seen.dtype.names else seen.reshape(len(steps), -1)
-    return {
-        "length": episode.length,
-        "steps": steps,
-        "overrides": overridden_spans(entry),
-        "importance": short_numbers(episode.importance[steps]),
-        "rewards": short_numbers(episode.rewards[steps]),
-        "actions": short_numbers(episode.actions[steps].reshape(len(steps), -1)[:, :_READOUT_ENTRIES]),
-        "observations": short_numbers(entries[:, : min(_READOUT_ENTRIES, len(subject.observation_names))]),
-        "frames": frame_urls(episode.frames),
-        "futures": [frame_urls(moment.future.frames if moment.future else None) for moment in episode.moments],
-    }
+    instead = player.run(
+        "bad",
+        f"After {words.perturbed_actions(settings, moment.span)}",
+        future.rewards,
+        words.ending(subject, return_, True) if future.terminated else None,
+        future.frames if episode.frames else None,
+        first=start,
+        total=total,
+        actions=player.own_moves(future.frames)[start:],
+    )
+    if instead["frames"]:
+        happened["frames"] = None
+        happened["takes_turns"] = instead["takes_turns"]
+    band = player.Band(first=start, last=start + moment.span - 1, kind="bad")
+    return Player([happened, instead], [{"series": total}], _most_telling_step(episode, moment, future), [band])
+
+
+def _most_telling_step(episode: ExplainedEpisode, moment: Moment, future: Future) -> int:
+    """Where a moment's two futures differ most: the end if one of them ends, or else the widest gap in reward."""
+    end = moment.step + len(future.rewards)
+    if not future.frames or future.terminated or end > episode.length:
+        return end
+    steps = future.frames.steps
+    gaps = np.abs(future.rewards - episode.rewards[moment.step : end])[np.maximum(steps - moment.step - 1, 0)]
+    return int(steps[::-1][gaps[::-1].argmax()])

@@ -7,14 +7,15 @@ from whyrl._core.records import (
     EffectSettings,
     ExplainedEpisode,
     ExplainSettings,
+    FailureSummary,
     Moment,
     Subject,
     Training,
     Verdict,
 )
-from whyrl._core.report import log_findings, words
+from whyrl._core.report import commands, log_findings, words
 from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
-from whyrl._core.report.words import interval, number, percent
+from whyrl._core.report.words import number, percent, signed
 
 _NAMED_COLLAPSES = 2
 _NAMED_FAILURES = 5
@@ -29,13 +30,14 @@ def findings(
     episodes: list[ExplainedEpisode],
     returns: list[float],
     training: Training,
+    failure: FailureSummary,
     failed: list[int],
     time_needed: str | None,
     log: LogSummary | None = None,
 ) -> list[str]:
     """`failed` holds seeds, or positions in the `log`."""
     if log:
-        return _of_log(subject, settings, verdict, episodes, failed, time_needed, log)
+        return _of_log(subject, settings, verdict, episodes, failure, failed, time_needed, log)
     opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
     if settings.worst:
         worst = np.mean([episode.return_ for episode in episodes])
@@ -43,12 +45,7 @@ def findings(
     moments = _moments(subject, settings, episodes)
     sentences = [opening, *(reversed(moments) if settings.worst else moments)]
     sentences += [f"In episode {e.seed}, {text}" for e in episodes if (text := collapse(e))][:_NAMED_COLLAPSES]
-    if failed:
-        seeds = ",".join(map(str, failed[:_NAMED_FAILURES]))
-        sentences.append(
-            f"{words.count(len(failed), 'episode')} failed. {words.perturbed_actions(settings).capitalize()} seldom "
-            f"show what would have saved one, but whyrl diagnose --seeds {seeds} does."
-        )
+    sentences += _failures(subject, failure, failed)
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
     sentences.append(_verdict(subject, verdict, settings, time_needed))
@@ -60,6 +57,7 @@ def _of_log(
     settings: ExplainSettings,
     verdict: Verdict,
     episodes: list[ExplainedEpisode],
+    failure: FailureSummary,
     failed: list[int],
     time_needed: str | None,
     log: LogSummary,
@@ -84,17 +82,19 @@ def _of_log(
     if not is_replayed:
         return [
             *sentences,
-            f"Verdict: unchecked. The scores of {settings.method} come from the log alone, and nothing was tested "
+            f"Verdict: unchecked. The importance from {settings.method} rests on the log alone, and nothing was tested "
             "against a simulator.",
         ]
-    if failed:
-        positions = ",".join(map(str, failed[:_NAMED_FAILURES]))
-        sentences.append(
-            f"{words.count(len(failed), 'episode')} failed. For the cause, run whyrl diagnose with this --log and "
-            f"--log-episodes {positions}."
-        )
+    sentences += _failures(subject, failure, failed, log)
     sentences.append(_verdict(subject, verdict, settings, time_needed, log.total))
     return sentences + (caveats(subject) if verdict.status != "unchecked" else [])
+
+
+def _failures(subject: Subject, failure: FailureSummary, failed: list[int], log: LogSummary | None = None) -> list[str]:
+    if not failed:
+        return []
+    command = commands.for_episodes("diagnose", subject, failed[:_NAMED_FAILURES], failure, log)
+    return [f"{words.count(len(failed), 'episode')} failed. For the cause and a rescue{commands.RUN}{command}"]
 
 
 def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
@@ -114,7 +114,7 @@ def _moments(
     if not measured:
         top = max(episodes, key=lambda episode: episode.importance.max())
         place = f"step {top.importance.argmax()} of episode {words.episode(top)}"
-        return [f"The highest score is at {place}. It was not measured."]
+        return [f"Importance is highest at {place}. Its effect was not measured."]
     is_cut = settings.horizon < max(episode.length for episode in episodes)
     within = f" within {words.count(settings.horizon, 'step')}" if is_cut else ""
     if all(moment.kind == "unclear" for moment in measured):
@@ -179,11 +179,12 @@ def effect(settings: EffectSettings, moment: Moment) -> str:
     if moment.kind == "helpful":
         return f"{actions} lower{ending} the return by {words.estimate(moment.effect, moment.low, moment.high)}."
     by_luck = "" if moment.low <= 0 <= moment.high else ", which among so many moments can be luck"
-    return f"{actions} make{ending} no clear difference (a cost of {interval(moment.low, moment.high)}{by_luck})."
+    change = f"{signed(-moment.high)} to {signed(-moment.low)}"
+    return f"{actions} make{ending} no clear difference (95% interval of the change in return: {change}{by_luck})."
 
 
 def stakes(moment: Moment) -> str:
-    """The parts that make up most of a clear effect."""
+    """What the perturbed actions do to the components that make up most of a clear effect."""
     if moment.kind not in ("helpful", "harmful"):
         return ""
     parts = moment.parts or {}
@@ -191,11 +192,13 @@ def stakes(moment: Moment) -> str:
     if len(parts) > 1:
         largest = sorted(parts, key=lambda name: -abs(parts[name]))[:_NAMED_PARTS]
         named = [name for name in largest if abs(parts[name]) >= _NOTABLE_PART * abs(parts[largest[0]])]
-        sentences.append(f"At stake: {words.parts(parts, named)}.")
-    if moment.signals:
-        sentences.append(
-            f"Apart from the reward, the agent's choice changes {words.parts(moment.signals, list(moment.signals))}."
-        )
+        moves = [
+            f"the {name} component {'falls' if parts[name] > 0 else 'rises'} by {number(abs(parts[name]))}"
+            for name in named
+        ]
+        sentences.append(f"Of the reward, {words.listed(moves)}.")
+    if signals := words.directions({name: -effect for name, effect in (moment.signals or {}).items()}):
+        sentences.append(f"Among the side signals, on average {signals}.")
     return " ".join(sentences)
 
 
@@ -247,9 +250,10 @@ def _verdict(
     if verdict.gain is None:
         return f"Verdict: inconclusive. The run was too short to test the moments. {retry}"
     figure = words.estimate(verdict.gain, verdict.low, verdict.high)
+    margin = f"The chosen moments' effect on the return, less that of random steps, is {figure}."
     return {
         "better": f"Verdict: better than chance{hindsight(subject)}. "
-        f"On fresh rollouts these moments together beat random ones by {figure}.",
-        "not-better": f"Verdict: not better than chance, so do not rely on this ranking. Its gain is {figure}.",
-        "inconclusive": f"Verdict: inconclusive. The gain over randomly chosen moments is {figure}. {retry}",
+        f"On fresh rollouts, the chosen moments' effect on the return exceeds that of random steps by {figure}.",
+        "not-better": f"Verdict: not better than chance, so do not rely on this ranking. {margin}",
+        "inconclusive": f"Verdict: inconclusive. {margin} {retry}",
     }[verdict.status]

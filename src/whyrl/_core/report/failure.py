@@ -21,6 +21,7 @@ def summarize(rule: FailureRule, episodes: Sequence[Episode], failed: Sequence[b
     failures = [episode for episode, verdict in zip(episodes, failed, strict=True) if verdict]
     others = [episode for episode, verdict in zip(episodes, failed, strict=True) if not verdict]
     rate = share_interval(len(failures), len(episodes))
+    first, *more = rule.conditions
     return FailureSummary(
         rule=rule_sentence(rule),
         fail_when=rule.fail_when,
@@ -30,7 +31,8 @@ def summarize(rule: FailureRule, episodes: Sequence[Episode], failed: Sequence[b
         seeds=[episode.seed for episode in sorted(failures, key=lambda episode: episode.return_)],
         episodes=len(episodes),
         endings=dict(Counter(endings(rule, failures)).most_common()),
-        other_endings=dict(Counter(map(plain_ending, others)).most_common()),
+        other_endings=dict(Counter(_other_ending(rule, episode) for episode in others).most_common()),
+        threshold=first.value if not (rule.fail_when or more) and first.kind == "below" else None,
     )
 
 
@@ -97,6 +99,13 @@ def _ending(rule: FailureRule, episode: Episode, cause: Condition | None, penalt
     return plain_ending(episode)
 
 
+def _other_ending(rule: FailureRule, episode: Episode) -> str:
+    """Of an episode that did not fail, which in a game need not be a win."""
+    if episode.terminated and rule.conditions[0].kind == "lost":
+        return "ended in a win" if episode.return_ > 0 else "ended in neither a win nor a loss"
+    return plain_ending(episode)
+
+
 def plain_ending(episode: Episode) -> str:
     return _TERMINATED if episode.terminated else _TIMED_OUT
 
@@ -114,7 +123,7 @@ def _clause(condition: Condition, rule: FailureRule) -> str:
         "no-flag": f"info.{condition.name} is not true at its end",
         "function": f"the function {condition.name} says so",
         "lost": "the agent loses",
-        "not-won": "it ends without a reward, which only a win earns",
+        "not-won": "it ends without a reward, which only a win earns, so a draw fails too",
         "fall": "it terminates before the time limit, as in a fall: the task pays for staying alive",
         "penalty": f"it terminates with a penalty (a last reward below {value})",
         "stalled": f"it reaches the time limit with a return below {value}",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from whyrl._core.diff_records import PairedChange
+from whyrl._core.records import Interval
 from whyrl._core.report import words
 from whyrl._core.report.words import number, percent, signed
 
@@ -21,27 +22,32 @@ def change_sentences(
 ) -> list[str]:
     """The return, the failure rate, and the episodes that were fixed and broken."""
     episodes = len(old_returns)
-    change = paired.change
     returns = (
         f"On the same {words.count(episodes, noun)}, the mean return goes from {number(np.mean(old_returns))} to "
-        f"{number(np.mean(new_returns))}: a change of {signed(change.mean)} (95% interval {signed(change.low)} to "
-        f"{signed(change.high)})."
+        f"{number(np.mean(new_returns))}: a change of {return_change(paired.change)}."
     )
     new_failures = old_failures + len(paired.broken) - len(paired.fixed)
     if not (old_failures or new_failures):
         return [returns, "Neither agent fails in any of them."]
-    rate = paired.failure_change
     failures = (
         f"The failure rate goes from {percent(old_failures / episodes)} to {percent(new_failures / episodes)}: "
-        f"a change of {points(rate.mean)} points (95% interval {points(rate.low)} to {points(rate.high)})."
+        f"a change of {rate_change(paired.failure_change)}."
     )
     subject = new_name[0].upper() + new_name[1:]
     return [returns, failures, f"{subject} fixes {_episodes(paired.fixed)} and breaks {_episodes(paired.broken)}."]
 
 
+def return_change(change: Interval) -> str:
+    return f"{signed(change.mean)} (95% interval {signed(change.low)} to {signed(change.high)})"
+
+
+def rate_change(change: Interval) -> str:
+    return f"{points(change.mean)} points (95% interval {points(change.low)} to {points(change.high)})"
+
+
 def points(share: float) -> str:
     """A change in a share, in percentage points."""
-    return signed(round(100 * share, 1))
+    return signed(round(100 * share, 1) or 100 * share)
 
 
 def _episodes(seeds: list[int]) -> str:

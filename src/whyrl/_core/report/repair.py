@@ -1,23 +1,20 @@
 """The findings and the page of `repair`."""
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from whyrl._core.diff_records import PairedChange
-from whyrl._core.records import FailureSummary, Interval, Subject
+from whyrl._core.records import FailureSummary, Subject
 from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import words
+from whyrl._core.report.failure import count_sentence
 from whyrl._core.report.figures import BLUE, GREEN, INK, MUTED, ORANGE, plot
 from whyrl._core.report.pages import render
-from whyrl._core.report.paired import change_sentences, points
+from whyrl._core.report.paired import change_sentences, rate_change, return_change
 from whyrl._core.report.words import number, percent
 
 _CONTROLS = {"plain": "plain fine-tuning", "random-starts": "random starts"}
-
-
-def _estimate(interval: Interval) -> str:
-    return words.estimate(interval.mean, interval.low, interval.high)
 
 
 def findings(
@@ -31,7 +28,7 @@ def findings(
 ) -> list[str]:
     """`accepted` names the arm that is handed back. `leads` are the strategy's over each control."""
     strategy = settings.strategy
-    how = strategy + (f", guided by {settings.method}," if settings.method else "")
+    how = f"the {strategy} strategy" + (f", guided by {settings.method}," if settings.method else "")
     validated = words.count(settings.accepting_episodes, "validation episode")
     tested = words.count(settings.episodes, "test episode")
     if accepted:
@@ -47,8 +44,8 @@ def findings(
     else:
         candidate = arms[strategy]
         sentences = [
-            f"The original is kept, unchanged: on {validated}, {how} made no significant gain: "
-            f"{_estimate(validation.change)}.",
+            f"The original is kept, unchanged: on {validated}, {how} made no significant gain. It changed the return "
+            f"by {return_change(validation.change)}.",
             f"The original scores {number(before.mean)} in every one of {tested}, so none shows a fault to mend."
             if len(set(before.returns)) == 1 and candidate.mean <= before.mean
             else f"On {tested} the original {_score(before)}, and the candidate {_score(candidate)}.",
@@ -58,7 +55,7 @@ def findings(
     for name, lead in leads.items():
         if name != strategy:
             sentences.append(
-                f"With as many simulator steps, the control with {_CONTROLS[name]} {_score(arms[name])}, "
+                f"On the test episodes, after as many simulator steps, the control with {_CONTROLS[name]} {_score(arms[name])}, "
                 f"which is {_standing(lead, strategy)}."
             )
     return sentences
@@ -66,17 +63,14 @@ def findings(
 
 def _gain(validation: PairedChange) -> str:
     """What it was accepted for."""
+    returns = f"the return by {return_change(validation.change)}"
     if validation.change.low > 0:
-        return f"gained {_estimate(validation.change)}"
-    rate = validation.failure_change
-    return (
-        f"changed the failure rate by {points(rate.mean)} points (95% interval {points(rate.low)} to "
-        f"{points(rate.high)}), and the return by {_estimate(validation.change)}"
-    )
+        return f"changed {returns}"
+    return f"changed the failure rate by {rate_change(validation.failure_change)}, and {returns}"
 
 
 def _score(own: Evaluation) -> str:
-    return f"scores {number(own.mean)} and fails in {percent(own.failure_rate.mean)}"
+    return f"scores {number(own.mean)} and fails in {percent(own.failure_rate.mean)} of them"
 
 
 def _standing(lead: PairedChange, strategy: str) -> str:
@@ -117,27 +111,27 @@ def page(
         failure=failure,
         fixed=fixed,
         broken=broken,
-        plot=_outcome(evaluations, courses, failing_below, colors),
+        plots=[_tested(evaluations, failing_below, colors), _trained(courses, colors)],
+        count_sentence=count_sentence,
+        explainers=[settings.method],
+        strategies=list(evaluations),
     )
 
 
 @plot
-def _outcome(
-    evaluations: dict[str, Evaluation], courses: dict[str, LearningCurve], failing_below: float, colors: dict[str, str]
-) -> Figure:
-    figure = Figure((10, 3.2), layout="constrained")
-    tested, trained = figure.subplots(1, 2)
+def _tested(axes: Axes, evaluations: dict[str, Evaluation], failing_below: float, colors: dict[str, str]) -> None:
     for name, own in evaluations.items():
         shares = np.linspace(0, 1, min(len(own.returns), 500))
-        tested.plot(shares, np.quantile(own.returns, shares, method="nearest"), color=colors[name], label=name)
-    tested.axhline(failing_below, color=MUTED, linestyle=":", label="failures lie mostly below")
-    tested.set(title="Return of each test episode, lowest first", xlabel="episodes")
-    tested.xaxis.set_major_formatter(PercentFormatter(1))
+        axes.plot(shares, np.quantile(own.returns, shares, method="nearest"), color=colors[name], label=name)
+    axes.axhline(failing_below, color=MUTED, linestyle=":", label="failures lie mostly below this")
+    axes.set(title="The return of each test episode, lowest first", xlabel="episodes", ylabel="return")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+
+@plot
+def _trained(axes: Axes, courses: dict[str, LearningCurve], colors: dict[str, str]) -> None:
     for name, course in courses.items():
-        trained.plot(course.steps, course.returns, color=colors[name], marker="o", markevery=[course.best])
-    trained.set(
-        title="Mean return in training; a dot marks the checkpoint kept", xlabel="simulator steps", xlim=(0, None)
-    )
-    trained.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.legend(loc="outside upper center", ncols=5)
-    return figure
+        axes.plot(course.steps, course.returns, "o-", color=colors[name], markevery=[course.best], label=name)
+    axes.set(title="Mean return in training. A dot marks the checkpoint kept", xlabel="simulator steps", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.locator_params(axis="x", nbins=6)

@@ -4,26 +4,24 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from whyrl._core.records import FailureSummary, Subject
-from whyrl._core.report import words
-from whyrl._core.report.figures import part_colors, plot
+from whyrl._core.report import commands, words
+from whyrl._core.report.figures import INK, Plot, part_colors, plot, shortened
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import number
 from whyrl._core.why_records import Cell, SweepSettings
 
 _LISTED_CELLS = 200
-_MOST_TICKS = 11
-_MAPS_A_ROW = 3
-_LONGEST_TITLE = 40
+_MOST_TICKS = 6
 
 
 def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], curves: list[Cell]) -> list[str]:
     sentences = []
     for usual in nominal:
-        text = f"{usual.agent} scores {number(usual.mean)} as it is"
+        text = f"{usual.agent} scores {number(usual.mean)} under nominal conditions"
         if cells := _of(usual.agent, grid):
             worst = min(cells, key=lambda cell: cell.mean)
             failing = sum(len(cell.failing_seeds) for cell in cells)
@@ -35,9 +33,8 @@ def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], cur
         sentences.append(f"{text}.")
         if usual.failing_seeds:
             played = words.count(len(usual.returns), "episode")
-            sentences.append(f"As it is, it already fails in {len(usual.failing_seeds):,} of {played}.")
-        if limits := [_limit(name, _of(usual.agent, curves, name), settings) for name in settings.curves]:
-            sentences.append(f"It {words.listed(limits)}.")
+            sentences.append(f"Under nominal conditions it already fails in {len(usual.failing_seeds):,} of {played}.")
+        sentences += [_limit(_of(usual.agent, curves, name), usual, settings) for name in settings.curves]
     return sentences
 
 
@@ -47,13 +44,19 @@ def setting(cell: Cell, settings: SweepSettings) -> str:
     )
 
 
-def _limit(name: str, cells: list[Cell], settings: SweepSettings) -> str:
-    failing = next((cell for cell in cells if _mostly_fails(cell)), None)
-    return f"fails at {setting(failing, settings)}" if failing else f"holds up to {setting(cells[-1], settings)}"
+def _limit(cells: list[Cell], usual: Cell, settings: SweepSettings) -> str:
+    """The first level at which more episodes fail than under nominal conditions, and the first at which most do."""
 
+    def failing(cell: Cell) -> str:
+        return f"{setting(cell, settings)} ({len(cell.failing_seeds):,} of {words.count(len(cell.returns), 'episode')})"
 
-def _mostly_fails(cell: Cell) -> bool:
-    return 2 * len(cell.failing_seeds) >= len(cell.returns)
+    worse = [cell for cell in cells if len(cell.failing_seeds) > len(usual.failing_seeds)]
+    if not worse:
+        claim = "It fails no more often" if usual.failing_seeds else "No episode fails"
+        return f"{claim} at the levels tried, up to {setting(cells[-1], settings)}."
+    opening = f"It {'first fails more often' if usual.failing_seeds else 'first fails'} at {failing(worse[0])}"
+    most = next((cell for cell in worse if 2 * len(cell.failing_seeds) > len(cell.returns)), worse[0])
+    return f"{opening}." if most is worse[0] else f"{opening}, and mostly fails at {failing(most)}."
 
 
 def _of(agent: str, cells: list[Cell], axis: str | None = None) -> list[Cell]:
@@ -68,14 +71,10 @@ def _value(value: Any) -> str:
     return number(value) if isinstance(value, float) else str(value)
 
 
-def _title(agent: str) -> str:
-    return agent if len(agent) <= _LONGEST_TITLE else f"…{agent[-_LONGEST_TITLE:]}"
-
-
 def page(
     findings: list[str],
     warnings: list[str],
-    subject: Subject,
+    subjects: list[Subject],
     settings: SweepSettings,
     nominal: list[Cell],
     grid: list[Cell],
@@ -83,67 +82,81 @@ def page(
     failure: FailureSummary | None,
 ) -> str:
     agents = [cell.agent for cell in nominal]
+    # The first release stored only the first agent's.
+    subjects = subjects + [replace(subjects[0], load_arguments=None)] * (len(agents) - len(subjects))
     failing = {}
-    for agent in agents:
+    for agent, subject in zip(agents, subjects, strict=True):
         cells = sorted((c for c in _of(agent, nominal + grid + curves) if c.failing_seeds), key=lambda cell: cell.mean)
-        failing[agent] = len(cells), [(setting(cell, settings) or "as it is", cell) for cell in cells[:_LISTED_CELLS]]
-    plots = [_heat_maps(settings, agents, grid, worst) for worst in (False, True)] if len(settings.axes) == 2 else []
+        listed = cells[:_LISTED_CELLS]
+        rows = [(setting(c, settings) or "nominal", c, _diagnosis(subject, c, settings, failure)) for c in listed]
+        failing[agent] = len(cells), rows
+    maps: list[Plot] = []
+    if len(settings.axes) == 2:
+        maps = [_heat_map(settings, agent, grid, worst) for agent in agents for worst in (False, True)]
+    lines = [(name, values, curves) for name, values in settings.curves.items()]
+    lines += [(name, values, grid) for name, values in settings.axes.items() if not maps]
     return render(
         "sweep.html",
         findings=findings,
         warnings=warnings,
-        subject=replace(subject, agent=words.listed(agents)),
+        subject=replace(subjects[0], agent=words.listed(agents)),
         settings=settings,
-        grids=[_curves(settings, settings.axes, agents, grid)] if len(settings.axes) == 1 else plots,
-        curves=_curves(settings, settings.curves, agents, curves) if curves else None,
+        maps=maps,
+        curves=[_curve(settings, name, values, agents, cells) for name, values, cells in lines],
         failing=failing,
         failure=failure,
     )
 
 
+def _diagnosis(subject: Subject, cell: Cell, settings: SweepSettings, failure: FailureSummary | None) -> str | None:
+    """None where the cell adds to a condition that the task already had, which one flag cannot say."""
+    own = {name: value for name, value in cell.values.items() if name in (*settings.factors, *settings.curves)}
+    if own.keys() & subject.conditions.keys():
+        return None
+    if axes := {name: value for name, value in cell.values.items() if name not in own}:
+        own["axes"] = subject.conditions.get("axes", {}) | axes
+    varied = replace(subject, conditions=subject.conditions | own)
+    return commands.for_episodes("diagnose", varied, cell.failing_seeds, failure)
+
+
 @plot
-def _heat_maps(settings: SweepSettings, agents: list[str], grid: list[Cell], worst: bool) -> Figure:
+def _heat_map(axes: Axes, settings: SweepSettings, agent: str, grid: list[Cell], worst: bool) -> None:
     (up, ups), (across, acrosses) = settings.axes.items()
-    columns = min(len(agents), _MAPS_A_ROW)
-    rows = -(-len(agents) // _MAPS_A_ROW)
-    figure = Figure((10, 3.4 * rows), layout="compressed")
-    low = min(c.worst for c in grid)
-    high = max(c.mean for c in grid)
-    panels = figure.subplots(rows, columns, squeeze=False).ravel()
-    for axes in panels[len(agents) :]:
-        axes.set_visible(False)
-    for axes, agent in zip(panels, agents, strict=False):
-        table = np.reshape([cell.worst if worst else cell.mean for cell in _of(agent, grid)], (len(ups), -1))
-        image = axes.pcolormesh(table, vmin=low, vmax=high, cmap="viridis", rasterized=True)
-        for axis, name, values in ((axes.xaxis, across, acrosses), (axes.yaxis, up, ups)):
-            ticks = np.arange(0, len(values), -(-len(values) // _MOST_TICKS))
-            axis.set_ticks(ticks + 0.5, [_value(values[i]) for i in ticks], fontsize=8)
-            axis.set_label_text(_label(name, settings))
-        axes.set(title=_title(agent), box_aspect=0.9)
-    figure.colorbar(image, ax=panels, label="the worst episode's return" if worst else "mean return")
-    return figure
+    table = np.reshape([cell.worst if worst else cell.mean for cell in _of(agent, grid)], (len(ups), -1))
+    limits = min(cell.worst for cell in grid), max(cell.mean for cell in grid)
+    image = axes.pcolormesh(table, vmin=limits[0], vmax=limits[1], cmap="viridis", rasterized=True)
+    for axis, name, values in ((axes.xaxis, across, acrosses), (axes.yaxis, up, ups)):
+        ticks = np.arange(0, len(values), -(-len(values) // _MOST_TICKS))
+        axis.set_ticks(ticks + 0.5, [_value(values[i]) for i in ticks])
+        axis.set_label_text(shortened(_label(name, settings)))
+    axes.set_title(f"{'Lowest' if worst else 'Mean'} return of {agent}")
+    axes.figure.colorbar(image)
 
 
 @plot
-def _curves(settings: SweepSettings, levels: dict[str, list[Any]], agents: list[str], cells: list[Cell]) -> Figure:
-    figure = Figure((10, 3), layout="constrained")
-    lines = []
-    for axes, (name, values) in zip(
-        figure.subplots(1, len(levels), sharey=True, squeeze=False)[0], levels.items(), strict=True
-    ):
-        numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
-        order = np.argsort(values) if numeric else np.arange(len(values))
-        at = [values[i] if numeric else str(values[i]) for i in order]
-        for agent, color in part_colors(agents).items():
-            own = [_of(agent, cells, name)[i] for i in order]
-            means, worsts = np.array([(cell.mean, cell.worst) for cell in own]).T
-            lines += axes.plot(at, means, "o-", color=color, markersize=3)
-            axes.fill_between(at, worsts, means, color=color, alpha=0.12, linewidth=0)
-            failing = [i for i, cell in enumerate(own) if _mostly_fails(cell)]
-            axes.plot([at[i] for i in failing], means[failing], "x", color=color, markersize=9)
-        axes.set(xlabel=_label(name, settings), ylabel="return")
-        axes.label_outer()
-        if all(type(value) is int for value in values):
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    figure.legend(lines[: len(agents)], map(_title, agents), loc="outside upper right", ncols=_MAPS_A_ROW)
-    return figure
+def _curve(
+    axes: Axes, settings: SweepSettings, name: str, values: list[Any], agents: list[str], cells: list[Cell]
+) -> None:
+    numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
+    order = np.argsort(values) if numeric else np.arange(len(values))
+    at = np.array([values[i] if numeric else str(values[i]) for i in order])
+    for agent, color in part_colors(agents).items():
+        own = [_of(agent, cells, name)[i] for i in order]
+        means, worsts = np.array([(cell.mean, cell.worst) for cell in own]).T
+        axes.plot(at, means, "o-", color=color, markersize=3, label=agent)
+        axes.fill_between(at, worsts, means, color=color, alpha=0.12, linewidth=0)
+        failing = [i for i, cell in enumerate(own) if cell.failing_seeds]
+        axes.plot(at[failing], means[failing], "x", color=color, markersize=9)
+        for i in failing if len(agents) == 1 and len(values) <= 2 * _MOST_TICKS else ():
+            count = str(len(own[i].failing_seeds))
+            axes.annotate(count, (at[i], means[i]), (0, 7), textcoords="offset points", ha="center")
+    counted = f"; the number says how many of {settings.episodes:,}" * bool(axes.texts)
+    axes.plot([], [], "x", color=INK, label=f"episodes fail{counted}")
+    axes.margins(y=0.12)
+    axes.set(
+        title=f"Return by {_label(name, settings).removesuffix(' ×')}",
+        xlabel=shortened(_label(name, settings)),
+        ylabel="return",
+    )
+    if all(type(value) is int for value in values):
+        axes.xaxis.set_major_locator(MaxNLocator(_MOST_TICKS, integer=True))

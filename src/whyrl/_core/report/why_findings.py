@@ -6,7 +6,7 @@ from whyrl._core.log_records import LogSummary
 from whyrl._core.records import Subject
 from whyrl._core.report import log_findings, words
 from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
-from whyrl._core.report.words import number, signed, vector
+from whyrl._core.report.words import number, vector
 from whyrl._core.why_records import Contrast, Prospect, Reading, WhySettings
 
 _WHOLE = ["reward"]
@@ -23,31 +23,50 @@ def findings(
 ) -> list[str]:
     sentences = [sentence(subject, main, settings, prospects)]
     if main.difference is not None and main.total is not None:
-        spread = "95% interval" if settings.by_chance else "under a tiny jitter of the actions,"
-        interval = (
-            f" ({spread} {words.interval(main.low, main.high)})"
-            if number(main.low or 0) != number(main.high or 0)
-            else ""
-        )
-        sentences.append(
-            f"Measured in the simulator over up to {words.count(settings.horizon, 'step')}, the agent's action "
-            f"changes the return by {signed(main.total)}{interval}."
-        )
-        if settings.by_chance:
-            sentences[-1] += f" Its {main.rollouts:,} rollouts could have missed {words.rare_outcome(main.rollouts)}."
-    if main.signals:
-        sentences.append(f"Apart from the reward, it changes {words.parts(main.signals, list(main.signals))}.")
+        sentences.append(_measured(main, main.total, settings))
+    sentences += _signals(main)
     if main.difference is not None and (alone := main.critic_alone):
         agrees = (alone.status, alone.dominant) == (main.status, main.dominant) or (
             alone.status == main.status and list(main.critic or ()) == _WHOLE
         )
         reading = "the same" if agrees else f"otherwise ({verdict(alone)})"
-        sentences.append(f"The critic estimates {signed(alone.total or 0)}, and alone it would answer {reading}.")
+        sentences.append(
+            f"By the critic's estimate, {_advantage(alone.total or 0)}. Alone, the critic would answer {reading}."
+        )
     if undisturbed and own_worst:
         sentences.append(
-            f"With no disturbance: {verdict(undisturbed)}. With each action under its own worst: {verdict(own_worst)}."
+            f"With no disturbance: {verdict(undisturbed)}. With each action under the disturbance that is worst for "
+            f"it: {verdict(own_worst)}."
         )
     return sentences + (caveats(subject) if main.difference is not None else [])
+
+
+def _advantage(total: float) -> str:
+    """Of whichever is ahead, so that it has the sign of the gains that the first finding names."""
+    if number(total) == "0":
+        return "the two actions have the same return"
+    return f"{leader(total)} is ahead by {number(abs(total))}"
+
+
+def leader(total: float) -> str:
+    return "the alternative" if total < 0 else "the agent's action"
+
+
+def _measured(main: Contrast, total: float, settings: WhySettings) -> str:
+    sentence = f"Measured in the simulator over up to {words.count(settings.horizon, 'step')}, {_advantage(total)}"
+    low, high = sorted(-(end or 0) if total < 0 else end or 0 for end in (main.low, main.high))
+    if number(low) != number(high):
+        spread = "95% interval" if settings.by_chance else "under a tiny jitter of the actions,"
+        sentence += f" ({spread} {words.interval(low, high)})"
+    if settings.by_chance:
+        return f"{sentence}. Its {main.rollouts:,} rollouts could have missed {words.rare_outcome(main.rollouts)}."
+    return f"{sentence}."
+
+
+def _signals(main: Contrast) -> list[str]:
+    total = main.total or 0
+    changes = words.directions({name: -own if total < 0 else own for name, own in (main.signals or {}).items()})
+    return [f"Among the side signals, with {leader(total)}, on average {changes}."] if changes else []
 
 
 def logged_step(subject: Subject, log: LogSummary, step: int, action: np.ndarray, measured: bool) -> list[str]:
@@ -141,4 +160,4 @@ def verdict(reading: Reading) -> str:
 def remainder_warning(contrast: Contrast) -> list[str]:
     if "remainder" not in (contrast.difference or {}):
         return []
-    return ["The named parts do not add up to the reward. What they leave is shown as the part 'remainder'."]
+    return ["The named components do not add up to the reward. What they leave is shown as 'remainder'."]

@@ -1,20 +1,30 @@
 """The findings and the page of `why_map`."""
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from whyrl._core.records import Subject
 from whyrl._core.report import words
 from whyrl._core.report.caveats import caveats, hindsight
-from whyrl._core.report.figures import INK, part_colors, plot
+from whyrl._core.report.figures import INK, name_color, part_colors, plot, shortened
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import percent
 from whyrl._core.why_records import CriticCheck, MappedState, MapSettings, Reading
 
 _SAME = "same action"
-_UNEXPLAINED = {"tie": "#d5dae0", "alternative-better": INK, "unsupported": "#f3e9d2", _SAME: "#f6f7f8"}
+_STATUSES = {
+    "explained": "favour the agent's action",
+    "tie": "are a tie",
+    "alternative-better": "favour the alternative",
+    "unsupported": "have no answer",
+}
+_UNEXPLAINED = {
+    "tie": ("a tie", "#c3cad2"),
+    "alternative-better": ("the alternative is better", INK),
+    "unsupported": ("no answer", "#ecdcb4"),
+    _SAME: ("the same action", "#eceef1"),
+}
 
 
 def findings(
@@ -26,7 +36,7 @@ def findings(
 ) -> list[str]:
     same = sum(state.same_action for state in states)
     is_measured = states[0].difference is not None
-    statuses = words.listed([f"{percent(share)} {status}" for status, share in shares.items() if share])
+    statuses = words.listed([f"{percent(share)} {_STATUSES[status]}" for status, share in shares.items() if share])
     compared = words.count(len(states) - same, "state") + (" where the actions differ" if same else "")
     sentences = [f"Of {compared}{hindsight(subject) if is_measured else ''}: {statuses}."] if statuses else []
     if same:
@@ -35,7 +45,7 @@ def findings(
         )
     if dominant:
         named = words.listed([f"{name} in {percent(share)}" for name, share in dominant.items()])
-        sentences.append(f"Where there is an explanation, the dominant part is {named}.")
+        sentences.append(f"Where the agent's action is better, the reward component that gains most is {named}.")
     if check and check.agreement is not None:
         sentences.append(
             f"The critic alone explains {words.count(check.explained, 'state')}, and the rollouts give the same "
@@ -54,38 +64,38 @@ def page(
     axes: list[str],
     states: list[MappedState],
 ) -> str:
-    shown = {"map": _map(settings, axes, states), "measured": states[0].difference is not None}
+    first = states[0]
+    views: dict[str, list[Reading]] = {"Measured in the simulator": list(states)} if first.difference else {}
+    if first.critic:
+        views["By the critic's estimate alone"] = [state.critic_alone for state in states if state.critic_alone]
+    maps = [_map(title, readings, settings, axes, states) for title, readings in views.items()]
+    shown = {"maps": maps, "measured": first.difference is not None}
     return render("why_map.html", findings=findings, warnings=warnings, subject=subject, settings=settings, **shown)
 
 
 @plot
-def _map(settings: MapSettings, names: list[str], states: list[MappedState]) -> Figure:
-    first = states[0]
-    views: dict[str, list[Reading]] = {"Measured": list(states)} if first.difference else {}
-    views |= (
-        {"The critic alone": [state.critic_alone for state in states if state.critic_alone]} if first.critic else {}
-    )
+def _map(
+    axes: Axes, title: str, readings: list[Reading], settings: MapSettings, names: list[str], states: list[MappedState]
+) -> None:
     colors = part_colors({name: 0 for state in states for name in (state.difference or {}) | (state.critic or {})})
-    figure = Figure((10, 0.6 + 2.7 * len(views)), layout="constrained")
-    used: dict[str, str] = {}
-    for axes, (title, readings) in zip(figure.subplots(len(views), squeeze=False)[:, 0], views.items(), strict=True):
-        statuses = [_SAME if state.same_action else one.status for state, one in zip(states, readings, strict=True)]
-        labels = [one.dominant or status for one, status in zip(readings, statuses, strict=True)]
-        fills = [(colors if one.dominant else _UNEXPLAINED)[label] for one, label in zip(readings, labels, strict=True)]
-        used |= dict(zip(labels, fills, strict=True))
-        if settings.grid:
-            across, up = (settings.grid.get(name, [0.0]) for name in [*names, ""][:2])
-            pixels = np.array([to_rgb(fill) for fill in fills]).reshape(len(across), len(up), 3).swapaxes(0, 1)
-            axes.pcolormesh(_edges(across), _edges(up), pixels, rasterized=True)
-        else:
-            axes.scatter(
-                *np.array([state.at for state in states]).T, c=fills, s=16, linewidths=0, rasterized=len(fills) > 2000
-            )
-        axes.set(title=title, xlabel=names[0], ylabel=names[-1])
-        axes.yaxis.set_visible(len(names) > 1)
-    order = [label for label in colors | _UNEXPLAINED if label in used]
-    figure.legend((Patch(color=used[label]) for label in order), order, loc="outside upper right", ncols=8)
-    return figure
+    better = {name: (f"better because of {name}", color) for name, color in colors.items()}
+    keys = [
+        better[one.dominant] if one.dominant else _UNEXPLAINED[_SAME if state.same_action else one.status]
+        for state, one in zip(states, readings, strict=True)
+    ]
+    fills = [color for _, color in keys]
+    if settings.grid:
+        across, up = (settings.grid.get(name, [0.0]) for name in [*names, ""][:2])
+        pixels = np.array([to_rgb(fill) for fill in fills]).reshape(len(across), len(up), 3).swapaxes(0, 1)
+        axes.pcolormesh(_edges(across), _edges(up), pixels, rasterized=True)
+    else:
+        places = np.array([state.at for state in states]).T
+        axes.scatter(*places, c=fills, s=12, linewidths=0, rasterized=len(fills) > 2000)
+    axes.set(title=title, xlabel=shortened(names[0]), ylabel=shortened(names[-1]))
+    axes.yaxis.set_visible(len(names) > 1)
+    for key in (*better.values(), *_UNEXPLAINED.values()):
+        if key in keys:
+            name_color(axes, *key)
 
 
 def _edges(centers: list[float]) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Numbers and recurring phrases, as a person would write them."""
 
-import json
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, SupportsFloat
 
@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from whyrl._core.actions import USUAL_NOISE
 from whyrl._core.diagnosis_records import Bound, Failure
 from whyrl._core.perturbation import Perturbation
-from whyrl._core.records import EffectSettings, ExplainedEpisode, ExplainSettings, Restore, Subject
+from whyrl._core.records import EffectSettings, ExplainedEpisode, Restore, Subject
+from whyrl._core.report.commands import flags
 
 _TINY = 1e-4
 _ROUNDING = 1e-10  # What is left of zero after a sum.
@@ -37,7 +38,8 @@ def signed(value: float) -> str:
 
 def vector(values: ArrayLike) -> str:
     """An action or a state."""
-    entries = [number(round(float(value), 3)) for value in np.ravel(values)[: _LONGEST_VECTOR + 1]]
+    shown = np.ravel(values)[: _LONGEST_VECTOR + 1].astype(float)
+    entries = [number(value) for value in (shown.round(3) if shown.round(3).any() else shown)]
     entries[_LONGEST_VECTOR:] = ["…"] * (len(entries) > _LONGEST_VECTOR)
     return entries[0] if len(entries) == 1 else f"({', '.join(entries)})"
 
@@ -46,9 +48,20 @@ def parts(difference: dict[str, float], names: list[str]) -> str:
     return listed([f"{name} ({signed(difference[name])})" for name in names])
 
 
+def directions(changes: Mapping[str, float]) -> str:
+    """Of side signals, whose discounted sums mean nothing in a sentence. Empty if none changes."""
+    moved = {name: change for name, change in changes.items() if abs(change) > _ROUNDING}
+    return listed([f"{name} {'rises' if change > 0 else 'falls'}" for name, change in moved.items()])
+
+
 def percent(share: float) -> str:
-    decimals = 0 if share >= 0.35 or round(100 * share, 6).is_integer() else 1 if share >= 0.001 else 2
-    return f"{100 * share:.{decimals}f}%"
+    """It reads 0% or 100% only if it is."""
+    value = round(100 * share, 8)
+    nearness = min(abs(value), abs(100 - value))
+    decimals = 0 if value >= 35 or value.is_integer() else 1
+    if 0 < nearness <= 0.5:
+        decimals = -math.floor(math.log10(nearness))
+    return f"{value:.{decimals}f}%".replace("-", "−")
 
 
 def interval(low: float | None, high: float | None) -> str:
@@ -90,9 +103,21 @@ def conditions_in_words(bounds: Sequence[Bound]) -> str:
 
 def conditions(given: Mapping[str, Any]) -> str:
     """As the flags that set them."""
-    flags = [f"--axis {name}={value}" for name, value in given.get("axes", {}).items()]
-    flags += [f"--{name.replace('_', '-')} {json.dumps(value)}" for name, value in given.items() if name != "axes"]
-    return " ".join(flags)
+    return shlex.join(flags(given))
+
+
+def outcome(subject: Subject, return_: float) -> str | None:
+    """Of a game that has ended."""
+    if not subject.stakes:
+        return None
+    loss, win = subject.stakes
+    if return_ >= win or return_ <= loss:
+        return f"the agent {'won' if return_ >= win else 'lost'}"
+    return "a draw" if return_ == 0 else None
+
+
+def ending(subject: Subject, return_: float, terminated: bool) -> str:
+    return (outcome(subject, return_) or "terminated") if terminated else "reached the time limit"
 
 
 def episode(own: ExplainedEpisode | Failure) -> int:
@@ -112,8 +137,10 @@ def perturbed_actions(settings: EffectSettings, span: int | None = None) -> str:
     return f"one {kind} action" if span == 1 else f"{span} {kind} actions"
 
 
-def importance(settings: ExplainSettings) -> str:
-    return f"cost of {perturbed_actions(settings)}" if settings.in_reward_units else "importance"
+def counted_return(gamma: float, horizon: int) -> str:
+    """The return in which an effect is measured."""
+    discount = "not discounted" if gamma == 1 else f"discounted by γ = {gamma:g}"
+    return f"the rewards of up to {count(horizon, 'step')}, {discount}"
 
 
 def perturbation(settings: EffectSettings) -> str:

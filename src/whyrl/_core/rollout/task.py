@@ -12,7 +12,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.agents.origin import Origin
 from whyrl._core.errors import InputError
 from whyrl._core.records import Restore, Subject
-from whyrl._core.rollout.task_settings import TaskSettings, default_return, resolve_settings
+from whyrl._core.rollout.task_settings import TaskSettings, declared_stakes, default_return, resolve_settings
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.env_factory import Absent, EnvFactory
 from whyrl._core.sim.names import action_names, observation_names
@@ -48,6 +48,7 @@ class Task:
         self.names = agent_name, env_name
         self.split = split
         self.conditions: dict[str, Any] = {}
+        self.load_arguments: dict[str, Any] | None = None
         self.reload: Callable[..., Task] | None = None  # Loads it again, with some arguments of `load` changed.
         self._stochastic = stochastic
 
@@ -141,6 +142,8 @@ class Task:
             hidden_state=("redrawn" if world.draws else "none") if redraws else "none" if world.is_stock else "unknown",
             restored_variables=self.agent.restored_variables,
             unrestored_memory=start.agent_keeps_state,
+            load_arguments=self.load_arguments,
+            stakes=declared_stakes(traits_of(self.env_factory.first), self.settings),
         )
 
     def step_seconds(self, rollout_steps: float) -> float:

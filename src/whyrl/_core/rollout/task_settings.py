@@ -44,6 +44,14 @@ def resolve_settings(traits: Traits, time_limit: int | None, probes: Sequence[Pr
     )
 
 
+def declared_stakes(traits: Traits, settings: TaskSettings) -> tuple[float, float] | None:
+    """Only of a game. The probes may have shown just one outcome, so the other is taken to be its opposite."""
+    if traits.stakes or not (traits.decided_within and settings.stakes):
+        return traits.stakes
+    size = max(map(abs, settings.stakes))
+    return -size, size
+
+
 def _stakes_seen(probes: Sequence[Probe]) -> tuple[float, float] | None:
     """Only the last step pays, and at most one amount for each of a win, a draw and a loss."""
     returns = {probe.return_ for probe in probes if probe.ended}

@@ -156,7 +156,11 @@ def _diff(
         findings=[
             *diff_findings.verdict(settings, status, paired, suggested, is_alike),
             *change_sentences(paired, old_returns, returns, sum(old_failed)),
-            *([] if is_alike else diff_findings.explanation(subject, settings, differences, region, regressions)),
+            *(
+                []
+                if is_alike
+                else diff_findings.explanation(subject, settings, differences, region, regressions, failure)
+            ),
             failure.rule,
         ],
         warnings=_warnings(matchup, old_returns, returns) + ([no_frames] if no_frames else []),

@@ -70,7 +70,7 @@ class ExplainResult(Result):
 
     def _page(self) -> str:
         records = self.subject, self.settings, self.verdict, self.episodes, self.training, self.anatomy
-        return report.page(self.findings, self.warnings, *records, self.steps_used, self.log)
+        return report.page(self.findings, self.warnings, *records, self.steps_used, self.failure, self.log)
 
     def _attachments(self) -> dict[str, bytes]:
         return self.explainer._files() if "_explainer" in vars(self) else {}
@@ -279,6 +279,7 @@ def _result(
                 episodes,
                 returns,
                 explainer.training,
+                failure,
                 failure.seeds if failed is None else failed,
                 needed,
                 log,
@@ -374,7 +375,7 @@ def _unchecked(
     warnings = [*task.warnings, *asked.warnings(task), *selection.log.notes, *log_findings.notes(log)]
     result = ExplainResult(
         findings=[
-            *findings(subject, settings, verdict, episodes, returns, Training(), failed, None, log),
+            *findings(subject, settings, verdict, episodes, returns, Training(), failure, failed, None, log),
             failure.rule,
         ],
         warnings=warnings + ["The log holds no rewards, so they are shown as 0."] * (not returns),

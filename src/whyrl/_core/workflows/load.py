@@ -10,6 +10,7 @@ from whyrl._core.loading.conditions import Conditions, under
 from whyrl._core.loading.environments import EnvRequest
 from whyrl._core.loading.formats.base import BuildOptions
 from whyrl._core.loading.games import Players
+from whyrl._core.loading.plain_arguments import plain_arguments
 from whyrl._core.loading.tasks import make_task
 from whyrl._core.rollout.task import Task
 from whyrl._core.storage import PathLike
@@ -73,5 +74,6 @@ def load(
     request = EnvRequest(env, env_kwargs, max_steps, Players(seat, opponent, assets))
     options = BuildOptions(normalization, stochastic, None if output is None else str(output), action_scale)
     task = under(make_task(found, name_of(agent), request, options, parts, signals, log), conditions)
+    task.load_arguments = plain_arguments(arguments)
     task.reload = partial(load, **arguments)
     return task

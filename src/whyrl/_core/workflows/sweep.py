@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from whyrl._core.failure import FailureRule
 from whyrl._core.judge.failure import resolve_rule
 from whyrl._core.loading.conditions import disturbance
 from whyrl._core.planning import Plan, within_limits
-from whyrl._core.records import Episode, FailureSummary
+from whyrl._core.records import Episode, FailureSummary, Subject
 from whyrl._core.report import sweep as report
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
@@ -57,12 +57,13 @@ class SweepResult(Result):
     grid: list[Cell]
     curves: list[Cell]
     failure: FailureSummary | None = None  # Of the first agent, as it is.
+    other_subjects: list[Subject] = field(default_factory=list)  # Of the further agents.
 
     def _page(self) -> str:
         return report.page(
             self.findings,
             self.warnings,
-            self.subject,
+            [self.subject, *self.other_subjects],
             self.settings,
             self.nominal,
             self.grid,
@@ -190,6 +191,7 @@ def _sweep(
         grid=tables[1],
         curves=tables[2],
         failure=failure,
+        other_subjects=[task.subject for task in tasks[1:]],
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from whyrl._core.robust.logs import tensorboard
 from whyrl._core.robust.model import RobustAgent
 from whyrl._core.robust.trainer import Trainer
 from whyrl._core.robust.updates import require_device
+from whyrl._core.rollout.interventions import blind_always
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.schedule.budget import Limits
 from whyrl._core.storage import RESULT_FILES, PathLike, spare_agents
@@ -47,6 +48,7 @@ class TrainResult(Result):
     mean_return: float
     runs: list[Run]
     episodes: list[Episode]
+    random_returns: list[float] = field(default_factory=list)  # Of random actions, from the same seeds.
 
     def save(self, folder: PathLike) -> None:
         there = Path(folder, files.WEIGHTS_FILE).expanduser()
@@ -59,7 +61,8 @@ class TrainResult(Result):
         return {str(Path(name, file)): content for name, agent in agents for file, content in agent.items()}
 
     def _page(self) -> str:
-        return report.page(self.findings, self.warnings, self.subject, self.settings, self.runs, self.best_seed)
+        records = self.subject, self.settings, self.runs, self.best_seed, self.random_returns
+        return report.page(self.findings, self.warnings, *records)
 
     def _attach(self, folder: Path) -> None:
         vars(self)["_agents"] = {
@@ -201,8 +204,10 @@ def _conclude(manager: RolloutManager, trainer: Trainer, settings: TrainSettings
         runs.append(Run(seed, curve.steps[kept], curve.returns[kept] if curve.returns else None, returns, curve))
         agents[seed] = files.agent_files(model, settings, returns)
     best = max(runs, key=lambda run: run.validation or 0)
+    seeds = episode_seeds(settings.seed, settings.episodes)
+    random_returns = [own.return_ for own in manager.play(seeds, "baseline", blind_always, observations=False)]
     result = TrainResult(
-        findings=report.findings(settings, model.parts, runs, best),
+        findings=report.findings(settings, model.parts, runs, best, random_returns),
         warnings=[*manager.task.warnings, *report.divergences(runs)],
         subject=manager.task.subject,
         steps_used=spent_before + manager.budget.spent,
@@ -212,6 +217,7 @@ def _conclude(manager: RolloutManager, trainer: Trainer, settings: TrainSettings
         mean_return=float(np.mean(best.returns)),
         runs=runs,
         episodes=played[best.seed],
+        random_returns=random_returns,
     )
     vars(result)["_agents"] = {name: agents[seed] for name, seed in _folders(settings.seeds, best.seed).items()}
     return result

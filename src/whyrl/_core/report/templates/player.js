@@ -1,6 +1,5 @@
-"use strict";
-const data = JSON.parse(document.getElementById("data").textContent);
-const short = (value) => (Number.isInteger(value) ? value : Number(value.toPrecision(3))).toString().replace("-", "−");
+// Plays one run, or two side by side. The slider holds the step, and all else follows it.
+const MOST_TICKS_TO_PLAY = 150;
 
 function nearest(steps, step) {
   return steps.reduce((best, at, i) => (Math.abs(at - step) < Math.abs(steps[best] - step) ? i : best), 0);
@@ -10,43 +9,109 @@ function frameNear(frames, step) {
   return frames[nearest(frames.map(([at]) => at), step)];
 }
 
-// Calls `show` with the slider's value whenever it moves, and lets the button beside it play it through.
-function drive(controls, show, stride, milliseconds) {
-  const slider = controls.querySelector("input");
-  const button = controls.querySelector(".play");
+// `onSettle` is told of each step at which the reader leaves it.
+function setUpPlayer(element, onSettle, episodeFrames) {
+  const find = (selector) => element.querySelector(selector);
+  const all = (selector) => [...element.querySelectorAll(selector)];
+  const data = JSON.parse(find("script").textContent);
+  const { runs, charts } = data;
+  const [slider, play, holders] = [find("input"), find(".play"), all(".chart")];
+  const [first, last] = [Number(slider.min), Number(slider.max)];
+  let scales = [];
   let timer = null;
-  const stop = () => {
+  runs.forEach((run) => (run.frames ??= episodeFrames));
+
+  const valueOf = (run, name, step) => {
+    const value = run.series[name]?.[nearest(run.steps, step)] ?? null;
+    if (value === null) return "–";
+    return charts.at(-1).shares?.includes(name) ? `${short(100 * value)}%` : short(value);
+  };
+  const showFrame = (figure, run, step) => {
+    if (!run.frames.length) return "";
+    const [at, image] = frameNear(run.frames, step);
+    figure.querySelector("img").src = image;
+    return at === step ? "" : ` (frame of step ${at})`;
+  };
+  const showRun = (figure, run, asked) => {
+    const end = run.steps.at(-1);
+    const step = Math.min(asked, end);
+    const move = run.actions[run.steps.indexOf(step)];
+    let state = step === end && run.ending ? `, the end: ${run.ending}` : "";
+    if (run.takes_turns && !state) state = `: the agent's turn${move && runs.length > 1 ? `, it plays ${move}` : ""}`;
+    figure.querySelector(".when").textContent = `step ${step}${state}${showFrame(figure, run, step)}`;
+  };
+  const showAfterMove = (figure, step) => {
+    const caption = data.after_moves[step];
+    figure.style.visibility = caption ? "" : "hidden";
+    const nearby = showFrame(figure, runs[0], Math.min(step + 1, last));
+    figure.querySelector(".when").textContent = caption ? caption + nearby : "";
+  };
+  const showReadout = (step) => {
+    const reading = (row, run) => {
+      const i = nearest(run.steps, step);
+      if (row.dataset.field) return run[row.dataset.field][i] ?? "–";
+      return valueOf(run, row.dataset.series, step);
+    };
+    for (const row of all(".readout > div")) {
+      row.querySelectorAll("dd").forEach((cell, i) => (cell.textContent = reading(row, runs[i])));
+    }
+    all(".reading").forEach((cell, i) => {
+      cell.textContent = valueOf(runs[i % runs.length], charts[Math.floor(i / runs.length)].series, step);
+    });
+  };
+  const show = () => {
+    const step = slider.valueAsNumber;
+    all("figure.run").forEach((figure, i) => showRun(figure, runs[i], step));
+    if (find("figure.after")) showAfterMove(find("figure.after"), step);
+    if (find(".remark")) find(".remark").textContent = data.notes[step] ?? "";
+    showReadout(step);
+    scales.forEach(({ x }, i) => {
+      for (const end of ["x1", "x2"]) holders[i].querySelector(".now").setAttribute(end, x(step));
+    });
+  };
+  const redraw = () => {
+    if (element.clientWidth) scales = charts.map((chart, i) => drawChart(holders[i], chart, { ...data, first, last }));
+    show();
+  };
+  const go = (step) => {
+    slider.value = step;
+    show();
+  };
+  const seek = (step) => {
     clearInterval(timer);
     timer = null;
-    button.textContent = "Play";
+    play.textContent = "Play";
+    go(step);
   };
-  const go = (value) => {
-    slider.value = value;
-    show(slider.valueAsNumber);
+  const settle = () => {
+    seek(slider.valueAsNumber);
+    onSettle(slider.valueAsNumber);
   };
-  const atEnd = () => slider.valueAsNumber >= Number(slider.max);
-  const seek = (value) => {
-    stop();
-    go(value);
-  };
-  slider.addEventListener("input", () => seek(slider.valueAsNumber));
-  button.addEventListener("click", () => {
-    if (timer) return stop();
-    if (atEnd()) go(0);
-    button.textContent = "Pause";
-    timer = setInterval(() => (atEnd() ? stop() : go(slider.valueAsNumber + stride)), milliseconds);
-  });
-  go(slider.valueAsNumber);
-  return seek;
-}
 
-// Each button of the page's navigation shows one of the articles.
-function setUpTabs(articles) {
-  const tabs = [...document.querySelectorAll("nav button")];
-  tabs.forEach((chosen, i) =>
-    chosen.addEventListener("click", () => {
-      articles.forEach((article, j) => (article.hidden = i !== j));
-      tabs.forEach((tab, j) => tab.setAttribute("aria-pressed", String(i === j)));
-    }),
-  );
+  slider.addEventListener("input", () => seek(slider.valueAsNumber));
+  slider.addEventListener("change", settle);
+  play.addEventListener("click", () => {
+    if (timer) return settle();
+    if (slider.valueAsNumber === last) go(first);
+    const stride = Math.ceil((last - first) / MOST_TICKS_TO_PLAY);
+    const pause = Math.min(600, Math.max(60, 4000 / (last - first)));
+    play.textContent = "Pause";
+    timer = setInterval(() => (slider.valueAsNumber === last ? settle() : go(slider.valueAsNumber + stride)), pause);
+  });
+  holders.forEach((holder, i) => {
+    const follow = (event) => seek(scales[i].stepAt(event.clientX - holder.getBoundingClientRect().left));
+    holder.addEventListener("pointerdown", (event) => {
+      holder.setPointerCapture(event.pointerId);
+      follow(event);
+    });
+    holder.addEventListener("pointermove", (event) => holder.hasPointerCapture(event.pointerId) && follow(event));
+    holder.addEventListener("lostpointercapture", settle);
+  });
+  find("select")?.addEventListener("change", (event) => {
+    charts.at(-1).series = event.target.value;
+    redraw();
+  });
+  new ResizeObserver(redraw).observe(element);
+  go(data.step);
+  return { seek, redraw, opening: data.step, frames: runs[0].frames };
 }
