@@ -122,7 +122,7 @@ def test_explain_says_which_parts_were_at_stake():
     assert top.parts == pytest.approx({"pay": 1.5, "effort": 1 / 3 - 0.25}, abs=0.2)
     assert sum(top.parts.values()) == pytest.approx(top.effect)
     assert top.signals == pytest.approx({"noise": 0}, abs=0.05)
-    assert "At stake: pay (+1." in repr(result)
+    assert "the pay component falls by 1." in repr(result)
 
 
 def test_cliffworld_is_a_proper_environment():

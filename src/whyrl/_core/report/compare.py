@@ -28,7 +28,8 @@ def findings(subject: Subject, methods: dict[str, Scores], best: str | None, use
     if best:
         tests = words.listed([_TESTS[test] for test in methods[best].beats_random_at])
         sentences = [
-            f"Use {best} on this agent: it ranks best overall{hindsight(subject)}, and beats random importance at {tests}."
+            f"Use {best} on this agent: it ranks best overall{hindsight(subject)}, "
+            f"and beats random importance at {tests}."
         ]
         if behind := methods[best].fidelity_behind:
             sentences.append(f"At equal-length fidelity alone it is significantly behind {words.listed(behind)}.")

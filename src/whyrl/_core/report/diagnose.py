@@ -85,6 +85,7 @@ def _player(
         if failure.cause != "override":
             bands.append({"first": rescue.step, "last": rescue.step + len(rescue.actions) - 1, "kind": "good"})
     cued = [cue.name for cue in failure.cues]
-    chart = player.choice(runs, cued[0] if cued else _RISK if len(set(failure.risk)) > 1 else player.RETURN)
+    telling = [*cued, *[_RISK] * (len(set(failure.risk)) > 1), *signs, player.RETURN]
+    chart = player.choice(runs, telling[0])
     chart["shares"] = [_RISK]
     return Player(runs, [chart], runs[0]["steps"][-1], bands, player.readout(runs[0], subject, cued + signs))

@@ -249,8 +249,9 @@ def kind(pattern: Pattern) -> str:
     others = "later ones, by then" if pattern.against_later_failures else "successes"
     ahead = f", {pattern.lead} or more steps before the end," if pattern.lead > 1 else ""
     return (
-        f"A warning sign: {pattern.rule}. In held-out episodes that holds{ahead} in {percent(pattern.in_failures)} of the "
-        f"{pattern.failures} {which}, and in {percent(pattern.in_successes)} of the {pattern.successes} {others}."
+        f"A warning sign: {pattern.rule}. In held-out episodes that holds{ahead} in "
+        f"{percent(pattern.in_failures)} of the {pattern.failures} {which}, and in "
+        f"{percent(pattern.in_successes)} of the {pattern.successes} {others}."
     )
 
 

@@ -89,7 +89,9 @@ def _view(
     ending = words.ending(subject, episode.return_, episode.terminated)
     if entry and not episode.terminated:  # A log may stop anywhere.
         ending = "the log stops"
-    futures = [own.future and _futures(episode, own, own.future, subject, settings, ending) for own in episode.moments]
+    futures = [
+        _futures(episode, own, own.future, subject, settings, ending) if own.future else None for own in episode.moments
+    ]
     return {
         "episode": episode,
         "ending": ending,
@@ -98,7 +100,8 @@ def _view(
         "turns": _turns(episode),
         "strip": _strip(episode),
         "futures": futures,
-        "gaps": [own and player.gap(own.runs[0], own.runs[1], own.charts[0]["series"]) for own in futures],
+        "gaps": [own and _gap(own, moment) for own, moment in zip(futures, episode.moments, strict=True)],
+        "falls_off_line": _falls_off_line(episode),
     }
 
 
@@ -142,6 +145,13 @@ def _timeline(
     bands = player.logged_bands(overridden_spans(entry))
     opening = episode.moments[0].step
     return Player([run], [importance, lower], opening, bands, list(run["series"]), notes, _after_moves(episode, ending))
+
+
+def _falls_off_line(episode: ExplainedEpisode) -> bool:
+    """A collapse by bad luck ends at a figure that also counts the rewards collected on the way."""
+    if not (episode.outlook and (fall := episode.outlook.collapse)):
+        return False
+    return fall.after not in episode.outlook.values[episode.outlook.steps == fall.until]
 
 
 def _peaks(importance: np.ndarray) -> list[int]:
@@ -226,6 +236,13 @@ def _futures(
         happened["takes_turns"] = instead["takes_turns"]
     band = player.Band(first=start, last=start + moment.span - 1, kind="bad")
     return Player([happened, instead], [{"series": total}], _most_telling_step(episode, moment, future), [band])
+
+
+def _gap(futures: Player, moment: Moment) -> str:
+    """The episode is one draw, and may have gone worse or better than the agent usually does from there."""
+    happened, instead = player.ends(futures)
+    is_contrary = moment.kind != "unclear" and (happened - instead) * (moment.effect or 0) < 0
+    return player.gap(futures) + " It points the other way than the mean effect." * is_contrary
 
 
 def _most_telling_step(episode: ExplainedEpisode, moment: Moment, future: Future) -> int:

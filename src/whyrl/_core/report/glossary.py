@@ -18,7 +18,7 @@ _TERMS = (
         "A mask is a network that learns where the agent's action can be replaced at little loss of return. "
         "A step at which it does so is blinded. The steps that it leaves alone are the important ones.",
     ),
-    ("broken", "broken|breaks", "An episode in which the earlier agent succeeds and the later one fails."),
+    ("broken", "broken|and breaks", "An episode in which the earlier agent succeeds and the later one fails."),
     (
         "control",
         "controls|the control",
@@ -95,13 +95,16 @@ _STRATEGIES = {
 
 
 def used_in(html: str, explainers: Iterable[str | None], strategies: Iterable[str]) -> list[tuple[str, str]]:
-    """Each term with its meaning, those in the meanings of the page's methods included."""
+    """Each term with its meaning, those that the meanings use included."""
     methods = [
         (f"{name} ({kind})", f"It {known[name]}.")
         for kind, known, names in (("explainer", _EXPLAINERS, explainers), ("strategy", _STRATEGIES, strategies))
         for name in names
         if name in known
     ]
-    text = " ".join([_MARKUP.sub(" ", html), *(" ".join(method) for method in methods)])
-    terms = [(term, meaning) for term, forms, meaning in _TERMS if re.search(rf"\b({forms})\b", text, re.IGNORECASE)]
-    return sorted(methods + terms)
+    terms = _found_in(" ".join([_MARKUP.sub(" ", html), *(" ".join(method) for method in methods)]))
+    return sorted({*methods, *terms, *_found_in(" ".join(meaning for _, meaning in terms))})
+
+
+def _found_in(text: str) -> list[tuple[str, str]]:
+    return [(term, meaning) for term, forms, meaning in _TERMS if re.search(rf"\b({forms})\b", text, re.IGNORECASE)]

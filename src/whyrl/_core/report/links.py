@@ -13,6 +13,7 @@ from whyrl._core.report.commands import RUN
 
 _EPISODE = re.compile(r"\b[Ee]pisode (\d+)\b")
 _STEP = re.compile(r"\bsteps? (\d+)(?:–\d+)?\b")
+_FURTHER_STEP = re.compile(r"(?:, | and )(\d+)(?:–\d+)?(?=[.,](?!\d)| and )")  # As in "steps 3, 7 and 9–12."
 
 Reach = Mapping[int | None, range]  # The steps that a page can show, by episode. A page without episodes uses None.
 
@@ -45,22 +46,26 @@ def linked(sentence: str, reach: Reach, episode: int | None = None) -> Markup:
     text, run, command = sentence.partition(RUN)
     pieces = []
     done = 0
-    for match, place in _mentions(text, episode):
+    for (start, end), place in _mentions(text, episode):
         if _shows(reach, place):
-            pieces += [text[done : match.start()], Markup('<a href="{}">{}</a>').format(place.address, match[0])]
-            done = match.end()
+            pieces += [text[done:start], Markup('<a href="{}">{}</a>').format(place.address, text[start:end])]
+            done = end
     ending = Markup('{}<code class="command">{}</code>').format(run, command) if run else ""
     return Markup().join([*map(escape, pieces), text[done:], ending])
 
 
-def _mentions(text: str, episode: int | None) -> Iterator[tuple[re.Match[str], Place]]:
-    """Each step, or else the episode. A sentence is about one episode."""
+def _mentions(text: str, episode: int | None) -> Iterator[tuple[tuple[int, int], Place]]:
+    """Where the text names each step, or else the episode. A sentence is about one episode."""
     named = _EPISODE.search(text)
     episode = int(named[1]) if named else episode
-    steps = list(_STEP.finditer(text))
-    yield from ((match, Place(episode, int(match[1]))) for match in steps)
-    if named and not steps:
-        yield named, Place(episode, None)
+    for first in _STEP.finditer(text):
+        yield first.span(), Place(episode, int(first[1]))
+        end = first.end()
+        while first[0].startswith("steps") and (further := _FURTHER_STEP.match(text, end)):
+            end = further.end()
+            yield (further.start(1), end), Place(episode, int(further[1]))
+    if named and not _STEP.search(text):
+        yield named.span(), Place(episode, None)
 
 
 def _shows(reach: Reach, place: Place) -> bool:

@@ -22,7 +22,7 @@ Tone = Literal["good", "bad", "plain"]
 
 
 class Run(TypedDict):
-    """Each series has a value or None for each of `steps`. As a frame does, a step shows what came before its action."""
+    """Each series has a value or None for each of `steps`. A frame or a sum stands before its step's action."""
 
     tone: Tone
     title: str
@@ -141,14 +141,19 @@ def logged_bands(spans: Iterable[tuple[int, int]]) -> list[Band]:
     return [{"first": first, "last": last, "kind": "logged"} for first, last in spans]
 
 
-def gap(one: Run, other: Run, total: str) -> str:
-    """The caption of two futures. It is made from the very numbers that are drawn."""
-    own, others = (run["series"][total][-1] or 0 for run in (one, other))
-    if words.number(own - others) == "0":
-        return f"Both lines end at {words.number(own)}."
-    return (
-        f"The lines end at {words.number(own)} and {words.number(others)}, a gap of {words.number(abs(own - others))}."
-    )
+def ends(futures: Player) -> tuple[float, float]:
+    """Of the lines of two futures."""
+    one, other = (own["series"][futures.charts[0]["series"]][-1] or 0 for own in futures.runs)
+    return one, other
+
+
+def gap(futures: Player) -> str:
+    """Their caption, which is made from the very numbers that are drawn."""
+    one, other = ends(futures)
+    if words.number(one - other) == "0":
+        return f"Both lines end at {words.number(one)}."
+    difference = words.number(abs(one - other))
+    return f"The lines end at {words.number(one)} and {words.number(other)}, a gap of {difference}."
 
 
 def _short(values: np.ndarray) -> list[float | None]:

@@ -55,8 +55,8 @@ def findings(
     for name, lead in leads.items():
         if name != strategy:
             sentences.append(
-                f"On the test episodes, after as many simulator steps, the control with {_CONTROLS[name]} {_score(arms[name])}, "
-                f"which is {_standing(lead, strategy)}."
+                f"On the test episodes, after as many simulator steps, the control with {_CONTROLS[name]} "
+                f"{_score(arms[name])}, which is {_standing(lead, strategy)}."
             )
     return sentences
 

@@ -109,9 +109,9 @@ def page(
 
 
 def _diagnosis(subject: Subject, cell: Cell, settings: SweepSettings, failure: FailureSummary | None) -> str | None:
-    """None where the cell adds to a condition that the task already had, which one flag cannot say."""
+    """None where flags cannot repeat the cell: its rule was not stored, or it adds to a condition of the task."""
     own = {name: value for name, value in cell.values.items() if name in (*settings.factors, *settings.curves)}
-    if own.keys() & subject.conditions.keys():
+    if not failure or own.keys() & subject.conditions.keys():
         return None
     if axes := {name: value for name, value in cell.values.items() if name not in own}:
         own["axes"] = subject.conditions.get("axes", {}) | axes

@@ -43,7 +43,8 @@ def _baseline(best: Run, random_returns: list[float]) -> str:
         which = "the same episodes" if played == len(best.returns) else f"the first {played:,} of those episodes"
         own, random = np.mean(best.returns[:played]), np.mean(random_returns)
         doubt = "" if own > random else " So the training has not shown any gain: give it more --steps."
-        return f"As a baseline, random actions score {number(random)} on {which}, against the agent's {number(own)}.{doubt}"
+        scores = f"score {number(random)} on {which}, against the agent's {number(own)}"
+        return f"As a baseline, random actions {scores}.{doubt}"
     sentence = "The budget left no steps for a baseline of random actions."
     if not best.curve.returns or best.validation is None or best.kept_step == best.curve.steps[0]:
         return sentence

@@ -46,7 +46,7 @@ def page(
         names=names,
         timing=_timing(arrivals, start) if arrivals else None,
         futures=both,
-        gap=both and player.gap(both.runs[0], both.runs[1], both.charts[0]["series"]),
+        gap=both and player.gap(both),
         reach={None: range(start, start + 1)} if both else {},
         sentences=why_findings,
     )

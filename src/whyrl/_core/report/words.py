@@ -56,7 +56,7 @@ def directions(changes: Mapping[str, float]) -> str:
 
 def percent(share: float) -> str:
     """It reads 0% or 100% only if it is."""
-    value = round(100 * share, 8)
+    value = round(100 * float(share), 8)
     nearness = min(abs(value), abs(100 - value))
     decimals = 0 if value >= 35 or value.is_integer() else 1
     if 0 < nearness <= 0.5:

@@ -21,8 +21,13 @@ function setUpPlayer(element, onSettle, episodeFrames) {
   let timer = null;
   runs.forEach((run) => (run.frames ??= episodeFrames));
 
+  // Nothing is observed or played at a run's end, so there the step before it stands in.
+  const entryOf = (values, run, step) => {
+    const i = nearest(run.steps, step);
+    return values?.[i] ?? (i === run.steps.length - 1 ? values?.[i - 1] : null) ?? null;
+  };
   const valueOf = (run, name, step) => {
-    const value = run.series[name]?.[nearest(run.steps, step)] ?? null;
+    const value = entryOf(run.series[name], run, step);
     if (value === null) return "–";
     return charts.at(-1).shares?.includes(name) ? `${short(100 * value)}%` : short(value);
   };
@@ -48,9 +53,10 @@ function setUpPlayer(element, onSettle, episodeFrames) {
   };
   const showReadout = (step) => {
     const reading = (row, run) => {
-      const i = nearest(run.steps, step);
-      if (row.dataset.field) return run[row.dataset.field][i] ?? "–";
-      return valueOf(run, row.dataset.series, step);
+      if (row.dataset.field === "action") return entryOf(run.actions, run, step) ?? "–";
+      if (row.dataset.field !== "step") return valueOf(run, row.dataset.series, step);
+      const at = run.steps[nearest(run.steps, step)];
+      return at === run.steps.at(-1) ? `last: ${at - 1}` : at;
     };
     for (const row of all(".readout > div")) {
       row.querySelectorAll("dd").forEach((cell, i) => (cell.textContent = reading(row, runs[i])));
