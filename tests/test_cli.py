@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -19,7 +20,7 @@ def test_explain_writes_its_result_and_report(whyrl_command):
     assert status == 0
     assert "mattered most is at step 3" in output
     assert [episode["seed"] for episode in document["episodes"]] == [4, 9]
-    assert "mattered most is at step 3" in Path("o/report.html").read_text()
+    assert "mattered most is at step 3" in re.sub("</?a.*?>", "", Path("o/report.html").read_text())
 
 
 @pytest.mark.parametrize(("limit", "status"), [(0.1, 1), (0.9, 0)])

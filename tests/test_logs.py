@@ -1,6 +1,7 @@
 """What `diagnose`, `explain` and `why` say of recorded episodes whose truth is known."""
 
 import json
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -66,7 +67,7 @@ def test_the_override_that_topples_the_pole_is_the_cause_and_its_rescue_replays(
     for step, survives in ((failure.last_chance, True), (failure.last_chance + 1, False)):
         handed_back, _ = record(cartpole(), balancer, 3, dict(enumerate(log["actions"][:step])))
         assert (len(handed_back["actions"]) == LIMIT) == survives
-    for text in (output, (tmp_path / "out/diagnose/report.html").read_text()):
+    for text in (output, re.sub("</?a.*?>", "", (tmp_path / "out/diagnose/report.html").read_text())):
         assert f"The cause is the override at steps {changed[1]}–{changed[-1]}" in text
 
 

@@ -15,7 +15,7 @@ from whyrl._core.records import (
 )
 from whyrl._core.report import commands, log_findings, words
 from whyrl._core.report.caveats import UNRESTORED_MEMORY, caveats, hindsight
-from whyrl._core.report.words import number, percent, signed
+from whyrl._core.report.words import number, percent
 
 _NAMED_COLLAPSES = 2
 _NAMED_FAILURES = 5
@@ -179,8 +179,8 @@ def effect(settings: EffectSettings, moment: Moment) -> str:
     if moment.kind == "helpful":
         return f"{actions} lower{ending} the return by {words.estimate(moment.effect, moment.low, moment.high)}."
     by_luck = "" if moment.low <= 0 <= moment.high else ", which among so many moments can be luck"
-    change = f"{signed(-moment.high)} to {signed(-moment.low)}"
-    return f"{actions} make{ending} no clear difference (95% interval of the change in return: {change}{by_luck})."
+    drop = words.interval(moment.low, moment.high)
+    return f"{actions} make{ending} no clear difference (95% interval of the drop in return: {drop}{by_luck})."
 
 
 def stakes(moment: Moment) -> str:

@@ -28,7 +28,7 @@ GREEN = "#1a7f4b"
 _SERIES = (BLUE, ORANGE, GREEN, "#8e44ad", "#c9a40b", "#0fa3b1", "#d6336c", "#795548")
 _WIDTH = 4.0  # Inches.
 _HEIGHT = 2.5
-_LONGEST_NAME = 28
+_LONGEST_NAME = 30
 _MARKERS = {"o": "●", "x": "×", "^": "▲", "v": "▼"}
 
 _STYLE: Any = {

@@ -32,7 +32,7 @@ _TERMS = (
     ),
     (
         "expected return",
-        "expected return",
+        "(?<!-)expected return",
         "The agent's mean discounted return from a step on, estimated from rollouts: its true value function.",
     ),
     ("explainer", "explainers?", "A method that gives each step an importance."),

@@ -6,7 +6,7 @@ from matplotlib.ticker import EngFormatter
 
 from whyrl._core.records import Subject
 from whyrl._core.report import words
-from whyrl._core.report.figures import MUTED, part_colors, plot
+from whyrl._core.report.figures import part_colors, plot
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import number
 from whyrl._core.why_records import Run, TrainSettings
@@ -75,19 +75,16 @@ def page(
     random_returns: list[float],
 ) -> str:
     colors = list(part_colors(str(run.seed) for run in runs).values())
-    plots = [_returns(runs, colors, random_returns), _errors(runs, colors)]
+    plots = [_returns(runs, colors), _errors(runs, colors)]
     shown = {"settings": settings, "runs": runs, "best": best, "random_returns": random_returns, "plots": plots}
     return render("train.html", findings=findings, warnings=warnings, subject=subject, **shown)
 
 
 @plot
-def _returns(axes: Axes, runs: list[Run], colors: list[str], random_returns: list[float]) -> None:
+def _returns(axes: Axes, runs: list[Run], colors: list[str]) -> None:
     for run, color in zip(runs, colors, strict=True):
         axes.plot(run.curve.steps[: len(run.curve.returns)], run.curve.returns, color=color, label=f"seed {run.seed}")
         axes.plot(run.kept_step, np.nan if run.validation is None else run.validation, "o", color=color)
-    if random_returns:
-        label = "random actions, in the final evaluation"
-        axes.axhline(float(np.mean(random_returns)), color=MUTED, linestyle="--", label=label)
     axes.set_title("Validation return. A dot marks the actor that was kept")
     _over_steps(axes)
 

@@ -89,8 +89,8 @@ def _map(
         pixels = np.array([to_rgb(fill) for fill in fills]).reshape(len(across), len(up), 3).swapaxes(0, 1)
         axes.pcolormesh(_edges(across), _edges(up), pixels, rasterized=True)
     else:
-        across, up = np.array([state.at for state in states]).T
-        axes.scatter(across, up, c=fills, s=12, linewidths=0, rasterized=len(fills) > 2000)
+        x, y = np.array([state.at for state in states]).T
+        axes.scatter(x, y, c=fills, s=12, linewidths=0, rasterized=len(fills) > 2000)
     axes.set(title=title, xlabel=shortened(names[0]), ylabel=shortened(names[-1]))
     axes.yaxis.set_visible(len(names) > 1)
     for key in (*better.values(), *_UNEXPLAINED.values()):

@@ -1,5 +1,5 @@
 // Draws the series of a player's runs over their steps, at the width that the page gives it.
-const MARGIN = { left: 54, right: 14, top: 12, bottom: 22 };
+const MARGIN = { left: 64, right: 24, top: 12, bottom: 26 };
 
 // As the page's sentences write a number: three significant digits, and all of the whole part.
 function short(value) {
@@ -34,7 +34,6 @@ function pointsOf(run, name) {
 }
 
 function valueRange(chart, runs, fall) {
-  if (chart.shares?.includes(chart.series)) return [0, 1];
   const values = [
     ...runs.flatMap((run) => pointsOf(run, chart.series).map(([, value]) => value)),
     ...(chart.marks ?? []).flatMap((mark) => [mark.value, ...(mark.interval ?? [])]),
@@ -61,7 +60,8 @@ function drawChart(holder, chart, player) {
   const [width, height] = [holder.clientWidth, chart.low ? 130 : 210];
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   const fall = chart.fall?.series === chart.series ? chart.fall : null;
-  const [low, high] = valueRange(chart, runs, fall);
+  const isShare = chart.shares?.includes(chart.series);
+  const [low, high] = isShare ? [0, 1] : valueRange(chart, runs, fall);
   const stepWidth = (right - MARGIN.left) / (last - first + 1);
   const x = (step) => MARGIN.left + stepWidth * (step - first + 0.5);
   const y = (value) => bottom - ((bottom - MARGIN.top) * (value - low)) / (high - low);
@@ -74,7 +74,7 @@ function drawChart(holder, chart, player) {
   }
   for (const value of ticks(low, high, chart.low ? 2.5 : 4)) {
     add("line", { x1: MARGIN.left, x2: right, y1: y(value), y2: y(value), class: "grid" });
-    add("text", { x: MARGIN.left - 6, y: y(value), class: "value" }, tickLabel(value));
+    add("text", { x: MARGIN.left - 6, y: y(value), class: "value" }, isShare ? `${short(100 * value)}%` : tickLabel(value));
   }
   add("text", { x: 0, y: height - 6 }, "step");
   for (const step of ticks(first, last, Math.max(2.5, width / 150), 1)) {
