@@ -141,7 +141,6 @@ class EarlyStopping:
     error: Callable[[], float]  # Of the present weights, on held-out rows.
     check_every: int
     patience: int
-    from_start: bool = False  # Whether the first weights may be the best.
 
 
 def minimize(
@@ -161,10 +160,6 @@ def minimize(
     best_error = math.inf
     best_update = 0
     best_weights = None
-    if early_stopping and early_stopping.from_start:
-        with torch.no_grad():
-            best_error = early_stopping.error()
-        best_weights = copy.deepcopy(scorer.state_dict())
     for update in range(1, updates + 1):
         if row_count > scorer.batch_size:
             rows = torch.randint(row_count, (scorer.batch_size,)).numpy()

@@ -99,6 +99,11 @@ def resampled(
     return Interval(float(whole), float(low), float(high))
 
 
+def systematic_counts(weights: np.ndarray, draws: float, rng: np.random.Generator) -> np.ndarray:
+    """How often each entry is drawn. One is drawn twice only if its weight calls for it."""
+    return np.diff(np.floor(np.cumsum(weights) / weights.sum() * draws + rng.random()), prepend=0).astype(int)
+
+
 def rank_correlation(a: np.ndarray, b: np.ndarray) -> float:
     """Spearman's. NaN if either side is constant."""
     from scipy.stats import rankdata  # Slow to import, and `explain` does without it.

@@ -21,6 +21,8 @@ class Design:
     gamma: float
     width: int
     batch: int
+    # The adversary is no network, but answers each action with the worst corner of its box.
+    minimax: bool = field(default=False, kw_only=True)
 
     @property
     def members(self) -> int:

@@ -28,6 +28,7 @@ EPISODES = 20
 MAX_SEEDS = 64
 MAX_STEPS = 10**8
 MAX_FEATURES = 4096
+MAX_MINIMAX_ENTRIES = 6
 _STEPS = (20_000, 300_000)
 _STEPS_PER_EPISODE_STEP = 400
 _OPEN_ENDED_LENGTH = 300
@@ -84,15 +85,17 @@ def _design(given: dict[str, Any]) -> dict[str, Any]:
     robust = algo.startswith(("ar-", "drnr-"))
     base = algo.rpartition("-")[2]
     require_number("alpha", alpha := given.get("alpha", ALPHA * robust), 0, 1)
-    if not robust and (alpha or given.get("probabilistic")):
+    if not robust and (alpha or given.get("probabilistic") or given.get("minimax")):
         raise InputError(
-            f"{algo} has no adversary, so it takes no alpha or probabilistic. Use ar-{base} or drnr-{base}."
+            f"{algo} has no adversary, so it takes no alpha, probabilistic or minimax. Use ar-{base} or drnr-{base}."
         )
+    if given.get("minimax") and (given.get("probabilistic") or not alpha):
+        raise InputError("minimax needs an adversary with a share of each action. Drop it, or probabilistic and alpha.")
     sizes = {}
     for name, usual, most in (("ensemble", 1, 32), ("width", WIDTH, 2048), ("batch", BATCH, 8192)):
         require_int(name, given.get(name, usual), 1, most)
         sizes[name] = int(given.get(name, usual))
-    options = {name: bool(given.get(name)) for name in ("probabilistic", "shared_critic")}
+    options = {name: bool(given.get(name)) for name in ("probabilistic", "minimax", "shared_critic")}
     return {"twins": base == "td3", "by_part": algo.startswith("dr"), "alpha": float(alpha)} | sizes | options
 
 
@@ -109,6 +112,11 @@ def _task(given: dict[str, Any], recorded: EnvRecord, algo: str) -> Task:
         raise InputError(
             f"{algo} needs continuous actions, and {name} has discrete ones: {task.actions.layout}. Train with another "
             "library, such as Stable-Baselines3's DQN or PPO; whyrl why and explain work on that agent too."
+        )
+    if given.get("minimax") and task.actions.width > MAX_MINIMAX_ENTRIES:
+        raise InputError(
+            f"minimax tries every corner of the actions, so it takes up to {MAX_MINIMAX_ENTRIES} entries, and {name} "
+            f"has {task.actions.width}. Drop it, and a network plays the adversary."
         )
     if task.layout.feature_count > MAX_FEATURES:
         raise InputError(

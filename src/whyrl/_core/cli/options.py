@@ -52,7 +52,8 @@ LogEpisodes = Annotated[
     str | None, _general("Take these episodes of the log, counted from 0, such as 0,4.", metavar="N,...")
 ]
 _METHODS = (
-    "branch, statemask, ppomask, rice, edge, value, lazy, entropy, random, position, a saved explainer's folder, "
+    "branch, statemask, statemask-forward, ppomask, rice, edge, value, lazy, entropy, random, position, "
+    "a saved explainer's folder, "
     "or your own module:function from observations to scores"
 )
 Method = Annotated[str | None, _general(f"One of {_METHODS}. By default, branch.")]
@@ -182,6 +183,7 @@ RepairOut = Annotated[
 ResumeRepair = Annotated[bool, _general("Go on with the run in --out. Repeat its other flags.", "--resume")]
 Alpha = Annotated[float | None, _learner("The adversary's share in each action, 0.1 by default.")]
 Probabilistic = Annotated[bool, _learner("The adversary instead takes over with probability alpha.", "--probabilistic")]
+Minimax = Annotated[bool, _learner("The adversary answers each action with the worst corner of its box.", "--minimax")]
 SharedCritic = Annotated[bool, _learner("One critic backbone, with a head for each part.", "--shared-critic")]
 Ensemble = Annotated[int | None, _learner("How many sets of critics to train, 1 by default.")]
 TrainingGamma = Annotated[float | None, _learner("The discount. By default 0.9 to 0.99, by episode length.")]

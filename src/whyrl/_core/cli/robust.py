@@ -112,6 +112,7 @@ def train(
     parts: o.Parts = None,
     alpha: o.Alpha = None,
     probabilistic: o.Probabilistic = False,
+    minimax: o.Minimax = False,
     shared_critic: o.SharedCritic = False,
     ensemble: o.Ensemble = None,
     gamma: o.TrainingGamma = None,

@@ -19,6 +19,7 @@ from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.schedule.scheduler import Goal
 from whyrl._core.seeds import generator, seeded_globals
+from whyrl._core.stats import systematic_counts
 
 Measured = tuple[np.ndarray, np.ndarray, np.ndarray]  # Observations, with the mean and the count of their samples.
 
@@ -147,9 +148,7 @@ class TrainingData:
         guide = self._guide
         size = np.log1p(np.abs(guide.predict(observations)) / (float(guide.unit) or 1)) if guide else 0
         weights = (1 + size) / np.bincount(groups)[groups]
-        # Systematic sampling: a state is drawn twice only if its weight calls for it.
-        offset = generator(self._manager.seed, "allocate", self._round).random()
-        return np.diff(np.floor(np.cumsum(weights) / weights.sum() * states + offset), prepend=0).astype(int)
+        return systematic_counts(weights, states, generator(self._manager.seed, "allocate", self._round))
 
 
 class NetworkData(Goal):

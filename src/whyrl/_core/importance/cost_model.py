@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from whyrl._core.networks import EarlyStopping, Scorer, minimize
 
-_HELD_OUT_ONE_IN = 6  # Episodes.
+_FOLDS = 5
 _LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.05
 _CHECKS = 20
@@ -43,30 +43,44 @@ class CostModel:
     each factor has its own network, which stops learning where it would learn noise.
     """
 
-    def __init__(self, blank: Scorer, episodes: Sequence[Branched], updates: int) -> None:
-        counts, costs, sizes = (np.concatenate(column) for column in list(zip(*episodes, strict=True))[1:])
-        self._unit = sizes.sum() / counts.sum()
-        self._size = self._direction = blank
+    def __init__(self, blank: Scorer, episodes: Sequence[Branched], updates: int, members: int) -> None:
+        """Each member holds other episodes out."""
+        _, counts, costs, sizes = zip(*episodes, strict=True)
+        count, cost, size = (np.array([own.sum() for own in column]) for column in (counts, costs, sizes))
+        self._unit = size.sum() / count.sum()
+        self._members = [(blank, blank)]
         self._doubt = 0.0
         if not self._unit:
             return
-        by_size = [Labelled(seen, _ratio(size, count) / self._unit, count) for seen, count, _, size in episodes]
-        self._size = _fitted(blank, 0.0, by_size, _poisson_deviance, updates)
-        by_direction = [Labelled(seen, (1 + _ratio(cost, size)) / 2, size) for seen, _, cost, size in episodes]
-        mean = costs.sum() / sizes.sum()
-        self._doubt = float(np.linalg.norm(costs - mean * sizes) / sizes.sum())
-        start = 2 * np.arctanh(np.clip(mean, -0.99, 0.99))
-        self._direction = _fitted(self._size, start, by_direction, _cross_entropy, updates // 2)
+        mean = cost.sum() / size.sum()
+        self._doubt = float(np.linalg.norm(cost - mean * size) / size.sum())
+        usual_direction = 2 * np.arctanh(np.clip(mean, -0.99, 0.99))
+        by_size = [
+            Labelled(own.observations, _ratio(own.sizes, own.counts) / self._unit, own.counts) for own in episodes
+        ]
+        by_direction = [
+            Labelled(own.observations, (1 + _ratio(own.costs, own.sizes)) / 2, own.sizes) for own in episodes
+        ]
+        self._members = []
+        for fold in range(members):
+            size_network, _ = _fitted(blank, 0.0, by_size, fold, _poisson_deviance, updates)
+            direction, helps = _fitted(size_network, usual_direction, by_direction, fold, _cross_entropy, updates // 2)
+            if not helps:  # A direction that is only noise would pass steps with much at stake as free.
+                direction.start_at(usual_direction)
+            self._members.append((size_network, direction))
 
     @property
     def start(self) -> Scorer:
         """A network whose layers already tell steps apart by what they put at stake."""
-        return self._size
+        return self._members[0][0]
 
     def costs(self, observations: np.ndarray, lengths: Sequence[int], sign: float) -> np.ndarray:
         """Times `sign`, and two standard errors higher: where the direction is unknown, the size alone ranks steps."""
-        direction = np.tanh(self._direction.predict(observations, lengths) / 2)
-        return self._unit * np.exp(self._size.predict(observations, lengths)) * (sign * direction + 2 * self._doubt)
+        sizes, directions = np.array(
+            [[network.predict(observations, lengths) for network in member] for member in self._members]
+        ).swapaxes(0, 1)
+        direction = sign * np.tanh(directions / 2).mean(axis=0) + 2 * self._doubt
+        return self._unit * np.exp(sizes).mean(axis=0) * direction
 
 
 def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
@@ -81,16 +95,20 @@ def _cross_entropy(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor
     return functional.binary_cross_entropy_with_logits(outputs, targets, reduction="none")
 
 
-def _fitted(trunk: Scorer, constant: float, episodes: list[Labelled], loss: Loss, updates: int) -> Scorer:
-    """A copy of `trunk` that starts at `constant`, and stays there unless learning helps on held-out episodes."""
+def _fitted(
+    trunk: Scorer, constant: float, episodes: list[Labelled], fold: int, loss: Loss, updates: int
+) -> tuple[Scorer, bool]:
+    """A copy of `trunk` that starts at `constant`, and whether it ends clearly better on the held-out episodes."""
     scorer = copy.deepcopy(trunk)
     scorer.start_at(constant)
-    episodes = [episode for episode in episodes if episode.weights.any()]
-    training = [episode for i, episode in enumerate(episodes, 1) if i % _HELD_OUT_ONE_IN]
-    held_out = _Rows(scorer, episodes[_HELD_OUT_ONE_IN - 1 :: _HELD_OUT_ONE_IN] or episodes)
-    stopping = EarlyStopping(lambda: held_out.error(loss), max(1, updates // _CHECKS), updates // 2, from_start=True)
-    fit(scorer, training, loss, updates, stopping)
-    return scorer
+    weighted = [(i % _FOLDS == fold, episode) for i, episode in enumerate(episodes) if episode.weights.any()]
+    every = [episode for _, episode in weighted]
+    held_out = _Rows(scorer, [episode for is_held, episode in weighted if is_held] or every)
+    before = held_out.errors(loss)
+    stopping = EarlyStopping(lambda: held_out.errors(loss).sum(), max(1, updates // _CHECKS), updates // 2)
+    fit(scorer, [episode for is_held, episode in weighted if not is_held] or every, loss, updates, stopping)
+    gains = before - held_out.errors(loss)
+    return scorer, bool(gains.sum() > 2 * np.linalg.norm(gains - gains.mean()))
 
 
 def fit(
@@ -124,7 +142,9 @@ class _Rows:
         weights = self._weights[rows]
         return weights @ loss(outputs, self._targets[rows]) / weights.count_nonzero().clamp(min=1)
 
-    def error(self, loss: Loss) -> float:
+    def errors(self, loss: Loss) -> np.ndarray:
+        """By episode."""
         rows = slice(None) if self._scorer.lstm else self._weighted
         outputs = torch.from_numpy(self._scorer.predict(self._observations[rows], self._lengths.tolist())).float()
-        return float(self._weights[rows] @ loss(outputs, self._targets[rows]))
+        owners = np.repeat(np.arange(len(self._lengths)), self._lengths)[rows]
+        return np.bincount(owners, (self._weights[rows] * loss(outputs, self._targets[rows])).numpy())

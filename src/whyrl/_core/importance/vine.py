@@ -28,11 +28,15 @@ from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.shortcut import shortened
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
+from whyrl._core.seeds import generator
+from whyrl._core.stats import systematic_counts
 
 _ROUNDS = (2, 6)
 _FEWEST_SAMPLES_OF_A_ROUND = 100
 _MOST_STATES = 16_000  # Of a round. Further samples repeat them.
+_SAVED_PER_SAMPLE = 4
 _PASSES = 30  # Over the samples, in the last round's fits. The earlier ones only choose states, and get a third.
+_MEMBERS = 3
 _UPDATES = (150, 6000)
 # A soft mask is easier to fit, and its logits rank the costly steps too. It is played at a lower temperature.
 _BARRIER_PER_W = 0.3
@@ -91,7 +95,9 @@ class Vine:
         count = manager.episodes_within(manager.budget.share(phases.MASK_EPISODES), high=most)
         samples = manager.budget.allowance / sample_steps(manager, self._settings.horizon)
         held = MOST_OBSERVATION_BYTES / world.observation_bytes / 2
-        share = min(samples, _MOST_STATES, world.most_states, held) / (count * manager.typical_length)
+        share = min(_SAVED_PER_SAMPLE * samples, _MOST_STATES, world.most_states, held) / (
+            count * manager.typical_length
+        )
         batches = 1 if tolerance is None else int(np.clip(count // 2, 1, _LEVEL_BATCHES))
         by_shift: dict[float, list[Trajectory]] = {}
 
@@ -111,9 +117,18 @@ class Vine:
         episodes = list(itertools.chain.from_iterable(by_shift.values()))
         if snapshots := [snapshot for episode in episodes for snapshot in episode.snapshots]:
             effects = Effects(manager, snapshots, self._settings, f"mask {round_}")
-            effects.sample_within(int(np.ceil(2 * samples / len(snapshots))))
+            effects.sample_within(self._allocate(episodes, round_))
             self._keep(episodes, effects)
         return next(reversed(by_shift.values()), [])
+
+    def _allocate(self, episodes: Sequence[Trajectory], round_: int) -> np.ndarray:
+        """How often to branch each saved state. Those near an episode's end are cheap, and so get more."""
+        manager = self._manager
+        ahead = np.array([episode.length - own.step for episode in episodes for own in episode.snapshots])
+        steps = np.minimum(ahead, self._settings.horizon)
+        weights = steps**-0.5
+        sample = (1 + manager.is_stochastic) * np.average(steps, weights=weights)
+        return systematic_counts(weights, manager.budget.allowance / sample, generator(manager.seed, "mask", round_))
 
     def _keep(self, episodes: Sequence[Trajectory], effects: Effects) -> None:
         costs = effects.differences / self._settings.span
@@ -135,7 +150,7 @@ class Vine:
         """Fits the mask anew. Returns its w and its λ."""
         passes = _PASSES if is_last else _PASSES / 3
         updates = int(np.clip(passes * self.samples / self._mask.batch_size, *_UPDATES))
-        model = CostModel(self._blank, self._branched, updates)
+        model = CostModel(self._blank, self._branched, updates, _MEMBERS if is_last else 1)
         seen = [episode.observations for episode in episodes] + [own.observations for own in self._branched]
         lengths = [len(own) for own in seen]
         costs = model.costs(np.concatenate(seen), lengths, sign)

@@ -1,5 +1,6 @@
 """How an adversary's action and the agent's make the one that is executed (Tessler et al., 2019)."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,11 @@ class ActionCode:
             self._low = space.low.ravel()
             self._high = space.high.ravel()
             self._half = (self._high - self._low) / 2
+
+    @property
+    def corners(self) -> np.ndarray:
+        """Of a Box, as codes."""
+        return np.array(list(itertools.product((-1, 1), repeat=self.width)), np.float32)
 
     def encode(self, actions: np.ndarray) -> np.ndarray:
         if self.discrete:

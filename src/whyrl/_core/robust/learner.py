@@ -47,6 +47,7 @@ class Learner:
         self.tuning = tuning
         self._arguments = (design, tuning, features, code, parts, seeds, stochastic)
         self._disturbance = Disturbance(design.alpha, design.probabilistic)
+        self._corners = torch.from_numpy(code.corners).to(device) if design.minimax else torch.zeros(0)
         self._critics_each = design.members * (1 if design.shared_critic else parts)
 
         def learning(name: str, inputs: int, outputs: int, each: int) -> Learning:
@@ -65,7 +66,7 @@ class Learner:
 
     @property
     def players(self) -> list[Learning]:
-        return [self.actor, self.adversary] if self.design.alpha else [self.actor]
+        return [self.actor, self.adversary] if self.design.alpha and not self.design.minimax else [self.actor]
 
     def twin_on(self, device: torch.device) -> "Learner":
         """Of the same shape, and untrained."""
@@ -104,7 +105,7 @@ class Learner:
         own = self._act(self.actor.target, batch.next_seen) if batch.next_own is None else batch.next_own
         outcomes = [(1.0, own)]
         if self.design.alpha:
-            outcomes = self._disturbance.outcomes(own, self._next_adversary_action(batch.next_seen))
+            outcomes = self._disturbance.outcomes(own, self._next_adversary_action(batch.next_seen, own))
         targets = batch.rewards.mT[:, None]
         for probability, executed in outcomes:
             executed = (executed + batch.smoothing).clamp_(-1, 1) if pessimistic else executed
@@ -123,7 +124,9 @@ class Learner:
         """The actor ascends the critics' mean total, and the adversary descends it."""
         is_actor = player is self.actor
         mixed = self.design.alpha and not self.design.probabilistic
-        if mixed:
+        if self.design.minimax:
+            against = self._worst_corner(self.critics.stack, batch.seen, self._act(player.stack, batch.seen))
+        elif mixed:
             other = self.adversary if is_actor else self.actor
             against = self._act(other.stack, batch.seen) if batch.own is None else batch.own
         trace = player.stack.forward(batch.seen, self._for_players)
@@ -139,8 +142,17 @@ class Learner:
         penalty = self.tuning.actor_penalty if is_actor else self.tuning.adversary_penalty
         player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * penalty / rows), self._for_players)
 
-    def _next_adversary_action(self, seen: Tensor) -> Tensor:
+    def _worst_corner(self, critics: Stack, seen: Tensor, own: Tensor) -> Tensor:
+        """The adversary's answer to each of the agent's actions."""
+        count = len(self._corners)
+        [(_, executed)] = self._disturbance.outcomes(own[:, None], self._corners[:, None])
+        totals = self._values(critics, seen.repeat(1, count, 1), executed.flatten(1, 2))[1].sum((1, 2))
+        return self._corners[totals.unflatten(1, (count, -1)).argmin(1)]
+
+    def _next_adversary_action(self, seen: Tensor, own: Tensor) -> Tensor:
         """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""
+        if self.design.minimax:
+            return self._worst_corner(self.critics.target, seen, own)
         if not self._code.discrete:
             return self._act(self.adversary.target, seen)
         every = torch.eye(self._code.width)

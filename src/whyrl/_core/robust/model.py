@@ -82,7 +82,12 @@ class Model:
         return self.code.decode(np.tanh(self.actor.predict(self._seen(observations))[0]))
 
     def adversary_action(self, observations: np.ndarray) -> np.ndarray:
-        """The adversary's actions."""
+        if self.design.minimax:
+            corners = self.code.decode(self.code.corners)
+            own = self.act(observations)
+            executed = (self.disturbance.outcomes(own, corner)[0][1] for corner in corners)
+            totals = [self.values(observations, actions).sum(axis=2).mean(axis=1) for actions in executed]
+            return corners[np.argmin(totals, axis=0)]
         if not self.code.discrete:
             return self.code.decode(np.tanh(self.adversary.predict(self._seen(observations))[0]))
         every = self.code.decode(np.eye(self.code.width))

@@ -218,7 +218,7 @@ class Trainer:
         coins, exploration_coins, *uniform = np.array([rng.random(2 + width) for rng in generators]).T
         spread, random_share = _EXPLORATION[settling]
         codes = np.tanh(self.learner.actor.stack.predict(seen)[:, 0]) + spread * self._noise
-        if design.alpha:
+        if design.alpha and not design.minimax:  # The noise alone reaches all that a corner could.
             adversary_action = np.tanh(self.learner.adversary.stack.predict(seen)[:, 0])
             codes = Disturbance(design.alpha, design.probabilistic).executed(codes, adversary_action, coins)
         random_codes = _RANDOM_STRETCH * (2 * np.array(uniform) - 1)

@@ -19,7 +19,9 @@ START_SCATTER = 0.1
 TIME_STEP = 0.25
 DRAG = 2.0
 TOP_SPEED = 12.0
-THRUST = np.array([4.0, 16.0])  # Stronger up and down, so that one wrong push over the cliff is a real danger.
+HORIZONTAL_THRUST = 4.0
+# Stronger, so that one wrong push over the cliff is a real danger. A robust policy keeps a margin in proportion to it.
+VERTICAL_THRUST = 16.0
 CLIFF_REWARD = -20.0
 GOAL_REWARD = 10.0
 DISTANCE_REWARD = -0.2
@@ -27,10 +29,12 @@ _DRAWS = 32  # Of a start, so that one is on solid ground.
 _PIXELS = 45  # A unit of length.
 
 
-def advance(states: np.ndarray, actions: np.ndarray, mass: float, friction: float) -> np.ndarray:
+def advance(
+    states: np.ndarray, actions: np.ndarray, mass: float, friction: float, vertical_thrust: float
+) -> np.ndarray:
     """States are `[x, y, vx, vy]` down the first axis, and actions `[ux, uy]`. A wall stops the motion into it."""
     states = states.astype(np.float64)
-    force = (THRUST * actions.T.clip(-1, 1)).T
+    force = (np.array([HORIZONTAL_THRUST, vertical_thrust]) * actions.T.clip(-1, 1)).T
     velocity = (states[2:] + TIME_STEP * (force - DRAG * friction * states[2:]) / mass).clip(-TOP_SPEED, TOP_SPEED)
     free = states[:2] + TIME_STEP * velocity
     position = free.T.clip(0, (WIDTH, HEIGHT)).T
@@ -61,11 +65,19 @@ class CliffWorld(gym.Env):
     observation_names = ("x", "y", "vx", "vy")
     training_options = {"spread": 0.5}  # noqa: RUF012
 
-    def __init__(self, mass: float = 1.0, friction: float = 1.0, render_mode: str | None = None) -> None:
+    def __init__(
+        self,
+        mass: float = 1.0,
+        friction: float = 1.0,
+        render_mode: str | None = None,
+        vertical_thrust: float = VERTICAL_THRUST,
+    ) -> None:
+        require_number("vertical_thrust", vertical_thrust, 0, 1e6)
         require_number("mass", mass, 0, 1e6, above_low=True)
         require_number("friction", friction, 0, 1e6)
         self.mass = mass
         self.friction = friction
+        self.vertical_thrust = vertical_thrust
         self.render_mode = render_mode
         low, high = np.array([[0, 0, -TOP_SPEED, -TOP_SPEED], [WIDTH, HEIGHT, TOP_SPEED, TOP_SPEED]], np.float32)
         self.observation_space = gym.spaces.Box(low, high)
@@ -83,7 +95,7 @@ class CliffWorld(gym.Env):
         return self.state.copy(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
-        self.state = advance(np.asarray(self.state), np.asarray(action), self.mass, self.friction)
+        self.state = advance(np.asarray(self.state), np.asarray(action), self.mass, self.friction, self.vertical_thrust)
         info = {f"reward_{name}": float(value) for name, value in reward_parts(self.state).items()}
         return self.state.copy(), sum(info.values()), bool(ended(self.state)), False, info
 

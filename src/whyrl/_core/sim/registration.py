@@ -15,7 +15,10 @@ _MAKERS = (
     (r"PointMaze_|AntMaze_|Fetch[A-Z]|Hand[A-Z]|AdroitHand|FrankaKitchen", "gymnasium_robotics", "gymnasium-robotics"),
 )
 
-gym.register("whyrl/CliffWorld-v0", "whyrl._core.sim.cliffworld:CliffWorld", max_episode_steps=100)
+_CLIFFWORLD = "whyrl._core.sim.cliffworld:CliffWorld"
+
+gym.register("whyrl/CliffWorld-v0", _CLIFFWORLD, max_episode_steps=100)
+gym.register("whyrl/CliffWorld-v1", _CLIFFWORLD, max_episode_steps=100, kwargs={"vertical_thrust": 48.0})
 gym.register("whyrl/Game-v0", "whyrl._core.loading.games:make_game", order_enforce=False, disable_env_checker=True)
 
 

@@ -86,6 +86,7 @@ def train(
     episodes: int | None = None,
     alpha: float | None = None,
     probabilistic: bool = False,
+    minimax: bool = False,
     shared_critic: bool = False,
     ensemble: int | None = None,
     gamma: float | None = None,
@@ -101,7 +102,8 @@ def train(
     """Train one of ddpg, dr-ddpg, ar-ddpg and drnr-ddpg (the default), or the same with td3.
 
     `dr` learns a critic for each part of the reward, `ar` trains against an adversary with a share `alpha` of each
-    action, and `drnr` does both. `seeds` train side by side, for `steps` each; `budget` limits all simulator steps,
+    action, and `drnr` does both. With `minimax`, that adversary answers each action with the worst corner of its box.
+    `seeds` train side by side, for `steps` each; `budget` limits all simulator steps,
     and `time` chooses a budget that fits it.
     `out` receives checkpoints, TensorBoard logs and at last the result. With `resume`, the run in it goes on, with
     its own settings. `episodes` is the size of the final evaluation. The environment is given as in `load`.

@@ -135,5 +135,5 @@ class ContinuousMountainCar(MountainCar):
 
 class CliffWorld(_Classic):
     def step(self, states: np.ndarray, actions: np.ndarray, draws: Any) -> Stepped:
-        states = cliffworld.advance(states, actions.T, self.env.mass, self.env.friction)
+        states = cliffworld.advance(states, actions.T, self.env.mass, self.env.friction, self.env.vertical_thrust)
         return states, np.sum(list(cliffworld.reward_parts(states).values()), axis=0), cliffworld.ended(states)
