@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from common import FULL, OUT, zoo
+from common import FULL, OUT, RESULTS, zoo
 
 import whyrl
 
@@ -13,6 +13,30 @@ CHEAP = ("CartPole", "Pendulum", "tic-tac-toe")
 SLOW = ("connect-four", "breakthrough", "doudizhu", "pong", "smax", "you-shall-not-pass", "kick-and-defend")
 WEAK = ("connect-four-weak", "breakthrough-weak", "pong-weak", "kick-and-defend-weak")
 _FULL_BUDGET = 20_000_000  # Of a fit.
+_AUTHORS_NOISE = "noise:-1,2"
+
+
+class Setup(NamedTuple):
+    """How a game's mask is trained and tested."""
+
+    budget: int
+    span: int
+    test_episodes: int
+    perturb: str | None = None
+
+
+SETUPS = {
+    "CartPole": Setup(7_000_000, 3, 1000),
+    "Pendulum": Setup(7_000_000, 3, 1000),
+    "tic-tac-toe": Setup(250_000, 1, 1000),
+    "connect-four": Setup(300_000, 1, 1000),
+    "breakthrough": Setup(600_000, 1, 1000),
+    "doudizhu": Setup(150_000, 1, 1000),
+    "pong": Setup(500_000, 1, 400),
+    "smax": Setup(800_000, 8, 400),
+    "you-shall-not-pass": Setup(1_500_000, 8, 400, _AUTHORS_NOISE),
+    "kick-and-defend": Setup(1_500_000, 8, 400, _AUTHORS_NOISE),
+}
 
 
 class Case(NamedTuple):
@@ -28,12 +52,13 @@ class Case(NamedTuple):
         return 1000 * self.number
 
     @property
-    def episodes(self) -> int:
-        return 500 if FULL or self.game in CHEAP else 100
+    def setup(self) -> Setup:
+        return SETUPS[self.game.removesuffix("-weak")]
 
     @property
-    def folder(self) -> Path:
-        return OUT / "statemask" / str(self)
+    def episodes(self) -> int:
+        """Of a comparison of all methods."""
+        return 500 if FULL or self.game in CHEAP else 100
 
     def load(self):
         if self.game in ("CartPole", "Pendulum"):
@@ -42,10 +67,15 @@ class Case(NamedTuple):
         return whyrl.load(self.game, assets=zoo("").parent / "competition" if humanoid else None)
 
     def fitted(self, task, method: str, w: float | None = None):
-        folder = self.folder / (method if w is None else f"{method} w={w:g}")
+        """The usual mask takes longest to fit and serves every experiment, so it is kept with the results."""
+        is_usual_mask = method == "statemask" and w is None
+        name = method if w is None else f"{method} w={w:g}"
+        folder: Path = RESULTS / "masks" / str(self) if is_usual_mask else OUT / "statemask" / str(self) / name
         if not (folder / "explainer.json").exists():
-            start, span = time.perf_counter(), None if method == "branch" else 1  # Only `branch` learns by the span.
-            whyrl.fit(task, method, seed=self.seed, span=span, w=w, budget=_FULL_BUDGET if FULL else None).save(folder)
+            start = time.perf_counter()
+            budget = _FULL_BUDGET if FULL else self.setup.budget if is_usual_mask else None
+            asked = {"span": self.setup.span, "perturb": self.setup.perturb, "w": w, "budget": budget}
+            whyrl.fit(task, method, seed=self.seed, workers=1, **asked).save(folder)
             print(f"fitted {folder} in {time.perf_counter() - start:.0f} s", flush=True)
         return whyrl.load_explainer(folder, task)
 

@@ -1,35 +1,80 @@
-"""StateMask's training on each game: how the gap in return moves, and how much the mask blinds in the end.
+"""Whether a mask works on each game: what it blinds and costs, its attack, and the measured effect of its top steps.
 
-python benchmarks/statemask_masks.py [--full] [usual] [GAME...]
-
-`usual` leaves out the longer training.
+python benchmarks/statemask_masks.py [--full] [GAME...]
 """
 
+from dataclasses import astuple
 from functools import partial
 
-from common import FULL, WORDS, measured
-from statemask_games import CHEAP, SLOW, WEAK, Case, cases
+import numpy as np
+from common import WORDS, measured
+from statemask_games import CHEAP, SLOW, Case, cases
 
 import whyrl
+from whyrl._core.judge.attack import Attacker, Baseline
+from whyrl._core.perturbation import Perturbation
+from whyrl._core.rollout.manager import running
+from whyrl._core.stats import mean_interval
 
-ENOUGH = 0.1  # Of the steps. A mask that blinds less is trained again, for longer and with a wider tolerance.
-_LONGER, _WIDER_TOLERANCE = 5, 0.025
-
-
-def train(case: Case) -> dict:
-    training = case.fitted(case.load(), "statemask").training
-    curves = {name: [round(value, 3) for value in training.curves[name]] for name in ("gap", "blinded")}
-    return training.figures | {"steps": training.steps, "curves": curves}
+RATIO = 0.1
+_EXPLAINED = 30  # Episodes.
 
 
-def train_longer(case: Case, steps: int) -> dict:
-    asked = {"seed": case.seed, "span": 1, "budget": _LONGER * steps, "tolerance": _WIDER_TOLERANCE}
-    training = whyrl.fit(case.load(), "statemask", **asked).training
-    return training.figures | {"steps": training.steps}
+def blinding(case: Case, task, mask) -> dict:
+    episodes = case.setup.test_episodes
+    with running(task, case.seed, steps_of(task, case, 10 * episodes)) as manager:
+        figures = mask._held_out_figures(manager, episodes)
+    return figures | {"steps": mask.training.steps, "branches": mask.training.figures["branches"]}
+
+
+def attack(case: Case, task, mask) -> dict:
+    """The mask's threshold is chosen on other episodes. Random timing gets the whole ratio, and the same episodes."""
+    episodes = case.setup.test_episodes
+    with running(task, case.seed, steps_of(task, case, 10 * episodes)) as manager:
+        baseline = Baseline(manager, range(case.seed, case.seed + episodes))
+        how = Perturbation.of(mask._description.settings)
+        with manager.budget.steps(steps_of(task, case, episodes / 10)):
+            guided = Attacker(manager, mask, how)
+        with manager.budget.steps(steps_of(task, case, 2 * episodes)):
+            [share] = guided.calibrate([RATIO], guided.perturb, episodes)
+        ours = guided.test(baseline, share, guided.perturb)
+        blind = manager.play(
+            baseline.seeds, "attack test", lambda batch: batch.blind(batch.coin("tie") < RATIO, how), observations=False
+        )
+        theirs = baseline.damage(blind, None)
+    return {
+        "episodes": len(ours.drops),
+        "statemask": [ours.drop, ours.low, ours.high, ours.ratio],
+        "random": [theirs.drop, theirs.low, theirs.high, theirs.ratio],
+        "lead": astuple(mean_interval(ours.drops - theirs.drops)),
+    }
+
+
+def top_steps(case: Case, task, mask) -> dict:
+    """The verdict of `explain`: how much more the mask's top steps matter than steps chosen at random."""
+    budget = steps_of(task, case, 3 * case.setup.test_episodes)
+    result = whyrl.explain(task, mask, episodes=_EXPLAINED, seed=case.seed, budget=budget, workers=1)
+    verdict = result.verdict
+    return {
+        "status": verdict.status,
+        "gain": [verdict.gain, verdict.low, verdict.high],
+        "random": verdict.random_effect,
+        "span": result.settings.span,
+    }
+
+
+def steps_of(task, case: Case, episodes: float) -> int:
+    played = measured("statemask_masks", f"length/{case.game}", partial(mean_length, task))
+    return int(episodes * played)
+
+
+def mean_length(task) -> float:
+    return float(np.mean([episode.length for episode in whyrl.check(task, episodes=20).episodes]))
 
 
 if __name__ == "__main__":
-    for case in cases(CHEAP + SLOW + WEAK, [word for word in WORDS if word != "usual"]):
-        usual = measured("statemask_masks", str(case), partial(train, case))
-        if usual["blinded"] < ENOUGH and case.game not in WEAK and not FULL and "usual" not in WORDS:
-            measured("statemask_longer", str(case), partial(train_longer, case, usual["steps"]))
+    for case in cases(CHEAP + SLOW, WORDS):
+        task = case.load()
+        mask = case.fitted(task, "statemask")
+        for test in (blinding, attack, top_steps):
+            measured("statemask_masks", f"{test.__name__}/{case}", partial(test, case, task, mask))

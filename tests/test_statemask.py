@@ -4,16 +4,21 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from scipy.special import expit
 from scipy.stats import spearmanr
 
 import whyrl
-from toys import Gate, always_one
+from toys import ForgetfulGate, Gate, always_one
 from whyrl._core.importance import ppo
+from whyrl._core.importance.cost_model import Branched, CostModel
+from whyrl._core.importance.forward import next_price
+from whyrl._core.importance.mask_level import find_shift
+from whyrl._core.importance.mask_objective import best_logits, log_prob, next_lambda, objective
 from whyrl._core.importance.return_gap import Gap, return_error
-from whyrl._core.importance.statemask import next_lambda, next_price, shift_within_noise
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer
 from whyrl._core.report.words import percent
+from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.traits import Traits
 
 
@@ -41,8 +46,30 @@ def test_shaping_worked_by_hand(terminated, last):
 def test_the_objective_worked_by_hand(sign, surrogate):
     # P(blind) went from 1/4 to 1/2, so ρ = 2 at both of these blinded steps.
     old, blinded = torch.tensor([0.25, 0.25]).log(), torch.tensor([True, True])
-    value = ppo.objective(torch.zeros(2), old, blinded, torch.tensor([2.0, -1.0]), sign, w=0.1, barrier_weight=0.01)
+    value = objective(torch.zeros(2), old, blinded, torch.tensor([2.0, -1.0]), sign, w=0.1, barrier_weight=0.01)
     assert float(value) == pytest.approx(surrogate + 0.1 * 0.5 + 0.01 * np.log(0.25))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_fitted_logits_are_where_the_papers_updates_come_to_rest(sign):
+    costs = torch.tensor([-0.3, 0.0, 0.1, 2.0], dtype=torch.float64)
+    resting = torch.from_numpy(best_logits(0.2 - sign * costs.numpy(), barrier_weight=0.05))
+
+    def slopes(logits):
+        """Of the objective's expectation over the mask's own choice, at the start of an update."""
+        logits = logits.clone().requires_grad_()
+        p_blind = logits.detach().sigmoid()
+        total = 0
+        for blinded, probability, advantage in ((True, p_blind, -costs), (False, 1 - p_blind, 0 * costs)):
+            choice = torch.tensor([blinded])
+            for i, own in enumerate(logits.split(1)):
+                old = log_prob(own, choice).detach()
+                total += probability[i] * objective(own, old, choice, advantage[i : i + 1], sign, 0.2, 0.05)
+        return torch.autograd.grad(total, logits)[0].numpy()
+
+    np.testing.assert_allclose(slopes(resting), 0, atol=1e-12)
+    assert (slopes(resting - 0.5) > 0).all()
+    assert (slopes(resting + 0.5) < 0).all()
 
 
 def test_lambda_rises_only_while_blinding_helps():
@@ -55,11 +82,40 @@ def test_the_price_falls_when_either_return_strays_against_the_mask():
     assert next_price(0.01, Gap(0.02, 0), sign=-1, tolerance=0.01) < 0.01
 
 
-@pytest.mark.parametrize(
-    ("gap", "factor"), [(Gap(-0.1, -0.2, 0.05), 1 / 4), (Gap(0.04, 0, 0.05), 1), (Gap(0.03, 0, 0.001), 1 / 3)]
-)
-def test_a_noisy_gap_is_shrunk_to_its_standard_error_or_the_tolerance(gap, factor):
-    assert np.exp(shift_within_noise(gap, tolerance=0.01)) == pytest.approx(factor)
+def share_found(first_logit, loss_at, noise):
+    """The share that a uniform mask blinds once its level is set, at a tolerance of 0.02."""
+    mask = Scorer(Layout("box", (1,)))
+    mask.start_at(first_logit)
+    reference = SimpleNamespace(
+        observations=np.zeros((4, 1), np.float32),
+        lengths=[4],
+        gap=lambda shares: Gap(-loss_at(shares[0]), 0, noise),
+        loss=lambda gap: -gap.discounted,
+    )
+    return expit(first_logit + find_shift(mask, reference, 0.02, 10, lambda shift: [expit(first_logit + shift)] * 2))
+
+
+@pytest.mark.parametrize("first_logit", [-5.0, 0.0, 3.0])
+def test_the_level_is_found_from_either_side(first_logit):
+    # The search aims at three quarters of the tolerance, which this loss reaches at a share of 0.3.
+    assert share_found(first_logit, lambda share: share**2 / 6, noise=1e-4) == pytest.approx(0.3, abs=0.01)
+
+
+def test_noise_leaves_the_level_alone_or_shrinks_it_to_a_standard_error():
+    assert share_found(0.0, lambda share: 0.04, noise=0.05) == pytest.approx(0.5)
+    assert share_found(0.0, lambda share: 0.1, noise=0.05) == pytest.approx(0.25, abs=0.01)
+
+
+def test_the_cost_model_finds_a_small_mean_under_large_noise():
+    # At x = 0 blinding changes nothing. At x = 1 it turns 30% of the games against the agent, and 10% for it.
+    rng = np.random.default_rng(0)
+    seen = np.array([[0.0], [1.0]], np.float32)
+    costs = np.column_stack([np.zeros(2000), rng.choice([1.0, -1.0, 0.0], 2000, p=[0.3, 0.1, 0.6])])
+    with seeded_globals(0, "test"):
+        model = CostModel(Scorer(Layout("box", (1,))), [Branched(seen, np.ones(2), c, abs(c)) for c in costs], 150, 1)
+    free, costly = model.costs(seen, [2], sign=1.0)
+    assert free == pytest.approx(0, abs=0.01)
+    assert costly == pytest.approx(0.2 + 2 * np.sqrt(0.36 / 2000), abs=0.05)
 
 
 def test_the_return_error_worked_by_hand():
@@ -85,11 +141,36 @@ def test_the_findings_give_a_masks_error_with_its_interval():
     assert f"the discounted return by {error} (95% interval {low} to {high})" in sentence
 
 
-def test_a_poor_agent_turns_the_sign_and_the_gap_closes():
-    def pushes_the_wrong_way(observation):
-        return int(observation[2] < 0)
+def pushes_the_wrong_way(observation):
+    return int(observation[2] < 0)
 
-    training = whyrl.fit(whyrl.load(pushes_the_wrong_way, "CartPole-v1"), "statemask", span=1, budget=150_000).training
+
+def test_branches_keep_a_poor_agents_return_where_ppomask_raises_it():
+    task = whyrl.load(pushes_the_wrong_way, "CartPole-v1")
+    ours, theirs = (whyrl.fit(task, name, span=1, w=0.01, budget=30_000).training for name in ("statemask", "ppomask"))
+    assert ours.curves["lambda"][-1] > 1
+    assert ours.figures["return_error"] < 0.02
+    assert theirs.figures["return_change_low"] > 2
+
+
+def test_branches_blind_every_step_but_the_gate():
+    task = whyrl.load(always_one, Gate)
+    mask = whyrl.fit(task, "statemask", span=1, budget=40_000)
+    p_blind = expit(-mask.score(whyrl.check(task, episodes=1).episodes[0]))
+    assert mask.training.figures["branches"] > 1000
+    assert p_blind[7] < 0.02  # A tolerance of 0.5% allows 0.01, since half of the random actions miss the gate.
+    assert mask.training.figures["blinded"] > 0.7
+
+
+def test_a_simulator_that_is_only_replayed_trains_the_forward_form():
+    task = whyrl.load(always_one, ForgetfulGate)
+    assert task.subject.restore.method == "replay"
+    assert whyrl.fit(task, "statemask", span=1, budget=3000).training.figures["branches"] == 0
+
+
+def test_a_poor_agent_turns_the_sign_and_the_gap_closes():
+    task = whyrl.load(pushes_the_wrong_way, "CartPole-v1")
+    training = whyrl.fit(task, "statemask-forward", span=1, budget=150_000).training
     gap, lam = np.array(training.curves["gap"]), np.array(training.curves["lambda"])
     turned = int(np.argmax(lam > 1))
     assert lam[0] == 0 < turned
@@ -141,6 +222,6 @@ class LuckyGate(Gate):
 def test_the_agents_critic_finds_the_step_that_few_noisy_outcomes_hide():
     task = whyrl.load(always_one, LuckyGate)
     task.agent.insight = SimpleNamespace(offers={"value"}, value=lambda seen, _: seen[:, 1])
-    mask = whyrl.fit(task, "statemask", span=1, budget=20_000)
+    mask = whyrl.fit(task, "statemask-forward", span=1, budget=20_000)
     at_gate, elsewhere = mask.importance(np.array([[1, 1], [0, 1]], np.float32))
     assert at_gate > elsewhere + 1

@@ -12,12 +12,14 @@ from whyrl._core.records import Interval
 from whyrl._core.rollout.interventions import Intervention, StepBatch, blind_always
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Trajectory
+from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.stats import discounted, mean_interval, return_scale
 
 POOL = "mask pool"  # Masked episodes of this purpose share all their randomness with the reference.
 _MOST_BLIND_EPISODES = 64
+_PILOT_ONE_IN = 32
 _MOST_STANDARDIZING_EPISODES = 256
 
 
@@ -110,10 +112,17 @@ def return_error(before: np.ndarray, after: np.ndarray) -> Interval | None:
 def held_out_figures(manager: RolloutManager, intervene: Intervention, gamma: float, count: int) -> dict[str, float]:
     """The blinded share and the return errors, on new episodes. Empty if too few could be played."""
     seeds = private_episode_seeds(manager.seed, "mask test", count)
-    plain, masked = (manager.play(seeds, "mask test", arm, observations=False) for arm in (None, intervene))
+    first = min(count, max(2, count // _PILOT_ONE_IN))
+    masked = manager.play(seeds[:first], "mask test", intervene, observations=False)
+    if len(masked) == first > 0:  # A mask that helps a poor agent can make its episodes many times as long.
+        pair = manager.typical_length + np.mean([episode.length for episode in masked])
+        affordable = int(min(count, phases.MASK_TEST_ARM.share * 2 * manager.budget.allowance / pair))
+        masked += manager.play(seeds[first:affordable], "mask test", intervene, observations=False)
+    plain = manager.play(seeds[: len(masked)], "mask test", observations=False)
+    masked = masked[: len(plain)]
     if len(masked) < 2:
         return {}
-    own = both_returns(plain[: len(masked)], gamma)
+    own = both_returns(plain, gamma)
     figures = {"blinded": blinded_share(masked), "test_episodes": len(masked)}
     for name, before, after in zip(
         ("return_error", "undiscounted_error"), own.T, both_returns(masked, gamma).T, strict=True

@@ -64,6 +64,7 @@ class Vine:
         self._settings = shortened(manager.task, settings)
         self._branched: list[Branched] = []
         self._squares = 0.0  # Of all sampled costs.
+        self._length = manager.typical_length  # Of a masked episode.
 
     def train(self, asked: MaskSettings) -> Curves:
         budget = self._manager.budget
@@ -92,12 +93,10 @@ class Vine:
         manager = self._manager
         world = manager.world
         most = min(manager.most_held, len(self._reference.seeds))
-        count = manager.episodes_within(manager.budget.share(phases.MASK_EPISODES), high=most)
+        count = int(np.clip(manager.budget.share(phases.MASK_EPISODES) / self._length, 1, most))
         samples = manager.budget.allowance / sample_steps(manager, self._settings.horizon)
         held = MOST_OBSERVATION_BYTES / world.observation_bytes / 2
-        share = min(_SAVED_PER_SAMPLE * samples, _MOST_STATES, world.most_states, held) / (
-            count * manager.typical_length
-        )
+        share = min(_SAVED_PER_SAMPLE * samples, _MOST_STATES, world.most_states, held) / (count * self._length)
         batches = 1 if tolerance is None else int(np.clip(count // 2, 1, _LEVEL_BATCHES))
         by_shift: dict[float, list[Trajectory]] = {}
 
@@ -115,6 +114,8 @@ class Vine:
         else:
             find_shift(self._mask, self._reference, tolerance, batches, play)
         episodes = list(itertools.chain.from_iterable(by_shift.values()))
+        # Where none could be played, the mask has made them far longer.
+        self._length = float(np.mean([episode.length for episode in episodes] or [manager.longest]))
         if snapshots := [snapshot for episode in episodes for snapshot in episode.snapshots]:
             effects = Effects(manager, snapshots, self._settings, f"mask {round_}")
             effects.sample_within(self._allocate(episodes, round_))
