@@ -13,9 +13,11 @@ from common import FULL, OUT, WORDS
 import whyrl
 from whyrl._core.robust.trainer import Trainer
 
-CLIFFWORLD = "whyrl/CliffWorld-v0"
+CLIFFWORLD = "whyrl/CliffWorld-v1"
+MINIMAX = "drnr-ddpg --minimax"
 SEEDS = range(10 if FULL else 3)
-_SEED_COUNTS = {"Hopper-v5": 8, "Walker2d-v5": 8}
+_SEED_COUNTS = {CLIFFWORLD: 10, "Hopper-v5": 8, "Walker2d-v5": 8}
+_CLIFFWORLD_STEPS = 80_000  # At the default of 40,000, the robust agents are still improving.
 _EXPLAINED = {("Hopper-v5", "ddpg"), ("Hopper-v5", "drnr-ddpg")}  # The others need no critics, only their actors.
 
 
@@ -28,7 +30,7 @@ def seeds_of(env: str) -> range:
 
 
 def folder_of(env: str, algo: str) -> Path:
-    return OUT / "raise" / env.removeprefix("whyrl/") / algo
+    return OUT / "raise" / env.removeprefix("whyrl/") / algo.replace(" -", "")
 
 
 def trained(env: str, algo: str) -> list[Path]:
@@ -66,14 +68,17 @@ def _train(env: str, algo: str, whole: bool) -> None:
         raise _ActorsLearned
 
     scale = {"steps": 1_000_000, "width": 256, "batch": 128} if FULL else {"steps": 300_000}
-    asked = {"seeds": seeds_of(env), "out": folder_of(env, algo)} | ({} if env == CLIFFWORLD else scale)
+    if env == CLIFFWORLD:
+        scale = {"steps": _CLIFFWORLD_STEPS, "minimax": algo == MINIMAX}
+    asked = {"seeds": seeds_of(env), "out": folder_of(env, algo)} | scale
     with patch.multiple(Trainer, _validate=store_actor, _return_to_best=settle if whole else stop):
-        whyrl.train(env, algo, resume=True, workers=1, **asked)
+        whyrl.train(env, algo.split()[0], resume=True, workers=1, **asked)
 
 
 def pair(env: str, seed: int) -> list:
     """The robust agent and the naive one."""
-    return [whyrl.load(trained(env, algo)[seed]) for algo in ("drnr-ddpg", "ddpg")]
+    robust = MINIMAX if env == CLIFFWORLD else "drnr-ddpg"
+    return [whyrl.load(trained(env, algo)[seed]) for algo in (robust, "ddpg")]
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ class Learner:
         is_actor = player is self.actor
         mixed = self.design.alpha and not self.design.probabilistic
         if self.design.minimax:
-            against = self._worst_corner(self.critics.stack, batch.seen, self._act(player.stack, batch.seen))
+            against, secant = self._minimax_terms(batch)
         elif mixed:
             other = self.adversary if is_actor else self.actor
             against = self._act(other.stack, batch.seen) if batch.own is None else batch.own
@@ -138,21 +138,37 @@ class Learner:
         rows = action.shape[1]
         slope = torch.full_like(critic_trace[-1], (-1 if is_actor else 1) / (rows * self.design.members))
         gradient = self.critics.stack.input_gradient(critic_trace, slope, action.shape[2], self._for_critics)
-        gradient = gradient.unflatten(0, (self._seeds, -1)).sum(1).mul_(1 - action.square())
+        gradient = gradient.unflatten(0, (self._seeds, -1)).sum(1)
+        if self.design.minimax:
+            gradient.sub_(secant, alpha=1 / rows)
+        gradient.mul_(1 - action.square())
         penalty = self.tuning.actor_penalty if is_actor else self.tuning.adversary_penalty
         player.stack.backward(trace, gradient.add_(trace[-1], alpha=2 * penalty / rows), self._for_players)
 
-    def _worst_corner(self, critics: Stack, seen: Tensor, own: Tensor) -> Tensor:
-        """The adversary's answer to each of the agent's actions."""
+    def _minimax_terms(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The worst corner for the actor's action, and the slope of the secant to a rival action that is better.
+
+        A gradient finds only a local maximum, and none on a plateau. The rival is the action of another row.
+        """
+        own = self._act(self.actor.stack, batch.seen).clone()
+        against, value = self._worst_corner(self.critics.stack, batch.seen, own)
+        rival = batch.actions.roll(1, dims=1)
+        gain = (self._worst_corner(self.critics.stack, batch.seen, rival)[1] - value).clamp_(min=0)
+        step = rival - own
+        return against, step * gain[..., None] / step.square().sum(2, keepdim=True).clamp_(min=1e-6)
+
+    def _worst_corner(self, critics: Stack, seen: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        """The adversary's answer to each of the agent's actions, and the value that it leaves."""
         count = len(self._corners)
         [(_, executed)] = self._disturbance.outcomes(own[:, None], self._corners[:, None])
-        totals = self._values(critics, seen.repeat(1, count, 1), executed.flatten(1, 2))[1].sum((1, 2))
-        return self._corners[totals.unflatten(1, (count, -1)).argmin(1)]
+        totals = self._values(critics, seen.repeat(1, count, 1), executed.flatten(1, 2))[1].sum(2).mean(1)
+        values, worst = totals.unflatten(1, (count, -1)).min(1)
+        return self._corners[worst], values
 
     def _next_adversary_action(self, seen: Tensor, own: Tensor) -> Tensor:
         """With Discrete actions the adversary needs no network: it takes the action of the lowest value."""
         if self.design.minimax:
-            return self._worst_corner(self.critics.target, seen, own)
+            return self._worst_corner(self.critics.target, seen, own)[0]
         if not self._code.discrete:
             return self._act(self.adversary.target, seen)
         every = torch.eye(self._code.width)
