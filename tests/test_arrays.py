@@ -119,4 +119,4 @@ def test_the_self_check_rejects_an_array_version_that_no_longer_matches(monkeypa
     monkeypatch.setattr(CartPoleEnv, "step", step)
     restore = whyrl.check(whyrl.load(always_one, "CartPole-v1"), episodes=1).subject.restore
     assert restore.method != "array"
-    assert "array version" in restore.rejected[0]
+    assert "vectorised version" in restore.rejected[0]

@@ -70,7 +70,7 @@ def test_it_is_explained_over_the_deals_that_it_cannot_tell_apart():
     task = whyrl.load("doudizhu")
     assert_restores_exactly(task, snapshots=50, most_each=8)
     result = whyrl.explain(task, "lazy", episodes=2, budget=1500)
-    assert "hidden from the agent is redrawn" in str(result)
+    assert "hidden from the agent is resampled" in str(result)
     assert np.isfinite(result.explainer.importance(result.episodes[0].observations)).all()
     for episode in result.episodes:
         assert not episode.importance[episode.legal.sum(axis=1) == 1].any()  # A forced pass decides nothing.

@@ -53,7 +53,7 @@ def test_chance_nodes_are_drawn_by_their_odds_and_hidden_cards_are_redrawn():
     task = whyrl.load(scores(2), "openspiel/kuhn_poker")
     assert_restores_exactly(task, snapshots=50)
     assert whyrl.check(task, episodes=600).mean_return == pytest.approx(0.5, abs=0.2)
-    assert "hidden from the agent is redrawn" in str(whyrl.explain(task, "random", episodes=3, budget=2000))
+    assert "hidden from the agent is resampled" in str(whyrl.explain(task, "random", episodes=3, budget=2000))
 
 
 @pytest.mark.slow

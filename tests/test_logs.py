@@ -178,7 +178,7 @@ def test_nothing_after_a_departure_is_checked(task, tmp_path):
     assert {moment.kind for moment in explained.episodes[0].moments} == {"unchecked"}
     np.testing.assert_allclose(explained.episodes[0].importance, np.abs(log["observations"][:-1, 2]))
     assert whyrl.why(task, log=path, step=20, instead_of=0, budget=5000).difference is not None
-    with pytest.raises(whyrl.InputError, match=r"Nothing can answer.*does not follow the log"):
+    with pytest.raises(whyrl.InputError, match=r"The actions cannot be compared.*does not follow the log"):
         whyrl.why(task, log=path, step=31, instead_of=0)
     with pytest.raises(whyrl.InputError, match=r"departs.*branch cannot be fitted. These methods work: value"):
         whyrl.explain(task, "branch", log=path)

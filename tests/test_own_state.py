@@ -98,7 +98,7 @@ def assert_finds_the_gate(task):
 
 
 @pytest.mark.parametrize(
-    ("env", "way"), [(Plant, OWN), (Live, f"{OWN}, one lane at a time"), (Server, f"{OWN}, one lane at a time")]
+    ("env", "way"), [(Plant, OWN), (Live, f"{OWN}, one instance at a time"), (Server, f"{OWN}, one instance at a time")]
 )
 def test_a_simulator_that_cannot_be_copied_gets_checked_answers(env, way):
     result = assert_finds_the_gate(whyrl.load(toys.always_one, env))

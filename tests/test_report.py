@@ -384,7 +384,7 @@ def test_the_page_says_when_a_later_chance_may_have_been_missed(finished):
     result = reports.result("diagnose hostile")
     (failure,) = result.failures
     result = replace(result, failures=[replace(failure, search=replace(failure.search, finished=finished))])
-    assert ("there may be a later chance" in result._page()) != finished
+    assert ("a later rescue may exist" in result._page()) != finished
 
 
 def printed(file, kind):

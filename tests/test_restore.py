@@ -67,7 +67,7 @@ def test_a_parameter_set_on_a_box2d_instance_reaches_every_lane():
         (toys.Gate, "a copy of the environment", None),
         (toys.ForgetfulGate, "a replay from the seed", "a copy"),
         slow(toys.SlotGate, "a replay from the seed", "a reward differed"),
-        (toys.SharedGate, "a replay from the seed, one lane at a time", "a copy"),
+        (toys.SharedGate, "a replay from the seed, one instance at a time", "a copy"),
         slow(toys.GlobalNoiseGate, None, None),
         (toys.UnseededGate, None, None),
         (toys.WornGate, None, None),

@@ -91,7 +91,7 @@ def test_discrete_actions_under_chance_match_the_exact_values(small_lake):
 def test_a_state_is_placed_only_where_that_works(ledger):
     placed = whyrl.why(ledger, state=[2, 0, 1], instead_of=0, gamma=1)
     assert placed.futures[1].rewards == pytest.approx([3, -0.25, -0.25])
-    with pytest.raises(whyrl.InputError, match="went on differently"):
+    with pytest.raises(whyrl.InputError, match="continued differently"):
         whyrl.why(whyrl.load(parted.half, parted.Mirror), state=[2, 0, 1], instead_of=0)
 
 

@@ -33,13 +33,13 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
     faults = [reason for reason in restore.rejected if reason.startswith(OWN_STATE)]
     if not task.world.can_restore:
         warnings.append(
-            f"This environment cannot be restored exactly ({restore.rejected[-1]}). Only methods that "
-            "step forward work on it, their answers cannot be checked, and the same seed may give other numbers. "
+            f"This environment cannot be restored exactly ({restore.rejected[-1]}). Only explainers that need no "
+            "restores work on it, their answers cannot be checked, and the same seed may give other numbers. "
             "A clone_state and a restore_state that hold all its state would allow checked answers."
         )
     elif faults and restore.method != "own":
         warnings.append(
-            f"The environment's own way to restore was rejected ({faults[-1]}), so whyrl uses "
+            f"The environment's clone_state and restore_state were rejected ({faults[-1]}), so whyrl uses "
             f"{restore.description}. A state must hold all that a step depends on, and share nothing that "
             "later steps change."
         )
@@ -61,7 +61,7 @@ def task_warnings(task: Task, returns: Sequence[float]) -> list[str]:
         warnings.append(
             "The agent gave different actions for the same observation, and the cause was not found among its "
             "variables. If it keeps memory between calls, pass that memory through whyrl.Policy. If it samples its "
-            "actions, draw from np.random. Until then no rollout can be trusted, and nothing is judged."
+            "actions, draw from np.random. Until then rollouts are unreliable, so no result is checked."
         )
     if task.world.start.recording.has_vector_reward:
         warnings.append(

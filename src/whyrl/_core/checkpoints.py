@@ -72,7 +72,7 @@ def find_earlier_run(
         require_free(folder)
         return None
     if not resume:
-        raise InputError(f"{folder} already holds {kind}. Go on with it by --resume, or choose another --out.")
+        raise InputError(f"{folder} already holds {kind}. Continue it with --resume, or choose another --out.")
     if (folder / checkpoint.name).exists():
         return checkpoint.read_run(folder)
     return read_finished(folder)

@@ -36,8 +36,8 @@ def until_sound(work: Callable[[], T]) -> T:
         except StartAgain as error:
             cause = error
     raise InputError(
-        f"No run was sound, even after {_MOST_STARTS} starts: {cause}. Make reset(seed) and the actions decide "
-        "all that the environment does, and pass an agent's memory through whyrl.Policy."
+        f"The rollouts were not reproducible in {_MOST_STARTS} attempts: {cause}. Make reset(seed) and the actions "
+        "determine all that the environment does, and pass an agent's memory through whyrl.Policy."
     ) from cause
 
 

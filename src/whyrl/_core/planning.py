@@ -98,7 +98,9 @@ def within_limits(
             raise KeyboardInterrupt
         result._mark_partial(_INTERRUPTED)
     elif was_capped and isinstance(result, Result):
-        say(f"The default limit of {spoken(clock.seconds)} ended the run. For a closer answer, give a longer --time.")
+        say(
+            f"The default limit of {spoken(clock.seconds)} ended the run. For narrower intervals, give a longer --time."
+        )
     return result
 
 
@@ -211,7 +213,7 @@ class _Run(Generic[T]):
         if self.plan.checkpoints and not trial and not self.clock.interrupted:
             return InputError(
                 f"The --time of {spoken(self.clock.seconds)} ended before the run did. "
-                "With --resume it goes on from its last checkpoint."
+                "With --resume it continues from its last checkpoint."
             )
         return self._explained(BudgetTooSmall(f"to {self.plan.work}"), steps)
 

@@ -29,10 +29,11 @@ _NEARLY_ONE = 0.95
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """Describes a function or a `torch.nn.Module` that does more than map one observation to one action.
+    """Describes a function or a `torch.nn.Module` that takes batches, or that has a recurrent state.
 
-    With `batched`, it takes and gives a row for each lane. With `memory`, an array or a tuple of arrays as they are
-    at the start of one episode, it is called as `action, memory = function(observation, memory)`.
+    With `batched`, it takes a batch of observations and returns a batch of actions. `memory` is the recurrent state at
+    the start of one episode, as an array or a tuple of arrays. With it, the call is `action, memory =
+    function(observation, memory)`.
     """
 
     function: Callable[..., Any]

@@ -108,7 +108,7 @@ class CounterfactualQuery:
         self.horizon = int(horizon)
         self._physics = physics
         self.task = task.with_physics({name: factor for name, factor in physics.items() if factor != 1})
-        self.unmeasured = None if simulate else "the simulator was ruled out"
+        self.unmeasured = None if simulate else "simulation was turned off"
         self.warnings = list(task.warnings)
         self._disturbed = False
         self.follows_log = False  # If so, the state's episode may not be the agent's own, nor whole.
@@ -141,7 +141,7 @@ class CounterfactualQuery:
         if placed is not None and task.agent.memory_size:
             self.warnings.append("The agent has a memory, and a given state starts it blank.")
         if self.unmeasured and (lack := self._critic_lack()):
-            raise InputError(f"Nothing can answer: {self.unmeasured}, and {lack}.")
+            raise InputError(f"The actions cannot be compared: {self.unmeasured}, and {lack}.")
         if self.unmeasured:
             self.warnings.append(f"Nothing was measured, as {self.unmeasured}. This is the critic's estimate alone.")
 
@@ -186,7 +186,9 @@ class CounterfactualQuery:
         if not legal.any():
             raise InputError(f"The alternative is not legal there. {self._legal_moves()}")
         if not legal.all():
-            self.warnings.append(f"At {(~legal).sum():,} states the alternative is illegal, so no share counts them.")
+            self.warnings.append(
+                f"At {(~legal).sum():,} states the alternative is illegal, so the shares leave them out."
+            )
         question = Question(alternative, (own, other), self._span, float(self._gamma), self.horizon, self._adversary)
         if manager and not self.unmeasured:
             episodes = list(_by_episode(query_states))
@@ -254,10 +256,12 @@ class CounterfactualQuery:
 
     def _critic_lack(self) -> str | None:
         if self._span > 1:
-            return "a critic values one action, not a --span"
+            return "a critic estimates the value of one action, not of a --span"
         if self.fits_adversary or (self._trained and self._trained.design.alpha != self._alpha):
             return "the agent has no critic for this --alpha"
-        return None if self.task.agent.offers("action_values") else "the agent has no critic of actions"
+        return (
+            None if self.task.agent.offers("action_values") else "the agent has no critic of action values (Q-function)"
+        )
 
     def _critic(self, model: Model | None, query_states: Sequence[QueryState]) -> Critic | None:
         critic: Critic | None = model
@@ -268,7 +272,7 @@ class CounterfactualQuery:
         if critic and not self.fits_adversary and set(self._physics.values()) != {1}:
             self.warnings.append("The critic has only seen the nominal mass and friction, and ignores the change.")
         if critic and not self.unmeasured and critic.parts[0] not in (WHOLE, *self.task.world.parts.names):
-            self.warnings.append("The critic learned other parts than these. Give the --parts of its training.")
+            self.warnings.append("The critic was trained on other reward components. Give the --parts of its training.")
         return critic
 
     def _caution(self, episodes: list[Episode]) -> None:

@@ -96,7 +96,7 @@ def resumed_rule(run: files.RepairRun, given: FailureRule | None) -> FailureRule
     rule = run.rule or FailureRule((Condition("below", run.failing_below),))
     require_same_rule(rule.fail_when, given)
     if not given and rule.conditions[0].kind == "function":  # A name in a file is never imported.
-        raise InputError(f"The run to resume judges failures by the function {rule.fail_when}. Repeat its --fail-when.")
+        raise InputError(f"The run to resume defines failure by the function {rule.fail_when}. Repeat its --fail-when.")
     return given or rule
 
 
@@ -179,7 +179,7 @@ def _selecting_episodes(manager: RolloutManager, settings: RepairSettings, given
         return list(manager.play_each_reported(seeds))
     played = manager.play(seeds, "validation", observations=False)
     if len(played) < len(seeds):
-        raise BudgetTooSmall("to judge the agents")
+        raise BudgetTooSmall("to evaluate the agents")
     return list(played)
 
 
@@ -210,7 +210,7 @@ def _plan(
     judging = length * ((1 + arms * PERIODS) * selecting + 2 * accepting + (1 + arms) * episodes)
     if budget and (each := int(0.97 * (manager.budget.left - judging) / arms)) < max(judging / 4 / arms, _LEAST_STEPS):
         least = rounded(manager.budget.spent + 1.4 * judging + 1100 * arms)
-        raise BudgetTooSmall(f"to train and to judge {arms} agents", f"Give at least {least:,}, leave it out")
+        raise BudgetTooSmall(f"to train and to evaluate {arms} agents", f"Give at least {least:,}, leave it out")
     if budget:  # The controls are validated too, as far as that leaves steps to train.
         each = max(each - int(length * accepting * (arms - 1) / arms), min(each, _LEAST_STEPS), each // 2)
     return RepairSettings(

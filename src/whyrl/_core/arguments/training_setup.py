@@ -90,7 +90,7 @@ def _design(given: dict[str, Any]) -> dict[str, Any]:
             f"{algo} has no adversary, so it takes no alpha, probabilistic or minimax. Use ar-{base} or drnr-{base}."
         )
     if given.get("minimax") and (given.get("probabilistic") or not alpha):
-        raise InputError("minimax needs an adversary with a share of each action. Drop it, or probabilistic and alpha.")
+        raise InputError("minimax needs an alpha above 0, and does not work with probabilistic. Drop one of them.")
     sizes = {}
     for name, usual, most in (("ensemble", 1, 32), ("width", WIDTH, 2048), ("batch", BATCH, 8192)):
         require_int(name, given.get(name, usual), 1, most)

@@ -59,7 +59,7 @@ def check(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Is this my agent? Can its simulator be restored exactly?"""
+    """Check that the agent loads correctly, and that its simulator's state can be restored."""
     loading, asked = split_flags(locals())
     run(out, lambda: whyrl.check(whyrl.load(agent, **loading), **asked))
 
@@ -102,7 +102,7 @@ def diagnose(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Why did it fail, and what should it have done?"""
+    """Find failed episodes, and the smallest change of actions that saves each."""
     loading, asked = split_flags(locals())
     asked["seeds"] = numbers("--seeds", seeds)
     run(out, lambda: whyrl.diagnose(whyrl.load(agent, **loading), **asked))
@@ -146,7 +146,7 @@ def diff(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """What changed between two agents, and can I ship the new one?"""
+    """Compare two agents on the same episodes, and exit with status 1 if the new one is worse."""
     loading, asked = split_flags(locals())
     agents = [(asked.pop(side), own_loading(f"{side}_load", asked.pop(f"{side}_load"))) for side in ("old", "new")]
     if not run(out, lambda: whyrl.diff(*(whyrl.load(agent, **loading | own) for agent, own in agents), **asked)).passed:
@@ -199,7 +199,7 @@ def explain(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Which moments decided each episode?"""
+    """Find the steps at which the agent's actions mattered most to the return."""
     loading, asked = split_flags(locals())
     asked["seeds"] = numbers("--seeds", seeds)
     run(out, lambda: whyrl.explain(whyrl.load(agent, **loading), **asked))
@@ -243,7 +243,7 @@ def compare(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Which explainer can I trust on this agent?"""
+    """Test which explainer finds the important steps best for this agent."""
     loading, asked = split_flags(locals())
     asked["methods"] = None if methods is None else [name.strip() for name in methods.split(",") if name.strip()]
     run(out, lambda: whyrl.compare(whyrl.load(agent, **loading), **asked))
@@ -289,7 +289,7 @@ def attack(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """What do a few well-timed mistakes cost?"""
+    """Measure the drop in return when actions are perturbed at the most important steps."""
     loading, asked = split_flags(locals())
     if run(out, lambda: whyrl.attack(whyrl.load(agent, **loading), **asked)).passed is False:
         raise typer.Exit(1)
@@ -333,7 +333,7 @@ def repair(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Retrain it on its failures, and prove the repair."""
+    """Retrain the agent on its failures, and test the result against plain fine-tuning."""
     loading, asked = split_flags(locals())
     run_saving(out, lambda: whyrl.repair(whyrl.load(agent, **loading), out=out, **asked))
 

@@ -50,7 +50,7 @@ def why(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Why this action and not that one?"""
+    """Compare the agent's action with an alternative, by reward component."""
     loading, asked = split_flags(locals(), own=("mass", "friction"))
     run(out, lambda: whyrl.why(whyrl.load(agent, **loading), **asked))
 
@@ -86,7 +86,7 @@ def sweep(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Under which mass, friction, noise or delay does it fail?"""
+    """Find the mass, friction, noise or delay at which the agent fails."""
     loading, asked = split_flags(
         locals(), own=("mass", "friction", "axis", "action_noise", "observation_noise", "delay")
     )
@@ -122,7 +122,7 @@ def train(
     workers: o.Workers = None,
     ray: o.Ray = None,
 ) -> None:
-    """Train a robust agent whose critics can explain it."""
+    """Train an action-robust agent, with a critic for each reward component."""
     loading, asked = split_flags(locals())
     asked["seeds"] = numbers("--seeds", seeds)
     run_saving(out, lambda: whyrl.train(out=out, **loading, **asked))

@@ -51,7 +51,7 @@ class Description:
 
 
 class Explainer(ABC):
-    """Scores moments: higher matters more. `whyrl.fit` makes one, and `whyrl.load_explainer` opens a saved one."""
+    """Scores the importance of steps. `whyrl.fit` makes one, and `whyrl.load_explainer` opens a saved one."""
 
     _needs_history = False
     _sees_state: ClassVar[bool] = True
@@ -70,7 +70,7 @@ class Explainer(ABC):
 
     @property
     def span(self) -> int:
-        """How many random actions in a row make a moment."""
+        """How many consecutive actions are perturbed to measure the effect of a step."""
         return self._description.settings.span
 
     @property

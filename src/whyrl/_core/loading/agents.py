@@ -67,9 +67,9 @@ def _extractor_class(extractor: Any) -> type:
 def _unrecognized(given: Given) -> InputError:
     name = name_of(given.agent)
     if given.base:
-        return InputError(f"base applies to the folder of a repaired function or module, and {name} is none.")
+        return InputError(f"base applies to the folder of a repaired function or module, and {name} is not one.")
     if given.extractor:
-        return InputError(f"extractor applies to a saved Stable-Baselines3 agent, and {name} is none.")
+        return InputError(f"extractor applies to a saved Stable-Baselines3 agent, and {name} is not one.")
     if given.name is None:
         return not_an_agent(given.agent)
     return InputError(

@@ -73,7 +73,7 @@ class Replayer:
         if not (attempt and attempt.reach) and (found := self._search(logged, matcher)):
             attempt = found
             seed = found.played.seed
-            notes.append("The log lacks the seed of an episode, so seeds were tried until one fitted its record.")
+            notes.append("The log lacks the seed of an episode, so seeds were tried until one reproduced it.")
         if not (attempt and attempt.departure is None and tells_episodes_apart(logged)):
             self._refuse_another_environment(logged)
         if attempt is None:

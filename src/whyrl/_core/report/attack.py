@@ -33,7 +33,7 @@ def findings(
             f"That is above the {percent(settings.ratio)} asked for, as the threshold was set on other episodes."
         )
     if untimed:
-        sentences.append(f"As many at random times {_effect(untimed)}.")
+        sentences.append(f"The same number at random times {_effect(untimed)}.")
     if worst:
         sentences.append(f"The worst actions found, in {percent(worst.ratio)} of the steps, {_effect(worst)}.")
     failing = timed.failing_seeds
@@ -65,7 +65,7 @@ def _gate(timed: Damage, limit: float) -> str:
         return f"Passed: the drop is within the limit of {number(limit)}. These episodes could have missed {missed}."
     if timed.low > limit:
         return f"Failed: the drop is above the limit of {number(limit)}."
-    return f"Not passed: the drop may be above the limit of {number(limit)}. More --episodes would tell."
+    return f"Not passed: the drop may be above the limit of {number(limit)}. More --episodes would narrow the interval."
 
 
 def page(

@@ -19,12 +19,14 @@ def caveats(subject: Subject) -> list[str]:
     if subject.hindsight:
         sentences.append(
             f"This is judged with hindsight: the environment {subject.hindsight}. A choice that was right on what "
-            "the agent knew can then look wrong. To have that redrawn, give the environment a resample_hidden(rng)."
+            "the agent knew can then look wrong. To avoid that, give the environment a resample_hidden(rng) method."
         )
     elif subject.hidden_state == "redrawn":
-        sentences.append("What is hidden from the agent is redrawn for each rollout.")
+        sentences.append("What is hidden from the agent is resampled for each rollout.")
     elif subject.restore.chance == "given-seed":
-        sentences.append("These figures hold given each episode's seed: no randomness was found to redraw.")
+        sentences.append(
+            "These figures are conditional on each episode's seed: no random generator was found to reseed."
+        )
     elif subject.hidden_state == "unknown":
         sentences.append("These figures hold given whatever the environment had already drawn and kept hidden.")
     return sentences

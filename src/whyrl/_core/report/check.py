@@ -33,14 +33,14 @@ def findings(subject: Subject, episodes: list[Episode], recorded: float | None, 
 
 def answer(passed: bool, mean: float, target: float | None, is_short: bool, remedies: list[Remedy]) -> str:
     """Is this the agent that was trained?"""
-    tried = f"These did not bring it back: {'; '.join(map(_flag, remedies))}. " if remedies else ""
+    tried = f"These did not restore the return: {'; '.join(map(_flag, remedies))}. " if remedies else ""
     if remedies and (best := remedies[0]).recovers:
         return (
             f"No, it is not loaded as it was trained: {best.cause}. With {_flag(best)} it scores "
             f"{number(best.mean_return)} instead of {number(mean)}."
         )
     if target is None:
-        return "Yes, as far as can be told: it plays. To have its return judged too, give --expected RETURN."
+        return "Yes, as far as can be told: it runs. To check its return too, give --expected RETURN."
     if not passed:
         return (
             f"No: it scores {number(mean)}, far below {number(target)}, and no cause was found. {tried}"

@@ -23,7 +23,8 @@ _TESTS = {
 
 def findings(subject: Subject, methods: dict[str, Scores], best: str | None, useless: list[str]) -> list[str]:
     sentences = [
-        "No method was shown to beat random importance on this agent. More episodes or a larger budget may tell."
+        "No method was shown to beat random importance on this agent. "
+        "More episodes or a larger budget may show a difference."
     ]
     if best:
         tests = words.listed([_TESTS[test] for test in methods[best].beats_random_at])

@@ -263,7 +263,7 @@ def last_chance(failure: Failure) -> str | None:
         sentence = f"The rescue begins at the last chance found, step {failure.last_chance}."
     if failure.search.finished:
         return sentence
-    return f"{sentence} The search was cut short, so there may be a later chance: {more_steps(failure)}."
+    return f"{sentence} The search was cut short, so a later rescue may exist: {more_steps(failure)}."
 
 
 def rise(failure: Failure, settings: DiagnoseSettings) -> str | None:
@@ -271,7 +271,7 @@ def rise(failure: Failure, settings: DiagnoseSettings) -> str | None:
     if not failure.risk_steps:
         return None
     if settings.variation == "none" and failure.risk.min() == 1:
-        return "Nothing varies in this task, so left alone the agent fails from every step of this episode."
+        return "This task is deterministic, so left alone the agent fails from every step of this episode."
     risks = {step: float(failure.risk[step]) for step in failure.risk_steps}
     highest = max(risks.values())
     if highest <= _RISKY:

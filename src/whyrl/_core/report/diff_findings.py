@@ -24,16 +24,16 @@ def verdict(
     if is_alike:
         return [
             f"The gate passes: the two agents act alike at every step of {episodes}. "
-            f"So many can miss {words.rare_outcome(settings.episodes)}."
+            f"That many episodes can miss {words.rare_outcome(settings.episodes)}."
         ]
     if change.low > 0:
         sentence = f"The gate passes: the new agent is better, and gains at least {number(change.low)} in return."
     elif status == "within":
         sentence = f"The gate passes: the new agent loses at most {number(-change.low)} in return, within {allowed}."
     else:
-        remedy = "The change lies so near that limit that more episodes may never tell: give another --max-drop."
+        remedy = "The change lies so near that limit that more episodes may never settle it: give another --max-drop."
         if suggested:
-            remedy = f"About {suggested:,} should tell: give --episodes {suggested}."
+            remedy = f"About {suggested:,} episodes should settle it: give --episodes {suggested}."
         loss = f"is worse, by {words.interval(-change.high, -change.low)}"
         loss = loss if change.high < 0 else f"may lose as much as {number(-change.low)}"
         sentence = (

@@ -102,7 +102,7 @@ def shortfall(played: int, asked: int, unmeasured: list[int]) -> str | None:
     gaps = [f"only {played:,} of the {asked:,} episodes were played"] if played < asked else []
     if unmeasured:
         which = f"episode {unmeasured[0]}" if len(unmeasured) == 1 else words.count(len(unmeasured), "episode")
-        gaps.append(f"no step of {which} was measured, so the importance there is the network's guess")
+        gaps.append(f"no step of {which} was measured, so the importance there is the network's prediction")
     return f"This result is partial: {', and '.join(gaps)}. Give it more --time or --budget." if gaps else None
 
 

@@ -46,7 +46,7 @@ def findings(
         sentences = [
             f"The original is kept, unchanged: on {validated}, {how} made no significant gain. It changed the return "
             f"by {return_change(validation.change)}.",
-            f"The original scores {number(before.mean)} in every one of {tested}, so none shows a fault to mend."
+            f"The original scores {number(before.mean)} in every one of {tested}, so there was no failure to repair."
             if len(set(before.returns)) == 1 and candidate.mean <= before.mean
             else f"On {tested} the original {_score(before)}, and the candidate {_score(candidate)}.",
         ]

@@ -34,7 +34,7 @@ def findings(
     if parts != ["reward"]:
         sentences.append(f"It has a separate critic for each reward component: {words.listed(parts)}.")
     elif settings.by_part:
-        sentences.append("No reward components were found, so it has one critic for the whole. Name them with --parts.")
+        sentences.append("No reward components were found, so it has one critic for the total. Name them with --parts.")
     return sentences
 
 

@@ -73,7 +73,7 @@ def logged_step(subject: Subject, log: LogSummary, step: int, action: np.ndarray
     [entry] = log.episodes
     sentences = [log_findings.replay(entry)]
     if entry.departs_at is not None and step < entry.departs_at:
-        sentences[0] += f" Step {step} comes before that, but what follows it here is the simulator's course."
+        sentences[0] += f" Step {step} comes before that, but what follows it here is simulated."
     whose = (
         ""
         if entry.overrides is None
@@ -116,7 +116,7 @@ def _comparison(subject: Subject, contrast: Contrast, settings: WhySettings, own
     where += f" of {settings.along}'s episode" if settings.along else ""
     where += hindsight(subject) if contrast.difference else ""
     if contrast.disturbance is not None:
-        strength = "with probability" if settings.probabilistic else "at a share of"
+        strength = "with probability" if settings.probabilistic else "with a weight of"
         where += f", under the disturbance {vector(contrast.disturbance)} {strength} {words.percent(settings.alpha)}"
     if settings.other_agent:
         agent = settings.other_agent
@@ -132,7 +132,7 @@ def _comparison(subject: Subject, contrast: Contrast, settings: WhySettings, own
     if contrast.status == "unsupported":
         unfamiliar = "the state is unlike those that the critic has learned from, or its members disagree"
         cause = UNRESTORED_MEMORY if subject.unrestored_memory else unfamiliar
-        return f"{where}, there is no telling why the agent chose {own} over {other}: {cause}."
+        return f"{where}, it is unknown why the agent chose {own} over {other}: {cause}."
     if contrast.status == "tie":
         if settings.span == 1 and np.array_equal(contrast.action, contrast.instead_of):
             chooser = f"{settings.other_agent} chooses" if settings.other_agent else "the alternative is"

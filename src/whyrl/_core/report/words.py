@@ -163,11 +163,11 @@ def restoring(restore: Restore) -> str:
     if restore.description == "there is no simulator":
         return "There is no simulator."
     if restore.method == "none":
-        return "The simulator cannot be restored: no way of doing so was exact."
+        return "The simulator cannot be restored: no restore method reproduced its episodes exactly."
     randomness = {
         "none": "Its steps involve no randomness.",
         "redrawn": "Each rollout draws new randomness.",
-        "given-seed": "No randomness was found to redraw, so effects hold given each episode's seed.",
+        "given-seed": "No random generator was found to reseed, so effects are conditional on each episode's seed.",
     }
     checked = f"exact at all {restore.checked_points} points checked"
     return f"The simulator is restored by {restore.description}, {checked}. {randomness[restore.chance]}"

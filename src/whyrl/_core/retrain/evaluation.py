@@ -44,7 +44,7 @@ def validation_episodes(
         wanted = seeds[first : first + at_once]
         played = manager.with_agent(agent).play(wanted, "validation", observations=observations)
         if len(played) < len(wanted):
-            raise BudgetTooSmall("to judge the agents")
+            raise BudgetTooSmall("to evaluate the agents")
         yield from played
 
 

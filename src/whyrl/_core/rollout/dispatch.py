@@ -122,7 +122,7 @@ class Dispatcher:
             # If the user's code failed, it now fails here, with its own type and traceback.
             result = job.work() if outcome.is_traceback or not self._asked else None
             self._give_up(outcome)
-            warnings.warn(f"whyrl goes on without workers, as a job failed there: {outcome.text}", stacklevel=1)
+            warnings.warn(f"whyrl continues without workers, as a job failed there: {outcome.text}", stacklevel=1)
             return result
         result, steps = self._common.loads(outcome)
         self._task.world.step_counter.steps += steps

@@ -111,7 +111,7 @@ def replay(worker: RolloutWorker, snapshot: Snapshot, rollout: Candidate) -> Non
             if position >= lead:
                 results.append((_checksum(task.layout.stack([shown.observation])), shown.reward, shown.ended))
     if results != [step.result for step in rollout.steps]:
-        raise Diverged(trace, f"a rollout from step {snapshot.step} went otherwise when it was replayed from the reset")
+        raise Diverged(trace, f"a rollout from step {snapshot.step} gave another outcome when replayed from the reset")
 
 
 def _checksum(observation: np.ndarray) -> int:

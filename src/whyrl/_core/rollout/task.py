@@ -138,7 +138,7 @@ class Task:
             action_names=self.action_names if self.actions.layout.kind == "discrete" else {},
             action_entries=[] if self.actions.layout.kind == "discrete" else list(self.action_names.values()),
             conditions=self.conditions,
-            hindsight="hides a deal that it cannot redraw" if hidden_deal else world.hindsight,
+            hindsight="has hidden cards that it cannot resample" if hidden_deal else world.hindsight,
             hidden_state=("redrawn" if world.draws else "none") if redraws else "none" if world.is_stock else "unknown",
             restored_variables=self.agent.restored_variables,
             unrestored_memory=start.agent_keeps_state,

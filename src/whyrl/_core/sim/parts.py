@@ -51,7 +51,8 @@ class Parts:
         self.names, self.signals = list(self._parts(sample[0])), list(self._signals(sample[0]))
         if not 0 < len(self.names) <= MAX_PARTS or len(self.signals) > MAX_PARTS or REMAINDER in self.names:
             raise InputError(
-                f"Give from 1 to {MAX_PARTS} reward parts, none named {REMAINDER!r}, and at most {MAX_PARTS} signals."
+                f"Give from 1 to {MAX_PARTS} reward components, none named {REMAINDER!r}, "
+                f"and at most {MAX_PARTS} signals."
             )
         self.names.append(REMAINDER)
         self.tells_more = self.names != [WHOLE, REMAINDER] or bool(self.signals)

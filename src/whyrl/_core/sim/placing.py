@@ -57,5 +57,5 @@ def placing_fault(env: gym.Env, probes: Sequence[Episode], step_counter: StepCou
         except Exception as error:
             return f"it has no set_state(observation) method, and no attribute `state` that takes one ({brief(error)})"
         if not np.allclose(placed, future(probe.seed, moves[:step], moves[step:]), _TOLERANCE, _TOLERANCE):
-            return "put into a state that an episode had reached, it went on differently"
+            return "put into a state that an episode had reached, it continued differently"
     return None

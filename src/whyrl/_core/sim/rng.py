@@ -65,7 +65,7 @@ def resample_hidden(env: gym.Env, key: int) -> bool:
         except Exception as error:
             raise InputError(
                 f"The environment's resample_hidden failed ({brief(error)}). It must take a NumPy generator, "
-                "and redraw with it what the agent cannot know."
+                "and use it to resample what the agent cannot know."
             ) from error
     return position_of(generator) != before
 

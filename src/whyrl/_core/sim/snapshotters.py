@@ -54,7 +54,7 @@ class Refusal:
         self._message = (
             f"This must restore earlier states, and the environment cannot be restored exactly ({reason}). "
             "Make reset(seed) repeat its episodes, give it a clone_state and a restore_state that hold all its state, "
-            "or use explain with the method statemask, which only steps forward."
+            "or use explain with the method statemask, which needs no restores."
         )
 
     def save(self, lane: Lane) -> Any:

@@ -70,7 +70,7 @@ class WayMaker:
         if self.start.problem:
             self.rejected.append(f"playing a seed's episode again: {self.start.problem}")
         elif self.start.agent_reads_env:
-            self.rejected.append("lanes side by side: the agent reads the environment, not only its observation")
+            self.rejected.append("parallel instances: the agent reads the environment, not only its observation")
             yield from self._alone()
         elif self.start.saves_starts:
             yield from self._alone()
@@ -83,7 +83,7 @@ class WayMaker:
                 yield from self._in_batches(way)
                 yield way
         alone = self._one(Refusal(self.rejected[-1]))
-        yield Way("none", "no exact way was found", alone, alone, self.step_seconds, 0.0)
+        yield Way("none", "no exact restore method was found", alone, alone, self.step_seconds, 0.0)
 
     def by_snapshot(
         self,
@@ -102,7 +102,7 @@ class WayMaker:
             return
         yield Way(
             "array",
-            "an array version of the dynamics",
+            "a vectorised version of the dynamics",
             self._one(Capture(dynamics)),
             ArrayLanes(self.env, dynamics, self.step_counter),
             _ARRAY_STEP_SECONDS,
@@ -155,7 +155,7 @@ class WayMaker:
         """For states that only the instance that saved them can restore, and for a simulator that allows only one."""
         if not (missing := missing_methods(self.env)):
             alone = self._one(OwnState())
-            yield Way("own", f"{OWN_STATE}, one lane at a time", alone, alone, self.step_seconds)
+            yield Way("own", f"{OWN_STATE}, one instance at a time", alone, alone, self.step_seconds)
         elif len(missing) < len(METHODS):
             self.rejected.append(f"{OWN_STATE}: it has no {missing[0]}")
 
@@ -166,7 +166,7 @@ class WayMaker:
 
     def _by_lone_replay(self) -> Way:
         alone = self._one(Replay(self.env_factory.layout))
-        return Way("replay", f"{_REPLAY}, one lane at a time", alone, alone, self.step_seconds)
+        return Way("replay", f"{_REPLAY}, one instance at a time", alone, alone, self.step_seconds)
 
     @cached_property
     def _copy_seconds(self) -> float | None:

@@ -34,7 +34,7 @@ _LONGER_UNDER_ATTACK = 1.2
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class AttackResult(Result, Damage):
-    """Its own `drop`, `ratio` and so on are those of the perturbed actions, as in the paper."""
+    """The result of `attack`. `drop`, `ratio` and so on describe the attack timed by importance, as in the paper."""
 
     _command = "attack"
 

@@ -36,9 +36,10 @@ def calibrate(
     workers: int | None = None,
     ray: str | None = None,
 ) -> Explainer:
-    """A copy of a fitted explainer whose `margin` tells how many random actions the agent can afford.
+    """Return a copy of a fitted explainer that also gives safety margins.
 
-    Affordable means an effect of at most `tolerance`, in reward; by default, 5% of the return's scale.
+    Its `margin` is the number of consecutive random actions that lower the expected return by at most `tolerance`. That
+    is in reward units, and by default 5% of the return's scale.
     """
     require_run(task, seed, budget, time)
     if tolerance is not None:
@@ -63,7 +64,7 @@ def calibrate(
 
 
 class SafetyMargin(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Adds `importance` and `margin` to `info`, for the observation that comes with it."""
+    """A Gymnasium wrapper that adds each observation's `importance` and safety `margin` to `info`."""
 
     def __init__(self, env: gym.Env, explainer: Explainer) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, explainer=explainer, _disable_deepcopy=True)

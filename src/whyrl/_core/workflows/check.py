@@ -56,12 +56,14 @@ def check(
     workers: int | None = None,
     ray: str | None = None,
 ) -> CheckResult:
-    """Play the episodes with seeds from `seed` on, count the failures, and say how whyrl has set the task up.
+    """Evaluate the agent on episodes with seeds from `seed` on, count the failures, and report how it was loaded.
 
-    Where the return falls short of the recorded one, or of `expected`, the usual causes are tried.
-    `fail_when` is "terminated", "truncated", "return<X", "info.KEY", "not info.KEY", or a function of the episode,
-    also as "module:function". By default the rule is inferred from the environment.
-    `workers` and `ray` are as in `explain`.
+    If the return is lower than the one recorded in training, or than `expected`, the usual loading mistakes are tested
+    as the cause.
+
+    `fail_when` defines a failed episode: "terminated", "truncated", "return<X", "info.KEY", "not info.KEY", or a
+    function of the episode, also as "module:function". By default the rule is inferred from the environment. `workers`
+    and `ray` are as in `explain`.
     """
     require_run(task, seed)
     seeds = episode_seeds(seed, episodes)

@@ -77,12 +77,13 @@ def diagnose(
     workers: int | None = None,
     ray: str | None = None,
 ) -> DiagnoseResult:
-    """Find failed episodes, and for each the last chance and the smallest override that reliably saves it.
+    """Find failed episodes, and for each the latest and smallest change of actions that reliably saves it.
 
-    It plays `episodes`, or those with these `seeds`, or by default up to 300 until enough have failed. The first
-    `failures` of them are diagnosed: 10, or all that `seeds` names. `fail_when` is as in `check`, and the other
-    arguments are those of `explain`. The episodes of a `log` are replayed, and an override in them is tested as the
-    cause first.
+    It plays `episodes` episodes, or those with these `seeds`, or by default up to 300 until enough have failed. The
+    first `failures` failed episodes are diagnosed: by default 10, or all that `seeds` names. With a `log`, the recorded
+    episodes are replayed, and any actions in them that are not the agent's are tested as the cause first.
+
+    `fail_when` is as in `check`, and the other arguments are those of `explain`.
     """
     require_run(task, seed, budget, time)
     if seeds is not None and episodes not in (None, len(seeds)):

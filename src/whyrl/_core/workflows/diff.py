@@ -80,10 +80,10 @@ def diff(
     workers: int | None = None,
     ray: str | None = None,
 ) -> DiffResult:
-    """Play both agents on the same episodes, and find the disagreement that decided each one that the new agent breaks.
+    """Play two agents on the same episodes, and find what decided each episode that only the new one fails.
 
-    `passed` is false only if the mean return falls by significantly more than `max_drop`. Where the episodes are too
-    few to tell, `status` is "inconclusive". `fail_when` is as in `check`, and both agents are held to one rule.
+    `passed` is false only if the mean return falls by significantly more than `max_drop`. If the interval includes both
+    a larger and a smaller drop, `status` is "inconclusive". `fail_when` is as in `check`, and applies to both agents.
     """
     for task in (old, new):
         require_run(task, seed, budget, time)
@@ -209,7 +209,7 @@ def _explained(
 
 
 def _start_again() -> None:
-    raise StartAgain("an audit has rejected the way to restore")
+    raise StartAgain("a replay showed that the restore method is not exact")
 
 
 def _warnings(matchup: Matchup, old_returns: list[float], returns: list[float]) -> list[str]:

@@ -104,19 +104,24 @@ def explain(
     workers: int | None = None,
     ray: str | None = None,
 ) -> ExplainResult:
-    """Score every step of some episodes, then check the top moments against the simulator.
+    """Score the importance of every step of some episodes, then check the top steps against the simulator.
 
-    `method` is a name, a fitted explainer, its folder, or your own function from observations to scores; by default
-    `branch`, or `statemask` where the simulator cannot be restored.
-    `seeds` names the episodes, and `worst` keeps only that many of the lowest returns.
-    `log` is a Minari dataset or an .npz, whose episodes take the place of new ones: the first `episodes`, those with
-    these `seeds`, or those at the positions `log_episodes`. Where they cannot be replayed, the answer is unchecked.
-    A moment's effect is the return, discounted by `gamma` over `horizon` steps, that `span` perturbed actions lose.
-    `perturb` says what those are: "random" (the default), "repeat" for the last action again, or the agent's own with
-    "noise", "noise:SD" or "noise:LOW,HIGH". `exclude_own` keeps the agent's own action out of random ones.
-    `budget` limits simulator steps, and `time` the duration, as in "90s" or "5m". `settings.budget` repeats the run.
-    `w` and `tolerance` are StateMask's. Rollouts run on `workers` processes, by default all cores where that pays, or
-    on the Ray cluster at the address `ray`. Neither changes the numbers.
+    `method` is an explainer's name, a fitted explainer, its folder, or your own function from observations to scores.
+    The default is `branch`, or `statemask` if the simulator's state cannot be restored. `w` and `tolerance` are
+    StateMask's.
+
+    `seeds` names the episodes, and `worst` keeps only that many with the lowest returns. `log` is a Minari dataset or
+    an .npz to use instead of new episodes. It selects the first `episodes`, those with these `seeds`, or those at the
+    positions `log_episodes`. If they cannot be replayed, the answer is unchecked.
+
+    The effect of a step is the drop in expected return, discounted by `gamma` over `horizon` steps, when `span`
+    consecutive actions are perturbed. `perturb` is "random" (the default), "repeat" for the previous action, or
+    "noise", "noise:SD" or "noise:LOW,HIGH" to add noise to the agent's. `exclude_own` keeps the agent's own action out
+    of the random ones.
+
+    `budget` limits the simulator steps, and `time` the duration, as in "90s" or "5m". Passing a result's
+    `settings.budget` reproduces it. Rollouts run on `workers` processes, by default all cores if that is faster, or on
+    the Ray cluster at the address `ray`. Neither changes the numbers.
     """
     require_run(task, seed, budget, time)
     given = parse_fail_when(fail_when)
@@ -156,7 +161,7 @@ def explain(
 
 
 def demo(*, seed: int = 0) -> ExplainResult:
-    """`explain` on the bundled Pendulum agent, with moments long enough to topple it."""
+    """Run `explain` on the bundled Pendulum agent, with perturbations long enough to topple the pendulum."""
     return explain(load("pendulum"), seed=seed, span=4)
 
 

@@ -35,7 +35,7 @@ def fit(
     workers: int | None = None,
     ray: str | None = None,
 ) -> Explainer:
-    """Fit an explainer on episodes that no report uses. The arguments are those of `explain`."""
+    """Fit an explainer on episodes that are separate from all reported ones. The arguments are those of `explain`."""
     require_run(task, seed, budget, time)
     asked = request(
         task,

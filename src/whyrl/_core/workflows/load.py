@@ -49,8 +49,8 @@ def load(
     name, "module:attribute", a live model, a `torch.nn.Module`, a `Policy`, or a function from one observation to one
     action. `env` is a Gymnasium id, "module:factory", a factory or an instance; it is optional where the agent
     records it. `normalization` names a VecNormalize file that whyrl would not find by itself, `extractor` is the
-    class of a zip's custom features extractor, and `max_steps` adds a time limit. `base` is the function or module
-    under a repaired one's override. A `normalization` of "none" applies no statistics.
+    class of a zip's custom features extractor, and `max_steps` adds a time limit. `base` is the original function
+    or module, if `agent` is its repair. A `normalization` of "none" applies no statistics.
 
     For a network of another library, `output` names the one that is its action, and `action_scale` is "clip",
     "rescale" from ±1 to the bounds, "tanh" and then rescale, or "none". `trust_code` allows a TorchScript file.
@@ -60,13 +60,13 @@ def load(
     quantities to show beside the reward.
 
     For a game with other players, `env` is a catalog game, "openspiel/NAME", a `pyspiel.Game`, or a PettingZoo or
-    PySC2 environment. `seat` is the agent's place. `opponent` takes every other one: an agent in any form,
+    PySC2 environment. `seat` is the agent's player. `opponent` plays all others: an agent in any form,
     "random", "mcts:N", or a dict of those by seat. `assets` is the checkout that the two humanoid games need.
 
     `mass`, `friction`, `axes`, `delay`, `action_noise` and `observation_noise` take one value each, and give the task
     of that cell of a `sweep`. `reset_options` go to every reset.
 
-    Where no environment is at hand, `log` gives its spaces. The task then serves only for a log, without checks.
+    Without an environment, `log` supplies the spaces. The task then works only on logs, with unchecked answers.
     """
     arguments = dict(locals())
     conditions = Conditions(mass, friction, axes, delay, action_noise, observation_noise, reset_options)

@@ -32,5 +32,5 @@ _TYPES = (
 
 
 def read(folder: PathLike) -> Any:
-    """Bring back any saved result, from its folder or its `result.json`."""
+    """Load a saved result of any command, from its folder or its `result.json`."""
     return read_result(folder, _TYPES)

@@ -48,7 +48,7 @@ from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.storage import REPAIRED_FILE, PathLike, holds_repair
 
 _OTHER_PARTS = (
-    "The agent's critics learned other parts of the reward than this task has, so fine-tuning keeps only their sum "
+    "The agent's critics learned other reward components than this task has, so fine-tuning keeps only their sum "
     "right. Give the --parts of its training to keep each one."
 )
 _ONLY_IN_WHYRL = "The repair is an override, which applies only when whyrl loads the folder."
@@ -57,7 +57,7 @@ _LONGER = 1.5  # A control is validated only as far as that leaves room for test
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RepairResult(Result):
-    """Saved, its folder is an agent: the repaired one if any was `accepted`, and otherwise the original."""
+    """Once saved, its folder loads as an agent: the repaired one if `accepted`, and otherwise the original."""
 
     _command = "repair"
 
@@ -119,14 +119,15 @@ def repair(
     workers: int | None = None,
     ray: str | None = None,
 ) -> RepairResult:
-    """Retrain a copy of the agent on its failures, beside two controls that get as many simulator steps.
+    """Retrain a copy of the agent on its failures, and two controls with the same number of simulator steps.
 
-    `strategy` is rescue; or patch, rice, correct or table, guided by the explainer `method`; or one of the controls,
-    plain and random-starts. By default it is rescue for a Stable-Baselines3 agent, rice in a turn-based game, and
-    otherwise, or with a `method`, patch.
-    The best of the three that is significantly better on validation episodes is handed back, and reported on
-    `episodes` test episodes. `out` receives checkpoints and at last the result; with `resume`, the run in it goes on.
-    `fail_when` is as in `check`. The other arguments are those of `explain`.
+    `strategy` is "rescue"; or "patch", "rice", "correct" or "table", which the explainer `method` guides; or one of the
+    controls, "plain" and "random-starts". The default is "rescue" for a Stable-Baselines3 agent, "rice" in a turn-based
+    game, and otherwise, or with a `method`, "patch".
+
+    The best of the three is kept if it is significantly better than the original on validation episodes. It is then
+    evaluated on `episodes` test episodes. `out` receives checkpoints and the result, and `resume` continues the run in
+    that folder. `fail_when` is as in `check`. The other arguments are those of `explain`.
     """
     require_run(task, seed, budget, time)
     if episodes is not None:

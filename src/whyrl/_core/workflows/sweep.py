@@ -94,7 +94,7 @@ def sweep(
     The grid has up to two axes: `mass` and `friction` multiply the environment's own, and `axes` gives values for
     any constructor argument or attribute. By default both multipliers run from 0.5 to 1.5, where the environment
     has them. An empty list leaves a curve out. Each setting gets `episodes`: 10, or as many as `budget` covers.
-    `fail_when` is as in `check`; all agents are held to one rule.
+    `fail_when` is as in `check`; the same rule applies to all agents.
     """
     tasks = list(tasks) if isinstance(tasks, list | tuple) else [tasks]  # type: ignore[list-item]
     require_int("The number of agents", len(tasks), 1, MAX_AGENTS)

@@ -38,7 +38,7 @@ _UPDATE_SECONDS = 1.5e-3  # For each step of one seed, roughly. Seeds side by si
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TrainResult(Result):
-    """Saved, its folder is an agent. Of several seeds that is `best_seed`, and each also has a folder `seed-N`."""
+    """Once saved, its folder loads as the agent of `best_seed`. With several seeds, each also has a folder `seed-N`."""
 
     _command = "train"
 
@@ -101,13 +101,17 @@ def train(
 ) -> TrainResult:
     """Train one of ddpg, dr-ddpg, ar-ddpg and drnr-ddpg (the default), or the same with td3.
 
-    `dr` learns a critic for each part of the reward, `ar` trains against an adversary with a share `alpha` of each
-    action, and `drnr` does both. With `minimax`, that adversary answers each action with the worst corner of its box.
-    `seeds` train side by side, for `steps` each; `budget` limits all simulator steps,
-    and `time` chooses a budget that fits it.
-    `out` receives checkpoints, TensorBoard logs and at last the result. With `resume`, the run in it goes on, with
-    its own settings. `episodes` is the size of the final evaluation. The environment is given as in `load`.
-    With a CUDA `device`, the networks learn there. The seeds are shared out among `workers`, as in `explain`.
+    `dr` learns a critic for each reward component. `ar` trains against an adversary whose action is mixed into the
+    agent's with the weight `alpha`. `drnr` does both. With `minimax`, the disturbance is the corner of the action space
+    that the critics rate worst, instead of a learned adversary's action.
+
+    One agent is trained for each of `seeds`, for `steps` steps. `budget` limits the total of simulator steps, and
+    `time` chooses a budget that fits it. `episodes` is the size of the final evaluation. The environment is given as in
+    `load`.
+
+    `out` receives checkpoints, TensorBoard logs and the result. `resume` continues the run in that folder, with its
+    saved settings. With a CUDA `device`, the networks train there. The seeds are divided among `workers`, as in
+    `explain`.
     """
     asked = {name: value for name, value in locals().items() if name not in _HOW_IT_RUNS}
     require_device(device)

@@ -39,7 +39,7 @@ _LONGER_ROLLOUT = 10  # Than the first episode, at most.
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class WhyResult(Result, Contrast):
-    """Its own `difference`, `status` and so on are under the shared disturbance, where there is an adversary."""
+    """With an adversary, `difference`, `status` and so on are for both actions under the same disturbance."""
 
     _command = "why"
 
@@ -89,16 +89,18 @@ def why(
     workers: int | None = None,
     ray: str | None = None,
 ) -> WhyResult:
-    """Play the agent's action and an alternative from one state, and compare what follows, part by part.
+    """Play the agent's action and an alternative from one state, and compare the returns by reward component.
 
-    `instead_of` is an action or its name, in which None or "_" keeps the agent's value, or another agent, or "best"
-    for the best that a search finds; it holds for `span` steps.
-    The state is `step` of the episode with `seed`, played by the agent or `along` another; or it is `state`,
-    an observation. `mass` and `friction` multiply the environment's own. `alpha` is an adversary's share in each
-    action: by default that of the agent's training, and for any other value one is fitted.
-    With a `log`, it is `step` of the logged episode at the one position in `log_episodes`, or else of the only one, or
-    of that with `seed`; `instead_of` may then be "logged", for the action that the log holds there.
-    Without `simulate`, the agent's critic answers alone. `budget` and `time` are as in `explain`.
+    `instead_of` is an action or its name, in which None or "_" keeps the agent's value; or another agent; or "best" to
+    search for one. It is played for `span` steps.
+
+    The state is `step` of the episode with `seed`, played by the agent or `along` another agent; or it is `state`, an
+    observation. With a `log`, it is `step` of the logged episode at the one position in `log_episodes`, or else of the
+    only episode, or of the one with `seed`. `instead_of` may then be "logged", for the recorded action.
+
+    `mass` and `friction` multiply the environment's own. `alpha` is an adversary's weight in the executed action. It
+    defaults to that of the agent's training, and for any other value an adversary is trained first. With
+    `simulate=False`, only the agent's critic is used. `budget` and `time` are as in `explain`.
     """
     require_run(task, seed, budget, time)
     if (state is None) == (step is None) or (state is not None and along is not None):

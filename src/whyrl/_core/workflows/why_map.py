@@ -73,10 +73,11 @@ def why_map(
     workers: int | None = None,
     ray: str | None = None,
 ) -> MapResult:
-    """Ask `why` along `episodes`, played by the agent or `along` another, under action `noise`; or over a `grid`.
+    """Run `why` at many states: those of some episodes, or those of a grid.
 
-    `grid` gives values for one or two entries of the observation, by name or position. The other entries are those
-    of `state`, or else of the episode's start. The remaining arguments are those of `why`.
+    The `episodes` are played by the agent or `along` another agent, with action `noise`. `grid` gives values for one or
+    two entries of the observation, by name or position. The other entries are those of `state`, or else of the
+    episode's start. The remaining arguments are those of `why`.
     """
     require_run(task, seed, budget, time)
     require_number("noise", noise, 0, 1)
