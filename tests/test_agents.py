@@ -101,7 +101,8 @@ def test_old_linear_ars_weights():
 def test_a_function_sees_the_environments_own_observations():
     seen = []
     whyrl.check(whyrl.load(lambda observation: seen.append(observation) or 0, "Blackjack-v1"), episodes=1)
-    assert all(gym.make("Blackjack-v1").observation_space.contains(observation) for observation in seen)
+    env = gym.make("Blackjack-v1")
+    assert env.reset(seed=0)[0] in seen and all(env.observation_space.contains(observation) for observation in seen)
 
 
 def test_a_function_with_memory_is_warned_about():

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 import parted
 import whyrl
 from marks import slow
-from robust_table import RobustTable
 from whyrl._core.arguments.training_setup import ALGORITHMS
 from whyrl._core.robust import files
 from whyrl._core.robust.disturbance import ActionCode
@@ -26,40 +25,45 @@ from whyrl._core.why_records import Design
 CLIFFWORLD = "whyrl/CliffWorld-v0"
 
 
-def random_table(seed):
-    """Three parts, four states, and actions on a line, mixed as 2a + ā."""
-    rng = np.random.default_rng(seed)
-    mixes = 2 * np.arange(3)[:, None] + np.arange(3)
-    return RobustTable(rng.normal(size=(3, 4, 7)), rng.dirichlet(np.ones(4), (4, 7)), mixes, 0.8), rng
+def robust_targets(seed, batch):
+    """A random learner's target for each of three parts, and its target critics' totals under each disturbance."""
+    design = replace(Design(False, True, 0.3, False, False, 1, gamma=0.9, width=8, batch=5), minimax=True)
+    learner = Learner(design, SHORT, 4, ActionCode(spaces.Box(-1, 1, (2,))), 3, [0])
+    torch.manual_seed(seed)
+    for tensor in learner.critics.target.tensors:
+        tensor.normal_(std=0.5)
+    for tensor in learner.critics.stack.tensors:  # Critics of zero, so that each error is minus its target.
+        tensor.zero_()
+
+    def run(stack, x):
+        w1, b1, w2, b2, w3, b3 = stack.tensors
+        return ((x @ w1 + b1).relu() @ w2 + b2).relu() @ w3 + b3
+
+    own = run(learner.actor.target, batch.next_seen).tanh()
+    executed = [0.7 * own + 0.3 * torch.tensor([x, y]) for x in (-1.0, 1.0) for y in (-1.0, 1.0)]
+    totals = [run(learner.critics.target, torch.cat([batch.next_seen, u], 2)).sum((0, 2)) for u in executed]
+    return -learner.critic_gradients(batch, False)[0, 0], torch.stack(totals)
 
 
-def scalar_backup(table, values):
-    onwards = [max(min(row[u] for u in executed) for executed in table.mixes) for row in values]
-    return table.rewards.sum(axis=0) + table.gamma * table.transitions @ onwards
+def random_batch(seed):
+    torch.manual_seed(seed)
+    seen, actions, rewards, next_seen = (torch.randn(1, 5, width) for width in (4, 2, 3, 4))
+    return Batch(seen, actions, rewards, torch.full((1, 5, 1), 0.9), next_seen, torch.zeros(1, 5, 2))
 
 
 @given(st.integers(0, 10**6))
-def test_proposition_1_the_sum_of_the_parts_follows_the_scalar_operator(seed):
-    table, rng = random_table(seed)
-    values = rng.normal(size=(3, 4, 7))
-    np.testing.assert_allclose(table.backup(values).sum(axis=0), scalar_backup(table, values.sum(axis=0)))
+def test_the_sum_of_the_parts_targets_follows_the_scalar_robust_operator(seed):
+    """Proposition 1 of RAISE. It would fail if each part chose its own worst disturbance."""
+    targets, totals = robust_targets(seed, batch := random_batch(seed))
+    torch.testing.assert_close(targets.sum(0), batch.rewards[0].sum(1) + 0.9 * totals.amin(0), atol=1e-4, rtol=1e-4)
 
 
 @given(st.integers(0, 10**6))
-def test_theorem_1_the_sum_contracts(seed):
-    table, rng = random_table(seed)
-    a, b = rng.normal(size=(2, 3, 4, 7))
-    after = np.abs((table.backup(a) - table.backup(b)).sum(axis=0)).max()
-    assert after <= table.gamma * np.abs((a - b).sum(axis=0)).max() + 1e-12
-
-
-@given(st.integers(0, 10**6))
-def test_corollary_2_the_sum_converges_to_the_robust_optimum_from_anywhere(seed):
-    table, rng = random_table(seed)
-    parts, whole = 10 * rng.normal(size=(3, 4, 7)), np.zeros((4, 7))
-    for _ in range(100):
-        parts, whole = table.backup(parts), scalar_backup(table, whole)
-    np.testing.assert_allclose(parts.sum(axis=0), whole, atol=1e-7)
+def test_the_sum_of_the_parts_targets_contracts(seed):
+    """Theorem 1 of RAISE, between two sets of critics that share an actor."""
+    batch = random_batch(seed)
+    (one, totals), (other, other_totals) = robust_targets(seed, batch), robust_targets(seed + 1, batch)
+    assert ((one - other).sum(0).abs() <= 0.9 * (totals - other_totals).abs().amax(0) + 1e-4).all()
 
 
 def test_every_part_comes_from_the_twin_with_the_lower_total():
