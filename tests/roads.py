@@ -2,7 +2,9 @@
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
+from stable_baselines3 import DQN, PPO
 
 
 class Road(gym.Env):
@@ -33,6 +35,16 @@ class Road(gym.Env):
 
 def driver(seen):
     return int(seen[0] > 0)
+
+
+def linear_driver(bias, algorithm=PPO):
+    """Turns right where x is above `bias`, so it crashes between 0 and that."""
+    model = algorithm("MlpPolicy", Road(), policy_kwargs={"net_arch": []}, seed=0)
+    layer = model.policy.q_net.q_net[0] if algorithm is DQN else model.policy.action_net
+    with torch.no_grad():
+        layer.weight.copy_(torch.tensor([[0.0, 0, 0], [5, 0, 0]]))
+        layer.bias.copy_(torch.tensor([0, -5.0 * bias]))
+    return model
 
 
 def in_defect(seen):

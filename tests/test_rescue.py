@@ -11,7 +11,7 @@ from stable_baselines3 import A2C, DQN, PPO
 import whyrl
 from kinds import KINDS
 from marks import slow
-from roads import Dice, Road, Steered, driver
+from roads import Dice, Road, Steered, driver, linear_driver
 from test_repair import returns, shorten
 from toys import Doors, Masked, Spaces, first_door
 from whyrl._core.failure import Condition, FailureRule
@@ -27,16 +27,6 @@ from whyrl._core.retrain.tuning import TunedPolicy
 from whyrl._core.rollout.manager import running
 
 CRASHES = FailureRule((Condition("terminated"),))
-
-
-def linear_driver(bias, algorithm=PPO):
-    """Turns right where x is above `bias`, so it crashes between 0 and that."""
-    model = algorithm("MlpPolicy", Road(), policy_kwargs={"net_arch": []}, seed=0)
-    layer = model.policy.q_net.q_net[0] if algorithm is DQN else model.policy.action_net
-    with torch.no_grad():
-        layer.weight.copy_(torch.tensor([[0.0, 0, 0], [5, 0, 0]]))
-        layer.bias.copy_(torch.tensor([0, -5.0 * bias]))
-    return model
 
 
 def train(manager, fine_tuner, periods, steps):
