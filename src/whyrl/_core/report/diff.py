@@ -82,6 +82,7 @@ def _scatter(axes: Axes, old_returns: list[float], returns: list[float], fixed: 
         (fixed, "fixed", GREEN, "^"),
         (broken, "broken", ORANGE, "v"),
     ):
+        label = f"{label} ({len(rows):,})"  # Marks can hide each other.
         if len(rows := rows[:_MOST_DOTS]):
             axes.plot(old[rows], new[rows], marker, color=color, alpha=0.7, markeredgewidth=0, label=label)
     low, high = min(old.min(), new.min()), max(old.max(), new.max())

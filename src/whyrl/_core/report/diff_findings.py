@@ -123,8 +123,8 @@ def _differences(own: Differences, settings: DiffSettings) -> str:
     if own.inside is None or own.outside is None:
         return sentence
     return (
-        f"{sentence} On held-out episodes they do so at {percent(own.inside)} of the steps where {own.rule}, "
-        f"and at {percent(own.outside)} of the others."
+        f"{sentence} On held-out episodes, such differences occur at {percent(own.inside)} of the steps "
+        f"where {own.rule}, and at {percent(own.outside)} of the others."
     )
 
 

@@ -18,12 +18,13 @@ def change_sentences(
     new_returns: Sequence[float],
     old_failures: int,
     new_name: str = "the new agent",
-    noun: str = "episode",
+    which: str | None = None,
 ) -> list[str]:
-    """The return, the failure rate, and the episodes that were fixed and broken."""
+    """The return, the failure rate, and the episodes that were fixed and broken. `which` names the episodes played."""
     episodes = len(old_returns)
+    which = which or f"the same {words.count(episodes, 'episode')}"
     returns = (
-        f"On the same {words.count(episodes, noun)}, the mean return goes from {number(np.mean(old_returns))} to "
+        f"On {which}, the mean return goes from {number(np.mean(old_returns))} to "
         f"{number(np.mean(new_returns))}: a change of {return_change(paired.change)}."
     )
     new_failures = old_failures + len(paired.broken) - len(paired.fixed)

@@ -35,10 +35,11 @@ def findings(
         who = how if accepted == strategy else f"the control with {_CONTROLS[accepted]} did best. It"
         after = arms[accepted]
         failures = round(before.failure_rate.mean * settings.episodes)
+        separate = words.count(settings.episodes, "separate test episode")
         sentences = [
             f"Accepted: on {validated}, {who} {_gain(validation)}.",
-            *change_sentences(change, before.returns, after.returns, failures, "the repair", "test episode"),
-            f"The worst tenth of the returns goes from {number(before.worst_tenth.mean)} to "
+            *change_sentences(change, before.returns, after.returns, failures, "the repair", separate),
+            f"The mean return of the worst tenth goes from {number(before.worst_tenth.mean)} to "
             f"{number(after.worst_tenth.mean)}.",
         ]
     else:
@@ -99,6 +100,7 @@ def page(
     failure: FailureSummary | None,
 ) -> str:
     colors = {"the original": INK, "plain": ORANGE, "random-starts": GREEN, settings.strategy: BLUE}
+    is_threshold = failure is None or (failure.fail_when or "").startswith("return<")
     return render(
         "repair.html",
         findings=findings,
@@ -111,7 +113,7 @@ def page(
         failure=failure,
         fixed=fixed,
         broken=broken,
-        plots=[_tested(evaluations, failing_below, colors), _trained(courses, colors)],
+        plots=[_tested(evaluations, failing_below, is_threshold, colors), _trained(courses, colors)],
         count_sentence=count_sentence,
         explainers=[settings.method],
         strategies=list(evaluations),
@@ -119,11 +121,14 @@ def page(
 
 
 @plot
-def _tested(axes: Axes, evaluations: dict[str, Evaluation], failing_below: float, colors: dict[str, str]) -> None:
+def _tested(
+    axes: Axes, evaluations: dict[str, Evaluation], failing_below: float, is_threshold: bool, colors: dict[str, str]
+) -> None:
     for name, own in evaluations.items():
         shares = np.linspace(0, 1, min(len(own.returns), 500))
         axes.plot(shares, np.quantile(own.returns, shares, method="nearest"), color=colors[name], label=name)
-    axes.axhline(failing_below, color=MUTED, linestyle=":", label="failures lie mostly below this")
+    label = "the failure threshold" if is_threshold else "failures lie mostly below this"
+    axes.axhline(failing_below, color=MUTED, linestyle=":", label=label)
     axes.set(title="The return of each test episode, lowest first", xlabel="episodes", ylabel="return")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
 
@@ -132,6 +137,6 @@ def _tested(axes: Axes, evaluations: dict[str, Evaluation], failing_below: float
 def _trained(axes: Axes, courses: dict[str, LearningCurve], colors: dict[str, str]) -> None:
     for name, course in courses.items():
         axes.plot(course.steps, course.returns, "o-", color=colors[name], markevery=[course.best], label=name)
-    axes.set(title="Mean return in training. A dot marks the checkpoint kept", xlabel="simulator steps", xlim=(0, None))
+    axes.set(title="Mean return of each checkpoint. A dot marks the one kept", xlabel="simulator steps", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.locator_params(axis="x", nbins=6)
