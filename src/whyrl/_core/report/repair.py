@@ -137,6 +137,6 @@ def _tested(
 def _trained(axes: Axes, courses: dict[str, LearningCurve], colors: dict[str, str]) -> None:
     for name, course in courses.items():
         axes.plot(course.steps, course.returns, "o-", color=colors[name], markevery=[course.best], label=name)
-    axes.set(title="Mean return of each checkpoint. A dot marks the one kept", xlabel="simulator steps", xlim=(0, None))
+    axes.set(title="Each checkpoint's mean return. The dot is kept", xlabel="simulator steps", xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.locator_params(axis="x", nbins=6)
