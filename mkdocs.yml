@@ -12,9 +12,9 @@ hooks:
   - scripts/site_pages.py
 nav:
   - Home: index.md
-  - Using it: [tutorial.md, report.md, your-agent.md, games.md, time.md, failures.md, safeguards.md]
-  - Failures: [diagnose.md, diff.md, logs.md]
-  - When: [effects.md, explainers.md, branch.md, statemask.md, edge.md, judging.md]
-  - Why, where and repair: [why.md, robustness.md, repair.md]
-  - Figures: [results.md, measurements.md, performance.md]
-  - Look-up: [reference.md, commands.md, functions.md, architecture.md]
+  - Start: [tutorial.md, your-agent.md, games.md, report.md, time.md]
+  - Why did it fail?: [diagnose.md, failures.md, logs.md, why.md]
+  - Can I fix it?: [repair.md, diff.md, robustness.md]
+  - Which steps mattered?: [effects.md, explainers.md, branch.md, statemask.md, edge.md, judging.md]
+  - Can I trust it?: [safeguards.md, measurements.md, results.md]
+  - Reference: [reference.md, commands.md, functions.md, performance.md, architecture.md]
