@@ -66,8 +66,7 @@ def test_an_example_prints_what_the_manual_shows(name, tmp_path, monkeypatch, ca
     monkeypatch.chdir(tmp_path)
     code, excerpt = EXAMPLES[name]
     exec(code, {})
-    is_fitted = name.startswith(("reference", "explainers"))
-    assert_shows(capsys.readouterr().out, excerpt, TRAINING if is_fitted else ROUNDING)
+    assert_shows(capsys.readouterr().out, excerpt, ROUNDING)
 
 
 def test_the_notebook_finds_a_moment_that_matters_and_keeps_it(tmp_path, monkeypatch):
