@@ -32,7 +32,7 @@ SETUPS = {
     "connect-four": Setup(300_000, 1, 1000),
     "breakthrough": Setup(600_000, 1, 1000),
     "doudizhu": Setup(150_000, 1, 1000),
-    "pong": Setup(500_000, 1, 400),
+    "pong": Setup(400_000, 1, 400),
     "smax": Setup(800_000, 8, 400),
     "you-shall-not-pass": Setup(1_500_000, 8, 400, _AUTHORS_NOISE),
     "kick-and-defend": Setup(1_500_000, 8, 400, _AUTHORS_NOISE),

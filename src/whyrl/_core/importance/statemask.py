@@ -18,7 +18,7 @@ from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.schedule import phases
 
 TOLERANCE = 0.005
-_TOLERATED_GAMES = 0.015  # The share of the games that a mask may lose, where they are won or lost.
+_TOLERATED_GAMES = 0.025  # The share of the games that a mask may lose, where they are won or lost.
 _MOST_TEST_EPISODES = 2000
 # Blinding half of the steps from the start would teach only about states that the agent never sees.
 _FIRST_LOGIT = -2.0

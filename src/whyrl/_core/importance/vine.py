@@ -35,7 +35,7 @@ _ROUNDS = (2, 6)
 _FEWEST_SAMPLES_OF_A_ROUND = 100
 _MOST_STATES = 16_000  # Of a round. Further samples repeat them.
 _SAVED_PER_SAMPLE = 4
-_PASSES = 30  # Over the samples, in the last round's fits. The earlier ones only choose states, and get a third.
+_SAMPLES_PER_UPDATE = 8  # In the last round's fits. The earlier ones only choose states, and get a third as many.
 _MEMBERS = 3
 _UPDATES = (150, 6000)
 # A soft mask is easier to fit, and its logits rank the costly steps too. It is played at a lower temperature.
@@ -149,8 +149,7 @@ class Vine:
         self, episodes: Sequence[Trajectory], sign: float, asked: MaskSettings, is_last: bool
     ) -> tuple[float, float]:
         """Fits the mask anew. Returns its w and its λ."""
-        passes = _PASSES if is_last else _PASSES / 3
-        updates = int(np.clip(passes * self.samples / self._mask.batch_size, *_UPDATES))
+        updates = int(np.clip(self.samples / _SAMPLES_PER_UPDATE / (1 if is_last else 3), *_UPDATES))
         model = CostModel(self._blank, self._branched, updates, _MEMBERS if is_last else 1)
         seen = [episode.observations for episode in episodes] + [own.observations for own in self._branched]
         lengths = [len(own) for own in seen]
