@@ -74,7 +74,7 @@ def mask_training(baseline_steps=100_000):
         return {"blinded": np.mean(blinded), "return": len(blinded) / 100}
 
     before, start = step_counter.steps, time.perf_counter()
-    mask = whyrl.fit(task, "statemask", workers=1)
+    mask = whyrl.fit(task, "statemask-forward", workers=1)
     ours, start = (step_counter.steps - before) / (seconds := time.perf_counter() - start), time.perf_counter()
     model = PPO("MlpPolicy", Masking(policy, 0.01), seed=0, device="cpu").learn(baseline_steps)
     baseline_seconds = time.perf_counter() - start

@@ -5,11 +5,11 @@ from common import Rows, agent, results
 
 def rollouts() -> Rows:
     speed = results("speed")
-    yield ["Work", "whyrl", "Baseline", "Ratio", "Target"]
-    for label, case, target in (
-        ("Branches, CartPole", "rollouts/ppo/CartPole-v1_1", "150×"),
-        ("Branches, Pendulum", "rollouts/ppo/Pendulum-v1_1", "150×"),
-        ("StateMask training, CartPole", "mask/CartPole", "30×"),
+    yield ["Work", "whyrl", "Baseline", "Ratio"]
+    for label, case in (
+        ("Branches, CartPole", "rollouts/ppo/CartPole-v1_1"),
+        ("Branches, Pendulum", "rollouts/ppo/Pendulum-v1_1"),
+        ("`statemask-forward`, CartPole", "mask/CartPole"),
     ):
         row = speed[case]
         yield [
@@ -17,12 +17,11 @@ def rollouts() -> Rows:
             f"{row['ours']:,.0f}",
             f"{row['baseline']:,.0f}",
             f"{row['ours'] / row['baseline']:,.0f}×",
-            target,
         ]
 
 
 def simulators() -> Rows:
-    yield ["Task", "whyrl", "Commit 1828c3b", "Ratio", "The limit", "Share of it"]
+    yield ["Task", "whyrl", "The first release", "Ratio", "The limit", "Share of it"]
     for case, row in results("speed").items():
         kind, _, name = case.partition("/")
         if kind == "simulators":
@@ -54,21 +53,21 @@ def search() -> Rows:
             seed,
             "`branch`",
             f"{row['our_steps']:,.0f} ({steps:.0%})",
-            f"{row['ours']:,.0f} ({effect:.0%}; the target is 95%)",
+            f"{row['ours']:,.0f} ({effect:.0%})",
         ]
 
 
 def updates() -> Rows:
     small, large = (results("speed")[f"updates/{width}"] for width in (64, 256))
-    yield ["Update", "whyrl", "Baseline", "Its time", "Ratio", "Target"]
-    for label, ours, baseline, theirs, target in (
-        ("64-64, batch 64", small["ours"], "A plain autograd loop", small["plain"], 4),
-        ("Five seeds side by side, a seed", small["five_seeds"], "The same", small["plain"], 8),
-        ("64-64, batch 64", small["ours"], "Stable-Baselines3's DDPG", small["sb3"], 2),
+    yield ["Update", "whyrl", "Baseline", "Its time", "Ratio"]
+    for label, ours, baseline, theirs in (
+        ("64-64, batch 64", small["ours"], "A plain autograd loop", small["plain"]),
+        ("Five seeds side by side, a seed", small["five_seeds"], "The same", small["plain"]),
+        ("64-64, batch 64", small["ours"], "Stable-Baselines3's DDPG", small["sb3"]),
     ):
-        yield [label, f"{ours:.2f}", baseline, f"{theirs:.2f}", f"{theirs / ours:.1f}× as fast", f"{target}×"]
+        yield [label, f"{ours:.2f}", baseline, f"{theirs:.2f}", f"{theirs / ours:.1f}× as fast"]
     ours, theirs = large["ours"], large["products"]
-    products = "Its matrix products alone", f"{theirs:.2f}", f"{ours / theirs:.2f}× as long", "1.6×"
+    products = "Its matrix products alone", f"{theirs:.2f}", f"{ours / theirs:.2f}× as long"
     yield ["256-256, batch 128", f"{ours:.2f}", *products]
 
 

@@ -134,7 +134,7 @@ W = Annotated[
 ]
 Tolerance = Annotated[
     float | None,
-    _mask("The fraction of the return that the mask may lose. By default 0.005, or 1.5 points of win rate in a game."),
+    _mask("The fraction of the return that the mask may lose. By default 0.005, or 2.5 points of win rate in a game."),
 ]
 
 _PARTS = "comma-separated keys of info, or module:function"

@@ -41,7 +41,7 @@ class Audit(Goal):
             held = self._manager.audit_all([self._next])
         self._audited += 1
         if not self._manager.world.can_restore:
-            raise StartAgain("an audit has rejected the last way to restore")
+            raise StartAgain("the restore failed a later self-check")
         if not held:
             self._start_again()
 

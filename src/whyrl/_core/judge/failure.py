@@ -98,7 +98,7 @@ def task_for_rule(task: Task, given: FailureRule | None) -> Task:
     twin.env_factory.wrap(_KeepsInfo)
     twin.warnings = [
         *task.warnings,
-        "The rule in --fail-when may read info, so the real environment ran instead of its quicker array version.",
+        "The rule in --fail-when may read info, so the real environment ran instead of its faster vectorised version.",
     ]
     del twin.world
     return twin

@@ -74,7 +74,8 @@ _TERMS = (
 _EXPLAINERS = {
     "branch": "branches the simulator at a step, replaces the agent's actions there, and measures the drop in return",
     "statemask": "trains a mask to blind as many steps as it can while the return stays the same (StateMask)",
-    "ppomask": "trains a mask by plain PPO on the return, with a small bonus for each blinded step",
+    "statemask-forward": "trains StateMask's mask by PPO on whole episodes, without branching the simulator",
+    "ppomask": "trains a mask to maximise the return, with a small bonus for each blinded step",
     "rice": "trains a mask by PPO with a bonus for each blinded step, as in RICE",
     "edge": "weighs each time step by how well it predicts the episode's outcome (EDGE)",
     "value": "takes the value V(s) of the state, or its magnitude",
