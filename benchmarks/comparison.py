@@ -19,7 +19,7 @@ AGENTS = {
     "ppo/LunarLander-v2_1": 2_000_000,
     "ppo/Hopper-v3_1": 1_000_000,
 }
-METHODS = ("branch", "statemask", "ppomask", "rice", "edge", "value", "lazy", "entropy", "position")
+METHODS = ("branch", "statemask-forward", "ppomask", "rice", "edge", "value", "lazy", "entropy", "position")
 OUT = Path(__file__).parents[1] / "out/comparison"
 
 

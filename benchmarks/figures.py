@@ -23,10 +23,10 @@ def panels(rows: int, columns: int, height: float, **options) -> tuple[Figure, n
 
 
 def gaps() -> Figure:
-    games = [game for game in GAMES if by_seed("statemask_masks", game)]
+    games = [game for game in GAMES if by_seed("statemask_forward", game)]
     figure, axes = panels(-(-len(games) // 4), 4, 2.1)
     for game, plot in zip(games, axes.flat, strict=False):
-        for run in by_seed("statemask_masks", game):
+        for run in by_seed("statemask_forward", game):
             plot.plot(100 * np.abs(run["curves"]["gap"]), linewidth=0.8)
         plot.set(title=game, ylim=0)
     for plot in axes.flat[len(games) :]:

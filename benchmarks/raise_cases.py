@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 from common import WORDS, measured
-from raise_agents import CLIFFWORLD, SEEDS, pair
+from raise_agents import CLIFFWORLD, SEEDS, pair, seeds_of
 from raise_maps import letters
 
 import whyrl
@@ -51,6 +51,6 @@ def hopper(seed: int) -> dict:
 
 
 if __name__ == "__main__":
-    for case in (cliffworld, hopper):
-        for seed in SEEDS if case.__name__ in WORDS or not WORDS else ():
+    for case, seeds in ((cliffworld, seeds_of(CLIFFWORLD)), (hopper, SEEDS)):
+        for seed in seeds if case.__name__ in WORDS or not WORDS else ():
             measured("raise_cases", f"{case.__name__}/{seed}", partial(case, seed))

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 from common import measured
-from raise_agents import CLIFFWORLD, SEEDS, pair
+from raise_agents import CLIFFWORLD, pair, seeds_of
 
 import whyrl
 
@@ -57,5 +57,5 @@ if __name__ == "__main__":
     for along in ("robust", "naive"):
         measured("raise_maps", f"paths/{along}/0", partial(paths, 0, along))
     for case, values in ((noisy, NOISES), (pushed, (-1, 1))):
-        for value, seed in itertools.product(values, SEEDS):
+        for value, seed in itertools.product(values, seeds_of(CLIFFWORLD)):
             measured("raise_maps", f"{case.__name__}/{value}/{seed}", partial(case, seed, value))

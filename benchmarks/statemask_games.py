@@ -8,7 +8,8 @@ from common import FULL, OUT, RESULTS, zoo
 
 import whyrl
 
-METHODS = ("statemask", "edge", "value", "lazy", "branch")  # The paper's four, and ours.
+FORWARD = "statemask-forward"
+METHODS = (FORWARD, "edge", "value", "lazy", "branch")  # The paper's four, and ours.
 CHEAP = ("CartPole", "Pendulum", "tic-tac-toe")
 SLOW = ("connect-four", "breakthrough", "doudizhu", "pong", "smax", "you-shall-not-pass", "kick-and-defend")
 WEAK = ("connect-four-weak", "breakthrough-weak", "pong-weak", "kick-and-defend-weak")
@@ -17,7 +18,7 @@ _AUTHORS_NOISE = "noise:-1,2"
 
 
 class Setup(NamedTuple):
-    """How a game's mask is trained and tested."""
+    """How a game's mask is trained and tested. The span is one that `explain` chooses there by itself."""
 
     budget: int
     span: int
@@ -26,7 +27,7 @@ class Setup(NamedTuple):
 
 
 SETUPS = {
-    "CartPole": Setup(7_000_000, 3, 1000),
+    "CartPole": Setup(7_000_000, 8, 1000),
     "Pendulum": Setup(7_000_000, 3, 1000),
     "tic-tac-toe": Setup(250_000, 1, 1000),
     "connect-four": Setup(300_000, 1, 1000),
@@ -74,7 +75,8 @@ class Case(NamedTuple):
         if not (folder / "explainer.json").exists():
             start = time.perf_counter()
             budget = _FULL_BUDGET if FULL else self.setup.budget if is_usual_mask else None
-            asked = {"span": self.setup.span, "perturb": self.setup.perturb, "w": w, "budget": budget}
+            span = self.setup.span if is_usual_mask else None if method == "branch" else 1
+            asked = {"span": span, "perturb": self.setup.perturb, "w": w, "budget": budget}
             whyrl.fit(task, method, seed=self.seed, workers=1, **asked).save(folder)
             print(f"fitted {folder} in {time.perf_counter() - start:.0f} s", flush=True)
         return whyrl.load_explainer(folder, task)

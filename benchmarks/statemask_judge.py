@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 from common import WORDS, measured
-from statemask_games import CHEAP, METHODS, SLOW, WEAK, Case, cases
+from statemask_games import CHEAP, FORWARD, METHODS, SLOW, WEAK, Case, cases
 
 import whyrl
 
@@ -17,8 +17,8 @@ USUAL = [(method, None) for method in METHODS]
 # The games, the explainers with their w, and the steps for each explainer, in episodes played for each one tested.
 EXPERIMENTS = {
     "games": (CHEAP + SLOW, USUAL, 19),
-    "weak": (WEAK, [*USUAL, ("statemask", 0.01), ("ppomask", 0.01)], 10),
-    "w": (("Pendulum", "pong", "you-shall-not-pass"), [("statemask", w) for w in WS], 10),
+    "weak": (WEAK, [*USUAL, (FORWARD, 0.01), ("ppomask", 0.01)], 10),
+    "w": (("Pendulum", "pong", "you-shall-not-pass"), [(FORWARD, w) for w in WS], 10),
 }
 
 
@@ -32,7 +32,8 @@ def judge(case: Case, agent_specs: list[tuple[str, float | None]], effort: int) 
         explainers, names = [*explainers, other], [*names, "value reversed"]
     length = np.mean([episode.length for episode in whyrl.check(task, seed=case.seed, episodes=20).episodes])
     budget = int(effort * (len(explainers) + 1) * case.episodes * length)
-    result = whyrl.compare(task, explainers, episodes=case.episodes, seed=case.seed, span=1, budget=budget)
+    asked = {"episodes": case.episodes, "seed": case.seed, "span": 1, "perturb": case.setup.perturb}
+    result = whyrl.compare(task, explainers, budget=budget, **asked)
     methods = dict(zip([*names, "random"], map(figures, result.methods.values()), strict=True))
     return {"episodes": result.episodes_tested, "steps": result.steps_used, "methods": methods}
 
@@ -40,6 +41,7 @@ def judge(case: Case, agent_specs: list[tuple[str, float | None]], effort: int) 
 def figures(scores) -> dict:
     return {
         "equal": scores.fidelity and astuple(scores.fidelity),
+        "drop": scores.fidelity_drop and astuple(scores.fidelity_drop),
         "paper": [own and astuple(own) for own in scores.paper_fidelity.values()],
         "attack": [own and [own.drop, own.low, own.high, own.ratio] for own in scores.attack.values()],
         "mask": scores.mask,

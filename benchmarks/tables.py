@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import figures
+import tables_masks
 import tables_measurements
 import tables_performance
 import tables_raise
@@ -16,7 +17,7 @@ PAGES = {
     "measurements": vars(tables_measurements),
     "performance": vars(tables_performance),
     "repair": vars(tables_repair),
-    "results": vars(tables_statemask) | vars(tables_raise),
+    "results": vars(tables_masks) | vars(tables_statemask) | vars(tables_raise),
 }
 
 

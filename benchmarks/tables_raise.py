@@ -1,10 +1,12 @@
 """The tables of docs/results.md on the RAISE paper."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
-from common import Rows
+from common import Rows, results
 from estimates import FAILS, HOLDS, UNCLEAR, UNMEASURED, Estimate, beats, by_seed, over_seeds, overall
+from raise_cliffworld import ALGORITHMS as ON_CLIFFWORLD
 from raise_maps import GRID, LETTERS, NOISES
 from raise_robustness import ALGORITHMS, ENVS
 
@@ -68,6 +70,10 @@ def part_of(letter: str) -> str:
     return f"({part})" if letter.isupper() else part
 
 
+def tally(answers) -> str:
+    return ", ".join(f"{answer} {count}" for answer, count in Counter(answers).most_common())
+
+
 def ties_among_none(judge: str, noises: tuple = NOISES) -> Estimate:
     by_noise = [[run[judge] for run in by_seed("raise_maps", "noisy", noise)] for noise in noises]
     seeds = [np.sum([(own["ties"], own["none"]) for own in runs], axis=0) for runs in zip(*by_noise, strict=True)]
@@ -86,6 +92,12 @@ def raise_claims() -> Rows:
     def by_env(verdict) -> list[str]:
         return overall({env: verdict(env) if swept(env) else UNMEASURED for env in ENVS})
 
+    detours = {
+        f"`{algo}`": beats(on_cliffworld(algo, "clearance"), [on_cliffworld("ddpg", "clearance")])
+        for algo in ON_CLIFFWORLD[1:]
+        if by_seed("raise_cliffworld", algo)
+    }
+
     designs = {
         "pushed down over the cliff": ("Above the cliff", -1, "cliff"),
         "pushed up over the goal": ("Above the goal", 1, "goal"),
@@ -95,6 +107,7 @@ def raise_claims() -> Rows:
     yield ["Claim", "Verdict", "By case"]
     yield ["DRNR-DDPG is as robust as AR-DDPG", *by_env(as_robust)]
     yield ["Both beat DDPG", *by_env(more_robust)]
+    yield ["The robust agent keeps further from the cliff", *overall(detours)]
     yield ["Explanations match the task's design", *overall(matching)]
     yield [
         "Dropping the adversary changes or voids them",
@@ -111,6 +124,33 @@ def mean_returns() -> Rows:
         yield [env, *(f"{robustness(env, algo):,.0f} ({own})" for algo, own in zip(ALGORITHMS, seeds, strict=True))]
 
 
+def on_cliffworld(algo: str, figure: str) -> Estimate:
+    return over_seeds([run[figure] for run in by_seed("raise_cliffworld", algo) if not np.isnan(run[figure])])
+
+
+def exact_solutions() -> Rows:
+    yield ["Version", "Policy", "Return", "Clearance", "Mean over the sweep"]
+    for case, row in results("cliffworld_exact").items():
+        thrust, alpha = case.split("/")
+        names = {"16": "v0", "48": "v1"}[thrust], "Robust" if float(alpha) else "Naive"
+        yield [*names, f"{row['return']:.2f}", f"{row['clearance']:.2f}", f"{row['sweep']:.1f}"]
+
+
+def trained_on_cliffworld() -> Rows:
+    figures = {"return": 2, "clearance": 2, "sweep": 1, "value_error": 1}
+    header = "Return", "Clearance", "Mean over the sweep", "Critic less exact value", "Agreement, %", "Coverage, %"
+    yield ["Algorithm", "Seeds that reach the goal", *header]
+    for algo in ON_CLIFFWORLD:
+        if runs := by_seed("raise_cliffworld", algo):
+            known = {name: [run[name] for run in runs if not np.isnan(run[name])] for name in runs[0]}
+            cells = [f"{over_seeds(known[name]):.{digits}f}" for name, digits in figures.items()]
+            shares = [
+                f"{over_seeds(100 * np.array(known[name])):.0f}" if name in known else ""
+                for name in ("agreement", "coverage")
+            ]
+            yield [f"`{algo}`", f"{sum(run['goal'] > 0.95 for run in runs)} of {len(runs)}", *cells, *shares]
+
+
 def cliffworld_case() -> Rows:
     runs, arms = by_seed("raise_cases", "cliffworld"), list(itertools.product(JUDGES, ("with", "without")))
     paper = ("cliff", "goal", "goal", "goal", "cliff")
@@ -119,7 +159,7 @@ def cliffworld_case() -> Rows:
         yield [
             state.capitalize(),
             theirs,
-            *(", ".join(part_of(run[state][arm][judge]) for run in runs) for judge, arm in arms),
+            *(tally(part_of(run[state][arm][judge]) for run in runs) for judge, arm in arms),
         ]
     counts = [cell for judge in JUDGES for cell in ("", f"{sum(changed(judge))} of {len(changed(judge))}")]
     yield ["Answers changed", "3 of 5", *counts]

@@ -1,20 +1,17 @@
 """The tables of docs/results.md on the StateMask paper. The paper's figures are from its supplement."""
 
-import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from common import Rows, results
 from estimates import FAILS, HOLDS, UNCLEAR, UNMEASURED, Estimate, beats, by_seed, over_seeds, overall, pooled
-from statemask_games import CHEAP, METHODS, SLOW, WEAK
+from statemask_games import CHEAP, FORWARD, METHODS, SLOW, WEAK
 from statemask_judge import EXPERIMENTS, WS
 from statemask_patch import GAMES as PATCHED
+from tables_masks import points, return_kept, tested_games
 
 GAMES, OPPONENTS, SHOWN = CHEAP + SLOW, ("edge", "value", "lazy"), (*METHODS, "random")
-MEAN_ERROR = 5.17
-# Table 3, in percent. For SMAX, StarCraft II's.
-ERRORS = dict(zip(GAMES, (0.0, 5.56, 6.43, 2.09, 11.02, 14.98, 0.89, 0.40, 2.58, 7.78), strict=True))
 # Table 4: StateMask's drops at 10, 20 and 30%.
 DROPS = {
     "CartPole": (128, 198, 332),
@@ -59,22 +56,13 @@ def scores(game: str, method: str, experiment: str | None = None) -> list[dict]:
 
 
 def measured(games: Iterable[str]) -> list[str]:
-    return [game for game in games if scores(game, "statemask")]
-
-
-def tested_masks(game: str, training: str = "masks") -> list[dict]:
-    """The figures of each fit, or those of the comparison where that tested the same mask on more episodes."""
-    judged, masks = results("statemask_games") if training == "masks" else {}, []
-    for case, fit in results(f"statemask_{training}").items():
-        if case.partition("/")[0] == game:
-            again = judged[case]["methods"]["statemask"]["mask"] if case in judged else fit
-            masks.append(max(fit, again, key=lambda own: own["test_episodes"]) | {"steps": fit["steps"]})
-    return masks
+    return [game for game in games if scores(game, FORWARD)]
 
 
 def error(masks: list[dict]) -> Estimate:
-    """Undefined where the agent's own mean return is 0."""
-    return pooled([100 * mask.get(f"return_error{end}", np.nan) for end in ("", "_low", "_high")] for mask in masks)
+    """Undefined where the agent's own mean return is near 0, which a wide interval shows."""
+    own = pooled([100 * mask.get(f"return_error{end}", np.nan) for end in ("", "_low", "_high")] for mask in masks)
+    return own if own.half < 100 else Estimate(np.nan, np.nan)
 
 
 def best_runs(game: str, method: str, interval: Callable[[dict], Any], experiment: str | None = None) -> list[dict]:
@@ -96,9 +84,7 @@ def equal_fidelity(game: str, method: str) -> Estimate:
 
 
 def drop(game: str, method: str, ratios: slice = slice(None)) -> Estimate:
-    """In a game, a win that becomes a loss is 100 points. A loss pays 0 in three of them, and −1 in the others."""
-    unit = 1 if game in ("CartPole", "Pendulum") else 100 if game in ("doudizhu", "pong", "smax") else 50
-    return best_form(game, method, lambda own: unit * np.mean(own["attack"][ratios], axis=0))
+    return best_form(game, method, lambda own: points(game) * np.mean(own["attack"][ratios], axis=0))
 
 
 def gain(game: str, method: str, arm: str = "gain") -> Estimate:
@@ -110,25 +96,20 @@ def patches(game: str, method: str) -> list[dict]:
 
 
 def gap_falls(game: str) -> str:
-    curves = [np.abs(run["curves"]["gap"]) for run in by_seed("statemask_masks", game)]
+    curves = [np.abs(run["curves"]["gap"]) for run in by_seed("statemask_forward", game)]
     quarters = [over_seeds(np.concatenate(own)) for own in zip(*(np.array_split(c, 4) for c in curves), strict=True)]
     if any(later.above(earlier) for i, earlier in enumerate(quarters) for later in quarters[i + 1 :]):
         return FAILS
     return HOLDS if quarters[0].above(quarters[-1]) else UNCLEAR
 
 
-def return_kept(game: str) -> str:
-    own, bar = error(tested_masks(game)), max(ERRORS[game], MEAN_ERROR)
-    return FAILS if own.mean - own.half > bar else HOLDS if own.mean + own.half <= bar else UNCLEAR
-
-
 def best_at(figure: Callable[[str, str], Estimate]) -> Callable[[str], str]:
-    return lambda game: beats(figure(game, "statemask"), [figure(game, opponent) for opponent in OPPONENTS])
+    return lambda game: beats(figure(game, FORWARD), [figure(game, opponent) for opponent in OPPONENTS])
 
 
 def repairs_most(game: str) -> str:
     """One training's interval leaves out its luck, which can be the larger part."""
-    trained_once = PATCHED[game][0] == "patch" and len(patches(game, "statemask")) == 1
+    trained_once = PATCHED[game][0] == "patch" and len(patches(game, FORWARD)) == 1
     return UNCLEAR if trained_once else best_at(gain)(game)
 
 
@@ -137,26 +118,26 @@ def milliseconds(game: str, method: str) -> float:
 
 
 def as_fast(game: str) -> str:
-    return HOLDS if milliseconds(game, "statemask") <= _SAME_SPEED * milliseconds(game, "value") else FAILS
+    return HOLDS if milliseconds(game, FORWARD) <= _SAME_SPEED * milliseconds(game, "value") else FAILS
 
 
 def insensitive(game: str) -> str:
-    own = sorted(paper_fidelity(game, f"statemask w={w:g}", "w") for w in WS)
+    own = sorted(paper_fidelity(game, f"{FORWARD} w={w:g}", "w") for w in WS)
     spread, doubt = own[-1].mean - own[0].mean, np.hypot(own[-1].half, own[0].half)
     return FAILS if spread - doubt > _SAME_FIDELITY else HOLDS if spread + doubt <= _SAME_FIDELITY else UNCLEAR
 
 
 def beats_ppomask(game: str) -> str:
-    return beats(paper_fidelity(game, "statemask w=0.01"), [paper_fidelity(game, "ppomask w=0.01")])
+    return beats(paper_fidelity(game, f"{FORWARD} w=0.01"), [paper_fidelity(game, "ppomask w=0.01")])
 
 
 def statemask_claims() -> Rows:
-    trained, swept = ([g for g in GAMES if by_seed(f"statemask_{name}", g)] for name in ("masks", "w"))
+    trained, swept = ([g for g in GAMES if by_seed(f"statemask_{name}", g)] for name in ("forward", "w"))
     patched = [game for game in PATCHED if all(patches(game, method) for method in METHODS)]
     yield ["Claim", "Verdict", "By game"]
     for claim, verdict, games, done in (
         ("The gap in return falls monotonically in training", gap_falls, GAMES, trained),
-        ("The return is kept", return_kept, GAMES, trained),
+        ("The return is kept", return_kept, GAMES, tested_games()),
         ("It has the best fidelity", best_at(paper_fidelity), GAMES + WEAK, measured(GAMES + WEAK)),
         ("Its attacks are the strongest", best_at(drop), GAMES, measured(GAMES)),
         ("Its repairs are the largest", repairs_most, PATCHED, patched),
@@ -167,16 +148,6 @@ def statemask_claims() -> Rows:
         yield [claim, *overall({game: verdict(game) if game in done else UNMEASURED for game in games})]
     yield ["Any of these on StarCraft II", "**not testable**", "SMAX stands in for it."]
     yield ["Retraining repairs the humanoids", "**not testable**", "whyrl cannot train their networks."]
-
-
-def return_errors() -> Rows:
-    yield ["Game", "Seeds × episodes", "Training steps", "Steps blinded", "The paper's error, %", "Ours, %"]
-    for game, (label, name) in itertools.product(GAMES, (("", "masks"), (", longer", "longer"))):
-        if masks := tested_masks(game, name):
-            scale = f"{len(masks)} × {min(mask['test_episodes'] for mask in masks):,.0f}"
-            steps, blinded = np.mean([(mask["steps"], mask["blinded"]) for mask in masks], axis=0)
-            errors = f"{ERRORS[game]:.2f}", f"{error(masks):.2f}"
-            yield [game + label, scale, f"{round(steps, -3):,.0f}", f"{blinded:.0%}", *errors]
 
 
 def fidelities(figure: Callable[[str, str], Estimate], test: str) -> Rows:
@@ -222,7 +193,7 @@ def sensitivity() -> Rows:
     yield ["Game", "Seeds × episodes", *(f"w = {w:g}" for w in WS)]
     for game in EXPERIMENTS["w"][0]:
         if by_seed("statemask_w", game):
-            names = [f"statemask w={w:g}" for w in WS]
+            names = [f"{FORWARD} w={w:g}" for w in WS]
             shares = (np.mean([own["mask"]["blinded"] for own in scores(game, name, "w")]) for name in names)
             cells = (f"{paper_fidelity(game, n, 'w'):.2f} ({s:.0%})" for n, s in zip(names, shares, strict=True))
             yield [game, scale(game, "paper_fidelity", "w"), *cells]
@@ -232,8 +203,8 @@ def patching() -> Rows:
     yield ["Game", "Seeds × steps", "The paper's", *(f"`{method}`" for method in METHODS), "Plain", "Random starts"]
     for game, theirs in GAINS.items():
         if all(patches(game, method) for method in METHODS):
-            runs = patches(game, "statemask")
-            controls = [gain(game, "statemask", arm) for arm in ("plain", "random-starts") if arm in runs[0]]
+            runs = patches(game, FORWARD)
+            controls = [gain(game, FORWARD, arm) for arm in ("plain", "random-starts") if arm in runs[0]]
             cells = [f"{own:+.1f}" for own in (*(gain(game, method) for method in METHODS), *controls)]
             yield [game, f"{len(runs)} × {runs[0]['steps_each']:,}", f"{theirs:+.1f}", *cells]
 
@@ -241,7 +212,7 @@ def patching() -> Rows:
 def weak_masks() -> Rows:
     yield ["Agent", "Mask", "The paper's error, %", "Ours, %", "Steps blinded", "Fidelity"]
     for game in measured(WEAK):
-        for name, theirs in zip(("statemask", "ppomask"), WEAK_ERRORS[game], strict=True):
+        for name, theirs in zip((FORWARD, "ppomask"), WEAK_ERRORS[game], strict=True):
             masks = [run["mask"] for run in scores(game, f"{name} w=0.01")]
             fidelity = paper_fidelity(game, f"{name} w=0.01")
             blinded = np.mean([mask["blinded"] for mask in masks])
