@@ -22,7 +22,7 @@ _EXPLAINED = 30  # Episodes.
 
 def blinding(case: Case, task, mask) -> dict:
     episodes = case.setup.test_episodes
-    with running(task, case.seed, steps_of(task, case, 10 * episodes)) as manager:
+    with running(task, case.seed, steps_of(task, case, 100 * episodes)) as manager:  # Room for all of them.
         figures = mask._held_out_figures(manager, episodes)
     return figures | {"steps": mask.training.steps, "branches": mask.training.figures["branches"]}
 
