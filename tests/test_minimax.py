@@ -63,7 +63,7 @@ def test_a_stored_agents_adversary_is_the_corner_of_the_lowest_value(tmp_path):
     ("env", "options", "message"),
     [
         (CLIFFWORLD, {"algo": "ddpg"}, "has no adversary"),
-        (CLIFFWORLD, {"probabilistic": True}, "a share of each action"),
+        (CLIFFWORLD, {"probabilistic": True}, "does not work with probabilistic"),
         ("Ant-v5", {}, "up to 6 entries"),
     ],
 )

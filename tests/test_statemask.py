@@ -15,6 +15,7 @@ from whyrl._core.importance.forward import next_price
 from whyrl._core.importance.mask_level import find_shift
 from whyrl._core.importance.mask_objective import best_logits, log_prob, next_lambda, objective
 from whyrl._core.importance.return_gap import Gap, return_error
+from whyrl._core.importance.vine import critic_weight
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer
 from whyrl._core.report.words import percent
@@ -104,6 +105,20 @@ def test_the_level_is_found_from_either_side(first_logit):
 def test_noise_leaves_the_level_alone_or_shrinks_it_to_a_standard_error():
     assert share_found(0.0, lambda share: 0.04, noise=0.05) == pytest.approx(0.5)
     assert share_found(0.0, lambda share: 0.1, noise=0.05) == pytest.approx(0.25, abs=0.01)
+
+
+def test_a_raised_level_that_is_in_doubt_falls_back_towards_the_last_that_passed():
+    # A share of 0.1 passes and is tripled. There the loss and its standard error are twice the tolerance.
+    def loss_at(share):
+        return -0.1 if share < 0.2 else 0.02
+
+    assert share_found(np.log(1 / 9), loss_at, noise=0.02) == pytest.approx(0.2, abs=0.01)
+
+
+@pytest.mark.parametrize(("factor", "weight"), [(1, 0.7), (2, 0.35), (0.5, 0.7), (-1, 0), (0, 0)])
+def test_a_critic_counts_as_far_as_the_outcomes_bear_it_out(factor, weight):
+    outcomes = np.array([2.0, 0.0, -2.0, 2.0])
+    assert critic_weight(outcomes, factor * outcomes) == pytest.approx(weight)
 
 
 def test_the_cost_model_finds_a_small_mean_under_large_noise():

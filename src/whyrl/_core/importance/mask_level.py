@@ -12,6 +12,7 @@ from whyrl._core.rollout.recording import Trajectory
 _AIM = 0.75  # Of the tolerance, which leaves room for noise.
 _SHIFTS = np.linspace(-60, 60, 481)
 _MOST_LOGITS = 4096
+_MOST_GROWTH = 3  # Of the share, in a step. A jump to one half would use up the batches on the way back.
 
 
 def find_shift(
@@ -36,13 +37,16 @@ def find_shift(
         excess = reference.loss(gap) - _AIM * tolerance
         if abs(excess) > 2 * gap.standard_error:
             low, high = (low, share) if excess > 0 else (share, high)
-            share = (low + high) / 2
+            share = min((low + high) / 2, _MOST_GROWTH * share)
             shift = float(np.interp(share, shares, _SHIFTS))
             episodes = []
     if len(episodes) < 2:
         return float(np.interp(low, shares, _SHIFTS)) if low else shift
     gap = reference.gap(episodes)
-    allowed = max(tolerance, gap.standard_error)
-    if (loss := reference.loss(gap)) <= allowed:
+    if low:  # A lower level is known to pass, so this one gets no benefit of the doubt.
+        loss, allowed = reference.loss(gap) + gap.standard_error, tolerance
+    else:
+        loss, allowed = reference.loss(gap), max(tolerance, gap.standard_error)
+    if loss <= allowed:
         return shift
     return float(np.interp(low + (share - low) * allowed / loss, shares, _SHIFTS))

@@ -24,8 +24,9 @@ from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.effects import Effects, sample_steps
 from whyrl._core.rollout.interventions import StepBatch
 from whyrl._core.rollout.manager import MOST_OBSERVATION_BYTES, RolloutManager
-from whyrl._core.rollout.recording import Trajectory
-from whyrl._core.rollout.shortcut import shortened
+from whyrl._core.rollout.recording import Snapshot, Trajectory
+from whyrl._core.rollout.shortcut import Shortened, own_value, shortened
+from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
 from whyrl._core.seeds import generator
@@ -42,16 +43,31 @@ _UPDATES = (150, 6000)
 _BARRIER_PER_W = 0.3
 _TEMPERATURE = 0.25
 _WS = np.geomspace(1e-3, 1e3, 200)  # Those that are tried.
+_SHIFTS = np.linspace(-8, 8, 161)
 _LEVEL_BATCHES = 4  # Of a round's episodes.
+_MOST_CRITIC_WEIGHT = 0.7  # GAE's λ of 0.3, which the forward form has in such games.
 
 
 def played_logits(costs: np.ndarray, w: float) -> np.ndarray:
     return best_logits(w - costs, _BARRIER_PER_W * max(w, _WS[0])) / _TEMPERATURE
 
 
-def affordable_w(loss_at: Callable[[float], float], allowed: float) -> float:
-    """The highest w whose mask loses no more than is allowed."""
-    return float(next((w for w in _WS[::-1] if loss_at(w) <= allowed), 0.0))
+def _highest(tried: np.ndarray, loss_at: Callable[[float], float], allowed: float) -> float:
+    """Among those that lose no more than is allowed. Otherwise 0."""
+    return float(next((own for own in tried[::-1] if loss_at(own) <= allowed), 0.0))
+
+
+def critic_weight(outcomes: np.ndarray, estimates: np.ndarray) -> float:
+    """In a sample of the cost: by the slope of the measured costs on the critic's estimates of them."""
+    return _MOST_CRITIC_WEIGHT * float(np.clip(outcomes @ estimates / (estimates @ estimates or 1.0), 0, 1))
+
+
+def _one_step(task: Task, settings: EffectSettings) -> Shortened | None:
+    """Any changed move leads to another game, whose outcome is mostly luck. A critic shows the cost at once."""
+    if isinstance(settings, Shortened) or not task.settings.stakes or not (value := own_value(task)):
+        return None
+    span = settings.span
+    return Shortened(settings.gamma, span, span, settings.exclude_own, value, perturb=settings.perturb)
 
 
 class Vine:
@@ -62,6 +78,7 @@ class Vine:
         self._blank = copy.deepcopy(mask)
         self._reference = reference
         self._settings = shortened(manager.task, settings)
+        self._one_step = _one_step(manager.task, self._settings)
         self._branched: list[Branched] = []
         self._squares = 0.0  # Of all sampled costs.
         self._length = manager.typical_length  # Of a masked episode.
@@ -117,10 +134,22 @@ class Vine:
         # Where none could be played, the mask has made them far longer.
         self._length = float(np.mean([episode.length for episode in episodes] or [manager.longest]))
         if snapshots := [snapshot for episode in episodes for snapshot in episode.snapshots]:
-            effects = Effects(manager, snapshots, self._settings, f"mask {round_}")
-            effects.sample_within(self._allocate(episodes, round_))
-            self._keep(episodes, effects)
+            self._keep(episodes, *self._branch(snapshots, self._allocate(episodes, round_), f"mask {round_}"))
         return next(reversed(by_shift.values()), [])
+
+    def _branch(self, snapshots: list[Snapshot], counts: np.ndarray, purpose: str) -> tuple[Effects, np.ndarray]:
+        """The branches, and the cost of blinding one step that each sample gives."""
+        by_key = {}
+        if self._one_step:  # The same purpose gives the same perturbed actions.
+            short = Effects(self._manager, snapshots, self._one_step, purpose)
+            short.sample_within(counts)
+            by_key = dict(zip(short.keys.tolist(), short.differences, strict=True))
+        effects = Effects(self._manager, snapshots, self._settings, purpose)
+        effects.sample_within(counts)
+        outcomes = effects.differences
+        estimates = np.array([by_key.get(key, 0.0) for key in effects.keys.tolist()])
+        weight = critic_weight(outcomes, estimates)
+        return effects, (weight * estimates + (1 - weight) * outcomes) / self._settings.span
 
     def _allocate(self, episodes: Sequence[Trajectory], round_: int) -> np.ndarray:
         """How often to branch each saved state. Those near an episode's end are cheap, and so get more."""
@@ -128,11 +157,11 @@ class Vine:
         ahead = np.array([episode.length - own.step for episode in episodes for own in episode.snapshots])
         steps = np.minimum(ahead, self._settings.horizon)
         weights = steps**-0.5
-        sample = (1 + manager.is_stochastic) * np.average(steps, weights=weights)
+        rollout = np.average(steps, weights=weights) + (self._one_step.horizon if self._one_step else 0)
+        sample = (1 + manager.is_stochastic) * rollout
         return systematic_counts(weights, manager.budget.allowance / sample, generator(manager.seed, "mask", round_))
 
-    def _keep(self, episodes: Sequence[Trajectory], effects: Effects) -> None:
-        costs = effects.differences / self._settings.span
+    def _keep(self, episodes: Sequence[Trajectory], effects: Effects, costs: np.ndarray) -> None:
         self.samples += len(costs)
         self._squares += costs @ costs
         columns = np.ones_like(costs), costs, np.abs(costs)
@@ -162,17 +191,23 @@ class Vine:
 
         spread = np.sqrt(self._squares / self.samples) or 1.0  # As in PPO, w weighs against normalised advantages.
 
-        def loss_at(w: float) -> float:
+        def loss_of(logits: np.ndarray) -> float:
             """The larger of the discounted one and the undiscounted one."""
-            return (weights @ (expit(played_logits(counted / spread, w)) * counted)).max() / len(episodes)
+            return (weights @ (expit(logits) * counted)).max() / len(episodes)
+
+        def loss_at(w: float) -> float:
+            return loss_of(played_logits(counted / spread, w))
 
         if asked.w is None:
-            w = level = affordable_w(loss_at, asked.tolerance)
+            w = level = _highest(_WS, loss_at, asked.tolerance)
         else:  # While blinding helps, λ rises and the advantages count for less, which acts as a higher w does.
             w = asked.w
-            level = max(w, affordable_w(loss_at, 0.0)) if asked.lambda_rate else w
+            level = max(w, _highest(_WS, loss_at, 0.0)) if asked.lambda_rate else w
         logits = played_logits(costs / spread, level)
         self._fit_mask(seen, np.split(logits, np.cumsum(lengths)[:-1]), model.start, updates)
+        if asked.w is None:  # A regression pulls the few cheap steps towards the rest, so the mask would blind too few.
+            fitted = self._mask.predict(np.concatenate(seen[: len(episodes)]), lengths[: len(episodes)])
+            self._mask.rescale(1.0, _highest(_SHIFTS, lambda shift: loss_of(fitted + shift), asked.tolerance))
         return w, 1 - sign * (w / level if level else 1)
 
     def _fit_mask(self, seen: list[np.ndarray], logits: list[np.ndarray], start: Scorer, updates: int) -> None:
