@@ -14,11 +14,16 @@ import whyrl
 ENVS, ALGORITHMS = ("Hopper-v5", "Swimmer-v5", "Walker2d-v5"), ("ddpg", "ar-ddpg", "drnr-ddpg")
 
 
-def sweep(env: str, algo: str, seed: int) -> list[int]:
+def returns_on_grid(task, episodes: int = 10 if FULL else 3, **asked) -> list[int]:
     """By mass, and within that by friction."""
-    task, no_curves = whyrl.load(trained(env, algo)[seed]), {"action_noise": [], "observation_noise": [], "delay": []}
-    cells = whyrl.sweep(task, episodes=10 if FULL else 3, **no_curves).grid
+    cells = whyrl.sweep(
+        task, episodes=episodes, action_noise=[], observation_noise=[], delay=[], workers=1, **asked
+    ).grid
     return [round(c.mean) for c in sorted(cells, key=lambda cell: (cell.values["mass"], cell.values["friction"]))]
+
+
+def sweep(env: str, algo: str, seed: int) -> list[int]:
+    return returns_on_grid(whyrl.load(trained(env, algo)[seed]))
 
 
 if __name__ == "__main__":
