@@ -76,7 +76,7 @@ def explanation_maps() -> Figure:
             colours = [COLOURS[letter.lower()] for letter in run[judge]]
             faces = ["none" if letter.isupper() else colour for letter, colour in zip(run[judge], colours, strict=True)]
             plot.scatter(*np.transpose(run["at"]), 12, faces, edgecolors=colours, linewidths=0.6)
-            plot.set(title=f"The {judge}: along the {along} agent", ylim=(0.5, 1.75))
+            plot.set(title=f"The {judge}: along the {along} agent", ylim=(0, 4.1))
         for push, plot in zip((-1, 1), column[2:], strict=True):
             letters = by_seed("raise_maps", "pushed", push)[0][judge].lower()
             cells = np.reshape([list(COLOURS).index(letter) for letter in letters], (len(GRID["x"]), -1)).T
