@@ -16,7 +16,7 @@ demo: .venv/.installed
 	$(BIN)/whyrl diagnose cartpole-fragile --failures 5 --out out/demo/diagnose
 
 test: .venv/.installed-dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow$(if $(THOROUGH),, and not thorough)"
 
 test-all: .venv/.installed-dev
 	$(PYTEST)

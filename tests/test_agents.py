@@ -30,6 +30,7 @@ VECTOR, PUSH, CHOICE = spaces.Box(-1, 1, (3,)), spaces.Box(-2, 3, (2,)), spaces.
 @pytest.mark.parametrize(
     "order", [(VecNormalize, partial(VecFrameStack, n_stack=3)), (partial(VecFrameStack, n_stack=3), VecNormalize)]
 )
+@pytest.mark.thorough
 def test_a_live_model_brings_its_environment_normalisation_and_frame_stack(order):
     env = order[1](order[0](make_vec_env("Pendulum-v1", 1)))
     model = A2C("MlpPolicy", env, seed=0).learn(50)

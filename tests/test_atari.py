@@ -37,6 +37,7 @@ def restless(pixels):
 
 
 @pytest.mark.parametrize("make", [gymnasiums, slow(stable_baselines)])
+@pytest.mark.thorough
 def test_restores_are_exact_with_sticky_actions(make):
     task = whyrl.load(restless, make)
     assert (task.subject.restore.method, task.subject.restore.chance) == ("atari", "redrawn")
@@ -46,6 +47,7 @@ def test_restores_are_exact_with_sticky_actions(make):
     np.testing.assert_array_equal(episode.observations, seen)
 
 
+@pytest.mark.thorough
 def test_an_agent_trained_on_make_atari_env_needs_only_the_games_id(tmp_path):
     env = VecFrameStack(make_atari_env("BreakoutNoFrameskip-v4"), 4)
     model = A2C("CnnPolicy", env, seed=0, policy_kwargs={"features_extractor_kwargs": {"features_dim": 8}}).learn(5)

@@ -49,6 +49,7 @@ def test_value_is_fitted_where_the_agent_has_no_critic(small_lake, lake_task):
 
 
 @pytest.mark.parametrize(("gate", "absolute"), [(0, True), (19, False)])
+@pytest.mark.thorough
 def test_value_keeps_whichever_of_its_two_forms_does_better(gate, absolute):
     class Costly(toys.Gate):
         """V rises from −20 to 0, so |V| points at the first step and V at the last."""
@@ -84,6 +85,7 @@ def test_lazy_samples_continuous_actions():
     np.testing.assert_allclose(whyrl.fit(task, "lazy", span=1).importance(seen_in(task)), 3, atol=0.1)
 
 
+@pytest.mark.thorough
 def test_lazy_branches_continuous_actions_without_a_q_network():
     class Paid(toys.Gate):
         action_space = spaces.Box(-1, 1, (1,))
@@ -129,6 +131,7 @@ class PaidCue(Cue):
 
 
 @pytest.mark.parametrize(("env", "gate"), [(Cue, 4), slow(Cue, 15), slow(PaidCue, 9)])
+@pytest.mark.thorough
 def test_edge_recovers_the_deciding_step(env, gate):
     task = whyrl.load(lambda observation: int(observation[0] > 0), lambda: env(gate))
     explainer = whyrl.fit(task, "edge", span=1, budget=25_000)
@@ -149,6 +152,7 @@ def test_ppomask_improves_the_poor_agent_whose_return_statemask_keeps():
     assert np.mean(ppomask.training.curves["gap"][-10:]) > 3 * abs(np.mean(statemask.training.curves["gap"][-10:]))
 
 
+@pytest.mark.thorough
 def test_rice_blinds_wherever_its_bonus_is_worth_more_than_the_step():
     scores = whyrl.fit(whyrl.load(toys.always_one, toys.Gate), "rice", span=1, budget=40_000).importance(
         np.arange(20)[:, None] / 20
@@ -157,6 +161,7 @@ def test_rice_blinds_wherever_its_bonus_is_worth_more_than_the_step():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.thorough
 def test_every_method_explains_streams_and_is_saved(method, tmp_path):
     task = whyrl.load("cartpole", max_steps=12)
     whyrl.explain(task, method, episodes=2, span=2, budget=5000).save(tmp_path)
@@ -171,6 +176,7 @@ def test_every_method_explains_streams_and_is_saved(method, tmp_path):
         np.testing.assert_array_equal(explainer.score(episode), episode.importance)
 
 
+@pytest.mark.thorough
 def test_random_is_rarely_judged_better():
     env = gym.make("Pendulum-v1", max_episode_steps=40)
     env.unwrapped.metadata = {}  # Frames would take most of the time.

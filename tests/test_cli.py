@@ -135,6 +135,7 @@ def python(code):
 @pytest.mark.parametrize(
     ("module", "env", "extra"), [("mujoco", "Hopper-v5", "mujoco"), ("Box2D", "LunarLander-v3", "box2d")]
 )
+@pytest.mark.thorough
 def test_a_missing_extra_gives_the_install_line(module, env, extra):
     done = python(f"sys.modules[{module!r}] = None; sys.argv[1:] = ['check', 'cartpole', '--env', {env!r}]; main()")
     assert done.returncode == 2
@@ -146,6 +147,7 @@ def test_help_does_not_import_pytorch():
     assert (done.returncode, "--worst" in done.stdout) == (0, True)
 
 
+@pytest.mark.thorough
 def test_a_terminal_shows_progress_and_ctrl_c_writes_a_partial_result(tmp_path):
     screen, terminal = pty.openpty()
     line = [sys.executable, "-m", "whyrl", "explain", "pendulum", "--budget", "900000000", "--out", tmp_path]

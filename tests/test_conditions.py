@@ -14,6 +14,7 @@ NOTHING = {"mass": [], "friction": [], "action_noise": [], "observation_noise": 
 @pytest.mark.parametrize(
     ("name", "level"), [("mass", 3), ("delay", 3), ("action_noise", 0.7), ("observation_noise", 2.5)]
 )
+@pytest.mark.thorough
 def test_any_cell_of_a_sweep_can_be_played_again(agent, name, level):
     swept = whyrl.sweep(whyrl.load(agent, max_steps=60), **NOTHING | {name: [level]}, episodes=3, seed=5)
     [cell] = swept.grid + swept.curves

@@ -109,6 +109,7 @@ PLANTED = {
 
 
 @pytest.mark.parametrize("name", PLANTED)
+@pytest.mark.thorough
 def test_a_planted_defect_is_found_and_its_region_recovered(name):
     agent, make, region = PLANTED[name]
     result = whyrl.diagnose(whyrl.load(agent, make), failures=5, budget=400_000 if name == "cartpole" else 100_000)
@@ -149,6 +150,7 @@ def test_the_cues_are_the_entries_that_the_defect_reads():
     assert " crashed at step " in result.findings[0]
 
 
+@pytest.mark.thorough
 def test_an_optimal_agent_on_slippery_ice_is_unlucky_and_not_mistaken():
     lake = Lake("FrozenLake-v1")
     result = whyrl.diagnose(whyrl.load(lake.act, unfilmed("FrozenLake-v1")), failures=20, budget=3_000_000)
@@ -180,11 +182,13 @@ class Coin(gym.Env):
         return self.clock, float(self.clock == 5 and self.won), self.clock == 5, False, {}
 
 
+@pytest.mark.thorough
 def test_a_change_that_only_throws_the_dice_again_is_no_rescue():
     result = whyrl.diagnose(whyrl.load(lambda seen: 0, Coin), fail_when="return<1", budget=300_000)
     assert [failure.rescue for failure in result.failures] == [None] * 10
 
 
+@pytest.mark.thorough
 def test_the_shares_and_the_risk_are_the_true_odds():
     task = whyrl.load(lambda seen: 0, Coin, env_kwargs={"odds": (0.3, 0.3, 0.9, 0.3)})
     failures = whyrl.diagnose(task, fail_when="return<1", failures=6, budget=200_000).failures
@@ -257,6 +261,7 @@ def test_the_blunder_agrees_with_the_game_tree():
         assert value(state.child(int(failure.rescue.actions[0]))) >= 0
 
 
+@pytest.mark.thorough
 def test_its_budget_repeats_a_run_on_any_number_of_workers(tmp_path):
     def figures(**limits):
         whyrl.diagnose(whyrl.load(pilot, Docking), failures=2, **limits).save(tmp_path)
@@ -271,6 +276,7 @@ DISTURBED = {"delay": 1, "action_noise": 0.05, "reset_options": {"low": -0.1, "h
 
 
 @pytest.mark.parametrize("conditions", [{}, DISTURBED])
+@pytest.mark.thorough
 def test_the_pages_code_replays_the_rescue(conditions, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     task = whyrl.load("cartpole-fragile", **conditions)

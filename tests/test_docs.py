@@ -62,6 +62,7 @@ def test_an_excerpt_with_other_numbers_or_words_is_caught(output):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.thorough
 def test_an_example_prints_what_the_manual_shows(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     code, excerpt = EXAMPLES[name]
@@ -69,6 +70,7 @@ def test_an_example_prints_what_the_manual_shows(name, tmp_path, monkeypatch, ca
     assert_shows(capsys.readouterr().out, excerpt, ROUNDING)
 
 
+@pytest.mark.thorough
 def test_the_notebook_finds_a_moment_that_matters_and_keeps_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     cells = json.loads((ROOT / "examples/pendulum.ipynb").read_text(encoding="utf-8"))["cells"]
@@ -78,6 +80,7 @@ def test_the_notebook_finds_a_moment_that_matters_and_keeps_it(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("is_whole", [False, slow(True)])
+@pytest.mark.thorough
 def test_the_tutorial_shows_what_its_commands_print(is_whole, zoo, whyrl_command, monkeypatch):
     """The controls and the last, long `diff` take most of the time. The other numbers do not depend on them."""
     steps = with_outputs(PAGES["tutorial.md"], "sh")

@@ -102,6 +102,7 @@ def test_another_version(tmp_path):
 
 
 @pytest.mark.parametrize("expected", [None, -100])
+@pytest.mark.thorough
 def test_rescaled_actions(expected):
     class Squashed(torch.nn.Module):
         def __init__(self):

@@ -66,6 +66,7 @@ def test_the_bundled_landlord_clearly_beats_random_play():
     assert_restores_exactly(task, snapshots=50, most_each=8)
 
 
+@pytest.mark.thorough
 def test_it_is_explained_over_the_deals_that_it_cannot_tell_apart():
     task = whyrl.load("doudizhu")
     assert_restores_exactly(task, snapshots=50, most_each=8)

@@ -116,6 +116,7 @@ def test_moments_come_from_both_tails():
 
 
 @pytest.mark.parametrize("episodes", [1, 2, 5, 20])
+@pytest.mark.thorough
 def test_moments_drawn_by_lot_are_rarely_judged_better(episodes):
     rng = np.random.default_rng(0)
 

@@ -19,6 +19,7 @@ def lake_task(small_lake):
     return whyrl.load(small_lake.act, "FrozenLake-v1")
 
 
+@pytest.mark.thorough
 def test_branch_finds_the_exact_effects_of_a_table(small_lake, lake_task):
     explainer = whyrl.fit(lake_task, budget=2_000_000)
     states = np.flatnonzero(small_lake.effects() > 0)
@@ -27,6 +28,7 @@ def test_branch_finds_the_exact_effects_of_a_table(small_lake, lake_task):
     np.testing.assert_allclose(explainer.importance(states), small_lake.effects()[states], atol=0.04)
 
 
+@pytest.mark.thorough
 def test_intervals_cover_the_exact_effects(small_lake, lake_task):
     explainer, covered = whyrl.fit(lake_task, budget=200_000, span=1), []
     for seed in range(0, 120, 20):
@@ -79,10 +81,12 @@ def test_an_effect_beyond_the_horizon_is_not_counted_and_is_warned_about():
     assert "beyond the horizon" in result.warnings[0]
 
 
+@pytest.mark.thorough
 def test_a_controller_that_shrugs_off_one_mistake_gets_a_longer_span():
     assert whyrl.fit(whyrl.load("cartpole"), budget=1_500_000).span > 1
 
 
+@pytest.mark.thorough
 def test_reported_episodes_replay_in_plain_gymnasium(pendulum_result):
     env = gym.make("Pendulum-v1")
     for seed, episode in enumerate(pendulum_result.episodes):
@@ -91,6 +95,7 @@ def test_reported_episodes_replay_in_plain_gymnasium(pendulum_result):
 
 
 @pytest.mark.parametrize("method", ["branch", slow("statemask")])
+@pytest.mark.thorough
 def test_the_same_seed_gives_the_same_numbers(method, tmp_path):
     def sloppy(observation):
         return int(np.random.random() < 0.9)

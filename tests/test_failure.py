@@ -277,6 +277,7 @@ def test_info_comes_back_from_workers():
 
 
 @pytest.mark.parametrize("fail_when", ["return<0.5", lambda episode: episode.return_ < 0.5])
+@pytest.mark.thorough
 def test_a_resumed_repair_keeps_its_rule(fail_when, tmp_path, monkeypatch):
     monkeypatch.setattr("whyrl._core.workflows.repair.CONTROLS", ("plain",))
     monkeypatch.setattr("whyrl._core.retrain.arms.PERIODS", 2)

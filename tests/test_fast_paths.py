@@ -254,6 +254,7 @@ def test_forks_spare_replays_and_change_no_number(forking):
 
 @needs_fork
 @pytest.mark.parametrize("env", [Remote, Threaded, Fragile, SharesMemory])
+@pytest.mark.thorough
 def test_a_simulator_that_a_fork_breaks_gives_the_same_numbers(env, forking, monkeypatch):
     monkeypatch.setattr(forked_lanes, "_LEAST_PATIENCE", 0.3)
     threading.Thread(target=lambda: [event.set() for event in iter(Threaded.questions.get, None)], daemon=True).start()

@@ -40,6 +40,7 @@ class Exportable(nn.Module):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.thorough
 def test_an_exported_policy_acts_as_its_library_does(dynamic, tmp_path):
     env = VecNormalize(make_vec_env("Pendulum-v1", 1))
     model, path = A2C("MlpPolicy", env, seed=0).learn(50), tmp_path / "mein Agent é.onnx"
@@ -58,6 +59,7 @@ def test_an_exported_policy_acts_as_its_library_does(dynamic, tmp_path):
 
 
 @pytest.mark.parametrize("form", ["module", "onnx", "onnx without a batch axis", "batched function"])
+@pytest.mark.thorough
 def test_scores_become_the_best_legal_action(form, tmp_path):
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(3, 4), nn.Dropout(0.5))
@@ -116,6 +118,7 @@ class Remembering(nn.Module):
 
 
 @pytest.mark.parametrize("form", ["module", "onnx", "function"])
+@pytest.mark.thorough
 def test_memory_is_restored_with_the_simulator(form, tmp_path):
     export(Remembering(), (torch.zeros(1, 1), torch.zeros(1, 1)), tmp_path / "recurrent.onnx")
     agent = {

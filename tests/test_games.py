@@ -27,6 +27,7 @@ def scores(actions):
 
 
 @pytest.mark.parametrize("name", ["tic-tac-toe", "connect-four", "breakthrough"])
+@pytest.mark.thorough
 def test_the_catalogs_boards_restore_exactly(name):
     task = whyrl.load(name)
     assert (task.subject.restore.method, task.subject.restore.chance) == ("copy", "redrawn")
@@ -117,6 +118,7 @@ def test_the_networks_beat_random_play_without_search(name, seat):
     assert whyrl.check(whyrl.load(name, opponent="random", seat=seat), episodes=20).mean_return >= 0.9
 
 
+@pytest.mark.thorough
 def test_every_command_plays_legal_moves_only(whyrl_command):
     """An illegal one would end the run with an error."""
     game = "tic-tac-toe --seat 1 --opponent tic-tac-toe-weak"
@@ -172,6 +174,7 @@ def first_legal(observation):
     return int(observation["action_mask"].argmax())
 
 
+@pytest.mark.thorough
 def test_a_turn_based_pettingzoo_game():
     from pettingzoo.classic import tictactoe_v3
 

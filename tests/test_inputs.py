@@ -355,6 +355,7 @@ def test_tiny_numbers_impossible_states_and_other_scripts(recwarn):
         ("PointMaze_UMaze-v3", [1.0, 0.0], "not info.success"),
     ],
 )
+@pytest.mark.thorough
 def test_third_party_tasks_are_checked_and_diagnosed(env, action, rule):
     task = whyrl.load(lambda seen: action, env, max_steps=30)
     checked = whyrl.check(task, episodes=2, workers=1)

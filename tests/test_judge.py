@@ -64,6 +64,7 @@ def gate_task():
     return whyrl.load(toys.always_one, toys.Gate)
 
 
+@pytest.mark.thorough
 def test_compare_picks_the_method_that_finds_the_gate(gate_task, tmp_path):
     result = whyrl.compare(gate_task, ["value", "branch"], episodes=40, budget=220_000)
     branch, value = result.methods["branch"], result.methods["value"]
@@ -87,6 +88,7 @@ def test_agreement_is_high_for_the_truth_and_nil_for_noise(small_lake):
     assert result.methods["random"].agreement.low < 0 < result.methods["random"].agreement.high
 
 
+@pytest.mark.thorough
 def test_without_restores_only_attacks_are_compared():
     result = whyrl.compare(whyrl.load(toys.always_one, toys.RemoteGate), episodes=10, budget=24_000)
     assert list(result.methods) == ["statemask", "value", "random"]
@@ -94,6 +96,7 @@ def test_without_restores_only_attacks_are_compared():
     assert result.methods["random"].attack["30"].ratio > 0.2  # The jitter must not pick a weaker attack.
 
 
+@pytest.mark.thorough
 def test_an_attack_on_the_gate(gate_task, tmp_path):
     result = whyrl.attack(gate_task, ratio=0.06, episodes=200, max_drop=0.3, budget=120_000)
     assert result.drop == pytest.approx(0.5, abs=3 * 0.5 / np.sqrt(200))
@@ -156,6 +159,7 @@ class Reshuffling(toys.Gate):
         return ended * (self.passed + 3.0 * self.np_random.choice([-1, 1], 2)[self.first])
 
 
+@pytest.mark.thorough
 def test_a_step_that_only_reshuffles_luck_leads_the_unsigned_score_but_not_the_ranking():
     def at_the_gate(observations):
         return -np.abs(observations[:, 0] - 7 / 20)
@@ -189,6 +193,7 @@ def test_the_bound_is_clopper_and_pearsons():
     assert violation_bound(3, 150) == pytest.approx(stats.binomtest(3, 150, alternative="less").proportion_ci().high)
 
 
+@pytest.mark.thorough
 def test_margins_hold_on_held_out_states(small_lake, tmp_path):
     task = whyrl.load(small_lake.act, "FrozenLake-v1")
     fitted = whyrl.fit(task, span=1, budget=800_000)
@@ -206,6 +211,7 @@ def test_margins_hold_on_held_out_states(small_lake, tmp_path):
         fitted.margin([0])
 
 
+@pytest.mark.thorough
 def test_the_wrapper_adds_importance_and_margin_to_info():
     task = whyrl.load("pendulum")
     explainer = whyrl.calibrate(task, whyrl.fit(task, span=3, budget=400_000), budget=1_500_000)
@@ -240,6 +246,7 @@ class Alarm(gym.Env):
         return {"alarm": self.alarm, "noise": self.np_random.random(2, np.float32)}
 
 
+@pytest.mark.thorough
 def test_the_entry_that_makes_a_moment_critical_is_named():
     result = whyrl.explain(whyrl.load(toys.always_one, Alarm), horizon=2, budget=36_000)
     first, [kind], state_map = result.anatomy.drivers[0], result.anatomy.kinds, result.anatomy.map

@@ -39,6 +39,7 @@ def played(task, seed=0):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thorough
 def test_a_saved_model_acts_as_its_library_does(kind, tmp_path):
     model, task = trained(kind, tmp_path)
     episode, state = played(task), None
@@ -59,6 +60,7 @@ def test_a_saved_model_acts_as_its_library_does(kind, tmp_path):
 @pytest.mark.parametrize(
     "kind", ["ppo dict", "maskable", *map(slow, ["a2c multi", "ppo binary", "ppo cnn", "recurrent"])]
 )
+@pytest.mark.thorough
 def test_the_other_commands_take_it_too(kind, tmp_path):
     _, task = trained(kind, tmp_path)
     own = played(task).actions[4]
@@ -69,6 +71,7 @@ def test_the_other_commands_take_it_too(kind, tmp_path):
     assert compared.methods["entropy"].fidelity_change is not None
 
 
+@pytest.mark.thorough
 def test_masked_actions_are_never_played(tmp_path):
     trained("maskable", tmp_path)
     task = whyrl.load(tmp_path / "model.zip", Masked(VECTOR, CHOICE), stochastic=True)
@@ -86,6 +89,7 @@ def test_masked_actions_are_never_played(tmp_path):
         ("Mlp", VECTOR),
     ],
 )
+@pytest.mark.thorough
 def test_a_frame_stack_is_found_in_either_channel_order(policy, observations, tmp_path):
     make = partial(Spaces, observations, CHOICE)
     env = VecFrameStack(DummyVecEnv([make]), 3)
@@ -169,6 +173,7 @@ def remembering(tmp_path_factory):
 
 
 @pytest.mark.parametrize("method", ["branch", slow("statemask")])
+@pytest.mark.thorough
 def test_a_recurrent_agents_top_moment_is_the_step_that_needs_its_memory(method, remembering, tmp_path):
     result = whyrl.explain(remembering, method, episodes=4, budget=25_000)
     assert result.returns == [1, 1, 1, 1]
@@ -202,6 +207,7 @@ class Flash(gym.Env):
 
 
 @pytest.mark.parametrize("method", ["branch", slow("statemask"), slow("edge")])
+@pytest.mark.thorough
 def test_a_convolutional_explainer_reads_pictures(method):
     task = whyrl.load(lambda picture: 1, Flash)
     explainer = whyrl.fit(task, method, budget={"edge": 200, "branch": 6000, "statemask": 25_000}[method], span=1)

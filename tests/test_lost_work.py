@@ -119,6 +119,7 @@ def test_no_recording_wrapper_records_whyrls_episodes(kind, as_factory, tmp_path
     assert list(env.env.return_queue) == env.env.env.get_episode_rewards() == [steps]
 
 
+@pytest.mark.thorough
 def test_a_repair_resumes_only_the_same_task(tmp_path, monkeypatch):
     def repair(pay=1.0, **options):
         task = whyrl.load(toys.always_one, lambda: gym.wrappers.TransformReward(toys.Gate(), lambda r: pay * r + pay))
@@ -183,6 +184,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", [*list(KINDS)[:-1], pytest.param("pixels", marks=pytest.mark.slow)])
+@pytest.mark.thorough
 def test_a_repaired_agent_of_each_kind_is_saved_and_loaded(kind, tmp_path):
     make, strategy, budget = KINDS[kind]
     (source := tmp_path / "source").mkdir()

@@ -99,6 +99,7 @@ def test_bad_parts_are_named(env, parts, message):
         ("Hopper-v5", "forward ctrl survive"),
     ],
 )
+@pytest.mark.thorough
 def test_stock_parts_leave_no_remainder(env, names):
     space = gym.make(env).action_space
     task = whyrl.load(lambda observation: space.sample() * 0, env)

@@ -52,6 +52,7 @@ def doors_model(tmp_path_factory):
     return folder / "model.zip"
 
 
+@pytest.mark.thorough
 def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, tmp_path, monkeypatch):
     shorten(monkeypatch)
     before = {path: path.read_bytes() for path in doors_model.parent.iterdir()}
@@ -77,6 +78,7 @@ def test_a_repaired_model_is_an_agent_here_and_in_stable_baselines(doors_model, 
 
 
 @pytest.mark.parametrize("strategy", ["correct", slow("table")])
+@pytest.mark.thorough
 def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strategy, tmp_path, monkeypatch):
     shorten(monkeypatch)
     result = whyrl.repair(whyrl.load(first_door, Doors), strategy=strategy, episodes=20, budget=14_000)
@@ -88,6 +90,7 @@ def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strateg
         whyrl.load(tmp_path, Doors)
 
 
+@pytest.mark.thorough
 def test_episodes_that_outgrow_the_budget_shorten_the_training():
     class Fatal(Gate):
         def step(self, action):
@@ -113,6 +116,7 @@ def test_a_perfect_agent_comes_back_unchanged(whyrl_command, monkeypatch):
     assert "whose record would be overwritten" in whyrl_command("check o --out o")[2]
 
 
+@pytest.mark.thorough
 def test_a_killed_repair_resumes(doors_model, tmp_path, whyrl_command):
     flags = f"--strategy patch --method position --episodes 4 --budget 14000 --out {tmp_path}"
     line, before = f"repair {doors_model} --env toys:Doors {flags}", doors_model.read_bytes()
@@ -132,6 +136,7 @@ def test_a_killed_repair_resumes(doors_model, tmp_path, whyrl_command):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thorough
 def test_each_kind_is_tuned(kind, tmp_path):
     algorithm, policy, *both_spaces = KINDS[kind]
     make = partial(Masked if kind == "maskable" else Spaces, *both_spaces)
@@ -171,6 +176,7 @@ def test_an_old_zoo_agent_keeps_its_entropy_weight_and_loads_in_todays_library(z
 
 
 @pytest.mark.parametrize(("name", "budget"), [("cliffworld-naive", 15_000), ("tic-tac-toe-weak", 4000)])
+@pytest.mark.thorough
 def test_the_catalogs_own_networks_are_tuned_and_saved(name, budget, tmp_path, monkeypatch):
     shorten(monkeypatch)
     for module in ("workflows.repair", "arguments.repair_setup"):

@@ -115,6 +115,7 @@ def frame(episode, step):
 
 
 @pytest.mark.parametrize("name", PAGES)
+@pytest.mark.thorough
 def test_a_page_holds_its_findings_and_is_legible_on_a_phone(name, opened, result_of):
     page = opened(name)
     findings = result_of(name).findings
@@ -393,6 +394,7 @@ def printed(file, kind):
 
 
 @pytest.mark.parametrize("name", PAGES)
+@pytest.mark.thorough
 def test_every_command_that_a_page_prints_runs_and_meets_the_same_failures(name, file_of, whyrl_command, monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     monkeypatch.setattr("whyrl._core.workflows.diagnose.film_failures", lambda _, failures: (failures, None))
@@ -489,6 +491,7 @@ class MeddlingRenderer(Painted):
 @pytest.mark.parametrize(
     ("env", "reason"), [(Painted, None), (BrokenRenderer, "no display"), (MeddlingRenderer, "plays differently")]
 )
+@pytest.mark.thorough
 def test_frames_are_shown_only_if_they_are_true(env, reason):
     result = whyrl.explain(whyrl.load(toys.always_one, env), episodes=1, budget=5000)
     [episode] = result.episodes

@@ -32,6 +32,7 @@ def steady(env):
         ("BipedalWalker-v3", "replay", "given-seed"),
     ],
 )
+@pytest.mark.thorough
 def test_stock_simulators(env_id, method, chance):
     task = whyrl.load(steady(gym.make(env_id)), env_id, max_steps=120)
     assert (task.subject.restore.method, task.subject.restore.chance) == (method, chance)
@@ -73,6 +74,7 @@ def test_a_parameter_set_on_a_box2d_instance_reaches_every_lane():
         (toys.WornGate, None, None),
     ],
 )
+@pytest.mark.thorough
 def test_awkward_environments_are_still_explained_correctly(env, way, rejection):
     result = whyrl.explain(whyrl.load(toys.always_one, env), episodes=2, gamma=1, budget=40_000)
     restore = result.subject.restore
@@ -86,6 +88,7 @@ def test_awkward_environments_are_still_explained_correctly(env, way, rejection)
         assert np.abs(np.delete(episode.importance, 7)).max() < 0.1
 
 
+@pytest.mark.thorough
 def test_an_agent_that_reads_its_environment_is_given_that_very_instance():
     env = toys.Gate()
     result = whyrl.explain(whyrl.load(lambda observation: int(env.clock == 7), env), episodes=2, gamma=1, budget=30_000)
@@ -144,6 +147,7 @@ def test_the_reported_episodes_are_audited_too():
     assert whyrl.check(task, seed=3, episodes=1).subject.restore.method == "replay"
 
 
+@pytest.mark.thorough
 def test_an_unrestorable_simulator_is_explained_by_stepping_forward():
     task = whyrl.load(toys.always_one, toys.RemoteGate)
     with pytest.raises(whyrl.InputError, match=r"cannot be restored exactly.*statemask"):

@@ -89,6 +89,7 @@ def assert_acts_alike(model, result):
 
 @pytest.mark.parametrize("normalized", [False, True])
 @pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.thorough
 def test_it_acts_as_in_its_library(name, normalized, tmp_path):
     make = ALGORITHMS[name][1]
     model = trained(name, normalized)

@@ -121,6 +121,7 @@ def test_steps_go_by_weight_and_uncertainty_and_a_clear_goal_gets_no_more():
 
 
 @pytest.mark.parametrize(("given", "limit"), [("40s", 40), (None, 300)])
+@pytest.mark.thorough
 def test_the_clock_ends_a_run_that_its_budget_then_repeats(now, given, limit):
     task = whyrl.load(toys.always_one, SlowGate)
     began = now()
@@ -132,12 +133,14 @@ def test_the_clock_ends_a_run_that_its_budget_then_repeats(now, given, limit):
     assert numbers(again) == numbers(timed)
 
 
+@pytest.mark.thorough
 def test_a_default_budget_repeats_its_run():
     task = whyrl.load(toys.always_one, "FrozenLake-v1")
     first = whyrl.explain(task, episodes=1)
     assert numbers(whyrl.explain(task, episodes=1, budget=first.settings.budget)) == numbers(first)
 
 
+@pytest.mark.thorough
 def test_a_clear_answer_stops_before_the_budget():
     result = whyrl.explain(whyrl.load(toys.always_one, toys.Gate), episodes=1, gamma=1, span=1, budget=10**10)
     top = result.episodes[0].moments[0]
@@ -179,6 +182,7 @@ def test_a_time_that_covers_nothing_names_a_longer_one(now):
     ],
     ids=["explain", "attack", "compare", "why", "why_map", "sweep", "repair"],
 )
+@pytest.mark.thorough
 def test_a_staged_run_fits_its_time_and_repeats(now, seconds, run):
     task = whyrl.load(lambda seen: -seen.clip(-1, 1), SlowSlider, max_steps=10)
     whyrl.check(task, episodes=1)
@@ -201,6 +205,7 @@ def test_the_plan_comes_first_even_in_a_pipe(whyrl_command):
     assert errors.startswith("Plan: explain 5 episodes with about 5,000 simulator steps, in about ")
 
 
+@pytest.mark.thorough
 def test_the_worst_episodes_list_their_mistakes_first():
     task = whyrl.load(lambda seen: int(seen[0] > 0.5), toys.TwoGates)
     result = whyrl.explain(task, worst=1, episodes=2, gamma=1, budget=40_000)

@@ -105,6 +105,7 @@ def test_the_deeper_check_is_counted_apart_and_remembered():
 
 @pytest.mark.parametrize("copyable", [True, False])
 @pytest.mark.parametrize("length", [30, 1000])
+@pytest.mark.thorough
 def test_the_deeper_check_keeps_to_its_time(slow_clock, length, copyable):
     points = []
     for seconds in (3, 30, 100):
@@ -193,6 +194,7 @@ class LateRemote(LateNoise):
         (LateWear, "copy", "given-seed", "new instance"),
     ],
 )
+@pytest.mark.thorough
 def test_the_deeper_check_finds_what_shows_only_late(env, method, chance, substitution):
     task = whyrl.load(toys.always_one, env)
     brief = task.subject

@@ -160,6 +160,7 @@ def pushes_the_wrong_way(observation):
     return int(observation[2] < 0)
 
 
+@pytest.mark.thorough
 def test_branches_keep_a_poor_agents_return_where_ppomask_raises_it():
     task = whyrl.load(pushes_the_wrong_way, "CartPole-v1")
     ours, theirs = (whyrl.fit(task, name, span=1, w=0.01, budget=30_000).training for name in ("statemask", "ppomask"))
@@ -168,6 +169,7 @@ def test_branches_keep_a_poor_agents_return_where_ppomask_raises_it():
     assert theirs.figures["return_change_low"] > 2
 
 
+@pytest.mark.thorough
 def test_branches_blind_every_step_but_the_gate():
     task = whyrl.load(always_one, Gate)
     mask = whyrl.fit(task, "statemask", span=1, budget=40_000)
@@ -183,6 +185,7 @@ def test_a_simulator_that_is_only_replayed_trains_the_forward_form():
     assert whyrl.fit(task, "statemask", span=1, budget=3000).training.figures["branches"] == 0
 
 
+@pytest.mark.thorough
 def test_a_poor_agent_turns_the_sign_and_the_gap_closes():
     task = whyrl.load(pushes_the_wrong_way, "CartPole-v1")
     training = whyrl.fit(task, "statemask-forward", span=1, budget=150_000).training

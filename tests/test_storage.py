@@ -37,6 +37,7 @@ def test_result_json_has_the_promised_keys(pendulum_result, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["branch", "statemask"])
+@pytest.mark.thorough
 def test_a_saved_explainer_scores_alike_in_all_three_ways(method, tmp_path):
     task = whyrl.load(toys.always_one, toys.Gate)
     fitted = whyrl.fit(task, method, budget=6000)

@@ -123,6 +123,7 @@ def test_the_written_out_gradients_are_autograds(options):
         agree(name, value.mean((1, 2)).sum() / share + penalty * raw[name].square().mean(1).sum())
 
 
+@pytest.mark.thorough
 def test_it_learns_the_robust_optimum_and_its_values():
     # Effort u earns 1.2·0.9²·u − u², which peaks near 0.49. The adversary can move it by 0.1 either way.
     result = whyrl.train(parted.Prefixed, env_kwargs={"wage": 1.2}, gamma=0.9, steps=4000, episodes=1)
@@ -131,6 +132,7 @@ def test_it_learns_the_robust_optimum_and_its_values():
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.thorough
 def test_each_algorithm_leaves_an_agent_that_plays_its_own_evaluation(algo, tmp_path):
     result = whyrl.train(CLIFFWORLD, algo, budget=700, out=tmp_path, seed=3, width=8)
     task = whyrl.load(tmp_path)
@@ -179,6 +181,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(checkpoints, tmp_path, m
 
 
 @pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.thorough
 def test_a_remainder_gets_a_critic_of_its_own(shared, tmp_path):
     options = {"env_kwargs": {"bonus": 5}, "gamma": 0.9, "shared_critic": shared, "ensemble": 2}
     whyrl.train(parted.Prefixed, "dr-ddpg", steps=2000, episodes=1, out=tmp_path, **options)

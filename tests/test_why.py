@@ -129,6 +129,7 @@ def test_an_ensemble_that_disagrees_abstains():
     assert estimate(["a", "b"], split, True)[1].status == "unsupported"
 
 
+@pytest.mark.thorough
 def test_an_adversary_and_critics_are_fitted_to_a_frozen_agent(ledger):
     result = whyrl.why(ledger, step=1, instead_of=-0.5, alpha=0.2, gamma=0.9, budget=30_000)
     # Pay rises faster than effort, so the worst is −1, and the actions executed are 0.2 and −0.6.

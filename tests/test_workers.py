@@ -67,6 +67,7 @@ def all_kinds_of_job(folder, **where):
     return [stored(result, folder / str(i)) for i, result in enumerate(results)], (folder / "worked").exists()
 
 
+@pytest.mark.thorough
 def test_one_worker_and_two_give_the_same_numbers(tmp_path):
     (alone, _), (shared, worked) = (all_kinds_of_job(tmp_path / str(n), workers=n) for n in (1, 2))
     assert worked and shared == alone
@@ -131,6 +132,7 @@ def test_workers_too_play_the_agents_own_arm_only_once():
     assert steps(1) == steps(2) == 2 * (8 + 1) * 10
 
 
+@pytest.mark.thorough
 def test_a_killed_worker_costs_only_its_job(tmp_path):
     def die_once():
         with (tmp_path / "pids").open("a") as pids:

@@ -50,6 +50,7 @@ def ask(agent, env, **options):
 
 
 @pytest.mark.parametrize("seed", range(2000, 2016))
+@pytest.mark.thorough
 def test_a_sample_of_the_grammar_is_right_or_flagged(seed):
     trap = Trap.drawn(seed)
     trap = replace(trap, timing="rare branch") if trap.timing == "beyond the horizon" else trap  # Those are slow.
@@ -65,6 +66,7 @@ def test_state_is_restored_wherever_it_lives(home):
 
 
 @pytest.mark.parametrize("coin", [name for name in COINS if name not in ("none", "system entropy")])
+@pytest.mark.thorough
 def test_a_generator_that_only_a_rare_branch_draws_is_redrawn(coin):
     result = Trap(coin=coin, timing="rare branch").ask()
     assert result.total == pytest.approx(-5, abs=1.2)
@@ -87,6 +89,7 @@ def test_hindsight_is_named_in_the_sentence_whatever_else_is_drawn(hidden, coin)
     assert "with hindsight" in Trap(hidden=hidden, coin=coin).ask().sentence
 
 
+@pytest.mark.thorough
 def test_every_command_names_hindsight():
     task = whyrl.load(lambda observation: 0, Trap(hidden="card").env_maker())
     options = {"budget": 40_000, "workers": 1}
@@ -161,10 +164,12 @@ def test_corrections_for_many_tests():
     assert p_value(mean_interval(np.array([1.0, 2, 3])), 3) == pytest.approx(0.0742, abs=1e-4)
 
 
+@pytest.mark.thorough
 def test_where_nothing_matters_little_is_claimed():
     assert sum(bool(claims_where_nothing_matters(seed, 15_000)) for seed in range(1000, 1012)) <= 2
 
 
+@pytest.mark.thorough
 def test_a_map_of_noise_is_all_ties_and_leaves_out_the_agents_own_action():
     env = scripted(20, lambda env, action: float(env.np_random.normal(size=2)[action]))
     task = whyrl.load(lambda seen: int(seen[0] > 0.72), env)
@@ -203,6 +208,7 @@ def test_bars_and_moments_stay_within_the_episode(truncates):
             assert moment.effect is None or moment.low <= episode.importance[moment.step] <= moment.high
 
 
+@pytest.mark.thorough
 def test_the_late_warning_names_the_span_that_it_measured():
     def reward(env, action):
         """Only a run of wrong actions costs anything soon, so a long span is chosen at first."""
@@ -251,6 +257,7 @@ def investment(step, cost):
 
 
 @pytest.mark.parametrize(("step", "cost"), [(0, 1), (20, 1), (0, 0)])
+@pytest.mark.thorough
 def test_a_late_payoff_lengthens_the_horizon(step, cost):
     task = whyrl.load(lambda seen: 1, investment(step, cost))
     answer = whyrl.why(task, step=step, instead_of=0, budget=6000, workers=1)
@@ -328,6 +335,7 @@ def test_a_vector_reward_is_said_to_be_summed():
 
 
 @pytest.mark.parametrize("home", ["class", "module"])
+@pytest.mark.thorough
 def test_shared_state_that_matters_only_beyond_the_horizon(home):
     result = Trap(home=home, coin="np_random", timing="beyond the horizon", step=9, stake=1, prize=12).ask()
     assert result.total == pytest.approx(-11, abs=2)

@@ -17,6 +17,7 @@ SLOW = ("ppo/Hopper", "ppo/Swimmer", "ppo/Walker", "ppo/Lunar", "ppo/CartPole", 
 
 
 @pytest.mark.parametrize("name", [slow(name) if name.startswith(SLOW) else name for name in AGENTS])
+@pytest.mark.thorough
 def test_plays_as_recorded(name, zoo, zoo_returns):
     task, expected = whyrl.load(zoo / name), zoo_returns[name]
     result = whyrl.check(task, episodes=3 if name.startswith(("ppo/Hopper", "ppo/Swimmer")) else 10)  # Long, and alike.
@@ -35,6 +36,7 @@ def test_plays_as_recorded(name, zoo, zoo_returns):
     assert np.isclose(quick, played, atol=1e-4).mean() > 0.99
 
 
+@pytest.mark.thorough
 def test_check_names_each_substitution(zoo):
     text = repr(whyrl.check(whyrl.load(zoo / "ppo/Swimmer-v3_1"), episodes=1))
     assert all(
@@ -43,6 +45,7 @@ def test_check_names_each_substitution(zoo):
     )
 
 
+@pytest.mark.thorough
 def test_a_bare_zip_warns_of_its_missing_statistics_until_they_are_given(zoo, tmp_path):
     run = zoo / "ppo/Hopper-v3_1"
     bare = shutil.copy(run / "Hopper-v3.zip", tmp_path / "mein Agent é.zip")
