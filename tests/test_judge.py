@@ -128,15 +128,16 @@ class Lottery(toys.Gate):
         return float(ended and self.np_random.random() < self.odds)
 
 
-def test_the_luck_of_few_episodes_seldom_picks_a_weak_attack():
+@pytest.mark.parametrize(("budget", "weak"), [(7000, 0.1), (3000, 0.15)])
+def test_the_luck_of_few_episodes_seldom_picks_a_weak_attack(budget, weak):
     task, ratios, shares = whyrl.load(toys.always_one, Lottery), np.array([0.1, 0.2, 0.3]), []
     explainer = whyrl.fit(task, "random", span=1)
     for seed in range(20):
-        with running(task, seed, 7000) as manager:
+        with running(task, seed, budget) as manager:
             with manager.budget.steps(560):
                 attacker = Attacker(manager, explainer, RANDOM)
             shares.append(attacker.calibrate(ratios, attacker.perturb, 100))
-    assert np.mean(shares < ratios / 2) <= 0.1
+    assert np.mean(shares < ratios / 2) <= weak
 
 
 def test_a_gate_cannot_pass_without_an_attack():

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from whyrl._core.judge.paired import episodes_to_tell, paired_change, share_change
+from whyrl._core.judge.paired import episodes_to_tell, paired_change
 from whyrl._core.records import Interval
 from whyrl._core.report.paired import change_sentences
+from whyrl._core.stats import share_change
 
 
 def test_fixed_and_broken_episodes_come_largest_first():

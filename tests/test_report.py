@@ -19,7 +19,7 @@ import reports
 import toys
 import whyrl
 from reports import HOSTILE
-from whyrl._core.report import commands, explain_findings, links, paired, words
+from whyrl._core.report import commands, explain_findings, links, paired, sweep, words
 
 PAGES = ("explain", *reports.NAMES)
 PLAYING = [name for name in PAGES if re.search(r"explain|diagnose|diff|why$", name)]
@@ -185,6 +185,27 @@ def test_the_returns_that_a_story_names_are_where_its_lines_end(name, opened):
     assert article.locator(".chart").evaluate(LINE_ENDS) == pytest.approx(told, abs=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("counts", "ending"),
+    [
+        ((5, 6), "0.1 (5 of 10 episodes), which may be chance. No level tried shows a significant rise."),
+        ((5, 10), "0.1 (5 of 10 episodes), which may be chance. The rise is significant at action noise 0.2 (10 of 10"),
+        ((10, 10), "0.1 (10 of 10 episodes)."),
+    ],
+)
+def test_a_sweep_tells_a_rise_in_failures_from_chance(result_of, counts, ending):
+    swept = result_of("sweep")
+    usual, *cells = (
+        replace(swept.curves[0], values={"action_noise": level}, failing_seeds=list(range(count)))
+        for level, count in zip((0.0, 0.1, 0.2), (4, *counts), strict=True)
+    )
+    assert sweep._limit(cells, usual, swept.settings).startswith(f"It first fails more often at action noise {ending}")
+
+
+def test_a_flag_is_kept_on_one_line_and_other_text_stays_text():
+    assert links.linked("Try --time <b>.", {}) == 'Try <span class="flag">--time</span> &lt;b&gt;.'
+
+
 def test_the_sweep_names_the_first_level_that_fails_and_its_plot_counts_the_same(opened, result_of):
     calm, some, most = (cell for cell in result_of("sweep").curves if "action_noise" in cell.values)
     counts = [len(cell.failing_seeds) for cell in (some, most)]
@@ -278,7 +299,7 @@ def test_a_draw_is_counted_as_neither_a_win_nor_a_failure():
     result = whyrl.check(reports.task("tic-tac-toe-weak"), episodes=30)
     returns = [episode.return_ for episode in result.episodes]
     assert result.failure.endings == {"ended in a loss": returns.count(-1)}
-    others = {"ended in a win": returns.count(1), "ended in neither a win nor a loss": returns.count(0)}
+    others = {"ended in a win": returns.count(1), "ended in a draw": returns.count(0)}
     assert result.failure.other_endings == others
 
 

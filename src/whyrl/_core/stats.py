@@ -83,6 +83,16 @@ def share_interval(hits: int, count: int) -> Interval:
     return Interval(hits / count, float(low), float(high))
 
 
+def share_change(before: np.ndarray, after: np.ndarray) -> Interval:
+    """Of paired verdicts, with Bonett and Price's 95% interval: Wald's, after one more pair that changed each way."""
+    count = len(before)
+    up = (int((after & ~before).sum()) + 1) / (count + 2)
+    down = (int((before & ~after).sum()) + 1) / (count + 2)
+    half_width = 1.96 * ((up + down - (up - down) ** 2) / (count + 2)) ** 0.5
+    mean = (int(after.sum()) - int(before.sum())) / count
+    return Interval(mean, max(-1.0, up - down - half_width), min(1.0, up - down + half_width))
+
+
 def resampled(
     statistic: Callable[[np.ndarray], Any], episodes: int, seed: int, confidence: float = 0.95
 ) -> Interval | None:

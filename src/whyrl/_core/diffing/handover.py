@@ -17,13 +17,13 @@ from whyrl._core.diagnosis.replay import Replay, replay
 from whyrl._core.diagnosis.trials import LEAST_GAIN, succeeds_more_often
 from whyrl._core.diff_records import Cause, Disagreement, Handover
 from whyrl._core.failure import FailureRule
-from whyrl._core.judge.paired import share_change
 from whyrl._core.report import words
 from whyrl._core.rollout.comparison import Arm, Comparison
 from whyrl._core.rollout.interventions import Intervention, StepBatch
 from whyrl._core.rollout.manager import RolloutManager, remembered, samples_actions
 from whyrl._core.rollout.recording import Snapshot
 from whyrl._core.rollout.worker import Measure
+from whyrl._core.stats import share_change
 
 _SCAN_SAMPLES = {False: 6, True: 24}  # At a step: in real environments, and on arrays.
 _SCAN_STEPS = {False: 1, True: 7}  # That are tried at once between two known ones.

@@ -103,7 +103,9 @@ class Attacker:
                     )
                     with budget.phase(phase):
                         rounds.insert(0, self._try(closer, strike))
-            shares.append(next(filter(None, (_best(among, ratio, test_episodes) for among in rounds)), 0.0))
+            # Where a few noisy trials leave none with room for that noise, one that just keeps to the ratio will do.
+            found = (_best(among, ratio, tested) for tested in (test_episodes, None) for among in rounds)
+            shares.append(next(filter(None, found), 0.0))
         return shares
 
     def test(self, baseline: Baseline, share: float, strike: Strike) -> Damage | None:
@@ -169,8 +171,8 @@ def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None
     if not within:
         return None
     lowest = min((trials[i] for i in within), key=lambda trial: trial.returns.mean())
-    # Among those as damaging but for noise, the one that uses most of the ratio.
-    best = max((i for i in within if _as_damaging(trials[i], lowest)), key=lambda i: trials[i].ratio)
+    # Among those as damaging but for noise, the one that uses most of the ratio, and of equal ones the largest share.
+    best = max((i for i in within if _as_damaging(trials[i], lowest)), key=lambda i: (trials[i].ratio, i))
     if best + 1 < len(trials) and bounds[best + 1] > ratio and _as_damaging(trials[best + 1], trials[best]):
         pair = slice(best, best + 2)
         return float(np.exp(np.interp(ratio, bounds[pair], np.log([trial.share for trial in trials[pair]]))))
@@ -180,9 +182,8 @@ def _best(trials: list[_Trial], ratio: float, test_episodes: float | None = None
 def _as_damaging(trial: _Trial, other: _Trial) -> bool:
     """The lowest of a dozen noisy trials is often a standard error below the rest by luck alone."""
     count = min(len(trial.returns), len(other.returns))
-    shortfall = trial.returns[:count] - other.returns[:count]
-    noise = _STANDARD_ERRORS * shortfall.std() / np.sqrt(count)
-    return bool(shortfall.mean() <= noise + _NEGLIGIBLE * np.abs(other.returns).mean())
+    shortfall = mean_interval(trial.returns[:count] - other.returns[:count])
+    return bool(shortfall.low <= _NEGLIGIBLE * np.abs(other.returns).mean())
 
 
 def _pooled_ratio(episodes: Sequence[Trajectory]) -> tuple[float, float]:

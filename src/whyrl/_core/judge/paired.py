@@ -1,6 +1,5 @@
 """What changed between two agents that played the same episodes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +8,9 @@ from scipy.special import stdtrit
 
 from whyrl._core.diff_records import PairedChange
 from whyrl._core.records import Interval
-from whyrl._core.stats import mean_interval
+from whyrl._core.stats import mean_interval, share_change
 
 _BEYOND = 1.25  # In a long tail, the next extreme lies beyond those seen so far.
-_Z = 1.96
 _Z_POWER = 0.84  # Four runs in five.
 
 
@@ -40,16 +38,6 @@ def paired_change(
         fixed=[int(seeds[i]) for i in np.argsort(-changes, kind="stable") if before[i] and not after[i]],
         broken=[int(seeds[i]) for i in np.argsort(changes, kind="stable") if after[i] and not before[i]],
     )
-
-
-def share_change(before: np.ndarray, after: np.ndarray) -> Interval:
-    """Of paired verdicts, with Bonett and Price's 95% interval: Wald's, after one more pair that changed each way."""
-    count = len(before)
-    up = (int((after & ~before).sum()) + 1) / (count + 2)
-    down = (int((before & ~after).sum()) + 1) / (count + 2)
-    half_width = _Z * math.sqrt((up + down - (up - down) ** 2) / (count + 2))
-    mean = (int(after.sum()) - int(before.sum())) / count
-    return Interval(mean, max(-1.0, up - down - half_width), min(1.0, up - down + half_width))
 
 
 def episodes_to_tell(changes: np.ndarray, bar: float, surprise: float, most: int) -> int | None:

@@ -102,7 +102,9 @@ def _ending(rule: FailureRule, episode: Episode, cause: Condition | None, penalt
 def _other_ending(rule: FailureRule, episode: Episode) -> str:
     """Of an episode that did not fail, which in a game need not be a win."""
     if episode.terminated and rule.conditions[0].kind == "lost":
-        return "ended in a win" if episode.return_ > 0 else "ended in neither a win nor a loss"
+        if episode.return_ < 0:
+            return "ended in neither a win nor a loss"
+        return "ended in a win" if episode.return_ else "ended in a draw"
     return plain_ending(episode)
 
 

@@ -14,6 +14,7 @@ from whyrl._core.report.commands import RUN
 _EPISODE = re.compile(r"\b[Ee]pisode (\d+)\b")
 _STEP = re.compile(r"\bsteps? (\d+)(?:–\d+)?\b")
 _FURTHER_STEP = re.compile(r"(?:, | and )(\d+)(?:–\d+)?(?=[.,](?!\d)| and )")  # As in "steps 3, 7 and 9–12."
+_FLAG = re.compile(r"(?<= )--[a-z][a-z-]{0,24}")
 
 Reach = Mapping[int | None, range]  # The steps that a page can show, by episode. A page without episodes uses None.
 
@@ -51,7 +52,12 @@ def linked(sentence: str, reach: Reach, episode: int | None = None) -> Markup:
             pieces += [text[done:start], Markup('<a href="{}">{}</a>').format(place.address, text[start:end])]
             done = end
     ending = Markup('{}<code class="command">{}</code>').format(run, command) if run else ""
-    return Markup().join([*map(escape, pieces), text[done:], ending])
+    return Markup().join([*map(_with_whole_flags, [*pieces, text[done:]]), ending])
+
+
+def _with_whole_flags(text: str) -> Markup:
+    """A browser would break the line after a flag's hyphen."""
+    return Markup(_FLAG.sub(r'<span class="flag">\g<0></span>', str(escape(text))))
 
 
 def _mentions(text: str, episode: int | None) -> Iterator[tuple[tuple[int, int], Place]]:

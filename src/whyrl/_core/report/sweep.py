@@ -1,5 +1,6 @@
 """The findings and the page of `sweep`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from whyrl._core.report import commands, words
 from whyrl._core.report.figures import INK, Plot, part_colors, plot, shortened
 from whyrl._core.report.pages import render
 from whyrl._core.report.words import number
+from whyrl._core.stats import share_change
 from whyrl._core.why_records import Cell, SweepSettings
 
 _LISTED_CELLS = 200
@@ -54,9 +56,29 @@ def _limit(cells: list[Cell], usual: Cell, settings: SweepSettings) -> str:
     if not worse:
         claim = "It fails no more often" if usual.failing_seeds else "No episode fails"
         return f"{claim} at the levels tried, up to {setting(cells[-1], settings)}."
-    opening = f"It {'first fails more often' if usual.failing_seeds else 'first fails'} at {failing(worse[0])}"
+    if usual.failing_seeds:
+        return _rise(worse, usual, failing)
+    opening = f"It first fails at {failing(worse[0])}"
     most = next((cell for cell in worse if 2 * len(cell.failing_seeds) > len(cell.returns)), worse[0])
     return f"{opening}." if most is worse[0] else f"{opening}, and mostly fails at {failing(most)}."
+
+
+def _rise(worse: list[Cell], usual: Cell, failing: Callable[[Cell], str]) -> str:
+    """For an agent that already fails, one more failure in ten is often luck."""
+    opening = f"It first fails more often at {failing(worse[0])}"
+    clear = next((cell for cell in worse if _fails_clearly_more(cell, usual)), None)
+    if clear is worse[0]:
+        return f"{opening}."
+    further = f"The rise is significant at {failing(clear)}" if clear else "No level tried shows a significant rise"
+    return f"{opening}, which may be chance. {further}."
+
+
+def _fails_clearly_more(cell: Cell, usual: Cell) -> bool:
+    """Both played the same seeds, and only those that fail in either tell them apart."""
+    either = sorted({*cell.failing_seeds, *usual.failing_seeds})
+    others = max(0, len(cell.returns) - len(either))
+    before, after = (np.pad(np.isin(either, own.failing_seeds), (0, others)) for own in (usual, cell))
+    return share_change(before, after).low > 0
 
 
 def _of(agent: str, cells: list[Cell], axis: str | None = None) -> list[Cell]:
