@@ -15,8 +15,8 @@ REGIONS = {"Before the cliff": (0, 2), "Above the cliff": (2, 5), "Above the goa
 PAPER_CLIFF_SHARE = {("Before the cliff", -1): "67%", ("Before the cliff", 1): "45%"}
 # Table 8, at one part and at three.
 PAPER_SECONDS = {
-    ("CliffWorld-v0", "dr-ddpg"): (0.033, 0.055),
-    ("CliffWorld-v0", "drnr-ddpg"): (0.071, 0.112),
+    ("CliffWorld-v1", "dr-ddpg"): (0.033, 0.055),
+    ("CliffWorld-v1", "drnr-ddpg"): (0.071, 0.112),
     ("Hopper-v5", "dr-ddpg"): (20.19, 30.25),
     ("Hopper-v5", "drnr-ddpg"): (37.89, 58.44),
 }
