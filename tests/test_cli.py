@@ -136,8 +136,9 @@ def python(code):
     ("module", "env", "extra"), [("mujoco", "Hopper-v5", "mujoco"), ("Box2D", "LunarLander-v3", "box2d")]
 )
 @pytest.mark.thorough
-def test_a_missing_extra_gives_the_install_line(module, env, extra):
-    done = python(f"sys.modules[{module!r}] = None; sys.argv[1:] = ['check', 'cartpole', '--env', {env!r}]; main()")
+def test_a_missing_extra_gives_the_install_line(module, env, extra, tmp_path):
+    line = ["check", "cartpole", "--env", env, "--out", str(tmp_path)]  # Runs side by side cannot share a folder.
+    done = python(f"sys.modules[{module!r}] = None; sys.argv[1:] = {line!r}; main()")
     assert done.returncode == 2
     assert f'pip install ".[{extra}]"' in done.stderr
 
