@@ -189,6 +189,7 @@ def test_the_returns_that_a_story_names_are_where_its_lines_end(name, opened):
     ("counts", "ending"),
     [
         ((5, 6), "0.1 (5 of 10 episodes), which may be chance. No level tried shows a significant rise."),
+        ((5, 7), "0.1 (5 of 10 episodes), which may be chance. No level tried shows a significant rise. It mostly"),
         ((5, 10), "0.1 (5 of 10 episodes), which may be chance. The rise is significant at action noise 0.2 (10 of 10"),
         ((10, 10), "0.1 (10 of 10 episodes)."),
     ],

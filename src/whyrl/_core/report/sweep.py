@@ -1,6 +1,5 @@
 """The findings and the page of `sweep`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -56,21 +55,16 @@ def _limit(cells: list[Cell], usual: Cell, settings: SweepSettings) -> str:
     if not worse:
         claim = "It fails no more often" if usual.failing_seeds else "No episode fails"
         return f"{claim} at the levels tried, up to {setting(cells[-1], settings)}."
-    if usual.failing_seeds:
-        return _rise(worse, usual, failing)
-    opening = f"It first fails at {failing(worse[0])}"
-    most = next((cell for cell in worse if 2 * len(cell.failing_seeds) > len(cell.returns)), worse[0])
-    return f"{opening}." if most is worse[0] else f"{opening}, and mostly fails at {failing(most)}."
-
-
-def _rise(worse: list[Cell], usual: Cell, failing: Callable[[Cell], str]) -> str:
-    """For an agent that already fails, one more failure in ten is often luck."""
-    opening = f"It first fails more often at {failing(worse[0])}"
-    clear = next((cell for cell in worse if _fails_clearly_more(cell, usual)), None)
-    if clear is worse[0]:
-        return f"{opening}."
-    further = f"The rise is significant at {failing(clear)}" if clear else "No level tried shows a significant rise"
-    return f"{opening}, which may be chance. {further}."
+    first = worse[0]
+    opening = f"It {'first fails more often' if usual.failing_seeds else 'first fails'} at {failing(first)}"
+    most = next((cell for cell in worse if 2 * len(cell.failing_seeds) > len(cell.returns)), first)
+    # For an agent that already fails, one more failure in ten is often luck.
+    clear = next((cell for cell in worse if not usual.failing_seeds or _fails_clearly_more(cell, usual)), None)
+    if clear is first:
+        return f"{opening}." if most is first else f"{opening}, and mostly fails at {failing(most)}."
+    rise = f"The rise is significant at {failing(clear)}" if clear else "No level tried shows a significant rise"
+    mostly = "" if most is first or most is clear else f" It mostly fails at {failing(most)}."
+    return f"{opening}, which may be chance. {rise}.{mostly}"
 
 
 def _fails_clearly_more(cell: Cell, usual: Cell) -> bool:
