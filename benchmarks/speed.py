@@ -1,6 +1,6 @@
 """Each kind of work beside its baseline, in one run. Nothing else should be running.
 
-python benchmarks/speed.py [rollouts] [simulators] [mask] [search] [updates] [gpu]
+python benchmarks/speed.py [rollouts] [simulators] [mask] [search] [updates]
 """
 
 import sys
@@ -10,7 +10,7 @@ import torch
 from common import measured
 from speed_rollouts import array_rollouts, mask_training, search
 from speed_simulators import CASES, simulator_rollouts
-from speed_updates import gpu_updates, large_updates, small_updates
+from speed_updates import large_updates, small_updates
 
 ROWS = {
     "rollouts": {name: partial(array_rollouts, name) for name in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1")},
@@ -18,7 +18,6 @@ ROWS = {
     "mask": {"CartPole": mask_training},
     "search": {"Hopper": search, "Hopper/101": partial(search, seed=101)},
     "updates": {"64": small_updates, "256": large_updates},
-    "gpu": {"updates": gpu_updates} if torch.cuda.is_available() else {},
 }
 
 if __name__ == "__main__":

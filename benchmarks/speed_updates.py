@@ -137,14 +137,3 @@ def small_updates():
 def large_updates():
     work = our_round(256, 128)
     return medians(ours=timed(work, 2 * ROUND), products=timed(products_of(work), 2 * ROUND))
-
-
-def gpu_updates():
-    cases = {
-        f"{width} on {device}": our_round(width, width // 2, 5, device)
-        for width in (128, 256)
-        for device in ("cpu", "cuda")
-    }
-    return medians(**{name: timed(work, 2 * ROUND) for name, work in cases.items()}) | {
-        "gpu": torch.cuda.get_device_name()
-    }

@@ -1,7 +1,6 @@
 import json
 from dataclasses import replace
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -18,8 +17,7 @@ from whyrl._core.robust.disturbance import ActionCode
 from whyrl._core.robust.learner import Batch, Learner, lower_twin
 from whyrl._core.robust.replay_buffer import ReplayBuffer
 from whyrl._core.robust.trainer import Trainer
-from whyrl._core.robust.tuning import LONG, SHORT
-from whyrl._core.robust.updates import DeviceUpdates, Updates
+from whyrl._core.robust.tuning import SHORT
 from whyrl._core.why_records import Design
 
 CLIFFWORLD = "whyrl/CliffWorld-v0"
@@ -267,50 +265,3 @@ def test_a_target_of_several_steps_stops_at_the_end_of_an_episode():
     batch = Batch(*(column[0] for column in replay.batches(1, 64, 0.5, 1, [np.random.default_rng(0)], n_step=3)[:6]))
     rows = torch.cat([batch.seen, batch.rewards, batch.discounts, batch.next_seen], 2)[0].unique(dim=0)
     assert rows.tolist() == [[0, 2, 0, 2], [1, 2, 0, 2], [5, 4, 0.5, 6], [7, 8, 0.5, 8]]
-
-
-def rounds_on(make_updates, twins):
-    design = Design(twins, True, 0.1, False, False, 1, 0.9, 16, 8)
-    learner = Learner(design, LONG, 3, ActionCode(gym.spaces.Box(-1, 1, (2,))), 2, [0, 1])
-    replay, generators = ReplayBuffer(2, 70, 3, 2, 2), list(map(np.random.default_rng, range(2)))
-    updates = make_updates(learner, replay)
-    for round_, settling in enumerate([False, False, False, True]):  # The buffer wraps around.
-        replay.add(generators[0].random((2, 30, 11), np.float32), rescale=True)
-        errors = updates.round(4, generators, 1 / (1 + round_), settling)
-    return np.concatenate([errors, *(tensor.ravel() for tensor in learner.state())])
-
-
-@pytest.mark.parametrize("twins", [False, True])
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_twins_on_a_device_learn_as_the_originals_do(device, twins):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("No GPU")
-    there = rounds_on(lambda *originals: DeviceUpdates(*originals, torch.device(device)), twins)
-    assert there == pytest.approx(rounds_on(Updates, twins), abs=1e-4)
-
-
-def test_an_update_never_reads_a_number_back_from_its_device(monkeypatch):
-    """Or it could not be recorded as a graph. Tensors on `meta` hold no numbers, and mix with no others."""
-
-    def fused_adam(*lists, lr, **_):  # PyTorch has no `meta` kernel for it.
-        assert all(tensor.is_meta for tensor in sum(lists, [lr]))
-
-    monkeypatch.setattr(torch, "_fused_adamw_", fused_adam)
-    design, meta = Design(True, True, 0.1, False, False, 1, 0.9, 16, 8), torch.device("meta")
-    learner = Learner(design, LONG, 3, ActionCode(gym.spaces.Box(-1, 1, (2,))), 2, [0, 1], device=meta)
-    (replay := ReplayBuffer(2, 70, 3, 2, 2)).add(np.zeros((2, 30, 11), np.float32), rescale=True)
-    generators, rows = list(map(np.random.default_rng, range(2))), torch.from_numpy(replay.rows).to(meta)
-    batches = replay.batches(2, 8, 0.9, 2, generators, 2, rows)
-    assert learner.learn(batches, learner.actor, torch.ones((), device=meta), False).is_meta
-
-
-def test_a_missing_device_is_refused_before_any_work():
-    for device, words in (("cuda:99", "Use --device cpu"), ("tpu", "Give cpu, cuda")):
-        with pytest.raises(whyrl.InputError, match=words):
-            whyrl.train(CLIFFWORLD, device=device)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="No GPU")
-def test_training_on_a_gpu_follows_that_on_the_processor():
-    here, there = (whyrl.train(CLIFFWORLD, steps=400, episodes=1, device=device) for device in ("cpu", "cuda"))
-    assert there.runs[0].curve.critic_error[0] == pytest.approx(here.runs[0].curve.critic_error[0], rel=0.05)
