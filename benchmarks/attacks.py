@@ -1,9 +1,8 @@
 """The default attack at a ratio of 10%, on 500 held-out episodes from each seed given (0 by default)."""
 
-import sys
 from functools import partial
 
-from common import measured, zoo
+from common import WORDS, measured, zoo
 
 import whyrl
 
@@ -20,6 +19,6 @@ def run(agent: str, seed: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    for seed in map(int, sys.argv[1:] or [0]):
+    for seed in map(int, WORDS or [0]):
         for agent in ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1"):
             measured("attacks", f"{agent} {seed}", partial(run, agent, seed))

@@ -1,13 +1,12 @@
 """CliffWorld over five seeds: robust against naive training, and how far each kind of critic can be trusted."""
 
-import sys
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import measured
+from common import WORDS, measured
 
 import whyrl
 
@@ -47,6 +46,6 @@ def run(case: str, seed: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or CASES:
+    for case in WORDS or CASES:
         for seed in SEEDS if case in ("drnr-ddpg", "ddpg") else SEEDS[:2]:
             measured("cliffworld", f"{case}/{seed}", partial(run, case, seed))

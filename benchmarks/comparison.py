@@ -1,12 +1,11 @@
 """All the methods, each with its default settings, on 200 held-out episodes of six agents."""
 
-import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from common import measured, zoo
+from common import WORDS, measured, zoo
 
 import whyrl
 
@@ -44,5 +43,5 @@ def run(agent: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    for agent in sys.argv[1:] or AGENTS:
+    for agent in WORDS or AGENTS:
         measured("comparison", agent, partial(run, agent))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from common import measured, zoo
+from common import WORDS, measured, zoo
 
 AGENTS = ("ppo/CartPole-v1_1", "ppo/Pendulum-v1_1", "ppo/Hopper-v3_1", "ppo/LunarLander-v2_1")
 
@@ -43,5 +43,5 @@ def run(arguments: list[str], out: Path, workers: int | None = 1) -> dict[str, o
 
 
 if __name__ == "__main__":
-    for agent in sys.argv[1:] or AGENTS:
+    for agent in WORDS or AGENTS:
         measured("explain_cost", agent, partial(run, [str(zoo(agent))], Path(__file__).parents[1] / "out/cost" / agent))

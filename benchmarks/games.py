@@ -9,7 +9,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from common import measured, zoo
+from common import WORDS, measured, zoo
 from explain_cost import run
 from scipy.stats import spearmanr
 
@@ -94,7 +94,7 @@ def tree(name, seed):
 
 
 if __name__ == "__main__":
-    wanted = sys.argv[1:] or ["strength", "explain", "verdicts", "tree"]
+    wanted = WORDS or ["strength", "explain", "verdicts", "tree"]
     names = [word for word in wanted if word in AGENTS] or AGENTS
     for name in names if "strength" in wanted else ():
         measured("games", f"strength/{name}", partial(strength, name))

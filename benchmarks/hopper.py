@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from common import measured, zoo
+from common import WORDS, measured, zoo
 
 OUT = Path(__file__).parents[1] / "out/hopper"
 
@@ -36,5 +36,5 @@ def train() -> dict[str, Any]:
 
 if __name__ == "__main__":
     for case in (why, train):
-        if case.__name__ in (sys.argv[1:] or ["why", "train"]):
+        if case.__name__ in (WORDS or ["why", "train"]):
             measured("hopper", case.__name__, case)

@@ -1,6 +1,6 @@
 """The agents of the RAISE paper, trained once for all its experiments.
 
-python benchmarks/raise_agents.py [--full] ENV ALGORITHM...
+python benchmarks/raise_agents.py [--full] [--device cuda] ENV ALGORITHM...
 """
 
 from contextlib import suppress
@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-from common import FULL, OUT, WORDS
+from common import FLAGS, FULL, OUT, WORDS
 
 import whyrl
 from whyrl._core.robust.trainer import Trainer
@@ -72,7 +72,7 @@ def _train(env: str, algo: str, whole: bool) -> None:
         scale = {"steps": _CLIFFWORLD_STEPS, "minimax": algo == MINIMAX}
     asked = {"seeds": seeds_of(env), "out": folder_of(env, algo)} | scale
     with patch.multiple(Trainer, _validate=store_actor, _return_to_best=settle if whole else stop):
-        whyrl.train(env, algo.split()[0], resume=True, workers=1, **asked)
+        whyrl.train(env, algo.split()[0], resume=True, workers=1, device=FLAGS.device, **asked)
 
 
 def pair(env: str, seed: int) -> list:

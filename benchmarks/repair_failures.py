@@ -6,12 +6,11 @@ Each run trains one arm as `repair` does, and tests the checkpoint that it keeps
 """
 
 import itertools
-import sys
 import time
 from functools import partial
 
 import numpy as np
-from common import measured, zoo
+from common import WORDS, measured, zoo
 
 import whyrl
 from whyrl._core.arguments.explainer_request import request
@@ -62,8 +61,7 @@ def run(agent, name, seed):
 
 
 if __name__ == "__main__":
-    words = sys.argv[1:]
-    agents, arms = ([entry for entry in own if entry in words] or own for own in (TEST_EPISODES, ARMS))
-    seeds = [int(word) for word in words if word.isdigit()] or SEEDS
+    agents, arms = ([entry for entry in own if entry in WORDS] or own for own in (TEST_EPISODES, ARMS))
+    seeds = [int(word) for word in WORDS if word.isdigit()] or SEEDS
     for seed, agent, name in itertools.product(seeds, agents, arms):
         measured("repair_failures", f"{agent}|{name}|{seed}", partial(run, agent, name, seed))

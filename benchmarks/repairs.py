@@ -7,13 +7,12 @@ Each run trains one arm. The controls would be the same beside every strategy, s
 """
 
 import itertools
-import sys
 import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import measured, zoo
+from common import WORDS, measured, zoo
 
 import whyrl
 from whyrl._core.arguments import repair_setup
@@ -46,17 +45,17 @@ def run(agent, strategy, seed, episodes=100, out=None):
 
 
 if __name__ == "__main__":
-    repair.CONTROLS, words = (), sys.argv[1:]
-    if "strategies" in words:
+    repair.CONTROLS = ()
+    if "strategies" in WORDS:
         # One at a time, the test episodes would take longer than the training.
         RolloutManager.play_each_reported = lambda manager, seeds: manager.play(seeds, "test", observations=False)
-        agents, seeds = ([entry for entry in own if str(entry) in words] or own for own in (CHEAP, SEEDS))
+        agents, seeds = ([entry for entry in own if str(entry) in WORDS] or own for own in (CHEAP, SEEDS))
         for seed, agent, strategy in itertools.product(seeds, agents, (*GUIDED, *CONTROLS)):
             repair_setup._MOST_STEPS = repair_setup._MOST_OFF_POLICY_STEPS = CHEAP[agent]
             measured(
                 "repair_strategies", f"{agent}|{strategy}|{seed}", partial(run, agent, strategy, seed, episodes=200)
             )
     else:
-        for agent in words or FRAGILE:
+        for agent in WORDS or FRAGILE:
             repair_setup._MOST_STEPS = 30_000 if agent.startswith("tic") else 400_000  # It needs no more.
             measured("repairs", agent, partial(run, agent, "patch" if "/" in agent else "rice", 0, out=OUT / agent))

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from common import measured
+from common import WORDS, measured
 from explain_cost import run
 from playwright.sync_api import sync_playwright
 
@@ -45,6 +45,6 @@ def help_seconds():
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or (*CASES, "help"):
+    for case in WORDS or (*CASES, "help"):
         measure = partial(explained, case) if case != "help" else lambda: median(help_seconds() for _ in range(21))
         measured("scale", case, measure)

@@ -3,11 +3,10 @@
 python benchmarks/speed.py [rollouts] [simulators] [mask] [search] [updates]
 """
 
-import sys
 from functools import partial
 
 import torch
-from common import measured
+from common import WORDS, measured
 from speed_rollouts import array_rollouts, mask_training, search
 from speed_simulators import CASES, simulator_rollouts
 from speed_updates import large_updates, small_updates
@@ -22,6 +21,6 @@ ROWS = {
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for kind in sys.argv[1:] or ROWS:
+    for kind in WORDS or ROWS:
         for case, measure in ROWS[kind].items():
             measured("speed", f"{kind}/{case}", measure)
