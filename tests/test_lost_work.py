@@ -2,7 +2,7 @@
 
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -62,6 +62,15 @@ def test_a_folder_serves_one_run_at_a_time(results, tmp_path, monkeypatch):
     with folders.claimed(out), ThreadPoolExecutor() as other, pytest.raises(whyrl.InputError, match="Another whyrl"):
         other.submit(whyrl.train, "Pendulum-v1", steps=300, out=out).result()
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_waited_writes_though_the_one_before_it_left_no_folder(tmp_path):
+    out = tmp_path / "a/b"
+    with ThreadPoolExecutor() as other, folders.claimed(out):
+        writing = other.submit(folders.write_files, out, {"notes": b"kept"})
+        assert not wait([writing], timeout=0.5).done
+    writing.result()
+    assert (out / "notes").read_bytes() == b"kept"
 
 
 @pytest.mark.parametrize("renames", range(4))

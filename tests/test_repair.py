@@ -83,6 +83,7 @@ def test_a_function_gets_an_override_that_acts_at_the_critical_step_only(strateg
     shorten(monkeypatch)
     result = whyrl.repair(whyrl.load(first_door, Doors), strategy=strategy, episodes=20, budget=14_000)
     assert result.accepted and result.after.mean == 1
+    assert "an override learned from every step" in str(result) and "fine-tuning" not in str(result)
     result.save(tmp_path)
     for episode in whyrl.check(whyrl.load(tmp_path, Doors, base=first_door), episodes=8).episodes:
         assert episode.actions.tolist() == [0, 0, 0, episode.observations[3, 1] > 0, 0, 0]

@@ -37,7 +37,11 @@ def claimed(folder: PathLike | None) -> Iterator[None]:
     with _writing(folder):
         target.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire()
+            try:
+                lock.acquire()
+            except FileNotFoundError:  # The run that this one waited for took its empty folder away.
+                target.mkdir(parents=True, exist_ok=True)
+                lock.acquire()
         except Timeout:
             raise InputError(f"Another whyrl run is using {folder}. Wait for it, or choose another --out.") from None
     _held.add(claim)

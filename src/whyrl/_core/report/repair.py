@@ -14,7 +14,11 @@ from whyrl._core.report.pages import render
 from whyrl._core.report.paired import change_sentences, rate_change, return_change
 from whyrl._core.report.words import number, percent
 
-_CONTROLS = {"plain": "plain fine-tuning", "random-starts": "random starts"}
+_TUNED_CONTROLS = {"plain": "plain fine-tuning", "random-starts": "random starts"}
+_OVERRIDING_CONTROLS = {
+    "plain": "an override learned from every step",
+    "random-starts": "an override learned from random steps",
+}
 
 
 def findings(
@@ -25,14 +29,16 @@ def findings(
     arms: dict[str, Evaluation],
     change: PairedChange,
     leads: dict[str, PairedChange],
+    can_fine_tune: bool,
 ) -> list[str]:
     """`accepted` names the arm that is handed back. `leads` are the strategy's over each control."""
     strategy = settings.strategy
+    controls = _TUNED_CONTROLS if can_fine_tune else _OVERRIDING_CONTROLS
     how = f"the {strategy} strategy" + (f", guided by {settings.method}," if settings.method else "")
     validated = words.count(settings.accepting_episodes, "validation episode")
     tested = words.count(settings.episodes, "test episode")
     if accepted:
-        who = how if accepted == strategy else f"the control with {_CONTROLS[accepted]} did best. It"
+        who = how if accepted == strategy else f"the control with {controls[accepted]} did best. It"
         after = arms[accepted]
         failures = round(before.failure_rate.mean * settings.episodes)
         separate = words.count(settings.episodes, "separate test episode")
@@ -56,7 +62,7 @@ def findings(
     for name, lead in leads.items():
         if name != strategy:
             sentences.append(
-                f"On the test episodes, after as many simulator steps, the control with {_CONTROLS[name]} "
+                f"On the test episodes, after as many simulator steps, the control with {controls[name]} "
                 f"{_score(arms[name])}, which is {_standing(lead, strategy)}."
             )
     return sentences

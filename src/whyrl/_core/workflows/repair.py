@@ -40,6 +40,7 @@ from whyrl._core.result import Result, read_result
 from whyrl._core.retrain import files
 from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, shortfall
 from whyrl._core.retrain.evaluation import Judged, best_acceptable, evaluation, validation_episodes
+from whyrl._core.retrain.repairable import fine_tuning_of
 from whyrl._core.retrain.robust_tuning import knows_parts
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
@@ -294,7 +295,8 @@ def _conclude(
     evaluations = {name: evaluation(own.returns, own.failed, manager.seed) for name, own in tested.items()}
     change = before.change_to(after)
     leads = {name: tested[name].change_to(tested[settings.strategy]) for name in CONTROLS if name in agents}
-    findings = report.findings(settings, best, validation, original, evaluations, change, leads)
+    can_fine_tune = fine_tuning_of(task) is not None
+    findings = report.findings(settings, best, validation, original, evaluations, change, leads, can_fine_tune)
     result = RepairResult(
         findings=[*findings, *[_ONLY_IN_WHYRL] * (handed_back.amendment is not None), failure.rule],
         warnings=task_warnings(task, before.returns.tolist()) + warnings,
