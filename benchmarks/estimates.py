@@ -36,6 +36,21 @@ def pooled(intervals: Iterable[Sequence[float]]) -> Estimate:
     return Estimate(between.mean, max(within, between.half))
 
 
+def pooled_ratio(ours: Sequence[Sequence[float]], theirs: Sequence[Sequence[float]]) -> tuple[float, float, float]:
+    """The geometric mean over tasks of our mean over theirs, with its interval from a stratified bootstrap.
+
+    Each side holds the seeds' scores by task. Seeds are resampled within their task and side (Agarwal et al., 2021).
+    """
+
+    def ratio(*scores: np.ndarray, axis: int = -1) -> np.ndarray:
+        logs = np.log([np.mean(own, axis=axis) for own in scores])
+        return np.exp(logs[: len(ours)].mean(axis=0) - logs[len(ours) :].mean(axis=0))
+
+    scores = [np.array(own, float) for own in (*ours, *theirs)]
+    interval = stats.bootstrap(scores, ratio, n_resamples=50_000, rng=np.random.default_rng(0)).confidence_interval
+    return float(ratio(*scores)), float(interval.low), float(interval.high)
+
+
 def beats(ours: Estimate, opponents: Sequence[Estimate]) -> str:
     if any(opponent.above(ours) for opponent in opponents):
         return FAILS

@@ -17,7 +17,7 @@ from whyrl._core.robust.trainer import ROUND
 DEVICES = ("cpu", "cuda")
 SIZES = ((64, 64), (256, 128))  # The width and the batch.
 SEED_COUNTS = (1, 5)
-STEPS = 10_000
+STEPS = 5_000
 
 
 def updates(width: int, batch: int, seeds: int) -> dict:
