@@ -11,7 +11,7 @@ from matplotlib.patches import Patch, Rectangle
 from PIL import Image
 from raise_maps import GRID, LETTERS
 from raise_robustness import ALGORITHMS, ENVS
-from tables_raise import JUDGES, swept
+from tables_raise import JUDGES, grids, swept
 from tables_statemask import GAMES, explained
 
 COLOURS = dict(zip(LETTERS.values(), ("#d55e00", "#e6b800", "#0072b2", "#cccccc"), strict=True))
@@ -56,9 +56,9 @@ def heat_maps() -> Figure:
     envs = list(filter(swept, ENVS))
     figure, axes = panels(len(envs), len(ALGORITHMS), 2.7, sharex=True, sharey=True)
     for env, row in zip(envs, axes, strict=True):
-        grids = [np.mean(by_seed("raise_robustness", env, algo), axis=0).reshape(11, 11) for algo in ALGORITHMS]
-        for algo, grid, plot in zip(ALGORITHMS, grids, row, strict=True):
-            image = plot.imshow(grid.T, origin="lower", extent=(0.45, 1.55) * 2, vmin=0, vmax=np.max(grids))
+        means = [np.mean(grids(env, algo), axis=0).reshape(11, 11) for algo in ALGORITHMS]
+        for algo, grid, plot in zip(ALGORITHMS, means, row, strict=True):
+            image = plot.imshow(grid.T, origin="lower", extent=(0.45, 1.55) * 2, vmin=0, vmax=np.max(means))
             plot.set_title(f"{env}, {algo}")
         figure.colorbar(image, ax=row, label="Return")
     figure.supxlabel("Mass")

@@ -58,6 +58,19 @@ def blinded_steps() -> Rows:
         ]
 
 
+def losses_at_a_tenth() -> Rows:
+    yield ["Game", "Blinded", "Loss by the mask's ranking", "Loss by measured effects"]
+    for game in tested_games():
+        for run in by_seed("statemask_level", "mask", game):
+            changes = [run[f"return_change{end}"] for end in ("", "_high", "_low")]
+            by_mask = pooled([-points(game) * np.array(changes)])
+            by_effects = [
+                f"{pooled([points(game) * np.array(own['loss'])]):.1f}"
+                for own in by_seed("statemask_level", "effects", game)
+            ]
+            yield [game, f"{run['blinded']:.1%}", f"{by_mask:.1f}", "".join(by_effects)]
+
+
 def mask_against_random() -> Rows:
     yield ["Game", "Attack by the mask", "At random times", "The mask's lead", "Lead of its top steps"]
     for game in tested_games():

@@ -5,10 +5,12 @@ from collections import Counter
 
 import numpy as np
 from common import Rows, results
-from estimates import FAILS, HOLDS, UNCLEAR, UNMEASURED, Estimate, beats, by_seed, over_seeds, overall
+from estimates import FAILS, HOLDS, UNCLEAR, UNMEASURED, Estimate, beats, by_seed, over_seeds, overall, pooled_ratio
+from raise_agents import seeds_of
 from raise_cliffworld import ALGORITHMS as ON_CLIFFWORLD
 from raise_maps import GRID, LETTERS, NOISES
 from raise_robustness import ALGORITHMS, ENVS
+from raise_same_rule import ENVS as SAME_RULE_ENVS
 
 JUDGES = ("critic", "simulator")
 REGIONS = {"Before the cliff": (0, 2), "Above the cliff": (2, 5), "Above the goal": (5, 6), "Beyond it": (6, 8)}
@@ -28,8 +30,25 @@ def swept(env: str) -> bool:
     return all(by_seed("raise_robustness", env, algo) for algo in ALGORITHMS)
 
 
+def own_rule_grids(env: str, algo: str) -> list[list[int]]:
+    return by_seed("raise_robustness", env, algo)
+
+
+def same_rule_grids(env: str, algo: str) -> list[list[int]]:
+    return [run["cells"] for run in by_seed("raise_same_rule", env, algo)]
+
+
+def has_same_rule(env: str) -> bool:
+    return all(len(same_rule_grids(env, algo)) == len(seeds_of(env)) for algo in ALGORITHMS)
+
+
+def grids(env: str, algo: str) -> list[list[int]]:
+    """By seed. Checkpoints chosen by one rule for all algorithms go first."""
+    return (same_rule_grids if has_same_rule(env) else own_rule_grids)(env, algo)
+
+
 def robustness(env: str, algo: str) -> Estimate:
-    return over_seeds([np.mean(cells) for cells in by_seed("raise_robustness", env, algo)])
+    return over_seeds(np.mean(grids(env, algo), axis=1))
 
 
 def alike(difference: Estimate, size: float) -> str:
@@ -120,8 +139,21 @@ def raise_claims() -> Rows:
 def mean_returns() -> Rows:
     yield ["Environment", *(f"`{algo}`" for algo in ALGORITHMS)]
     for env in filter(swept, ENVS):
-        seeds = (", ".join(f"{np.mean(own):,.0f}" for own in by_seed("raise_robustness", env, a)) for a in ALGORITHMS)
-        yield [env, *(f"{robustness(env, algo):,.0f} ({own})" for algo, own in zip(ALGORITHMS, seeds, strict=True))]
+        yield [env, *(mean_and_range(own_rule_grids(env, algo)) for algo in ALGORITHMS)]
+
+
+def mean_and_range(seeds_grids: list[list[int]]) -> str:
+    means = np.mean(seeds_grids, axis=1)
+    return f"{over_seeds(means):,.0f} ({means.min():,.0f} to {means.max():,.0f})"
+
+
+def returns_by_one_rule() -> Rows:
+    envs = list(filter(has_same_rule, SAME_RULE_ENVS))
+    yield ["Environment", *(f"`{algo}`" for algo in ALGORITHMS)]
+    for env in envs:
+        yield [env, *(mean_and_range(same_rule_grids(env, algo)) for algo in ALGORITHMS)]
+    plain, *robust = ([np.mean(same_rule_grids(env, algo), axis=1) for env in envs] for algo in ALGORITHMS)
+    yield ["Ratio to `ddpg`", "", *("{:.2f} ({:.2f} to {:.2f})".format(*pooled_ratio(own, plain)) for own in robust)]
 
 
 def on_cliffworld(algo: str, figure: str) -> Estimate:

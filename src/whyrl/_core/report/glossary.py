@@ -90,7 +90,8 @@ _STRATEGIES = {
     "rice": "fine-tunes the agent with half the episodes starting at an important step, and an exploration bonus",
     "correct": "learns where another action gains clearly, and overrides the agent there",
     "table": "stores actions that won a lost episode, and plays them in states that are nearly the same",
-    "plain": "fine-tunes the agent from the usual starts, or if it cannot be trained, learns an override from every step",
+    "plain": "fine-tunes the agent from the usual starts, or if it cannot be trained, learns an override from "
+    "every step",
     "random-starts": "fine-tunes the agent with half the episodes starting at a random step, or if it cannot be "
     "trained, learns an override from random steps",
 }
