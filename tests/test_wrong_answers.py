@@ -19,6 +19,7 @@ from traps import CARD, COINS, HOMES, Trap, claims_where_nothing_matters
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.manager import running
+from whyrl._core.rollout.span import SpanSearch
 from whyrl._core.stats import benjamini_hochberg, holm, mean_interval, p_value
 
 
@@ -208,18 +209,40 @@ def test_bars_and_moments_stay_within_the_episode(truncates):
             assert moment.effect is None or moment.low <= episode.importance[moment.step] <= moment.high
 
 
-@pytest.mark.thorough
-def test_the_late_warning_names_the_span_that_it_measured():
+def explained_with_late_costs(**limits):
+    """The result, and the span, the step and the effect in its warning."""
+
     def reward(env, action):
         """Only a run of wrong actions costs anything soon, so a long span is chosen at first."""
         late = -10.0 * env.played[:60].count(0) if env.clock == 169 else 0.0
         return late - 0.01 * (env.played[-4:] == (0, 0, 0, 0))
 
-    result = whyrl.explain(whyrl.load(lambda seen: 1, scripted(170, reward)), episodes=1, budget=250_000, workers=1)
+    result = whyrl.explain(whyrl.load(lambda seen: 1, scripted(170, reward)), episodes=1, workers=1, **limits)
     [warning] = [warning for warning in result.warnings if "lengthened" in warning]
     span, step, worth = re.search(r"avoiding (\d+) random actions at step (\d+).* is worth ([\d.]+)", warning).groups()
-    assert int(span) != result.settings.span
-    assert float(worth) == pytest.approx(5 * min(int(span), 60 - int(step)), rel=0.35)
+    return result, int(span), int(step), float(worth)
+
+
+@pytest.mark.thorough
+def test_the_late_warning_names_the_span_that_it_measured():
+    result, span, step, worth = explained_with_late_costs(budget=250_000)
+    assert span != result.settings.span
+    assert worth == pytest.approx(5 * min(span, 60 - step), rel=0.35)
+
+
+@pytest.mark.thorough
+def test_a_longer_horizon_keeps_the_span_and_renews_the_default_budget(monkeypatch):
+    """As on a slow simulator, choosing the span again costs more than the budget."""
+    cost = SpanSearch.least_steps
+    monkeypatch.setattr(SpanSearch, "least_steps", lambda own: cost(own) if own._settings.horizon == 100 else np.inf)
+    monkeypatch.setattr("whyrl._core.workflows.explain.explaining_budget", lambda task, effort: 250_000)
+    result, span, _, _ = explained_with_late_costs()
+    top = result.episodes[0].moments[0]
+    assert result.settings.span == span > 1
+    assert top.effect == pytest.approx(5 * span, rel=0.35)
+    assert 275_000 < result.settings.budget <= 510_000
+    again = explained_with_late_costs(budget=result.settings.budget)[0]
+    assert (again.findings, again.steps_used) == (result.findings, result.steps_used)
 
 
 class Chaotic(gym.Env):

@@ -96,14 +96,17 @@ class Study:
         is_open = self._lengthening.allowed and not self._late_effect
         if is_open and (late := self._inquiry.whole_episode.found()) and late.proven:
             self._late_effect = late
-            self._settings = replace(self._settings, gamma=self._lengthening.gamma, horizon=self._manager.longest)
+            # Under the new horizon, the search for a span may cost more than is left. This span is known to matter.
+            longest = self._manager.longest
+            self._settings = replace(self._settings, gamma=self._lengthening.gamma, horizon=longest, span=late.span)
+            self._manager.budget.start_afresh()
             self._search = SpanSearch(self._manager, self._settings) if self._span_open else None
             self._traces = ValueTraces(self._manager, self._settings)
             self._network_data = None
 
     @property
     def _inquiry(self) -> Inquiry:
-        """For the span as it stands. Until the search has an answer, that is 1."""
+        """For the span as it stands. Until the search has an answer, that is the one in the settings."""
         settings = replace(self._settings, span=(self._search and self._search.span) or self._settings.span)
         if settings not in self._inquiries:
             explainer = self._explainer

@@ -199,6 +199,11 @@ class Budget:
             grown = limit + int(times * (self._committed - before))
             self._set_limit(self._committed if self.timed_out else grown)
 
+    def start_afresh(self) -> None:
+        """For when the work so far is set aside. An anytime run's default budget grows by the steps that it took."""
+        if self._limits.grows and self._limits.anytime:
+            self._set_limit(self._limit + self._committed)
+
     def announce(self, title: str) -> None:
         self._progress.update(self._bar, description=title)
 
