@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from common import RESULTS, WORDS, measured
 from PIL import Image
-from statemask_games import CHEAP, FORWARD, SLOW, WEAK, Case, cases
+from statemask_games import CHEAP, SLOW, WEAK, Case, cases
 
 import whyrl
 
@@ -22,7 +22,7 @@ def explain(case: Case) -> dict:
     return_ = sorted(episode.return_ for episode in played)[0 if case.game in WEAK else -5]
     chosen = next(episode for episode in played if episode.return_ == return_)
     budget = max(20_000, _EPISODES_OF_BUDGET * chosen.length)
-    result = whyrl.explain(task, case.fitted(task, FORWARD), seeds=[chosen.seed], budget=budget)
+    result = whyrl.explain(task, case.fitted(task, "statemask"), seeds=[chosen.seed], budget=budget)
     [episode] = result.episodes
     images = episode.frames.images()
     spread = np.linspace(0, episode.length, _FRAMES)

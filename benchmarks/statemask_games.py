@@ -9,12 +9,16 @@ from common import FULL, OUT, RESULTS, zoo
 import whyrl
 
 FORWARD = "statemask-forward"
-METHODS = (FORWARD, "edge", "value", "lazy", "branch")  # The paper's four, and ours.
+METHODS = ("statemask", "edge", "value", "lazy", "branch")  # The paper's four, and ours.
 CHEAP = ("CartPole", "Pendulum", "tic-tac-toe")
 SLOW = ("connect-four", "breakthrough", "doudizhu", "pong", "smax", "you-shall-not-pass", "kick-and-defend")
 WEAK = ("connect-four-weak", "breakthrough-weak", "pong-weak", "kick-and-defend-weak")
 _FULL_BUDGET = 20_000_000  # Of a fit.
 _AUTHORS_NOISE = "noise:-1,2"
+
+
+def named(method: str, w: float | None) -> str:
+    return method if w is None else f"{method} w={w:g}"
 
 
 class Setup(NamedTuple):
@@ -68,9 +72,12 @@ class Case(NamedTuple):
         return whyrl.load(self.game, assets=zoo("").parent / "competition" if humanoid else None)
 
     def fitted(self, task, method: str, w: float | None = None):
-        """The usual mask takes longest to fit and serves every experiment, so it is kept with the results."""
-        is_usual_mask = method == "statemask" and w is None
-        name = method if w is None else f"{method} w={w:g}"
+        """A strong agent's usual mask takes longest to fit and serves every experiment, so it is kept with the results.
+
+        Every other explainer has its default budget.
+        """
+        is_usual_mask = method == "statemask" and w is None and self.game not in WEAK
+        name = named(method, w)
         folder: Path = RESULTS / "masks" / str(self) if is_usual_mask else OUT / "statemask" / str(self) / name
         if not (folder / "explainer.json").exists():
             start = time.perf_counter()
