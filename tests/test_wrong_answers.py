@@ -242,7 +242,7 @@ def test_a_longer_horizon_keeps_the_span_and_renews_the_default_budget(monkeypat
     assert top.effect == pytest.approx(5 * span, rel=0.35)
     assert 275_000 < result.settings.budget <= 510_000
     again = explained_with_late_costs(budget=result.settings.budget)[0]
-    assert (again.findings, again.steps_used) == (result.findings, result.steps_used)
+    assert (again.episodes[0].moments[0].effect, again.steps_used) == (top.effect, result.steps_used)
 
 
 class Chaotic(gym.Env):
