@@ -6,7 +6,7 @@ python benchmarks/statemask_forward.py [--full] [GAME...]
 from functools import partial
 
 from common import WORDS, measured
-from statemask_games import CHEAP, FORWARD, SLOW, WEAK, Case, cases
+from statemask_games import CHEAP, FORWARD, SLOW, Case, cases
 
 
 def train(case: Case) -> dict:
@@ -16,5 +16,5 @@ def train(case: Case) -> dict:
 
 
 if __name__ == "__main__":
-    for case in cases(CHEAP + SLOW + WEAK, WORDS):
+    for case in cases(CHEAP + SLOW, WORDS):
         measured("statemask_forward", str(case), partial(train, case))

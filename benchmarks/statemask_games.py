@@ -9,7 +9,7 @@ from common import FULL, OUT, RESULTS, zoo
 import whyrl
 
 FORWARD = "statemask-forward"
-METHODS = ("statemask", "edge", "value", "lazy", "branch")  # The paper's four, and ours.
+METHODS = ("statemask", "edge", "value", "lazy")  # The paper's four.
 CHEAP = ("CartPole", "Pendulum", "tic-tac-toe")
 SLOW = ("connect-four", "breakthrough", "doudizhu", "pong", "smax", "you-shall-not-pass", "kick-and-defend")
 WEAK = ("connect-four-weak", "breakthrough-weak", "pong-weak", "kick-and-defend-weak")

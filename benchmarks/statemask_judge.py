@@ -25,7 +25,7 @@ _ROOM = 1.4  # For replays, and for episodes that are longer than usual.
 def judge(case: Case) -> dict:
     """The whole of `compare`."""
     task = case.load()
-    explainers = {method: case.fitted(task, method) for method in (*METHODS, FORWARD)}
+    explainers = {method: case.fitted(task, method) for method in (*METHODS, "branch", FORWARD)}
     if case.game == "Pendulum":  # Its values are all negative, so |V| reverses their order.
         other = explainers["value reversed"] = case.fitted(task, "value")
         other.training.figures["absolute"] = not other.training.figures["absolute"]

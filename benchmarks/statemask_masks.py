@@ -18,6 +18,8 @@ from whyrl._core.stats import mean_interval
 
 RATIO = 0.1
 _EXPLAINED = 30  # Episodes.
+_LARGER_TEST = 4  # Times the episodes and the budget, where the first test shows no lead.
+_FRESH_SEEDS = 500_000
 
 
 def blinding(case: Case, task, mask) -> dict:
@@ -50,10 +52,11 @@ def attack(case: Case, task, mask) -> dict:
     }
 
 
-def top_steps(case: Case, task, mask) -> dict:
+def top_steps(case: Case, task, mask, effort: int = 1, first_seed: int = 0) -> dict:
     """The verdict of `explain`: how much more the mask's top steps matter than steps chosen at random."""
-    budget = steps_of(task, case, 3 * case.setup.test_episodes)
-    result = whyrl.explain(task, mask, episodes=_EXPLAINED, seed=case.seed, budget=budget, workers=1)
+    budget = steps_of(task, case, 3 * effort * case.setup.test_episodes)
+    asked = {"episodes": effort * _EXPLAINED, "seed": first_seed + case.seed, "budget": budget}
+    result = whyrl.explain(task, mask, workers=1, **asked)
     verdict = result.verdict
     return {
         "status": verdict.status,
@@ -77,4 +80,7 @@ if __name__ == "__main__":
         task = case.load()
         mask = case.fitted(task, "statemask")
         for test in (blinding, attack, top_steps):
-            measured("statemask_masks", f"{test.__name__}/{case}", partial(test, case, task, mask))
+            figures = measured("statemask_masks", f"{test.__name__}/{case}", partial(test, case, task, mask))
+        if figures["status"] != "better" and case.game in SLOW:  # The others are pooled over three seeds.
+            larger = partial(top_steps, case, task, mask, _LARGER_TEST, _FRESH_SEEDS)
+            measured("statemask_masks", f"top_steps_again/{case}", larger)

@@ -3,13 +3,18 @@
 python benchmarks/statemask_patch.py [--full] [GAME...]
 """
 
+from dataclasses import astuple
 from functools import partial
 
 import numpy as np
 from common import FULL, WORDS, measured
 from statemask_games import METHODS, Case, cases
 
-import whyrl
+from whyrl._core.arguments.explainer_request import request
+from whyrl._core.arguments.repair_setup import begin
+from whyrl._core.retrain.arms import CONTROLS, Arm, ArmState
+from whyrl._core.rollout.manager import running
+from whyrl._core.stats import mean_interval
 
 # The strategy, and the simulator steps of one repair with its controls and tests.
 # whyrl cannot train the humanoids' networks, so they get only EDGE's look-up table.
@@ -25,26 +30,29 @@ GAMES = {
 _HUMANOID_EPISODES = 50  # Of the test. They are the slowest to play.
 
 
-def patch(case: Case, method: str) -> dict:
-    """Gains on the test episodes, whether or not the repair was accepted: in return, or in points of win rate."""
+def patch(case: Case, name: str) -> dict:
+    """One arm of `repair`, guided by the explainer `name` or a control, so that each control is trained only once.
+
+    Its gain on the test episodes is in return, or in points of win rate.
+    """
     task, (strategy, budget) = case.load(), GAMES[case.game]
     episodes = _HUMANOID_EPISODES if strategy == "table" and not FULL else case.episodes
-    asked = {"strategy": strategy, "seed": case.seed, "episodes": episodes, "budget": budget * (20 if FULL else 1)}
-    result = whyrl.repair(task, case.fitted(task, method), **asked)
-
-    def scores(evaluation) -> np.ndarray:
-        return np.array(evaluation.returns) if case.game == "Pendulum" else 100.0 * (np.array(evaluation.returns) > 0)
-
-    def gain(evaluation) -> list[float]:
-        gains = scores(evaluation) - scores(result.before)
-        half = 1.96 * gains.std(ddof=1) / np.sqrt(len(gains))
-        return [gains.mean(), gains.mean() - half, gains.mean() + half]
-
-    controls = {name: gain(evaluation) for name, evaluation in result.controls.items()}
-    return {"gain": gain(result.candidate), "steps_each": result.settings.steps_each} | controls
+    budget *= 20 if FULL else 1
+    explainer = None if name in CONTROLS else case.fitted(task, name)
+    with running(task, case.seed, budget, workers=1) as manager:
+        asked = request(task, explainer) if explainer else request(task, "random", span=1)
+        run, _ = begin(manager, asked, strategy, episodes, budget, None)
+        arm = Arm(manager, strategy if explainer else name, run.settings, run.rule, state := ArmState())
+        list(arm.periods(explainer, 0, run.failing_below, None, 0))
+        before, after = (
+            np.array([own.return_ for own in player.play_each_reported(range(case.seed, case.seed + episodes))])
+            for player in (manager, manager.with_agent(arm.best_agent()))
+        )
+    gains = after - before if case.game == "Pendulum" else 100.0 * (after > 0) - 100.0 * (before > 0)
+    return {"gain": astuple(mean_interval(gains)), "steps": state.course.steps[-1], "episodes": episodes}
 
 
 if __name__ == "__main__":
     for case in cases(tuple(GAMES), WORDS):
-        for method in METHODS:
-            measured("statemask_patch", f"{case}/{method}", partial(patch, case, method))
+        for name in (*METHODS, *CONTROLS):
+            measured("statemask_patch", f"{case}/{name}", partial(patch, case, name))

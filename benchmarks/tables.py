@@ -23,7 +23,8 @@ PAGES = {
 
 def table(rows_of: dict, marker: re.Match[str]) -> str:
     header, *rows = rows_of[marker[1]]()
-    lines = (f"| {' | '.join(map(str, row))} |\n" for row in (header, ["---"] * len(header), *rows))
+    rows = [header, ["---"] * len(header), *rows] if rows else []
+    lines = (f"| {' | '.join(map(str, row))} |\n" for row in rows)
     return f"<!-- {marker[1]} -->\n{re.sub(r'(?<=[ (])-(?=[0-9])', '−', ''.join(lines))}"
 
 

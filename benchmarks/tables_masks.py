@@ -21,18 +21,22 @@ def tested_games() -> list[str]:
 
 def points(game: str) -> int:
     """For a unit of return. A win that becomes a loss is 100, and a loss pays 0 in three games and −1 in the others."""
-    return 1 if game in _CONTROL_TASKS else 100 if game in ("doudizhu", "pong", "smax") else 50
+    return 1 if game in _CONTROL_TASKS else 100 if game.startswith(("doudizhu", "pong", "smax")) else 50
 
 
-def loss(game: str) -> Estimate:
+def loss(game: str, masks: list[dict]) -> Estimate:
     """In points of win rate, or in percent of the undiscounted return on a control task."""
     name, unit = ("undiscounted_error", 100) if game in _CONTROL_TASKS else ("return_change", -points(game))
-    means = ([unit * run[f"{name}{end}"] for end in ("", "_low", "_high")] for run in runs("blinding", game))
+    return _pooled_figure(masks, name, unit)
+
+
+def _pooled_figure(masks: list[dict], name: str, unit: int) -> Estimate:
+    means = ([unit * run[f"{name}{end}"] for end in ("", "_low", "_high")] for run in masks)
     return pooled([mean, *sorted(ends)] for mean, *ends in means)
 
 
 def return_kept(game: str) -> str:
-    own = loss(game)
+    own = loss(game, runs("blinding", game))
     return FAILS if own.mean - own.half > _KEPT_POINTS else HOLDS if own.mean + own.half <= _KEPT_POINTS else UNCLEAR
 
 
@@ -40,30 +44,38 @@ def marked(lead: Estimate, digits: int) -> str:
     return f"{lead:+.{digits}f}" + " ✓" * lead.above(Estimate(0, 0))
 
 
+def _blinding_cells(game: str, masks: list[dict]) -> list[str]:
+    return [
+        f"{len(masks)} × {min(run['test_episodes'] for run in masks):,.0f}",
+        f"{np.mean([run['blinded'] for run in masks]):.0%}",
+        f"{loss(game, masks):.1f}" + "%" * (game in _CONTROL_TASKS),
+    ]
+
+
 def blinded_steps() -> Rows:
-    header = "Span", "Training steps", "Seeds × episodes", "Blinded", "Loss", "The paper's error"
-    yield ["Game", *header, "Blinded by `statemask-forward`, and its steps"]
+    yield ["Game", "Span", "Training steps", "Seeds × episodes", "Blinded", "Loss", "The paper's error"]
     for game in tested_games():
-        own, forward = runs("blinding", game), by_seed("statemask_forward", game)
-        blinded, steps = (np.mean([run[key] for run in forward]) for key in ("blinded", "steps"))
         yield [
             game,
             SETUPS[game].span,
             f"{SETUPS[game].budget:,}",
-            f"{len(own)} × {min(run['test_episodes'] for run in own):,}",
-            f"{np.mean([run['blinded'] for run in own]):.0%}",
-            f"{loss(game):.1f}" + "%" * (game in _CONTROL_TASKS),
+            *_blinding_cells(game, runs("blinding", game)),
             f"{ERRORS[game]:.2f}%",
-            f"{blinded:.0%}, {round(steps, -3):,.0f}",
         ]
+
+
+def forward_masks() -> Rows:
+    yield ["Game", "Training steps", "Seeds × episodes", "Blinded", "Loss"]
+    for game in CHEAP + SLOW:
+        if own := by_seed("statemask_forward", game):
+            yield [game, f"{round(np.mean([run['steps'] for run in own]), -3):,.0f}", *_blinding_cells(game, own)]
 
 
 def losses_at_a_tenth() -> Rows:
     yield ["Game", "Blinded", "Loss by the mask's ranking", "Loss by measured effects"]
     for game in tested_games():
         for run in by_seed("statemask_level", "mask", game):
-            changes = [run[f"return_change{end}"] for end in ("", "_high", "_low")]
-            by_mask = pooled([-points(game) * np.array(changes)])
+            by_mask = _pooled_figure([run], "return_change", -points(game))
             by_effects = [
                 f"{pooled([points(game) * np.array(own['loss'])]):.1f}"
                 for own in by_seed("statemask_level", "effects", game)
@@ -72,11 +84,12 @@ def losses_at_a_tenth() -> Rows:
 
 
 def mask_against_random() -> Rows:
-    yield ["Game", "Attack by the mask", "At random times", "The mask's lead", "Lead of its top steps"]
+    yield ["Game", "Attack by the mask", "At random times", "The mask's lead", "Lead of its top steps", "Retest"]
     for game in tested_games():
         attacks, unit = runs("attack", game), points(game)
         arms = (np.array([run[name] for run in attacks]) for name in ("statemask", "random"))
         drops = [f"{pooled(unit * own):.0f} ({own[:, 3].mean():.0%})" for own in arms]
         lead = pooled(unit * np.array(run["lead"]) for run in attacks)
-        top = pooled(unit * np.array(run["gain"]) for run in runs("top_steps", game))
-        yield [game, *drops, marked(lead, 0), marked(top, 1)]
+        tests = (runs(test, game) for test in ("top_steps", "top_steps_again"))
+        tops = (marked(pooled(unit * np.array(run["gain"]) for run in own), 1) if own else "" for own in tests)
+        yield [game, *drops, marked(lead, 0), *tops]

@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 from common import Rows, results
 from estimates import FAILS, HOLDS, UNCLEAR, UNMEASURED, Estimate, beats, by_seed, over_seeds, overall, pooled
-from statemask_games import CHEAP, FORWARD, METHODS, SLOW, WEAK
-from statemask_judge import EXPERIMENTS, WS
+from statemask_games import CHEAP, FORWARD, METHODS, SLOW, WEAK, named
+from statemask_judge import SWEPT, WS
 from statemask_patch import GAMES as PATCHED
 from tables_masks import points, return_kept, tested_games
 
-GAMES, OPPONENTS, SHOWN = CHEAP + SLOW, ("edge", "value", "lazy"), (*METHODS, "random")
+from whyrl._core.retrain.arms import CONTROLS
+
+GAMES = CHEAP + SLOW
+MASK, *OPPONENTS = METHODS
+SHOWN = (*METHODS, FORWARD, "branch", "random")
 # Table 4: StateMask's drops at 10, 20 and 30%.
 DROPS = {
     "CartPole": (128, 198, 332),
@@ -56,7 +60,7 @@ def scores(game: str, method: str, experiment: str | None = None) -> list[dict]:
 
 
 def measured(games: Iterable[str]) -> list[str]:
-    return [game for game in games if scores(game, FORWARD)]
+    return [game for game in games if scores(game, MASK)]
 
 
 def error(masks: list[dict]) -> Estimate:
@@ -79,20 +83,24 @@ def paper_fidelity(game: str, method: str, experiment: str | None = None) -> Est
     return best_form(game, method, lambda own: np.mean(own["paper"], axis=0), experiment)
 
 
-def equal_fidelity(game: str, method: str) -> Estimate:
-    return best_form(game, method, lambda own: own["equal"])
+def window_drop(game: str, method: str) -> Estimate:
+    return best_form(game, method, lambda own: points(game) * np.array(own["drop"]))
 
 
 def drop(game: str, method: str, ratios: slice = slice(None)) -> Estimate:
     return best_form(game, method, lambda own: points(game) * np.mean(own["attack"][ratios], axis=0))
 
 
-def gain(game: str, method: str, arm: str = "gain") -> Estimate:
-    return pooled(run[arm] for run in patches(game, method))
+def gain(game: str, method: str) -> Estimate:
+    return pooled(run["gain"] for run in patches(game, method))
 
 
 def patches(game: str, method: str) -> list[dict]:
     return [row for case, row in results("statemask_patch").items() if case.split("/")[::2] == [game, method]]
+
+
+def patched_games() -> list[str]:
+    return [game for game in PATCHED if all(patches(game, name) for name in (*METHODS, *CONTROLS))]
 
 
 def gap_falls(game: str) -> str:
@@ -104,12 +112,12 @@ def gap_falls(game: str) -> str:
 
 
 def best_at(figure: Callable[[str, str], Estimate]) -> Callable[[str], str]:
-    return lambda game: beats(figure(game, FORWARD), [figure(game, opponent) for opponent in OPPONENTS])
+    return lambda game: beats(figure(game, MASK), [figure(game, opponent) for opponent in OPPONENTS])
 
 
 def repairs_most(game: str) -> str:
     """One training's interval leaves out its luck, which can be the larger part."""
-    trained_once = PATCHED[game][0] == "patch" and len(patches(game, FORWARD)) == 1
+    trained_once = PATCHED[game][0] == "patch" and len(patches(game, MASK)) == 1
     return UNCLEAR if trained_once else best_at(gain)(game)
 
 
@@ -118,30 +126,30 @@ def milliseconds(game: str, method: str) -> float:
 
 
 def as_fast(game: str) -> str:
-    return HOLDS if milliseconds(game, FORWARD) <= _SAME_SPEED * milliseconds(game, "value") else FAILS
+    return HOLDS if milliseconds(game, MASK) <= _SAME_SPEED * milliseconds(game, "value") else FAILS
 
 
 def insensitive(game: str) -> str:
-    own = sorted(paper_fidelity(game, f"{FORWARD} w={w:g}", "w") for w in WS)
+    own = sorted(paper_fidelity(game, named(MASK, w), "w") for w in WS)
     spread, doubt = own[-1].mean - own[0].mean, np.hypot(own[-1].half, own[0].half)
     return FAILS if spread - doubt > _SAME_FIDELITY else HOLDS if spread + doubt <= _SAME_FIDELITY else UNCLEAR
 
 
 def beats_ppomask(game: str) -> str:
-    return beats(paper_fidelity(game, f"{FORWARD} w=0.01"), [paper_fidelity(game, "ppomask w=0.01")])
+    return beats(window_drop(game, named(MASK, 0.01)), [window_drop(game, named("ppomask", 0.01))])
 
 
 def statemask_claims() -> Rows:
     trained, swept = ([g for g in GAMES if by_seed(f"statemask_{name}", g)] for name in ("forward", "w"))
-    patched = [game for game in PATCHED if all(patches(game, method) for method in METHODS)]
     yield ["Claim", "Verdict", "By game"]
     for claim, verdict, games, done in (
         ("The gap in return falls monotonically in training", gap_falls, GAMES, trained),
         ("The return is kept", return_kept, GAMES, tested_games()),
-        ("It has the best fidelity", best_at(paper_fidelity), GAMES + WEAK, measured(GAMES + WEAK)),
+        ("It has the best fidelity, by the signed drop", best_at(window_drop), GAMES + WEAK, measured(GAMES + WEAK)),
+        ("It has the best fidelity, by its own score", best_at(paper_fidelity), GAMES + WEAK, measured(GAMES + WEAK)),
         ("Its attacks are the strongest", best_at(drop), GAMES, measured(GAMES)),
-        ("Its repairs are the largest", repairs_most, PATCHED, patched),
-        ("It is insensitive to w", insensitive, EXPERIMENTS["w"][0], swept),
+        ("Its repairs are the largest", repairs_most, PATCHED, patched_games()),
+        ("It is insensitive to w", insensitive, SWEPT, swept),
         ("It scores an episode as fast as Value-max", as_fast, GAMES, measured(GAMES)),
         ("On weak agents it beats PPOMask", beats_ppomask, WEAK, measured(WEAK)),
     ):
@@ -150,10 +158,11 @@ def statemask_claims() -> Rows:
     yield ["Retraining repairs the humanoids", "**not testable**", "whyrl cannot train their networks."]
 
 
-def fidelities(figure: Callable[[str, str], Estimate], test: str) -> Rows:
+def fidelities(figure: Callable[[str, str], Estimate], test: str, digits: int) -> Rows:
     yield ["Game", "Seeds × episodes", *(f"`{method}`" for method in SHOWN)]
     for game in measured(GAMES + WEAK):
-        yield [game, scale(game, test), *(f"{figure(game, method):.2f}" for method in SHOWN)]
+        cells = (f"{figure(game, method):.{digits}f}" if scores(game, method) else "" for method in SHOWN)
+        yield [game, scale(game, test), *cells]
 
 
 def scale(game: str, test: str, experiment: str | None = None) -> str:
@@ -162,11 +171,11 @@ def scale(game: str, test: str, experiment: str | None = None) -> str:
 
 
 def fidelity_as_in_the_paper() -> Rows:
-    return fidelities(paper_fidelity, "paper_fidelity")
+    return fidelities(paper_fidelity, "paper_fidelity", 2)
 
 
 def fidelity_of_equal_length() -> Rows:
-    return fidelities(equal_fidelity, "fidelity")
+    return fidelities(window_drop, "fidelity", 0)
 
 
 def attack_cell(game: str, method: str, ratio: int) -> str:
@@ -184,16 +193,17 @@ def attacks() -> Rows:
 
 
 def scoring_time() -> Rows:
-    yield ["Game", *(f"`{method}`" for method in METHODS)]
+    timed = (*METHODS, "branch")
+    yield ["Game", *(f"`{method}`" for method in timed)]
     for game in measured(GAMES):
-        yield [game, *(f"{milliseconds(game, method):.2f}" for method in METHODS)]
+        yield [game, *(f"{milliseconds(game, method):.2f}" for method in timed)]
 
 
 def sensitivity() -> Rows:
     yield ["Game", "Seeds × episodes", *(f"w = {w:g}" for w in WS)]
-    for game in EXPERIMENTS["w"][0]:
+    for game in SWEPT:
         if by_seed("statemask_w", game):
-            names = [f"{FORWARD} w={w:g}" for w in WS]
+            names = [named(MASK, w) for w in WS]
             shares = (np.mean([own["mask"]["blinded"] for own in scores(game, name, "w")]) for name in names)
             cells = (f"{paper_fidelity(game, n, 'w'):.2f} ({s:.0%})" for n, s in zip(names, shares, strict=True))
             yield [game, scale(game, "paper_fidelity", "w"), *cells]
@@ -201,22 +211,21 @@ def sensitivity() -> Rows:
 
 def patching() -> Rows:
     yield ["Game", "Seeds × steps", "The paper's", *(f"`{method}`" for method in METHODS), "Plain", "Random starts"]
-    for game, theirs in GAINS.items():
-        if all(patches(game, method) for method in METHODS):
-            runs = patches(game, FORWARD)
-            controls = [gain(game, FORWARD, arm) for arm in ("plain", "random-starts") if arm in runs[0]]
-            cells = [f"{own:+.1f}" for own in (*(gain(game, method) for method in METHODS), *controls)]
-            yield [game, f"{len(runs)} × {runs[0]['steps_each']:,}", f"{theirs:+.1f}", *cells]
+    for game in patched_games():
+        runs = patches(game, MASK)
+        cells = (f"{gain(game, name):+.1f}" for name in (*METHODS, *CONTROLS))
+        yield [game, f"{len(runs)} × {round(runs[0]['steps'], -3):,}", f"{GAINS[game]:+.1f}", *cells]
 
 
 def weak_masks() -> Rows:
-    yield ["Agent", "Mask", "The paper's error, %", "Ours, %", "Steps blinded", "Fidelity"]
+    yield ["Agent", "Mask", "The paper's error, %", "Ours, %", "Steps blinded", "Signed drop", "The paper's score"]
     for game in measured(WEAK):
-        for name, theirs in zip((FORWARD, "ppomask"), WEAK_ERRORS[game], strict=True):
-            masks = [run["mask"] for run in scores(game, f"{name} w=0.01")]
-            fidelity = paper_fidelity(game, f"{name} w=0.01")
+        for name, theirs in zip((MASK, "ppomask"), WEAK_ERRORS[game], strict=True):
+            fitted = named(name, 0.01)
+            masks = [run["mask"] for run in scores(game, fitted)]
+            fidelity = f"{window_drop(game, fitted):.0f}", f"{paper_fidelity(game, fitted):.2f}"
             blinded = np.mean([mask["blinded"] for mask in masks])
-            yield [game, f"`{name}`", theirs, f"{error(masks):.1f}", f"{blinded:.0%}", f"{fidelity:.2f}"]
+            yield [game, f"`{name}`", theirs, f"{error(masks):.1f}", f"{blinded:.0%}", *fidelity]
 
 
 def explained() -> dict[str, dict]:

@@ -122,10 +122,19 @@ def test_moments_drawn_by_lot_are_rarely_judged_better(episodes):
 
     def verdict(boost):
         effects = rng.lognormal(0, 1.5, (episodes, 1)) * rng.lognormal(0, 1.5, (episodes, 23))
-        return judge([Contest(row[:3] + boost * row.max(), np.ones(3), row[3:]) for row in effects], 0, 1).status
+        contests = [Contest(row[:3] + boost * row.max(), np.ones(3), row[3:], np.zeros(20)) for row in effects]
+        return judge(contests, 0, 1).status
 
     assert sum(verdict(0) == "better" for _ in range(100)) <= 5
     assert verdict(1) == "better"
+
+
+@pytest.mark.parametrize(("noise", "status"), [(0, "not-better"), (1, "inconclusive")])
+def test_a_ranking_is_rejected_against_the_spread_of_effects_and_not_of_noise(noise, status):
+    """The same measurements, with a gain of 0 ± 0.25 and a variance of 1, which is real or else all noise."""
+    controls = np.tile([-1.0, 1.0], 10)
+    contests = [Contest(controls[:2], np.ones(2), controls, np.full(20, noise))] * 30
+    assert judge(contests, 0, 1).status == status
 
 
 def test_a_fall_without_chance_runs_from_the_last_high_to_half_way_down():

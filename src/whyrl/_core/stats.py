@@ -27,6 +27,9 @@ class Means:
         mean = np.bincount(states, values, size) / np.maximum(count, 1)
         return cls(count, mean, np.bincount(states, (values - mean[states]) ** 2, size))
 
+    def __getitem__(self, states: np.ndarray) -> "Means":
+        return Means(self.count[states], self.mean[states], self.squared_deviations[states])
+
     @property
     def variance(self) -> np.ndarray:
         """Of each mean."""

@@ -15,7 +15,7 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.revisited import Revisited
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.scheduler import Goal, allocate, uncertainty_of
-from whyrl._core.stats import mean_interval, telling
+from whyrl._core.stats import Means, mean_interval, telling
 
 TOP_MOMENTS = 3
 BOTTOM_MOMENTS = 2
@@ -73,7 +73,7 @@ class Confirmed:
 
     moments: list[Moment]
     examples: list[Rollout | None]
-    controls: np.ndarray
+    controls: Means | None
 
     def mistakes_first(self) -> "Confirmed":
         """The proven ones by size, and then those that only lean that way."""
@@ -87,7 +87,7 @@ class Confirmed:
 
 def unchecked(picks: list[Pick], span: int, length: int) -> Confirmed:
     moments = [Moment(step, min(span, length - step), None, None, None, "unchecked", tail, 0) for step, tail in picks]
-    return Confirmed(moments, [None] * len(picks), np.zeros(0))
+    return Confirmed(moments, [None] * len(picks), None)
 
 
 class Moments(Goal):

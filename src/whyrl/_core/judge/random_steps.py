@@ -12,6 +12,7 @@ from whyrl._core.rollout.revisited import Revisited
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.scheduler import Goal, allocate
 from whyrl._core.seeds import generator
+from whyrl._core.stats import Means
 
 _FEWEST_STEPS = 8  # Of an episode.
 MOST_RANDOM_STEPS = 64
@@ -51,12 +52,12 @@ class RandomSteps(Goal):
         repeats[states] = allocate(steps, self.effects.count[states], costs[states], most=wanted)
         self.effects.sample(repeats)
 
-    def measured(self, episode: Revisited) -> np.ndarray:
+    def measured(self, episode: Revisited) -> Means:
         """The effects at its random steps. One that has only begun to be measured would add nothing but noise."""
         means = self.effects.estimates
         states = self._states[episode]
         count = means.count[states]
-        return means.mean[states][(count > 0) & (2 * count >= count.max())]
+        return means[states[(count > 0) & (2 * count >= count.max())]]
 
     def _add(self, episode: Revisited) -> np.ndarray:
         # With replacement, so that even the shortest episode has enough of them to compare with.

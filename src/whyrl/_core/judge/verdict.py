@@ -20,6 +20,7 @@ class Contest(NamedTuple):
     moments: np.ndarray
     signs: np.ndarray
     controls: np.ndarray
+    noise: np.ndarray  # The variance of each control's estimate, where more than one rollout shows it.
 
     def gain(self, effects: np.ndarray) -> np.ndarray:
         """`effects[..., i]` holds the moments' and then the controls'."""
@@ -30,10 +31,11 @@ class Contest(NamedTuple):
 def contest(confirmed: Confirmed, in_reward_units: bool) -> Contest | None:
     """A low score is a claim to be judged only where it is in reward units."""
     claims = [m for m in confirmed.moments if m.effect is not None and (m.tail == "top" or in_reward_units)]
-    if not claims or len(confirmed.controls) < 2:
+    controls = confirmed.controls
+    if not claims or controls is None or len(controls.mean) < 2:
         return None
     signs = np.array([1 if moment.tail == "top" else -1 for moment in claims])
-    return Contest(np.array([moment.effect for moment in claims]), signs, confirmed.controls)
+    return Contest(np.array([moment.effect for moment in claims]), signs, controls.mean, controls.variance[controls.count > 1])
 
 
 def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int = 0) -> Verdict:
@@ -61,7 +63,7 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int
     low = float(min(resampled_low, gain - permuted_high))
     high = float(max(resampled_high, gain - permuted_low))
     random_effect = float(np.mean([entry.controls.mean() for entry in held]))
-    spread = float(np.concatenate([entry.controls for entry in held]).std())
+    spread = _spread(held)
     if low > 1e-9 * abs(gain):  # Not merely by rounding.
         return Verdict("better", gain, low, high, random_effect)
     if high <= _NEGLIGIBLE * spread:
@@ -71,3 +73,10 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int
     factor = float(np.clip(2 * (max(gain - low, high - gain) / room) ** 2, 2, 100)) if room else 4.0
     episodes = max(asked, int(np.ceil(factor * len(contests))))
     return Verdict("inconclusive", gain, low, high, random_effect, rounded(factor * budget), episodes)
+
+
+def _spread(contests: Sequence[Contest]) -> float:
+    """Of the true effects across steps. Counting the rollouts' noise would make a short run the quickest to reject."""
+    observed = np.concatenate([entry.controls for entry in contests]).var()
+    noise = np.concatenate([entry.noise for entry in contests])
+    return float(np.sqrt(max(observed - noise.mean(), 0))) if len(noise) else 0.0
