@@ -35,7 +35,9 @@ def contest(confirmed: Confirmed, in_reward_units: bool) -> Contest | None:
     if not claims or controls is None or len(controls.mean) < 2:
         return None
     signs = np.array([1 if moment.tail == "top" else -1 for moment in claims])
-    return Contest(np.array([moment.effect for moment in claims]), signs, controls.mean, controls.variance[controls.count > 1])
+    return Contest(
+        np.array([moment.effect for moment in claims]), signs, controls.mean, controls.variance[controls.count > 1]
+    )
 
 
 def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int = 0) -> Verdict:

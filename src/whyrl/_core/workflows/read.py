@@ -9,7 +9,7 @@ from whyrl._core.workflows.check import CheckResult
 from whyrl._core.workflows.compare import CompareResult
 from whyrl._core.workflows.diagnose import DiagnoseResult
 from whyrl._core.workflows.diff import DiffResult
-from whyrl._core.workflows.explain import ExplainResult
+from whyrl._core.workflows.explain_result import ExplainResult
 from whyrl._core.workflows.repair import RepairResult
 from whyrl._core.workflows.sweep import SweepResult
 from whyrl._core.workflows.train import TrainResult
