@@ -31,7 +31,7 @@ def score_methods(
     seed = manager.seed
     names = list(explainers)
     control = list(explainers).index("random")
-    importance, seconds = zip(*(_timed_scores(explainer, episodes) for explainer in explainers.values()), strict=True)
+    importance, seconds = zip(*(timed_scores(explainer, episodes) for explainer in explainers.values()), strict=True)
     equal = None
     paper = {}
     measured = None
@@ -44,7 +44,7 @@ def score_methods(
         with budget.phase(phases.AGREEMENT):
             measured = MeasuredSteps(manager, episodes, settings)
     masks = _mask_figures(manager, explainers, len(episodes))
-    attacks = _attacks(manager, explainers, [episode.seed for episode in episodes], Perturbation.of(settings))
+    attacks = attack_by_each(manager, explainers, [episode.seed for episode in episodes], Perturbation.of(settings))
     widest = float(np.ptp([trials.returns for trials in (equal, *paper.values()) if trials] or [(0, 0)])) or 1.0
     drops = equal.drops if equal else np.zeros((len(names), 0))
     strict = strict_confidence(len(names) - 1)
@@ -79,7 +79,8 @@ def score_methods(
     return scores, measured.retest() if measured else None, tested
 
 
-def _timed_scores(explainer: Explainer, episodes: list[Episode]) -> tuple[list[np.ndarray], float]:
+def timed_scores(explainer: Explainer, episodes: list[Episode]) -> tuple[list[np.ndarray], float]:
+    """The importance of every step, and the seconds that an episode took."""
     start = time.perf_counter()
     return [explainer.score(episode) for episode in episodes], (time.perf_counter() - start) / len(episodes)
 
@@ -101,9 +102,10 @@ def _mask_figures(
     return figures
 
 
-def _attacks(
+def attack_by_each(
     manager: RolloutManager, explainers: dict[str, Explainer], seeds: list[int], how: Perturbation
 ) -> dict[str, dict[str, Damage | None]]:
+    """The damage by explainer and percent, on as many of the episodes as the budget covers."""
     budget = manager.budget
     arms = len(ATTACK_PERCENTS) * len(explainers)
     baseline = Baseline(
