@@ -255,5 +255,6 @@ def _verdict(
         "better": f"Verdict: better than chance{hindsight(subject)}. "
         f"On fresh rollouts, the chosen moments' effect on the return exceeds that of random steps by {figure}.",
         "not-better": f"Verdict: not better than chance, so do not rely on this ranking. {margin}",
-        "inconclusive": f"Verdict: inconclusive. {margin} {retry}",
+        "inconclusive": f"Verdict: inconclusive. {margin} Each moment's own effect stands, but other steps may matter "
+        f"as much. {retry}",
     }[verdict.status]
