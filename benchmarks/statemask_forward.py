@@ -7,12 +7,14 @@ from functools import partial
 
 from common import WORDS, measured
 from statemask_games import CHEAP, FORWARD, SLOW, Case, cases
+from statemask_masks import held_out
 
 
 def train(case: Case) -> dict:
-    training = case.fitted(case.load(), FORWARD).training
-    curves = {name: [round(value, 3) for value in training.curves[name]] for name in ("gap", "blinded")}
-    return training.figures | {"steps": training.steps, "curves": curves}
+    task = case.load()
+    mask = case.fitted(task, FORWARD)
+    curves = {name: [round(value, 3) for value in mask.training.curves[name]] for name in ("gap", "blinded")}
+    return held_out(case, task, mask) | {"curves": curves}
 
 
 if __name__ == "__main__":

@@ -22,11 +22,14 @@ _LARGER_TEST = 4  # Times the episodes and the budget, where the first test show
 _FRESH_SEEDS = 500_000
 
 
-def blinding(case: Case, task, mask) -> dict:
+def held_out(case: Case, task, mask) -> dict:
     episodes = case.setup.test_episodes
     with running(task, case.seed, steps_of(task, case, 100 * episodes)) as manager:  # Room for all of them.
-        figures = mask._held_out_figures(manager, episodes)
-    return figures | {"steps": mask.training.steps, "branches": mask.training.figures["branches"]}
+        return mask._held_out_figures(manager, episodes) | {"steps": mask.training.steps}
+
+
+def blinding(case: Case, task, mask) -> dict:
+    return held_out(case, task, mask) | {"branches": mask.training.figures["branches"]}
 
 
 def attack(case: Case, task, mask) -> dict:
