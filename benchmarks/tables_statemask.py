@@ -188,7 +188,7 @@ def attacks() -> Rows:
     yield ["Game", "Ratio", "The paper's", *(f"`{method}`" for method in SHOWN)]
     for game in measured(GAMES):
         for i, theirs in enumerate(DROPS[game]):
-            cells = (attack_cell(game, method, i) for method in SHOWN)
+            cells = (attack_cell(game, method, i) if scores(game, method) else "" for method in SHOWN)
             yield [f"{game}, {scale(game, 'attack')}" * (i == 0), f"{10 * (i + 1)}%", theirs, *cells]
 
 

@@ -50,6 +50,7 @@ class Batch(NamedTuple):
     observations: np.ndarray
     lengths: list[int]
     blinded: torch.Tensor
+    chosen: torch.Tensor  # False where only one action was legal, which counts as blinded whatever the mask says.
     old_log_prob: torch.Tensor
     advantage: torch.Tensor
     target: torch.Tensor
@@ -85,8 +86,10 @@ class MaskTrainer:
             loss = functional.mse_loss(self._critic(features, lengths) + self._offset, batch.target[rows])
             loss.backward()
             self._critic_optimizer.step(_CRITIC_LEARNING_RATE)
-            if sign:
-                logits = self._mask(features, lengths)
+            # A forced step is no sample of the mask, and its probability ratio has no bound.
+            if sign and (chosen := batch.chosen[rows]).any():
+                logits = self._mask(features, lengths)[chosen]
+                rows = rows[chosen]
                 old = batch.old_log_prob[rows]
                 blinded = batch.blinded[rows]
                 # The clip does not restrain the w term, which would run on to "always blind" in one round.
@@ -98,7 +101,7 @@ class MaskTrainer:
                 self._mask_optimizer.step(_MASK_LEARNING_RATE * (_MASK_RATE_FADES_AT - progress))
         ratio = (self._log_prob(batch.observations, batch.lengths, batch.blinded) - batch.old_log_prob).exp()
         # A has mean zero under the old mask, so ρ − 1 gives the same S as ρ, without the critic's bias.
-        return float(batch.discount @ ((ratio - 1) * batch.advantage).numpy())
+        return float(batch.discount @ torch.where(batch.chosen, (ratio - 1) * batch.advantage, 0).numpy())
 
     def _minibatches(self, lengths: list[int]) -> Iterator[tuple[torch.Tensor, list[int]]]:
         """Shuffled rows. An LSTM gets whole episodes, with their lengths."""
@@ -129,6 +132,7 @@ class MaskTrainer:
             observations,
             lengths,
             blinded,
+            torch.from_numpy(~forced),
             self._log_prob(observations, lengths, blinded),
             torch.from_numpy((returns - values) * ~forced).float(),
             torch.from_numpy(returns).float(),
