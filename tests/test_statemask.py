@@ -37,6 +37,31 @@ def test_advantages_worked_by_hand(monkeypatch):
     np.testing.assert_allclose(trainer.prepare(episodes).advantage, truncated + terminated + truncated, rtol=1e-6)
 
 
+def _mask_after_a_round(forced_observation):
+    """In each episode, a free step that the mask does not blind is followed by a forced one."""
+    with seeded_globals(0):
+        mask = Scorer(Layout("box", (1,)))
+        trainer = ppo.MaskTrainer(mask, gamma=1.0, scale=1.0, typical_value=0.0, guide=None)
+        steps = {"overridden": np.array([False, True]), "legal": np.array([[True, True], [True, False]])}
+        ending = {"length": 2, "last_observation": np.zeros((1, 1)), "terminated": True}
+        episodes = [
+            SimpleNamespace(observations=np.array([[i], [0.0]]), rewards=np.array([i, 0.0]), **steps, **ending)
+            for i in (1.0, 2.0)
+        ]
+        batch = trainer.prepare(episodes)
+        batch.observations[1::2] = forced_observation
+        batch.old_log_prob[1::2] = -200.0  # The mask had all but ruled out blinding there.
+        expected_gain = trainer.update(batch, sign=1.0, w=0.1, progress=0.5)
+    return expected_gain, torch.nn.utils.parameters_to_vector(mask.parameters()).detach()
+
+
+def test_forced_steps_do_not_train_the_mask():
+    (gain, weights), (other_gain, other_weights) = _mask_after_a_round(-3.0), _mask_after_a_round(3.0)
+    assert gain > 0
+    assert gain == pytest.approx(other_gain)
+    torch.testing.assert_close(weights, other_weights)
+
+
 @pytest.mark.parametrize(("terminated", "last"), [(True, 0 - 2), (False, 0.5 * 8 - 2)])
 def test_shaping_worked_by_hand(terminated, last):
     episode = SimpleNamespace(observations=np.array([3, 2]), last_observation=np.array([8]), terminated=terminated)
