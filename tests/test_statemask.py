@@ -14,11 +14,12 @@ from whyrl._core.importance.cost_model import Branched, CostModel
 from whyrl._core.importance.forward import next_price
 from whyrl._core.importance.mask_level import find_shift
 from whyrl._core.importance.mask_objective import best_logits, log_prob, next_lambda, objective
-from whyrl._core.importance.return_gap import Gap, return_error
+from whyrl._core.importance.return_gap import POOL, Gap, Reference, return_error
 from whyrl._core.importance.vine import critic_weight
 from whyrl._core.layout import Layout
 from whyrl._core.networks import Scorer
 from whyrl._core.report.words import percent
+from whyrl._core.rollout.manager import running
 from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.traits import Traits
 
@@ -138,6 +139,33 @@ def test_a_raised_level_that_is_in_doubt_falls_back_towards_the_last_that_passed
         return -0.1 if share < 0.2 else 0.02
 
     assert share_found(np.log(1 / 9), loss_at, noise=0.02) == pytest.approx(0.2, abs=0.01)
+
+
+class SteadyGate(Gate):
+    """Pays 1 a step, so it is no game that is won or lost."""
+
+    def reward(self, ended):
+        return 1.0
+
+
+class LotteryGate(SteadyGate):
+    """Half of the episodes lose 10 at the end, whatever the agent does."""
+
+    def reward(self, ended):
+        return 1.0 - 10 * (ended and self.np_random.random() < 0.5)
+
+
+@pytest.mark.parametrize(("env", "range_of_returns"), [(SteadyGate, 0), (LotteryGate, 10)])
+def test_a_few_unharmed_episodes_raise_the_level_only_where_returns_never_vary(env, range_of_returns):
+    mask = Scorer(Layout("box", (1,)))
+    mask.start_at(-5.0)
+    task = whyrl.load(always_one, env)
+    assert not task.settings.stakes
+    with running(task, 0, budget=10_000) as manager:
+        reference = Reference(manager, gamma=1.0, count=40)
+        unharmed = manager.play(reference.seeds[:4], POOL)
+    assert reference.gap(unharmed).standard_error == pytest.approx(range_of_returns / 4 / reference.scale[1])
+    assert (find_shift(mask, reference, 0.005, 10, lambda shift: unharmed) > 0) == (range_of_returns == 0)
 
 
 @pytest.mark.parametrize(("factor", "weight"), [(1, 0.7), (2, 0.35), (0.5, 0.7), (-1, 0), (0, 0)])

@@ -81,6 +81,7 @@ class Reference:
         self.beats_random_play = bool(self.mean[1] >= floor[1])
         stakes = manager.task.settings.stakes
         self.game = (stakes[1] - stakes[0]) / self.scale[1] if stakes else 0.0  # A win that turns into a loss.
+        self._surprise = self.game or float((np.ptp(list(self._returns.values()), axis=0) / self.scale).max())
         self._next = 0
 
     def next_seeds(self, count: int) -> list[int]:
@@ -90,8 +91,8 @@ class Reference:
     def gap(self, masked: Sequence[Trajectory]) -> Gap:
         differences = both_returns(masked, self._gamma) - [self._returns[episode.seed] for episode in masked]
         spread = (differences.std(axis=0) / self.scale).max()
-        # A few games that all end alike do not show that the next would.
-        noise = float(np.hypot(spread / np.sqrt(len(masked)), self.game / len(masked)))
+        # A few episodes that blinding leaves alone do not show that the next would not turn from best to worst.
+        noise = float(np.hypot(spread / np.sqrt(len(masked)), self._surprise / len(masked)))
         with_discount, without = (differences.mean(axis=0) / self.scale).tolist()
         return Gap(with_discount, without, noise)
 
