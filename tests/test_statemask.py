@@ -232,6 +232,12 @@ def test_branches_blind_every_step_but_the_gate():
     assert mask.training.figures["blinded"] > 0.7
 
 
+def test_a_mask_that_diverges_is_refused(monkeypatch):
+    monkeypatch.setattr(ppo, "objective", lambda logits, *_: logits.sum() * np.nan)
+    with pytest.raises(whyrl.InputError, match="statemask-forward diverged"):
+        whyrl.fit(whyrl.load(always_one, Gate), "statemask-forward", span=1, budget=3000)
+
+
 def test_a_simulator_that_is_only_replayed_trains_the_forward_form():
     task = whyrl.load(always_one, ForgetfulGate)
     assert task.subject.restore.method == "replay"

@@ -114,6 +114,10 @@ def _description(name: str, task: Task, settings: EffectSettings) -> Description
 
 
 def _with_training(explainer: Explainer, training: Training) -> Explainer:
+    if not all(weights.isfinite().all() for weights in explainer._network.parameters()):
+        raise InputError(
+            f"Fitting {explainer.method} diverged: its weights are not finite. Try another --seed or --method."
+        )
     explainer._description = replace(explainer._description, training=training)
     return explainer
 
