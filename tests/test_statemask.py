@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 
 import whyrl
 from toys import ForgetfulGate, Gate, always_one
-from whyrl._core.importance import ppo
+from whyrl._core.importance import ppo, statemask
 from whyrl._core.importance.cost_model import Branched, CostModel
 from whyrl._core.importance.forward import next_price
 from whyrl._core.importance.mask_level import find_shift
@@ -230,6 +230,19 @@ def test_branches_blind_every_step_but_the_gate():
     assert mask.training.figures["branches"] > 1000
     assert p_blind[7] < 0.02  # A tolerance of 0.5% allows 0.01, since half of the random actions miss the gate.
     assert mask.training.figures["blinded"] > 0.7
+
+
+def test_the_pool_of_episodes_fills_its_share_where_the_probes_saw_no_end(monkeypatch):
+    class LongGate(Gate):
+        LENGTH = 100
+
+    task = whyrl.load(always_one, LongGate)
+    assert task.world.first_length == 1000
+    pools = []
+    monkeypatch.setattr(statemask, "train_forward", lambda _, __, reference, *rest: pools.append(reference) or {})
+    whyrl.fit(task, "statemask-forward", span=1, w=0.0, budget=25_100)
+    # One episode measures the length, and 8% of the other 25,000 steps are 20 episodes.
+    assert len(pools[0].seeds) == 20
 
 
 def test_a_mask_that_diverges_is_refused(monkeypatch):

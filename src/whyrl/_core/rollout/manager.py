@@ -38,6 +38,7 @@ from whyrl._core.sim.traces import Diverged, Trace
 _JOBS_OF_A_PLAY = 4
 _FEWEST_LANES = 8
 _STEPS_OF_A_JOB = 1000  # Of reported episodes.
+_MEASURED_EPISODES = 8
 AUDITED_EPISODES = 5
 _HIDDEN_STATE_SHARE = 0.2  # Of the self-check's time, and on top of it.
 MOST_OBSERVATION_BYTES = 2**28
@@ -82,6 +83,13 @@ class RolloutManager(RolloutWorker):
 
     def episodes_within(self, steps: float, low: int = 1, high: int = 10**6) -> int:
         return int(np.clip(steps / self.typical_length, low, high))
+
+    def measure_length(self) -> None:
+        """Until an episode has ended, the typical length is a guess, which can be many times too long."""
+        if not self._episodes:
+            with self.budget.phase(phases.MEASURING_LENGTH):
+                count = self.episodes_within(self.budget.allowance, high=_MEASURED_EPISODES)
+                self.play(private_episode_seeds(self.seed, "length", count), "length", observations=False)
 
     def branch_steps(self, steps: np.ndarray, horizon: int) -> np.ndarray:
         """What a branch from each of these steps is expected to cost."""

@@ -56,6 +56,7 @@ def training_before_check(effort: float) -> Phase:
 
 
 # The explainers' fits.
+MEASURING_LENGTH = Phase(0.05)
 BRANCH_EPISODES = Phase(0.1)
 POSITION_EPISODES = Phase(0.1)
 POSITION_ROLLOUTS = Phase(0.85)

@@ -58,6 +58,7 @@ def fit(
         own = replace(asked)
         with running(task, seed, limits, workers=workers, ray=ray) as manager:
             own.settle_span(manager)
+            manager.measure_length()
             return own.explainer(manager)
 
     return within_limits(task, plan, work, budget, time, workers)
