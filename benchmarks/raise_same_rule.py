@@ -36,7 +36,12 @@ def load_actor(path: Path, env: str):
 
 def judge(env: str, algo: str, seed: int) -> dict:
     checkpoints = actors(env, algo, seed)
-    best = max(checkpoints, key=lambda path: np.mean(returns_on_grid(load_actor(path, env), **_VALIDATION)))
+    checked = load_actor(checkpoints[0], env)  # Its self-check takes longer than a validation, so all share it.
+
+    def validation(path: Path) -> float:
+        return np.mean(returns_on_grid(checked.with_agent(load_actor(path, env).agent), **_VALIDATION))
+
+    best = max(checkpoints, key=validation)
     return {"checkpoint": best.stem, "cells": returns_on_grid(load_actor(best, env))}
 
 
