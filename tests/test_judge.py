@@ -212,6 +212,24 @@ def test_margins_hold_on_held_out_states(small_lake, tmp_path):
         fitted.margin([0])
 
 
+def test_a_budget_too_small_for_margins_is_refused_with_a_remedy_that_calibrate_has():
+    task = whyrl.load(toys.always_one, toys.Gate)
+    with pytest.raises(whyrl.InputError, match=r"too small to calibrate .* simulator steps\.$"):
+        whyrl.calibrate(task, whyrl.fit(task, "random", span=1), budget=1000)
+
+
+@pytest.mark.thorough
+def test_margins_rest_on_enough_states_where_the_probes_saw_no_end():
+    class LongGate(toys.Gate):
+        LENGTH = 100
+
+    task = whyrl.load(toys.always_one, LongGate)
+    assert task.world.first_length == 1000
+    # The whole return is 1, so every state can afford any run. To prove that takes 59 states.
+    explainer = whyrl.calibrate(task, whyrl.fit(task, "random", span=1), tolerance=2, budget=600_000, workers=1)
+    assert explainer.margin([[0.5]]).min() >= 1
+
+
 @pytest.mark.thorough
 def test_the_wrapper_adds_importance_and_margin_to_info():
     task = whyrl.load("pendulum")

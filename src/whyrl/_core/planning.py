@@ -46,6 +46,7 @@ class Plan:
     sizes_itself: bool = False  # Whether it runs without any budget by default. `default` is then only a guess.
     scales: bool = True  # Whether more steps than the default make the result better.
     is_complete: Callable[[Any], bool] = lambda result: False  # Whether no larger run would improve on this one.
+    takes_episodes: bool = True  # Whether the user can ask for fewer episodes, which an error may then advise.
     checkpoints: bool = False  # Whether a run that is stopped can be resumed.
     resumed: bool = False  # Its budget is then settled, and the clock can only stop it.
 
@@ -228,7 +229,7 @@ class _Run(Generic[T]):
                 f"The {limit} of {spoken(self.clock.seconds)} is too short {error.purpose}, loading included. "
                 f"Try --time {more}, or ask for less."
             )
+        remedy = error.remedy
         if steps < self.plan.expected / 2 and not self.plan.sizes_itself:
-            usual = f"Leave it out for the default, about {self.plan.expected:,} simulator steps"
-            return BudgetTooSmall(error.purpose, usual)
-        return error
+            remedy = f"Leave it out for the default, about {self.plan.expected:,} simulator steps"
+        return BudgetTooSmall(error.purpose, remedy, self.plan.takes_episodes)

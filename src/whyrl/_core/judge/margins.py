@@ -69,7 +69,8 @@ def _own_states(manager: RolloutManager, explainer: Explainer, states: int) -> t
     count = manager.episodes_within(manager.budget.share(phases.MARGIN_EPISODES), 2, states)
     # Saved in excess, since the typical length may rest on a single episode so far.
     episodes = manager.play_saving("margins", count, 3 * states, observations=True)
-    if not (snapshots := [snapshot for episode in episodes for snapshot in episode.snapshots]):
+    snapshots = [snapshot for episode in episodes for snapshot in episode.snapshots]
+    if violation_bound(0, len(snapshots)) > 1 - CONFIDENCE:  # Every margin would be 0, whatever the agent can afford.
         raise BudgetTooSmall("to calibrate safety margins")
     scores = np.concatenate([explainer.score(e)[[snapshot.step for snapshot in e.snapshots]] for e in episodes])
     kept = generator(manager.seed, "margins").permutation(len(snapshots))[:states]

@@ -32,9 +32,11 @@ class OutOfTime(Exception):
 
 
 class BudgetTooSmall(InputError):
-    def __init__(self, purpose: str, remedy: str = "Raise it") -> None:
-        super().__init__(f"The --budget is too small {purpose}. {remedy}, or ask for fewer episodes.")
+    def __init__(self, purpose: str, remedy: str = "Raise it", takes_episodes: bool = True) -> None:
+        otherwise = ", or ask for fewer episodes" if takes_episodes else ""
+        super().__init__(f"The --budget is too small {purpose}. {remedy}{otherwise}.")
         self.purpose = purpose
+        self.remedy = remedy
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return InputError, (str(self),)

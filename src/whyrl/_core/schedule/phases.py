@@ -55,8 +55,9 @@ def training_before_check(effort: float) -> Phase:
     return Phase(min(0.85, 0.8 / effort))
 
 
+MEASURING_LENGTH = Phase(0.05)  # Of `fit` or `calibrate`, before either plans its episodes.
+
 # The explainers' fits.
-MEASURING_LENGTH = Phase(0.05)
 BRANCH_EPISODES = Phase(0.1)
 POSITION_EPISODES = Phase(0.1)
 POSITION_ROLLOUTS = Phase(0.85)

@@ -50,11 +50,12 @@ def calibrate(
         raise InputError(f"Calibration {lack}.")
 
     def plan() -> Plan:
-        return Plan("calibrate safety margins", default_budget(task, _EFFORT))
+        return Plan("calibrate safety margins", default_budget(task, _EFFORT), takes_episodes=False)
 
     def work(limits: Limits) -> Margins:
         with running(task, seed, limits, workers=workers, ray=ray) as manager:
             manager.budget.announce("Calibrating")
+            manager.measure_length()
             return calibrate_margins(manager, fitted, tolerance)
 
     margins = within_limits(task, plan, work, budget, time, workers)

@@ -52,7 +52,7 @@ def fit(
         raise InputError("fit takes a method's name. To open a saved explainer, call whyrl.load_explainer.")
 
     def plan() -> Plan:
-        return Plan(f"fit {asked.name(task)}", default_budget(task, FIT_EFFORT))
+        return Plan(f"fit {asked.name(task)}", default_budget(task, FIT_EFFORT), takes_episodes=False)
 
     def work(limits: Limits) -> Explainer:
         own = replace(asked)

@@ -131,6 +131,7 @@ def why(
             + _FEWEST_ROLLOUTS * (1 + query.seeks_best) * min(rollout, _LONGER_ROLLOUT * task.world.first_length),
             on_top=task.world.first_length,
             scales=False,
+            takes_episodes=False,
             is_complete=lambda result: 3 * result.steps_used < result.settings.budget and not query.fits_adversary,
         )
 
