@@ -1,7 +1,6 @@
 """The time and peak memory of `whyrl explain` with its defaults, start-up and report included."""
 
 import json
-import re
 import sys
 import time
 from contextlib import suppress
@@ -36,9 +35,6 @@ def run(arguments: list[str], out: Path, workers: int | None = 1) -> dict[str, o
         "verdict": result["verdict"]["status"],
         "gain": [result["verdict"][key] for key in ("gain", "low", "high")],
         "cores": workers or psutil.cpu_count(),
-        "advice": next(
-            iter(re.findall(r"Try (--episodes \d+) .* or (--time \w+)", " ".join(result["findings"]))), None
-        ),
     }
 
 

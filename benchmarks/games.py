@@ -1,6 +1,6 @@
 """The catalog's games: each agent's strength, `explain` with its defaults, and two checks against known answers.
 
-python benchmarks/games.py [strength] [explain] [verdicts] [tree]
+python benchmarks/games.py [strength] [explain] [tree]
 """
 
 import sys
@@ -21,7 +21,6 @@ from pong_ball import ball_speeds
 
 OUT = Path(__file__).parents[1] / "out/games"
 EPISODES = 200
-FURTHER_SEEDS = (10, 20, 30, 40)  # No two runs share an episode.
 BOARDS = ("tic-tac-toe", "connect-four", "breakthrough")
 HUMANOIDS = ("you-shall-not-pass", "kick-and-defend")
 AGAINST_RANDOM = (*BOARDS, *(f"{name}-weak" for name in BOARDS), "doudizhu")
@@ -65,19 +64,9 @@ def ball():
     }
 
 
-def explained(name, key=None, *flags):
-    arguments = [name, *flags, *(["--assets", str(assets(name))] if assets(name) else [])]
-    return measured("games", key or f"explain/{name}", partial(run, arguments, OUT / (key or name), None))
-
-
-def verdicts(name):
-    """On further seeds, or else with the episodes and the time that an inconclusive result names."""
-    first = explained(name)
-    if name not in HUMANOIDS:
-        for seed in FURTHER_SEEDS:
-            explained(name, f"verdicts/{name}/--seed {seed}", "--seed", str(seed))
-    elif advice := " ".join(first["advice"] or []):
-        explained(name, f"verdicts/{name}/{advice}", *advice.split())
+def explained(name):
+    arguments = [name, *(["--assets", str(assets(name))] if assets(name) else [])]
+    return measured("games", f"explain/{name}", partial(run, arguments, OUT / name, None))
 
 
 def tree(name, seed):
@@ -94,7 +83,7 @@ def tree(name, seed):
 
 
 if __name__ == "__main__":
-    wanted = WORDS or ["strength", "explain", "verdicts", "tree"]
+    wanted = WORDS or ["strength", "explain", "tree"]
     names = [word for word in wanted if word in AGENTS] or AGENTS
     for name in names if "strength" in wanted else ():
         measured("games", f"strength/{name}", partial(strength, name))
@@ -105,8 +94,5 @@ if __name__ == "__main__":
             explained(name)
         if name == "pong":
             measured("games", "ball", ball)
-    for name in names if "verdicts" in wanted else ():
-        if name in ("pong", "breakthrough", *HUMANOIDS):
-            verdicts(name)
     for seed in (0, 1000, 2000) if "tree" in wanted else ():
         measured("games", f"tree/tic-tac-toe/{seed}", partial(tree, "tic-tac-toe", seed))

@@ -123,17 +123,6 @@ def explain_cost() -> Rows:
         yield [name, row.get("cores", 1), f"{row['seconds']:.0f} s", *sizes, f"`{row['verdict']}`"]
 
 
-def game_verdicts() -> Rows:
-    yield ["Game", "Flags", "Time", "Simulator steps", "Gain over random steps", "Verdict"]
-    further = _games("verdicts")
-    for name in sorted({case.partition("/")[0] for case in further}):
-        runs = {case.partition("/")[2]: row for case, row in further.items() if case.startswith(f"{name}/")}
-        for flags, row in ({"": _games("explain")[name]} | runs).items():
-            gain = "{:.2f} ({:.2f} to {:.2f})".format(*row["gain"])
-            cost = f"{row['seconds']:.0f} s", f"{row['steps']:,}"
-            yield [f"`{name}`", flags and f"`{flags}`", *cost, gain, f"`{row['verdict']}`"]
-
-
 def _games(kind: str) -> dict[str, Any]:
     return {case.partition("/")[2]: row for case, row in results("games").items() if case.startswith(f"{kind}/")}
 
