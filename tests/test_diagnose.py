@@ -5,8 +5,11 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
+from stable_baselines3 import PPO
 
+import small_tasks
 import whyrl
 from lake import Lake
 from whyrl._core.diagnosis.rules import Bags, Condition, find_rule
@@ -324,3 +327,30 @@ def test_a_function_rule_sees_whole_episodes():
 
     [failure] = whyrl.diagnose(whyrl.load(pilot, Docking), failures=1, fail_when=strays, budget=20_000).failures
     assert failure.rescue.playback.observations[:, 0].max() <= 0.8 < failure.playback.observations[:, 0].max()
+
+
+@pytest.mark.thorough
+def test_a_wrong_reaction_to_a_rare_event_is_a_mistake_and_not_bad_luck():
+    task = whyrl.load(lambda _: 1, small_tasks.Hazard)
+    [failure] = whyrl.diagnose(task, episodes=20, failures=1, fail_when="info.violation", budget=250_000).failures
+    assert (failure.cause, failure.last_chance) == ("mistake", 10)
+    # The flag is given on its own step alone, and no later rollout can undo it.
+    assert failure.risk[10:].min() == 1
+
+
+def test_an_agent_that_seldom_samples_another_action_is_not_taken_for_deterministic():
+    model = PPO("MlpPolicy", small_tasks.Bridge(), device="cpu", seed=0)
+    with torch.no_grad():
+        model.policy.action_net.weight.zero_()
+        model.policy.action_net.bias[:] = torch.tensor([0, np.log(0.005)])
+    task = whyrl.load(model, small_tasks.Bridge, stochastic=True)
+    result = whyrl.diagnose(task, episodes=60, failures=1, budget=4000)
+    assert result.settings.variation == "randomness"
+    assert result.failures[0].risk.max() < 0.5
+
+
+@pytest.mark.thorough
+def test_a_rescue_after_which_the_episode_never_ends_is_named_as_such():
+    task = whyrl.load(lambda _: 0, small_tasks.Pit)
+    result = whyrl.diagnose(task, episodes=1, fail_when="return<0", budget=45_000)
+    assert any("had not ended within 30,000 steps" in warning for warning in result.warnings)

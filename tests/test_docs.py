@@ -28,6 +28,12 @@ def with_outputs(text, language):
 
 
 EXAMPLES = {f"{name}-{i}": own for name, text in PAGES.items() for i, own in enumerate(with_outputs(text, "python"))}
+COMMANDS = {
+    line.strip() + f" ({name})": (line, excerpt)
+    for name, text in PAGES.items()
+    for line, excerpt in re.findall(r"```sh\nwhyrl (.*)\n```\n\n```text\n((?s:.*?))```", text)
+    if name != "tutorial.md"
+}
 NUMBER = r"([−+]?\d(?:,?\d)*(?:\.\d+)?)"
 # Another processor rounds differently, and training amplifies that. The tutorial states these tolerances.
 ROUNDING = 0.02
@@ -95,6 +101,13 @@ def test_the_tutorial_shows_what_its_commands_print(is_whole, zoo, whyrl_command
         assert status == 0 and "Warning" not in output
         tolerances = (TRAINING, GAIN_AFTER_TRAINING) if "repaired" in line else (ROUNDING,)
         assert_shows(output, excerpt, *tolerances)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_prints_what_the_manual_shows(name, whyrl_command):
+    line, excerpt = COMMANDS[name]
+    assert_shows(whyrl_command(line)[1], excerpt, ROUNDING)
 
 
 def test_every_command_in_the_manual_parses():

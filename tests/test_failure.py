@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+import small_tasks
 import toys
 import whyrl
 from whyrl._core.arguments.fail_when import parse_fail_when
@@ -322,3 +323,9 @@ def test_the_interval_of_a_rate_is_exact():
 )
 def test_only_a_clear_shortfall_is_warned_of(recorded, returns, warned):
     assert falls_far_short(recorded, returns) == warned
+
+
+def test_where_only_the_goal_pays_a_death_without_a_penalty_fails():
+    result = whyrl.check(whyrl.load(lambda _: 2, small_tasks.Lava, max_steps=40), episodes=40)
+    died = [episode.seed for episode in result.episodes if not episode.return_]
+    assert died and sorted(result.failure.seeds) == died

@@ -6,11 +6,13 @@ import pytest
 from gymnasium import spaces
 from scipy import stats
 
+import small_tasks
 import toys
 import whyrl
 from whyrl._core.judge import fidelity
 from whyrl._core.judge.attack import Attacker
 from whyrl._core.judge.margins import violation_bound
+from whyrl._core.judge.ranking import ahead
 from whyrl._core.perturbation import RANDOM
 from whyrl._core.rollout.manager import running
 from whyrl._core.rollout.windows import equal_window, longest_top_run
@@ -279,3 +281,23 @@ def test_a_mask_that_was_tested_on_few_episodes_is_tested_again(gate_task):
     mask = whyrl.fit(gate_task, "statemask", budget=1500)
     result = whyrl.compare(gate_task, [mask], episodes=30, span=1, budget=22_000)
     assert mask.training.figures["test_episodes"] < 30 == result.methods["statemask"].mask["test_episodes"]
+
+
+def test_a_few_episodes_that_all_favour_one_side_are_no_lead():
+    # Luck alone gives five alike one time in 32, and six one time in 64.
+    assert [ahead(np.arange(1.0, 1 + count), np.zeros(count), 0) for count in (2, 5, 6)] == [False, False, True]
+
+
+def test_compare_on_too_few_episodes_recommends_nothing_and_says_why():
+    task = whyrl.load(toys.always_one, toys.Gate)
+    result = whyrl.compare(task, ["position"], episodes=3, span=1, budget=20_000)
+    assert result.recommended is None
+    assert any("at most 3 episodes, and it takes 7" in warning for warning in result.warnings)
+
+
+def test_an_attack_does_not_pass_where_random_timing_breaks_the_limit():
+    task = whyrl.load(lambda _: 0, small_tasks.Fuse)
+    result = whyrl.attack(task, lambda seen: seen[..., 0], episodes=60, max_drop=5, span=1, budget=30_000)
+    assert result.high < 5 < result.untimed.low
+    assert result.passed is False
+    assert "Failed: even at random times" in result.findings[-1]

@@ -227,3 +227,11 @@ def test_a_value_is_fitted_to_the_logs_own_episodes(tmp_path, monkeypatch):
     result = whyrl.explain(whyrl.load(always_one, log=path), log=path, gamma=0.9)
     assert (result.settings.method, result.verdict.status) == ("value", "unchecked")
     np.testing.assert_allclose(result.episodes[0].importance, 0.9 ** np.arange(19, -1, -1), atol=0.1)
+
+
+def test_a_seed_search_among_episodes_that_start_alike_says_how_few_it_replayed(small_lake, tmp_path):
+    task = whyrl.load(small_lake.act, "FrozenLake-v1")
+    [episode] = whyrl.check(task, episodes=1, seed=500).episodes
+    np.savez(tmp_path / "log.npz", actions=episode.actions, observations=episode.observations, rewards=episode.rewards)
+    [logged] = whyrl.diagnose(task, log=tmp_path / "log.npz", budget=8000).log.episodes
+    assert "1,000 seeds give its first observation, and none of the 20 that were replayed fits" in logged.reason

@@ -18,11 +18,13 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
+import small_tasks
 import whyrl
 from kinds import KINDS
 from marks import slow
 from toys import Doors, Gate, Masked, Spaces, first_door
 from whyrl._core.judge.paired import paired_change
+from whyrl._core.retrain import arms
 from whyrl._core.retrain.evaluation import evaluation, is_acceptable
 from whyrl._core.retrain.quantiles import quantile_huber_slopes
 from whyrl._core.retrain.restart_env import RestartEnv, TrainingPhase
@@ -259,3 +261,29 @@ def test_figures_worked_by_hand():
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(whyrl.InputError, match=message):
         whyrl.repair(whyrl.load(first_door, Doors), **arguments)
+
+
+@pytest.mark.thorough
+def test_restarts_are_found_in_long_episodes_and_an_agent_that_always_fails_is_not_called_flawless(monkeypatch):
+    found, find_moments = {}, arms.find_moments
+
+    def counting(manager, name, *rest):
+        moments, ordinary = find_moments(manager, name, *rest)
+        found[name] = found.get(name, 0) + len(moments)
+        return moments, ordinary
+
+    monkeypatch.setattr(arms, "find_moments", counting)
+    task = whyrl.load(PPO("MlpPolicy", Gate(), seed=0, device="cpu"), Gate, max_steps=20)
+    result = whyrl.repair(task, strategy="patch", method="random", episodes=10, fail_when="return<2", budget=14_000)
+    assert 0.1 * result.settings.steps_each / arms.PERIODS < 2 * Gate.LENGTH  # The usual share holds no episode.
+    assert min(found["patch"], found["random-starts"]) >= arms.PERIODS
+    assert result.failure.rate == 1 and len(set(result.before.returns)) == 1
+    assert not any("no failure to repair" in finding for finding in result.findings)
+
+
+def test_a_test_episode_that_never_ends_can_be_cut():
+    task = whyrl.load(lambda _: 0, small_tasks.Pit)
+    with running(task, 0, 5000) as manager:
+        survivor = manager.with_agent(whyrl.load(lambda _: 1, small_tasks.Pit, max_steps=5).agent)
+        [episode] = survivor.play_each_reported([0], manager.longest)
+    assert (episode.length, episode.terminated) == (1000, False)

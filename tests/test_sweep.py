@@ -1,7 +1,11 @@
+import html
+import re
+
 import numpy as np
 import pytest
 
 import parted
+import small_tasks
 import toys
 import whyrl
 
@@ -90,3 +94,24 @@ def test_a_bad_sweep_is_refused(asked, message):
 def test_cartpoles_derived_quantities_follow():
     core = whyrl.load("cartpole").varied_factory({"mass": 2}, {"length": 2}).first.unwrapped
     assert (core.total_mass, core.polemass_length) == pytest.approx((2.2, 0.4))
+
+
+def test_a_budget_is_planned_by_the_episodes_own_length_and_a_shortfall_is_stated():
+    task = whyrl.load(lambda _: 0, small_tasks.Bridge, max_steps=1000)
+    curves = {"action_noise": [], "observation_noise": [], "delay": [1]}
+    ample, tight = (whyrl.sweep(task, **curves, budget=budget) for budget in (3000, 100))
+    assert ample.settings.episodes == 10
+    assert tight.settings.episodes == 1
+    assert any("Only 1 episode for each setting" in warning for warning in tight.warnings)
+
+
+def test_the_call_for_a_cell_in_which_all_episodes_fail_finds_them_failed():
+    def swing(seen):
+        return np.float32([0.4 if seen[1] >= 0 else -0.4])
+
+    curves = {"action_noise": [], "observation_noise": [], "delay": []}
+    task = whyrl.load(swing, "MountainCarContinuous-v0")
+    result = whyrl.sweep(task, axes={"power": [0.0015, 0.0002]}, **curves, episodes=3)
+    [rule] = re.findall(r"fail_when='(.*?)'", html.unescape(result._page()))
+    weak = whyrl.load(swing, "MountainCarContinuous-v0", axes={"power": 0.0002})
+    assert whyrl.check(weak, episodes=3, fail_when=rule).failure.rate == 1

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from stable_baselines3 import DQN
 
 import parted
+import small_tasks
 import toys
 import whyrl
 from whyrl._core.contrast.estimate import estimate
@@ -256,3 +257,27 @@ def test_a_reward_beyond_the_horizon_is_flagged():
 def test_an_environment_that_cannot_be_restored_leaves_only_a_critic():
     with pytest.raises(whyrl.InputError, match=r"cannot be restored exactly.*no critic"):
         whyrl.why(whyrl.load(parted.half, parted.Unrepeatable), step=1, instead_of=0)
+
+
+def test_the_best_of_many_combinations_includes_those_one_entry_away_and_says_that_it_is_not_all():
+    task = whyrl.load(lambda _: np.array([2, 2, 1]), small_tasks.Dials)
+    result = whyrl.why(task, step=0, instead_of="best", budget=5000)
+    assert (result.instead_of.tolist(), result.total) == ([2, 2, 2], -3)
+    assert any("actions tried, so a better one may exist" in warning for warning in result.warnings)
+
+
+def test_the_best_alternative_is_found_among_few_legal_combinations():
+    task = whyrl.load(lambda _: np.zeros(3, int), small_tasks.MaskedDials)
+    assert whyrl.why(task, step=0, instead_of="best", budget=5000).instead_of.tolist() == [0, 0, 4]
+
+
+def test_a_map_on_a_small_budget_takes_fewer_states_from_all_along_the_episodes():
+    result = whyrl.why_map(whyrl.load(lambda _: 0, small_tasks.Toll), instead_of=1, episodes=25, budget=6000)
+    assert result.shares["explained"] == 1
+    assert len({state.step for state in result.states}) > 1
+
+
+def test_a_map_with_too_few_rollouts_to_show_anything_is_refused():
+    task = whyrl.load(lambda _: 2, "FrozenLake-v1", max_steps=1)
+    with pytest.raises(whyrl.InputError, match="too small to tell the two actions apart"):
+        whyrl.why_map(task, instead_of=1, episodes=1, budget=11)

@@ -14,6 +14,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
+import small_tasks
 import whyrl
 from traps import CARD, COINS, HOMES, Trap, claims_where_nothing_matters
 from whyrl._core.records import EffectSettings
@@ -362,3 +363,21 @@ def test_a_vector_reward_is_said_to_be_summed():
 def test_shared_state_that_matters_only_beyond_the_horizon(home):
     result = Trap(home=home, coin="np_random", timing="beyond the horizon", step=9, stake=1, prize=12).ask()
     assert result.total == pytest.approx(-11, abs=2)
+
+
+def test_why_sees_a_late_reward_that_the_agents_own_short_episode_never_reaches():
+    result = whyrl.why(whyrl.load(lambda _: 0, small_tasks.CashOut, max_steps=200), step=0, instead_of=1, budget=20_000)
+    assert (result.status, result.total, result.settings.horizon) == ("alternative-better", -99, 200)
+
+
+def test_explain_sees_a_late_reward_that_the_agents_own_short_episode_never_reaches():
+    result = whyrl.explain(whyrl.load(lambda _: 0, small_tasks.CashOut, max_steps=200), episodes=2, budget=30_000)
+    [moment] = result.episodes[0].moments
+    assert (result.settings.horizon, moment.kind) == (200, "harmful")
+    assert moment.low < -49.5 < moment.high
+
+
+def test_the_best_alternative_may_be_one_that_pays_off_late():
+    task = whyrl.load(lambda _: 0, small_tasks.Investment, max_steps=200)
+    result = whyrl.why(task, step=0, instead_of="best", budget=20_000)
+    assert (int(result.instead_of), result.total) == (2, -98)

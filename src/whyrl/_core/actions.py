@@ -104,6 +104,23 @@ class ActionSet:
         corners = np.where(uniforms(derive("corners", np.arange(8 * most)), self.width) < 0.5, self.low, self.high)
         return self._shaped(corners[np.sort(np.unique(corners, axis=0, return_index=True)[1])[:most]])
 
+    def every(self) -> np.ndarray:
+        """Of a space that is not continuous."""
+        sizes = (self.high - self.low + 1).astype(int).tolist()
+        return self._shaped(self.low + np.indices(sizes).reshape(self.width, -1).T)
+
+    def neighbours(self, action: np.ndarray, legal: np.ndarray | None, most: int) -> np.ndarray:
+        """Of a space that is not continuous: `action` with one entry changed, to each of its `most` nearest values."""
+        found = []
+        for entry, own in enumerate(action.ravel().tolist()):
+            reach = most if legal is None else math.inf  # The nearest legal value may be far off.
+            values = np.arange(max(self.low[entry], own - reach), min(self.high[entry], own + reach) + 1)
+            values = values[np.argsort(np.abs(values - own), kind="stable")[1:]]
+            changed = np.tile(action.ravel(), (len(values), 1))
+            changed[:, entry] = values
+            found.append(changed[self.allowed_among(changed, [legal])[0]][:most] if len(values) else changed)
+        return self._shaped(np.concatenate(found))
+
     def allows(self, actions: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
         """Whether each lane's action is legal."""
         if legal is None:

@@ -12,7 +12,7 @@ from whyrl._core.agents.agent import Agent
 from whyrl._core.arguments import typed
 from whyrl._core.arguments.explainer_request import MAX_HORIZON
 from whyrl._core.cautions import horizon_warnings, late_warning, task_warnings
-from whyrl._core.contrast.best import best_alternative
+from whyrl._core.contrast.best import alternatives, best_of, lists_all
 from whyrl._core.contrast.estimate import Critic, OwnCritic
 from whyrl._core.contrast.measure import late_effect
 from whyrl._core.contrast.question import Alternative, Question, first_actions
@@ -175,7 +175,7 @@ class CounterfactualQuery:
         if self._move is not None:
             self._values = np.array(float(self._numbered(self._move)))
         if self.seeks_best:
-            self._values = self._best(manager, snapshots)
+            self._values = self._best(manager, snapshots, checks_late_rewards=model is None)
         critic = self._critic(model, query_states)
         self._critic_gamma = model.design.gamma if model else self.task.origin.gamma if critic else None
         alternative = Alternative(
@@ -194,19 +194,14 @@ class CounterfactualQuery:
             episodes = list(_by_episode(query_states))
             self._caution(episodes)
             # An adversary and its critics are defined by their own discount.
-            if model or not self._check_whole_episode(manager, query_states, snapshots, question):
+            if model or not self._check_whole_episode(manager, snapshots, question):
                 played = episodes or self.task.world.start.probes[:1]
                 self.warnings += horizon_warnings(self.task, played, self._gamma, self.horizon)
         return replace(question, gamma=float(self._gamma), horizon=self.horizon), critic
 
-    def _check_whole_episode(
-        self, manager: RolloutManager, query_states: Sequence[QueryState], snapshots: list[Snapshot], question: Question
-    ) -> bool:
+    def _check_whole_episode(self, manager: RolloutManager, snapshots: list[Snapshot], question: Question) -> bool:
         """Whether late rewards change the answer. The horizon is then lengthened, if it is open and affordable."""
-        if self.horizon >= manager.longest - min(query_state.step for query_state in query_states):
-            return False
-        goes_on = (own.episode is None or own.step + self.horizon < own.episode.length for own in query_states)
-        if not (self.follows_log or any(goes_on)):
+        if self.horizon >= manager.longest - min(snapshot.step for snapshot in snapshots):
             return False
         if not (late := late_effect(manager, snapshots, question, self._lengthening)):
             return False
@@ -215,7 +210,11 @@ class CounterfactualQuery:
         if late.proven and self._lengthening.allowed and needed <= manager.budget.allowance:
             self._gamma = self._lengthening.gamma
             self.horizon = manager.longest
-        choice = "the agent's action" + (f" at step {late.step} of episode {late.seed}" if len(snapshots) > 1 else "")
+        choice = "the agent's action"
+        if question.alternative.by_point:
+            choice += ", against one of the alternatives tried,"
+        elif len(snapshots) > 1:
+            choice += f" at step {late.step} of episode {late.seed}"
         self.warnings.append(late_warning(choice, late, asked, self.horizon, manager.longest))
         return True
 
@@ -236,13 +235,24 @@ class CounterfactualQuery:
             )
         )
 
-    def _best(self, manager: RolloutManager | None, snapshots: list[Snapshot]) -> np.ndarray:
+    def _best(self, manager: RolloutManager | None, snapshots: list[Snapshot], checks_late_rewards: bool) -> np.ndarray:
         if len(snapshots) > 1:
             raise InputError(f"The {BEST} alternative is searched for in one state. Give an action or an agent.")
         if manager is None or self.unmeasured:
             raise InputError(f"The {BEST} alternative is searched for in the simulator, but {self.unmeasured}.")
+        [snapshot] = snapshots
+        own, candidates = alternatives(self.task, snapshot, self._span)
+        if not lists_all(self.task.actions):
+            self.warnings.append(
+                f"The alternative is the best of {len(candidates):,} actions tried, so a better one may exist."
+            )
+        if checks_late_rewards:  # One that pays off late would lose the search, and then never be checked.
+            each = Alternative(candidates, by_point=True)
+            first = own[None].repeat(len(candidates), axis=0), candidates
+            question = Question(each, first, self._span, float(self._gamma), self.horizon, None)
+            self._check_whole_episode(manager, snapshots * len(candidates), question)
         with manager.budget.phase(phases.BEST_ALTERNATIVE):
-            return best_alternative(manager, snapshots[0], self._span, Measure(self.horizon, float(self._gamma)))
+            return best_of(manager, snapshot, candidates, self._span, Measure(self.horizon, float(self._gamma)))
 
     def _numbered(self, move: str) -> int:
         numbers = {name.lower(): number for number, name in self.move_names.items()}

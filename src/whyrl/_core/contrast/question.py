@@ -27,6 +27,7 @@ class Alternative:
     values: np.ndarray | None = None
     agent: Agent | None = None
     memories: Sequence[np.ndarray] = ()
+    by_point: bool = False  # Whether `values` holds a whole action for each point.
 
     def playing(self, picks: np.ndarray) -> Intervention:
         """Lane i is at point `picks[i]`. Where the alternative is illegal, the agent's own action stands."""
@@ -37,6 +38,8 @@ class Alternative:
                 chosen, memory[batch.lanes] = self.agent.act(
                     batch.observations, memory[batch.lanes], batch.legal, batch.keys
                 )
+            elif self.by_point:
+                chosen = self.values[picks[batch.lanes]]  # type: ignore[index]
             else:
                 chosen = np.where(np.isnan(self.values), batch.actions, self.values)  # type: ignore[arg-type]
             batch.prefer(batch.action_set.checked(chosen))

@@ -53,7 +53,7 @@ class WholeEpisodeJudge:
             for name in ("observations", "actions", "rewards")
         )
         whole = start.seed, float(rewards.sum()), len(rewards), rollout.terminated, observations, actions, rewards, None
-        return not self.rule.failed(Episode(*whole, info=rollout.info))
+        return not self.rule.failed(Episode(*whole, info=start.info | rollout.info))
 
 
 class Outcomes:

@@ -44,7 +44,7 @@ def replay(
         ledger(batch, outcome, after)
         executed.append(outcome.infos[0].get(EXECUTED_ACTION, batch.actions[0]))
 
-    episode = manager.play_alone(seed, manager.world.single, task.agent, intervene, watch, may_be_cut=True).episode()
+    episode = manager.play_alone(seed, manager.world.single, task.agent, intervene, watch, manager.step_limit).episode()
     rows = np.array(ledger.by_step)
     names = [*manager.world.parts.names, *manager.world.parts.signals]
     parts = {name: column for name, column in zip(names, rows.T, strict=True) if column.any() and name != "reward"}

@@ -105,6 +105,8 @@ class RiskCurve(Goal):
                 [Hold.none(step) for step in unsure or [int(between[len(between) // 2])]], trials.most_samples
             )
             yield
+        if (yield from self._search.try_reactions(risky)):
+            return
         before, after = (trials.raced.successes(Hold.none(step)) for step in (safe, risky))
         is_jump = share_interval(int(before.sum()), len(before)).low > share_interval(int(after.sum()), len(after)).high
         if risky == safe + 1 and is_jump:

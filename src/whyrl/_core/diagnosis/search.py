@@ -31,6 +31,7 @@ _ROUNDS = (
     _Round(1.1, (1, 3, 8, 16), sought=1.5 * LEAST_GAIN, safe=0.85, samples=16),
 )
 _SAFE_IN_A_ROW = 2  # After so many safe steps, all but the last round turn back: the trouble began later.
+_REACTION_DELAYS = (0, 1, 2, 4, 8, 16)
 _RELIABLE = 0.8
 _AS_RELIABLE = 0.15  # A later or shorter rescue may save so much less.
 _EARLIER_TRIES = 4
@@ -105,6 +106,17 @@ class RescueSearch(Goal):
     def single_actions(self, step: int) -> list[Hold]:
         return self._candidates(step, 0, (1,))
 
+    def try_reactions(self, step: int) -> Work:
+        """After a random event just before `step`, a rescue may be open for so few steps that the rounds miss it."""
+        assert self.trials
+        for later in np.intersect1d(step + np.array(_REACTION_DELAYS), self.steps).tolist():
+            if (yield from self.trials.attempt(self._candidates(later, 0, _ROUNDS[0].lengths), _ROUNDS[-1].sought)):
+                self.is_exhausted = False
+                self._uncertainty = _REFINING
+                self._work = self._refine(self.trials)
+                return True
+        return False
+
     def _search(self) -> Iterator[None]:
         saved = self._manager.revisit(self._episode, self.steps.tolist())
         self.snapshots = dict(zip(self.steps.tolist(), saved, strict=True))
@@ -118,6 +130,9 @@ class RescueSearch(Goal):
         else:
             self.is_exhausted = True
             return
+        yield from self._refine(trials)
+
+    def _refine(self, trials: Trials) -> Iterator[None]:
         self._uncertainty = _REFINING
         yield from self._shorten(trials)
         yield from self._make_reliable(trials)

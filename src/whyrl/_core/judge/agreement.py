@@ -43,6 +43,10 @@ class MeasuredSteps:
         self._owners = np.array(owners, int)[measured]
         self._steps = np.array([snapshot.step for snapshot in snapshots], int)[measured]
 
+    @property
+    def episodes(self) -> int:
+        return len(np.unique(self._owners))
+
     def retest(self) -> Interval | None:
         """How well the two halves agree with each other: roughly the most that can be shown of any method."""
         return self._correlation(self._halves[0], self._halves[1])

@@ -203,7 +203,11 @@ class _Evidence:
             is_goal = worth_ending and by_skill and np.median(finishes) > np.median(timeouts)
         else:
             is_goal = rewards.min() == rewards.max() < 0  # Then only an end can raise the return.
-        return [Condition("truncated"), *self.unseen_penalty()] if is_goal else []
+        if not is_goal:
+            return []
+        # Where only the goal pays, an episode that ends without a reward has ended somewhere else.
+        unpaid = [Condition("at-most")] if self._has_bonus() and not rewards.any() else self.unseen_penalty()
+        return [Condition("truncated"), *unpaid]
 
     def _all(self) -> list[Episode]:
         return self.own + self.random

@@ -54,7 +54,7 @@ class Inquiry:
             self.scores = {episode: scores for episode in episodes if (scores := self._scores_of(episode))}
             self.moments.follow(self.scores)
             self._random_steps.follow(list(self.scores))
-        self.whole_episode.follow(list(self.scores), self.moments)
+        self.whole_episode.follow(list(self.scores), self.moments, self.furthest)
 
     @property
     def rewards(self) -> list[float]:

@@ -1,5 +1,7 @@
 """Which method to use, and which are no better than random."""
 
+import math
+
 import numpy as np
 
 from whyrl._core.records import Scores
@@ -13,12 +15,17 @@ def strict_confidence(rivals: int) -> float:
     return 1 - min(0.05, 0.1 / max(rivals, 1)) / _TESTS
 
 
+def fewest_episodes(confidence: float) -> int:
+    """A bootstrap of fewer finds a lead whenever all of them favour one side, which luck alone does too often."""
+    return math.ceil(-math.log2((1 - confidence) / 2))
+
+
 def ahead(ours: np.ndarray, theirs: np.ndarray, seed: int, confidence: float = 0.95) -> bool:
     """Whether the mean of `ours` is significantly higher, on paired episodes."""
     count = min(len(ours), len(theirs))
     lead = ours[:count] - theirs[:count]
     interval = resampled(lambda drawn: lead[drawn].mean(), count, seed, confidence)
-    return interval is not None and interval.low > 0
+    return count >= fewest_episodes(confidence) and interval is not None and interval.low > 0
 
 
 def recommended(methods: dict[str, Scores]) -> str | None:

@@ -9,7 +9,7 @@ from whyrl._core.importance.statemask import StateMask
 from whyrl._core.judge import fidelity
 from whyrl._core.judge.agreement import MeasuredSteps
 from whyrl._core.judge.attack import Attacker, Baseline
-from whyrl._core.judge.ranking import ahead, strict_confidence
+from whyrl._core.judge.ranking import ahead, fewest_episodes, strict_confidence
 from whyrl._core.perturbation import Perturbation
 from whyrl._core.records import Damage, EffectSettings, Episode, Interval, Scores
 from whyrl._core.rollout.manager import RolloutManager
@@ -50,7 +50,7 @@ def score_methods(
     strict = strict_confidence(len(names) - 1)
     scores = {}
     for i, (name, explainer) in enumerate(explainers.items()):
-        sure = measured and measured.agreement(importance[i], strict)
+        sure = measured and measured.episodes >= fewest_episodes(strict) and measured.agreement(importance[i], strict)
         wins = {
             "fidelity": ahead(drops[i], drops[control], seed, strict),
             "agreement": bool(sure and sure.low > 0),

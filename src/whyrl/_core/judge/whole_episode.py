@@ -29,6 +29,8 @@ class WholeEpisode(LateEffects):
         self._budget = manager.budget
         self._least_samples = _BATCH_ON_ARRAYS if manager.world.has_arrays else 1
         self._horizon = settings.horizon
+        self._longest = manager.longest
+        self._furthest = 0
         self._span = settings.span
         self._states: dict[tuple[Revisited, int], int] = {}
         self._episodes: Sequence[Revisited] = []
@@ -41,10 +43,14 @@ class WholeEpisode(LateEffects):
         late = super().found()
         return late and late._replace(span=self._span)
 
-    def follow(self, episodes: Sequence[Revisited], moments: Moments) -> None:
-        """Mistakes come first, since a cost that pays off late looks like one."""
-        if episodes != self._episodes:
+    def follow(self, episodes: Sequence[Revisited], moments: Moments, furthest: int) -> None:
+        """Mistakes come first, since a cost that pays off late looks like one.
+
+        `furthest` is the most steps that an episode came to in any rollout within the horizon.
+        """
+        if (episodes, furthest) != (self._episodes, self._furthest):
             self._episodes = episodes
+            self._furthest = furthest
             self.whole.forget([self._states.pop(place) for place in list(self._states) if place[0] not in episodes])
             self._steps = dict.fromkeys(self._states_of(self._spread_steps()), _SAMPLES_OF_A_STEP)
         claims = moments.claims()
@@ -69,7 +75,9 @@ class WholeEpisode(LateEffects):
         return [places[i] for i in np.argsort(turns, kind="stable")]
 
     def _has_late_steps(self, episode: Revisited, step: int) -> bool:
-        return step + self._horizon < episode.episode.length
+        """After other actions, an episode may go on where the agent's own ended."""
+        end = step + self._horizon
+        return end < episode.episode.length or (end <= self._furthest and end < self._longest)
 
     def _states_of(self, places: list[tuple[Revisited, int]]) -> list[int]:
         if new := [place for place in places if place not in self._states]:

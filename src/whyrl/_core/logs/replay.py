@@ -77,7 +77,7 @@ class Replayer:
         if not (attempt and attempt.departure is None and tells_episodes_apart(logged)):
             self._refuse_another_environment(logged)
         if attempt is None:
-            return not_replayed(task, logged, self._why_no_seed(logged))
+            return not_replayed(task, logged, self._why_no_seed(logged, matcher))
         played, own, departure = attempt
         if departure:
             return self._departed(logged, attempt, departure, seed, notes)
@@ -179,12 +179,17 @@ class Replayer:
                 firsts.append(sim.observations)
         return seeds, np.concatenate(firsts)
 
-    def _why_no_seed(self, logged: LoggedEpisode) -> str:
+    def _why_no_seed(self, logged: LoggedEpisode, matcher: Matcher) -> str:
         if not tells_episodes_apart(logged) or logged.reset.options:
             return "it has no seed, and none can be found for it. Save the seed of each reset in the log"
         if logged.observations is None:
             return "it has no seed. Give the first episode's with --seed, or save it in the log"
-        seeds = self._first_observations[0]
+        seeds, firsts = self._first_observations
+        if (starting := int(matcher.starts_as(firsts).sum())) > _MOST_REPLAYS:
+            return (
+                f"it has no seed. {starting:,} seeds give its first observation, and none of the {_MOST_REPLAYS} that "
+                "were replayed fits it. Give the first episode's with --seed, or save it in the log"
+            )
         return f"it has no seed, and none from {seeds[0]} to {seeds[-1]} fits it. --seed N tries those from N on"
 
     def _refuse_another_environment(self, logged: LoggedEpisode) -> None:

@@ -34,6 +34,10 @@ def findings(
         )
     if untimed:
         sentences.append(f"The same number at random times {_effect(untimed)}.")
+    if untimed and untimed.low > timed.high:
+        sentences.append(
+            f"So {settings.method} missed the steps that matter. Try a longer --horizon, or another --method."
+        )
     if worst:
         sentences.append(f"The worst actions found, in {percent(worst.ratio)} of the steps, {_effect(worst)}.")
     failing = timed.failing_seeds
@@ -46,7 +50,7 @@ def findings(
     )
     sentences.append(failure.rule)
     if settings.max_drop is not None:
-        sentences.append(_gate(timed, settings.max_drop))
+        sentences.append(_gate(timed, untimed, settings.max_drop))
     return sentences
 
 
@@ -59,7 +63,9 @@ def _effect(damage: Damage) -> str:
     return f"lower the return by {words.estimate(damage.drop, damage.low, damage.high)}{doubt}"
 
 
-def _gate(timed: Damage, limit: float) -> str:
+def _gate(timed: Damage, untimed: Damage | None, limit: float) -> str:
+    if untimed and untimed.low > limit >= timed.low:
+        return f"Failed: even at random times, the drop is above the limit of {number(limit)}."
     if timed.high <= limit:
         missed = words.rare_outcome(len(timed.drops))
         return f"Passed: the drop is within the limit of {number(limit)}. These episodes could have missed {missed}."

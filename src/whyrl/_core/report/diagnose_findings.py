@@ -188,7 +188,7 @@ def _luck(failure: Failure) -> str | None:
         return None
     odds = f"at step {step} the agent still succeeds {_whole(1 - failure.risk[step])} of the time"
     if failure.search.finished:
-        return f"That was bad luck: {odds}, and no override was found to save it at any step."
+        return f"That was bad luck: {odds}, and none of the overrides tried saves it."
     return f"That was bad luck: {odds}, and it usually does from every earlier state measured."
 
 
@@ -209,7 +209,7 @@ def _searched(failure: Failure, subject: Subject) -> str:
 
 def more_steps(failure: Failure) -> str:
     if failure.log_episode is None:
-        return f"diagnose it alone, with --seeds {failure.seed}, to give it more steps"
+        return f"diagnose it alone, with --seeds {failure.seed} and a longer --time"
     return f"give --log-episodes {failure.log_episode} and a longer --time"
 
 
@@ -238,7 +238,10 @@ def _causes(failures: list[Failure], subject: Subject) -> str:
         "unresolved": ("is unresolved", "are unresolved"),
     }
     listed = words.listed([f"{count} {phrases[cause][count > 1]}" for cause, count in counts.most_common()])
-    nothing_helps = all(own.cause == "unresolved" and own.search.overrides and not own.improvement for own in failures)
+    nothing_helps = all(
+        own.cause == "unresolved" and own.search.finished and own.search.overrides and not own.improvement
+        for own in failures
+    )
     advice = " No short override was found to help, so the agent may need more training." if nothing_helps else ""
     return f"Of the {len(failures)} diagnosed, {listed}.{advice}"
 

@@ -54,7 +54,7 @@ def findings(
             f"The original is kept, unchanged: on {validated}, {how} made no significant gain. It changed the return "
             f"by {return_change(validation.change)}.",
             f"The original scores {number(before.mean)} in every one of {tested}, so there was no failure to repair."
-            if len(set(before.returns)) == 1 and candidate.mean <= before.mean
+            if len(set(before.returns)) == 1 and not before.failure_rate.mean and candidate.mean <= before.mean
             else f"On {tested} the original {_score(before)}, and the candidate {_score(candidate)}.",
         ]
     if accepted not in (None, strategy):

@@ -54,7 +54,8 @@ def _limit(cells: list[Cell], usual: Cell, settings: SweepSettings) -> str:
     worse = [cell for cell in cells if len(cell.failing_seeds) > len(usual.failing_seeds)]
     if not worse:
         claim = "It fails no more often" if usual.failing_seeds else "No episode fails"
-        return f"{claim} at the levels tried, up to {setting(cells[-1], settings)}."
+        each = words.count(settings.episodes, "episode")
+        return f"{claim} at the levels tried, up to {setting(cells[-1], settings)}, with {each} at each."
     first = worse[0]
     opening = f"It {'first fails more often' if usual.failing_seeds else 'first fails'} at {failing(first)}"
     most = next((cell for cell in worse if 2 * len(cell.failing_seeds) > len(cell.returns)), first)
@@ -131,8 +132,16 @@ def _diagnosis(subject: Subject, cell: Cell, settings: SweepSettings, failure: F
         return None
     if axes := {name: value for name, value in cell.values.items() if name not in own}:
         own["axes"] = subject.conditions.get("axes", {}) | axes
+    if not failure.fail_when and _needs_threshold(cell, settings.failing_below):
+        failure = replace(failure, threshold=settings.failing_below)
     varied = replace(subject, conditions=subject.conditions | own)
     return commands.for_episodes("diagnose", varied, cell.failing_seeds, failure)
+
+
+def _needs_threshold(cell: Cell, bar: float) -> bool:
+    """Where most episodes fail, `diagnose` would take them for the agent's usual ones, and infer another rule."""
+    failures = len(cell.failing_seeds)
+    return 2 * failures > len(cell.returns) and sum(value < bar for value in cell.returns) >= failures
 
 
 @plot

@@ -33,12 +33,18 @@ def findings(
     shares: dict[str, float],
     dominant: dict[str, float],
     check: CriticCheck | None,
+    rollouts: int | None,
 ) -> list[str]:
+    """`rollouts` are those of each state, where their outcomes are random."""
     same = sum(state.same_action for state in states)
     is_measured = states[0].difference is not None
     statuses = words.listed([f"{percent(share)} {_STATUSES[status]}" for status, share in shares.items() if share])
     compared = words.count(len(states) - same, "state") + (" where the actions differ" if same else "")
     sentences = [f"Of {compared}{hindsight(subject) if is_measured else ''}: {statuses}."] if statuses else []
+    if rollouts and shares["tie"]:
+        sentences.append(
+            f"A tie means that {rollouts} pairs of rollouts showed no clear difference. More may show one."
+        )
     if same:
         sentences.append(
             f"At {same:,} of the {len(states):,} states the alternative is the agent's own action, or illegal."

@@ -1,5 +1,6 @@
 """Trains one arm of a repair, a strategy or a control, in periods, and keeps its best checkpoint."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,7 +13,7 @@ from whyrl._core.repair_records import LearningCurve, RepairSettings
 from whyrl._core.retrain.amending import Correcting, Tabulating
 from whyrl._core.retrain.evaluation import validation_episodes
 from whyrl._core.retrain.fine_tuner import FineTuner, Weights
-from whyrl._core.retrain.moments import Found, find_moments, half_lost
+from whyrl._core.retrain.moments import Found, find_moments, half_lost, steps_to_find
 from whyrl._core.retrain.repairable import fine_tuning_of
 from whyrl._core.retrain.rescuing import Rescuing
 from whyrl._core.retrain.restart_env import TrainingPhase
@@ -37,6 +38,18 @@ def shortfall(courses: dict[str, LearningCurve]) -> str | None:
         return None
     reached = ", ".join(f"{course.steps[-1]:,} for {name}" for name, course in courses.items())
     return f"Episodes grew so long that the budget ended training early. The steps taken were {reached}."
+
+
+def lack_of_moments(manager: RolloutManager, settings: RepairSettings, explaining: int) -> str | None:
+    """`explaining` steps are charged to the strategy."""
+    room = phases.MOST_FINDING.share * (settings.steps_each - explaining) / PERIODS
+    if not manager.world.can_restore or room >= steps_to_find(manager):
+        return None
+    name = settings.strategy if settings.strategy in GUIDED else "random-starts"
+    return (
+        f"A period of training was too short to find states in episodes of {manager.typical_length:,.0f} steps, so "
+        f"{name} had few or none to work on. Give a larger --budget."
+    )
 
 
 @dataclass
@@ -136,11 +149,12 @@ class Arm:
         manager = self._manager
         fine_tuner = self._fine_tuner
         most = 0.0 if self._name in ("plain", RESCUE) else _MOMENTS_A_PERIOD
-        phase = phases.FINDING_RESTARTS
+        # Without room for one episode there would be no restarts, and the arm would be plain fine-tuning.
+        steps = max(manager.budget.share(phases.FINDING_RESTARTS), steps_to_find(manager))
         if isinstance(fine_tuner, Correcting | Tabulating):
             most = manager.budget.allowance / fine_tuner.steps_a_moment()
-            phase = phases.FINDING_AMENDMENTS
-        with manager.budget.phase(phase):
+            steps = math.inf
+        with manager.budget.steps(min(steps, manager.budget.share(phases.MOST_FINDING))):
             return find_moments(
                 manager.with_agent(fine_tuner.agent), self._name, explainer, purpose, most, self._rule, failing_below
             )

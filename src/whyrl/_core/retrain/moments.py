@@ -1,6 +1,7 @@
 """Finds the moments that each strategy works on, in new episodes of the agent as it plays now."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -66,6 +67,11 @@ class Found(NamedTuple):
     needed: float  # The reward from there on that would have saved the episode.
 
 
+def steps_to_find(manager: RolloutManager) -> int:
+    """The moments of one episode, which is played and then revisited."""
+    return math.ceil(2 * manager.typical_length)
+
+
 def find_moments(
     manager: RolloutManager,
     arm: str,
@@ -82,7 +88,7 @@ def find_moments(
     most = min(most, manager.world.most_states / 4)
     with suppress(OutOfBudget):
         for batch in itertools.count():
-            if len(found) >= most or manager.budget.allowance < 2 * manager.typical_length:
+            if len(found) >= most or manager.budget.allowance < steps_to_find(manager):
                 break
             [seed] = private_episode_seeds(manager.seed, f"{purpose} {batch}", 1)
             episode = manager.play_privately(seed)

@@ -117,9 +117,9 @@ class RolloutManager(RolloutWorker):
         self.roll(sim, agent, agent.blank_memory(1), episode_key(seed), np.arange(1), None, self.longest, recorder.add)
         return recorder.trajectories([seed])[0].episode()
 
-    def play_each_reported(self, seeds: Sequence[int]) -> Iterator[Episode]:
+    def play_each_reported(self, seeds: Sequence[int], cut_at: int | None = None) -> Iterator[Episode]:
         groups = _groups(seeds, self.episodes_within(_STEPS_OF_A_JOB, high=self.most_held))
-        jobs = [Job(partial(self._play_reported, own), len(own) * self.step_limit) for own in groups.values()]
+        jobs = [Job(partial(self._play_reported, own, cut_at), len(own) * self.step_limit) for own in groups.values()]
         self.budget.announce("Playing episodes")
         for done, episode in enumerate(itertools.chain.from_iterable(self.workers.run(jobs)), 1):
             yield self.noted(episode)
@@ -190,17 +190,19 @@ class RolloutManager(RolloutWorker):
         sim = self.world.single
         wanted = set(steps)
         snapshots = {}
+        info: dict[Any, Any] = {}
         self.budget.require(max(wanted))
         memories = remembered(self.task.agent, episode, max(wanted))
         sim.reset([episode.seed])
         for step, memory in enumerate(memories):
             if step:
-                sim.step(episode.actions[step - 1 : step])
+                for own in sim.step(episode.actions[step - 1 : step]).infos:
+                    info.update(own or {})
             if not np.array_equal(sim.observations, episode.observations[step : step + 1]):
                 trace = Trace(episode.seed, self.task.actions.layout.unstack(episode.actions))
                 raise Diverged(trace, f"a replay had diverged by step {step}")
             if step in wanted:
-                snapshots[step] = take_snapshot(sim, 0, episode.seed, step, memory).after(episode.actions)
+                snapshots[step] = take_snapshot(sim, 0, episode.seed, step, memory, info).after(episode.actions)
         return [snapshots[step] for step in steps]
 
     def place(self, seed: int, place: Place) -> Snapshot:
@@ -234,7 +236,9 @@ def remembered(agent: Agent, episode: Episode, until: int) -> Iterator[np.ndarra
 
 
 def samples_actions(manager: RolloutManager, agent: Agent) -> bool:
-    """Whether it was seen to. An agent that is not known to be repeatable may still be."""
+    """The user's own code is not known to be repeatable, and mostly is. It counts only if it was seen to sample."""
+    if not agent.opaque:
+        return not agent.repeatable
     if agent.repeatable or manager.world.start.agent_reads_env:
         return False
     probe = manager.world.start.probes[0]

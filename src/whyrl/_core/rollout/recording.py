@@ -33,6 +33,7 @@ class Snapshot:
     legal: np.ndarray | None
     history: History | None = None
     last_action: np.ndarray | None = None  # None at the first step.
+    info: dict[str, Any] = field(default_factory=dict)  # The latest scalar of each key so far, for a failure rule.
 
     def after(self, actions: np.ndarray, place: Place | None = None) -> "Snapshot":
         """With its history, from the actions of its whole episode."""
@@ -54,10 +55,10 @@ class Trajectory(Episode):
 class Recorder:
     def __init__(self, with_observations: bool = True) -> None:
         self.snapshots: dict[int, list[Snapshot]] = defaultdict(list)
+        self.infos: dict[int, dict[str, Any]] = defaultdict(dict)  # By lane: the latest value of each key.
         self._with_observations = with_observations
         self._rows: list[tuple[np.ndarray, ...]] = []
         self._last: dict[int, np.ndarray] = {}
-        self._infos: dict[int, dict[str, Any]] = defaultdict(dict)
         self._latest: tuple[np.ndarray, np.ndarray] | None = None
 
     def add(self, batch: StepBatch, outcome: Outcome, after: np.ndarray) -> None:
@@ -72,7 +73,7 @@ class Recorder:
         self._latest = batch.lanes, after
         if any(outcome.infos):
             for lane, info in zip(batch.lanes.tolist(), outcome.infos, strict=True):
-                self._infos[lane].update(info or {})
+                self.infos[lane].update(info or {})
         for row in np.flatnonzero(ended):
             self._last[int(batch.lanes[row])] = after[[row]]
 
@@ -90,7 +91,7 @@ class Recorder:
                 *(seeds[lane], float(rewards.sum()), len(rewards), bool(terminated[-1]), seen, actions, rewards),
                 *(legal if legal.size else None, bool(ended[-1]), overridden, last[lane]),
                 [snapshot.after(actions) for snapshot in self.snapshots[lane]],
-                info=_plain_entries(self._infos.get(lane, {})),
+                info=_plain_entries(self.infos.get(lane, {})),
             )
             for lane, seen, legal, actions, overridden, rewards, terminated, ended in by_lane
         ]

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -87,22 +87,25 @@ class RolloutWorker:
         agent: Agent,
         intervene: Intervention | None = None,
         watch: Watcher | None = None,
-        may_be_cut: bool = False,
+        cut_at: int | None = None,
     ) -> Trajectory:
-        """In a real environment, one observation at a time, so that users can replay it. Raises OutOfBudget."""
+        """In a real environment, one observation at a time, so that users can replay it. Raises OutOfBudget.
+
+        Without `cut_at`, an episode that does not end is an error.
+        """
         recorder = Recorder()
         with seeded_globals(seed, "reported"):
             sim.reset([seed])
             memory = agent.blank_memory(1)
             keys = episode_key(seed)
-            self.roll(sim, agent, memory, keys, np.arange(1), intervene, self.step_limit, recorder.add, watch)
+            self.roll(sim, agent, memory, keys, np.arange(1), intervene, cut_at or self.step_limit, recorder.add, watch)
         [played] = recorder.trajectories([seed])
-        if not (played.ended or may_be_cut):
+        if not (played.ended or cut_at):
             raise never_ended(played)
         return played
 
-    def _play_reported(self, seeds: Sequence[int]) -> list[Episode]:
-        return [self.play_alone(seed, self.world.single, self.task.agent).episode() for seed in seeds]
+    def _play_reported(self, seeds: Sequence[int], cut_at: int | None = None) -> list[Episode]:
+        return [self.play_alone(seed, self.world.single, self.task.agent, cut_at=cut_at).episode() for seed in seeds]
 
     def _play_lanes(self, how: Playing, seeds: Mapping[int, int]) -> list[Trajectory]:
         """`seeds` are by lane."""
@@ -115,7 +118,8 @@ class RolloutWorker:
                 how.intervene(batch)
             for row in np.flatnonzero(how.save(batch)).tolist() if how.save else ():
                 lane = int(batch.lanes[row])
-                recorder.snapshots[lane].append(take_snapshot(sim, row, seeds[lane], batch.step, batch.memory))
+                snapshot = take_snapshot(sim, row, seeds[lane], batch.step, batch.memory, recorder.infos.get(lane, {}))
+                recorder.snapshots[lane].append(snapshot)
 
         keys = derive(self.seed, how.purpose, np.array(list(seeds.values())))
         memory = agent.blank_memory(len(seeds))
@@ -263,6 +267,9 @@ def episode_key(seed: int | Sequence[int]) -> np.ndarray:
     return derive(seed, "reported")
 
 
-def take_snapshot(sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray) -> Snapshot:
+def take_snapshot(
+    sim: Simulator, row: int, seed: int, step: int, memory: np.ndarray, info: Mapping[Any, Any] | None = None
+) -> Snapshot:
     legal = None if sim.legal is None else sim.legal[row].copy()
-    return Snapshot(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal)
+    scalars = {str(key): value for key, value in (info or {}).items() if np.isscalar(value)}
+    return Snapshot(seed, step, sim.save(row), memory[row].copy(), sim.observations[[row]], legal, info=scalars)

@@ -129,7 +129,7 @@ REPAIR_EXPLAINING = 0.15
 REPAIR_SELECTING = 0.03  # For each checkpoint.
 REPAIR_SELECTING_ON_ARRAYS = 0.3  # Such steps are cheap, and it takes many episodes to see a rare failure.
 FINDING_RESTARTS = Phase(0.1)
-FINDING_AMENDMENTS = Phase(0.5)
+MOST_FINDING = Phase(0.5)  # For amendments, and for restarts where episodes are long.
 COUNTING_FAILURES = Phase(0.5)
 RECOUNTING_FAILURES = Phase(0.05)
 

@@ -166,7 +166,7 @@ def _attack(
         mean_return=mean_return,
         worst=worst_damage,
         untimed=untimed,
-        passed=None if limit is None else damage.high <= limit,
+        passed=None if limit is None else damage.high <= limit and not (untimed and untimed.low > limit),
         failure=failure,
     )
 

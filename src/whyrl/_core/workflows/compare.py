@@ -9,11 +9,12 @@ from whyrl._core.cautions import horizon_warnings, task_warnings
 from whyrl._core.durations import Duration
 from whyrl._core.errors import InputError, require_int
 from whyrl._core.importance.methods import METHODS
-from whyrl._core.judge.ranking import recommended
+from whyrl._core.judge.ranking import fewest_episodes, recommended, strict_confidence
 from whyrl._core.judge.scoring import score_methods
 from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import CompareSettings, Interval, Scores
 from whyrl._core.report import compare as report
+from whyrl._core.report import words
 from whyrl._core.result import Result
 from whyrl._core.rollout.defaults import default_budget
 from whyrl._core.rollout.manager import RolloutManager, running
@@ -115,6 +116,13 @@ def _compare(
     warnings = task_warnings(task, [episode.return_ for episode in played])
     warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon)
     warnings += [warning for entry in asked.values() for warning in entry.warnings(task)]
+    most_tested = max(tested["fidelity"], tested["attack"])
+    if most_tested < (fewest := fewest_episodes(strict_confidence(len(asked) - 1))):
+        warnings.append(
+            f"The tests covered at most {words.count(most_tested, 'episode')}, and it takes {fewest} to show that a "
+            "method beats random importance. The intervals are too narrow as well. "
+            "Give more --episodes, or a larger --budget or --time."
+        )
 
     settings = CompareSettings(
         **asdict(common.settings),

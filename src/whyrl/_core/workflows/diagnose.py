@@ -125,6 +125,16 @@ def diagnose(
     return within_limits(task, plan, work, budget, time, workers)
 
 
+def _endless(manager: RolloutManager, failures: list[Failure]) -> list[str]:
+    """That is a success in a task of survival, and no success where the agent is merely stuck."""
+    if manager.task.time_limit or not any(own.rescue and own.rescue.length >= manager.step_limit for own in failures):
+        return []
+    return [
+        f"After a rescue, an episode had not ended within {manager.step_limit:,} steps, which counted as a success. "
+        "If the agent is only stuck there, give --max-steps and a --fail-when that fails such an episode."
+    ]
+
+
 def _diagnose(manager: RolloutManager, hunt: FailureHunt, asked: int | None, named: bool) -> DiagnoseResult:
     task = manager.task
     failures, patterns = Investigation(manager, hunt).run()
@@ -143,7 +153,7 @@ def _diagnose(manager: RolloutManager, hunt: FailureHunt, asked: int | None, nam
     returns = [] if named else [episode.return_ for episode in hunt.played]
     result = DiagnoseResult(
         findings=findings(task.subject, settings, summary, failures, patterns),
-        warnings=task_warnings(task, returns) + ([no_frames] if no_frames else []),
+        warnings=[*task_warnings(task, returns), *_endless(manager, failures), *filter(None, [no_frames])],
         subject=task.subject,
         steps_used=manager.budget.spent,
         settings=settings,
@@ -171,7 +181,13 @@ def _diagnose_log(manager: RolloutManager, selection: Selection, hunt: LoggedFai
     )
     result = DiagnoseResult(
         findings=findings_of_log(task.subject, summary, failures, log),
-        warnings=[*task_warnings(task, []), *selection.log.notes, *notes(log), *filter(None, [no_frames])],
+        warnings=[
+            *task_warnings(task, []),
+            *_endless(manager, failures),
+            *selection.log.notes,
+            *notes(log),
+            *filter(None, [no_frames]),
+        ],
         subject=task.subject,
         steps_used=manager.budget.spent,
         settings=settings,

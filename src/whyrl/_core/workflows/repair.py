@@ -38,7 +38,7 @@ from whyrl._core.report import repair as report
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result, read_result
 from whyrl._core.retrain import files
-from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, shortfall
+from whyrl._core.retrain.arms import CONTROLS, GUIDED, Arm, ArmState, lack_of_moments, shortfall
 from whyrl._core.retrain.evaluation import Judged, best_acceptable, evaluation, validation_episodes
 from whyrl._core.retrain.repairable import fine_tuning_of
 from whyrl._core.retrain.robust_tuning import knows_parts
@@ -279,11 +279,17 @@ def _conclude(
 ) -> RepairResult:
     task = manager.task
     settings = run.settings
-    warnings = [*warnings, cut] if (cut := shortfall(run.courses)) else warnings
+    lacks = shortfall(run.courses), lack_of_moments(manager, settings, run.explaining_steps)
+    warnings = [*warnings, *filter(None, lacks)]
     rule, best, validation = _validate(manager, settings, rule, agents)
     seeds = episode_seeds(settings.seed, settings.episodes)
     before = Judged.of(manager.play_each_reported(seeds), rule)
-    tested = {name: Judged.of(manager.with_agent(own).play_each_reported(seeds), rule) for name, own in agents.items()}
+    limit = manager.longest  # Without a time limit, a repaired agent may never end an episode.
+    tested = {
+        name: Judged.of(manager.with_agent(own).play_each_reported(seeds, limit), rule) for name, own in agents.items()
+    }
+    if not task.time_limit and any(e.length == limit for own in tested.values() for e in own.episodes):
+        warnings.append(f"Some test episodes were cut after {limit:,} steps. Set a time limit with --max-steps.")
     after = tested[best] if best else before
     handed_back = agents[best] if best else task.agent
     bar = rule.failing_below(

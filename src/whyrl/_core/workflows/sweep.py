@@ -22,19 +22,21 @@ from whyrl._core.loading.conditions import disturbance
 from whyrl._core.planning import Plan, within_limits
 from whyrl._core.records import Episode, FailureSummary, Subject
 from whyrl._core.report import sweep as report
+from whyrl._core.report import words
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
 from whyrl._core.rollout import noise
 from whyrl._core.rollout.dispatch import Job
 from whyrl._core.rollout.manager import RolloutManager, running
 from whyrl._core.rollout.task import Task
-from whyrl._core.schedule.budget import Limits
+from whyrl._core.schedule.budget import Limits, OutOfBudget
 from whyrl._core.sim.conditions import Spread
 from whyrl._core.stats import mean_interval
 from whyrl._core.why_records import Cell, SweepSettings
 
 MAX_AGENTS = 32
 _EPISODES = 10
+_ROOM = 1.5  # For further episodes that are longer than the first ones.
 _NO_PHYSICS = "There is no grid, as the environment has no mass or friction. Name a parameter with --axis."
 
 Played = tuple[dict[str, Any], list[Episode]]  # A setting, and the episodes under it.
@@ -127,7 +129,22 @@ def sweep(
         scaling = noise.SPREAD_EPISODES * steps_a_seed() / (settings_each + 1) * ("observation_noise" in curves)
         count = episodes or int(np.clip((limits.steps - scaling) / steps_a_seed(), 1, _EPISODES))
         open_run = partial(running, seed=seed, workers=workers, ray=ray)
-        result = _sweep(tasks, open_run, limits, episode_seeds(seed, count), factors, values, curves, given)
+
+        def swept(count: int, spent: int) -> SweepResult:
+            return _sweep(tasks, open_run, limits, spent, episode_seeds(seed, count), factors, values, curves, given)
+
+        result = swept(count, 0)
+        # That many were sure to fit. Episodes that end early leave room for more.
+        spent = result.steps_used
+        if (more := int(min(wanted, count * (limits.steps - spent) / (_ROOM * spent)))) > count:
+            counters = {task.world.step_counter: task.world.step_counter.steps for task in tasks}
+            try:
+                result = swept(more, spent)
+            except OutOfBudget:
+                result = replace(result, steps_used=spent + sum(own.steps - before for own, before in counters.items()))
+        if result.settings.episodes < wanted:
+            each = words.count(result.settings.episodes, "episode")
+            result.warnings.append(f"Only {each} for each setting fitted the --budget or --time, in place of {wanted}.")
         if mass is friction is None and not result.settings.axes:
             result.warnings.append(_NO_PHYSICS)
         return result
@@ -139,6 +156,7 @@ def _sweep(
     tasks: list[Task],
     open_run: Callable[..., AbstractContextManager[RolloutManager]],
     limits: Limits,
+    spent: int,
     seeds: list[int],
     factors: dict[str, list[Any]],
     values: dict[str, list[Any]],
@@ -146,7 +164,6 @@ def _sweep(
     given: FailureRule | None,
 ) -> SweepResult:
     played: list[list[_Judged]] = []
-    spent = 0
     warnings: list[str] = []
 
     for task in tasks:

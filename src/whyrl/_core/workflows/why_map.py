@@ -33,6 +33,7 @@ MAX_STATES = 20_000
 _EPISODES = 10
 _MOST_REPEATS = 64
 _USUAL_REPEATS = 8
+_FEWEST_TO_TELL = 5  # With fewer rollouts of a stochastic task, every state would be a tie, whatever they showed.
 _PLOTTED_AS_THEY_ARE = 4  # A larger observation's first two entries say little, so its map is by step and episode.
 
 
@@ -129,6 +130,8 @@ def _map(
             samples = None if query.unmeasured else measure(manager, snapshots, question, shared, "map", _MOST_REPEATS)
     except OutOfBudget:
         raise BudgetTooSmall("to measure every state") from None
+    if samples and samples.by_chance and samples.returns.shape[1] < _FEWEST_TO_TELL:
+        raise BudgetTooSmall("to tell the two actions apart in every state")
     contrasts = Answerer(task, snapshots, question, critic).contrasts(shared, samples)
 
     shown = list(axes or range(2 if 2 <= len(names) <= _PLOTTED_AS_THEY_ARE else 0))
@@ -147,8 +150,9 @@ def _map(
         noise=float(noise),
         grid={names[entry]: values for entry, values in axes.items()} if axes else None,
     )
+    rollouts = samples.returns.shape[1] if samples and samples.by_chance else None
     return MapResult(
-        findings=report.findings(task.subject, states, shares, dominant_shares, check),
+        findings=report.findings(task.subject, states, shares, dominant_shares, check, rollouts),
         warnings=query.warnings,
         subject=task.subject,
         steps_used=manager.budget.spent,
@@ -198,7 +202,13 @@ def _along(query: CounterfactualQuery, manager: RolloutManager, seeds: list[int]
     each = 2 * _USUAL_REPEATS * float(manager.branch_steps(np.array(steps / len(episodes) / 2), query.horizon))
     room = MAX_STATES if query.unmeasured else np.clip(manager.budget.share(phases.MAP_STATES) / each, 1, MAX_STATES)
     stride = math.ceil(steps / room)
-    return [QueryState(e.observations[[step]], e, step) for e in episodes for step in range(0, e.length, stride)]
+    # The stride runs on across episodes, or a long one would only ever take their first steps.
+    starts = itertools.accumulate((episode.length for episode in episodes), initial=0)
+    return [
+        QueryState(episode.observations[[step]], episode, step)
+        for episode, start in zip(episodes, starts, strict=False)
+        for step in range(-start % stride, episode.length, stride)
+    ]
 
 
 def _mapped(task: Task, query_state: QueryState, contrast: Contrast, shown: list[int], span: int) -> MappedState:
