@@ -113,3 +113,17 @@ class Fuse(Clocked):
     def play(self, action):
         self.state |= int(action and self.clock <= 10)
         return 1 - 0.5 * action * (self.clock > 10) - 100 * self.state * (self.clock == 30), self.clock == 30, {}
+
+
+def timetable(length, pay, actions=Clocked.action_space, mask=None):
+    """An environment of so many steps, in which `pay(step, action)` is all that happens."""
+
+    class Timetable(Clocked):
+        action_space = actions
+
+        def play(self, action):
+            return pay(self.clock - 1, action), self.clock == length, {}
+
+    if mask is not None:
+        Timetable.action_masks = lambda self: mask
+    return Timetable

@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import A2C, DQN, SAC
 
+import small_tasks
 import toys
 import whyrl
 from marks import slow
@@ -194,3 +195,22 @@ def test_the_explainer_in_the_architecture_page_needs_one_line(monkeypatch, tmp_
     monkeypatch.setitem(METHODS, "novelty", names["Novelty"])
     whyrl.explain(whyrl.load(toys.always_one, toys.Gate), "novelty", episodes=1, budget=3000).save(tmp_path)
     assert whyrl.read(tmp_path).explainer.importance([[0.475], [0.975]]) == pytest.approx([0, 0.5], abs=1e-6)
+
+
+@pytest.mark.parametrize("mask", [None, np.isin(np.arange(15), [0, 1, 7, 13])])
+def test_lazy_counts_the_agents_own_action_among_many_combinations(mask):
+    def pay(step, action):
+        return 10 * (step == 3 and action.tolist() == [1, 2, 3])
+
+    task = whyrl.load(lambda _: np.array([1, 2, 3]), small_tasks.timetable(6, pay, spaces.MultiDiscrete([5] * 3), mask))
+    importance = whyrl.fit(task, "lazy", span=1, budget=5000).importance(np.float32([[t, 0] for t in range(6)]))
+    assert importance[3] > 2 > np.delete(importance, 3).max()
+
+
+def test_value_does_not_take_the_form_whose_window_only_helps_the_agent():
+    # V is −9 up to step 0, where a random action saves 10, and 1 after it, where one loses that 1.
+    def pay(step, action):
+        return (-10, 1)[step] * (not action)
+
+    explainer = whyrl.fit(whyrl.load(lambda _: 0, small_tasks.timetable(2, pay)), "value", span=1, budget=5000)
+    assert explainer.training.figures["absolute"] == 0

@@ -104,15 +104,15 @@ def test_neighbours_fill_in_a_smooth_miss_and_leave_a_spike_alone():
 
 @given(st.lists(st.floats(-5, 5), min_size=1, max_size=60), st.integers(1, 5), st.booleans())
 def test_moments_never_overlap(importance, span, in_reward_units):
-    steps = sorted(pick.step for pick in pick_moments(np.array(importance), span, in_reward_units))
+    steps = sorted(pick.step for pick in pick_moments(np.array(importance), span, in_reward_units, 0))
     assert steps
     assert (np.diff(steps) >= span).all()
 
 
 def test_moments_come_from_both_tails():
     importance = np.zeros(20)
-    importance[[3, 4, 9, 12, 17]] = [5, 4, -2, 3, -0.1]
-    assert pick_moments(importance, 2, True) == [(3, "top"), (12, "top"), (0, "top"), (9, "bottom")]
+    importance[[0, 3, 4, 9, 12, 17]] = [1, 5, 4, -2, 3, -0.1]
+    assert pick_moments(importance, 2, True, 0) == [(3, "top"), (12, "top"), (0, "top"), (9, "bottom")]
 
 
 @pytest.mark.parametrize("episodes", [1, 2, 5, 20])

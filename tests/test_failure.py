@@ -319,6 +319,8 @@ def test_the_interval_of_a_rate_is_exact():
         ([-1, -120, -130, -360], [-240, -250], False),
         ([-150], [-1200] * 5, True),
         ([-150], [-240, -250], False),
+        ([0.1], [1] * 12 + [0] * 88, False),
+        ([0.5], [1] * 12 + [0] * 88, True),
     ],
 )
 def test_only_a_clear_shortfall_is_warned_of(recorded, returns, warned):

@@ -381,3 +381,38 @@ def test_the_best_alternative_may_be_one_that_pays_off_late():
     task = whyrl.load(lambda _: 0, small_tasks.Investment, max_steps=200)
     result = whyrl.why(task, step=0, instead_of="best", budget=20_000)
     assert (int(result.instead_of), result.total) == (2, -98)
+
+
+def test_random_steps_take_every_phase_of_a_periodic_task():
+    task = whyrl.load(lambda _: 0, small_tasks.timetable(80, lambda step, action: step % 2 and not action))
+    verdict = whyrl.explain(task, "random", span=1, horizon=5, budget=20_000).verdict
+    # Half of the steps matter, and there a random action costs a half.
+    assert verdict.random_effect == pytest.approx(0.25, abs=0.07)
+
+
+def test_random_steps_have_as_much_room_for_the_span_as_the_moments():
+    task = whyrl.load(lambda _: 0, small_tasks.timetable(24, lambda step, action: not action))
+    verdict = whyrl.explain(task, "random", span=8, gamma=1, budget=30_000).verdict
+    assert verdict.random_effect == pytest.approx(8 / 2, abs=0.25)
+
+
+def test_a_flat_score_is_named_and_gets_no_credit_for_the_first_steps():
+    task = whyrl.load(lambda _: 0, small_tasks.timetable(40, lambda step, action: 0.9**step * (not action)))
+    result = whyrl.explain(task, lambda seen: np.zeros(len(seen)), span=1, horizon=5, budget=10_000)
+    assert result.verdict.status != "better"
+    assert any("every step the same score" in warning for warning in result.warnings)
+
+
+def test_where_not_every_step_can_be_measured_each_is_in_some_episode_and_the_result_says_so(monkeypatch):
+    monkeypatch.setattr("whyrl._core.rollout.revisited._MOST_STEPS", 8 * 10)
+    task = whyrl.load(lambda _: 0, small_tasks.timetable(20, lambda step, action: 100 * (step == 11 and not action)))
+    result = whyrl.explain(task, episodes=8, span=1, horizon=2, budget=10_000)
+    assert 11 in {moment.step for own in result.episodes for moment in own.moments if moment.kind == "helpful"}
+    assert any("only one in 2 was measured" in warning for warning in result.warnings)
+
+
+def test_an_explainer_that_was_just_fitted_keeps_its_horizon_and_the_late_reward_is_warned_of():
+    task = whyrl.load(lambda _: 2, small_tasks.Investment, max_steps=200)
+    result = whyrl.explain(task, "random", episodes=2, span=1, budget=150_000)
+    assert result.settings.horizon == 100
+    assert any("try --gamma 1 --horizon 200" in warning for warning in result.warnings)

@@ -19,6 +19,7 @@ from whyrl._core.rollout.trials import try_each, usual_choices
 from whyrl._core.rollout.worker import Measure
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.budget import BudgetTooSmall
+from whyrl._core.seeds import derive
 
 _CANDIDATES = 32
 _MOST_STATES = 8000
@@ -32,6 +33,16 @@ def gap(action_values: np.ndarray) -> np.ndarray:
     """NaN or minus infinity marks an illegal action."""
     action_values = np.where(np.isneginf(action_values), np.nan, action_values)
     return np.nanmax(action_values, axis=1) - np.nanmean(action_values, axis=1)
+
+
+def _actions_to_try(manager: RolloutManager) -> np.ndarray:
+    """Under masks, few combinations of several entries are legal, so they are drawn where the agent has been."""
+    actions = manager.task.actions
+    masks = manager.world.start.probes[0].legal
+    draws = np.arange(_CANDIDATES // 2)
+    if masks is None or actions.layout.kind == "discrete":
+        return actions.candidates(len(draws))
+    return np.unique(actions.random(derive("candidates", draws), masks[draws * len(masks) // len(draws)]), axis=0)
 
 
 class Lazy(AgentReader):
@@ -68,9 +79,10 @@ class Lazy(AgentReader):
 
     def _fit_to_branches(self, manager: RolloutManager, value: Callable[[np.ndarray], np.ndarray]) -> None:
         """`Q = r + γV(s′)` by one step of each action. A network learns the gap, to score without the simulator."""
-        actions = manager.task.actions.candidates(_CANDIDATES // 2)
+        actions = _actions_to_try(manager)
+        adds_own = manager.task.actions.layout.kind != "discrete"  # A sample of the actions may miss the best by far.
         repeats = _STOCHASTIC_REPEATS if manager.world.draws else 1
-        per_state = usual_choices(manager, actions) * repeats
+        per_state = (usual_choices(manager, actions) + adds_own) * repeats
         branch_steps = _RESTORE_STEPS + manager.world.replays * manager.typical_length / 2
         states = int(
             np.clip(
@@ -83,11 +95,11 @@ class Lazy(AgentReader):
         episodes = manager.play_saving("lazy", count, states, light_disturbance)
         snapshots = [snapshot for episode in episodes for snapshot in episode.snapshots]
         gamma = self._description.settings.gamma
-        values = try_each(manager, snapshots, actions, 1, Measure(1, gamma, value=value), "lazy", repeats)
+        values = try_each(manager, snapshots, actions, 1, Measure(1, gamma, value=value), "lazy", repeats, adds_own)
         if not (reached := np.isfinite(values).any(axis=1)).any():
             raise BudgetTooSmall("to try the actions")
         snapshots = [snapshot for snapshot, kept in zip(snapshots, reached, strict=True) if kept]
-        values = values[reached]
+        values = np.pad(values[reached], ((0, 0), (0, int(adds_own))))  # The others are then gains over the agent's.
         # Noise inflates a maximum, so visits to one state are pooled first.
         seen = np.concatenate([snapshot.observation for snapshot in snapshots])
         firsts, groups = distinct(seen)

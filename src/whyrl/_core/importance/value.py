@@ -69,5 +69,5 @@ class Value(AgentReader):
             starts, lengths = np.array([equal_window(form(scores), rng) for scores in values]).T
             blinding = blind_window(starts, lengths, Perturbation.of(self._description.settings))
             blinded = manager.play([episode.seed for episode in plain], "value", blinding, observations=False)
-            damage.append([abs(a.return_ - b.return_) for a, b in zip(plain, blinded, strict=False)])
+            damage.append([a.return_ - b.return_ for a, b in zip(plain, blinded, strict=False)])
         return sum(absolute - signed for signed, absolute in zip(*damage, strict=False)) > 0

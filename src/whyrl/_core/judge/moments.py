@@ -15,6 +15,7 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.revisited import Revisited
 from whyrl._core.schedule import phases
 from whyrl._core.schedule.scheduler import Goal, allocate, uncertainty_of
+from whyrl._core.seeds import generator
 from whyrl._core.stats import Means, mean_interval, telling
 
 TOP_MOMENTS = 3
@@ -38,15 +39,22 @@ class Pick(NamedTuple):
     tail: Literal["top", "bottom"]
 
 
+def with_room(steps: np.ndarray, span: int, length: int) -> np.ndarray:
+    """Those from which the whole span is played before the episode ends, or all if there are none."""
+    return steps[fits] if (fits := steps <= length - span).any() else steps
+
+
 def pick_moments(
-    importance: np.ndarray, span: int, in_reward_units: bool, among: np.ndarray | None = None
+    importance: np.ndarray, span: int, in_reward_units: bool, seed: int, among: np.ndarray | None = None
 ) -> list[Pick]:
-    """Peaks that lie apart. Where the scale has no zero, the lowest step is the one candidate for a mistake."""
+    """Peaks that lie apart. Where the scale has no zero, the lowest step is the one candidate for a mistake.
+
+    Ties go at random, by the episode's `seed`, or a flat score would get the credit for the first steps.
+    """
     length = len(importance)
     apart = max(span, -(-length // 40))
-    free = np.ones(length, bool) if among is None else np.isin(np.arange(length), among)
-    fits = np.arange(length) <= length - span  # Random actions after the episode's end would not be played.
-    free &= fits if (free & fits).any() else True
+    free = np.isin(np.arange(length), with_room(np.arange(length) if among is None else among, span, length))
+    ties = generator("ties", seed).random(length)
     picks: list[Pick] = []
 
     def take(tail: Literal["top", "bottom"], order: np.ndarray, count: int) -> None:
@@ -56,12 +64,12 @@ def pick_moments(
             free[max(0, step - apart + 1) : step + apart] = False
             count -= 1
 
-    ascending = np.argsort(importance, kind="stable")
+    ascending = np.lexsort((ties, importance))
     if in_reward_units:
         take("bottom", ascending[importance[ascending] < -_NOTABLE_MISTAKE * np.abs(importance).max()], BOTTOM_MOMENTS)
     if not free.any():  # A short episode that is all mistakes.
         return picks
-    take("top", np.argsort(-importance, kind="stable"), min(TOP_MOMENTS, -(-length // 5)))
+    take("top", np.lexsort((ties, -importance)), min(TOP_MOMENTS, -(-length // 5)))
     if not in_reward_units:
         take("bottom", ascending, 1)
     return sorted(picks, key=lambda pick: pick.tail != "top")
@@ -178,7 +186,8 @@ class Moments(Goal):
         for pick in self._wanted.get(episode, []):
             lead = _LEAD_IN_DOUBTS * scores.doubt[pick.step] + _LEAD_IN_SIZE * abs(importance[pick.step])
             importance[pick.step] += _sign(pick) * lead
-        return pick_moments(importance, self._span, self._in_reward_units, np.array(list(episode.snapshots)))
+        saved = np.array(list(episode.snapshots))
+        return pick_moments(importance, self._span, self._in_reward_units, episode.episode.seed, saved)
 
     def _queue(self) -> tuple[np.ndarray, int]:
         """The wanted moments' states, the most extreme first, and how many of them lead their episode's tail."""

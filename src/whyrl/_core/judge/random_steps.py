@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from whyrl._core.judge.moments import FEWEST_ROLLOUTS, Moments
+from whyrl._core.judge.moments import FEWEST_ROLLOUTS, Moments, with_room
 from whyrl._core.records import EffectSettings
 from whyrl._core.rollout.effects import Effects
 from whyrl._core.rollout.manager import RolloutManager
@@ -27,6 +27,7 @@ class RandomSteps(Goal):
     def __init__(self, manager: RolloutManager, settings: EffectSettings, moments: Moments) -> None:
         self.effects = Effects(manager, [], settings, "controls")
         self._seed = manager.seed
+        self._span = settings.span
         self._moments = moments
         self._states: dict[Revisited, np.ndarray] = {}
 
@@ -61,7 +62,8 @@ class RandomSteps(Goal):
 
     def _add(self, episode: Revisited) -> np.ndarray:
         # With replacement, so that even the shortest episode has enough of them to compare with.
-        steps = generator(self._seed, "controls", episode.episode.seed).choice(episode.grid, MOST_RANDOM_STEPS)
+        eligible = with_room(episode.grid, self._span, episode.episode.length)
+        steps = generator(self._seed, "controls", episode.episode.seed).choice(eligible, MOST_RANDOM_STEPS)
         return self.effects.add([episode.snapshots[step] for step in steps])
 
     def _table(self) -> np.ndarray:

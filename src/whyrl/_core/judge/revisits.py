@@ -55,7 +55,11 @@ class Revisits(Goal):
         most = np.inf
         if explainer:
             scores = explainer.score(episode)
-            further += [pick.step for pick in pick_moments(scores, self._span, explainer._in_reward_units)]
+            further += [
+                pick.step for pick in pick_moments(scores, self._span, explainer._in_reward_units, episode.seed)
+            ]
             most = np.inf if explainer._surveys else MOST_RANDOM_STEPS
         grid = grid_of(self._manager, episode, self._episodes.to_keep, most)
+        if most == np.inf:  # The survey must be able to follow up a late effect of the first step.
+            grid = np.union1d(0, grid)
         return revisited(self._manager, episode, scores, grid, further)

@@ -31,6 +31,9 @@ def falls_far_short(recorded: Sequence[float], returns: Sequence[float]) -> bool
     if not recorded or len(returns) < fewest:
         return False
     mean = np.mean(recorded)
+    # A mean alone does not show whether it was made of rare successes, which the good returns would miss.
+    if len(recorded) == 1 and mean_interval(np.array(returns)).high >= mean:
+        return False
     good = np.quantile(returns, _GOOD_QUANTILE, method="higher")
     return bool(good < min(mean - _FAR_SHORT * abs(mean), np.quantile(recorded, _RARE_IN_TRAINING)))
 

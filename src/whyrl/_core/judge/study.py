@@ -36,6 +36,7 @@ class Findings(NamedTuple):
     unmeasured: list[int]  # The seeds of the episodes whose importance is only the network's guess.
     nearby: list[np.ndarray]  # Observations around the agent's own.
     late_effect: LateEffect | None  # That changes the answer under the horizon that was asked for.
+    stride: int  # One step in so many was measured, where the importance comes from measurements.
 
 
 class Study:
@@ -145,7 +146,9 @@ class Study:
             [
                 inquiry.confirmed(scored[episode])
                 if episode in scored and is_trusted
-                else unchecked(pick_moments(own, settings.span, explainer._in_reward_units), settings.span, len(own))
+                else unchecked(
+                    pick_moments(own, settings.span, explainer._in_reward_units, episode.seed), settings.span, len(own)
+                )
                 for episode, own in zip(kept, scores, strict=True)
             ]
         )
@@ -172,6 +175,9 @@ class Study:
             unmeasured=[episode.seed for episode in kept if episode not in scored and not self._explainer],
             nearby=self._nearby.seen,
             late_effect=self._late_effect or inquiry.whole_episode.found(),
+            stride=max(
+                (round(own.episode.length / len(own.grid)) for own in inquiry.scores if inquiry.survey), default=1
+            ),
         )
 
     def _latest_end(self, episode: Episode, inquiry: Inquiry) -> int:

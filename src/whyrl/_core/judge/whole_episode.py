@@ -69,7 +69,7 @@ class WholeEpisode(LateEffects):
         places = []
         turns: list[float] = []
         for episode in self._episodes:
-            steps = [step for step in episode.grid.tolist() if self._has_late_steps(episode, step)]
+            steps = [step for step in np.union1d(0, episode.grid).tolist() if self._has_late_steps(episode, step)]
             places += [(episode, step) for step in steps]
             turns += [-1, *coarse_to_fine(len(steps))[1:]] if steps else []
         return [places[i] for i in np.argsort(turns, kind="stable")]

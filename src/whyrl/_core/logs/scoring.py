@@ -43,7 +43,8 @@ def scored(explainer: Explainer, replayed: Replayed, span: int) -> ExplainedEpis
     episode = replayed.recorded
     assert episode
     importance = explainer.score(episode)
-    moments = unchecked(pick_moments(importance, span, explainer._in_reward_units), span, episode.length).moments
+    picks = pick_moments(importance, span, explainer._in_reward_units, episode.seed)
+    moments = unchecked(picks, span, episode.length).moments
     return ExplainedEpisode(**vars(episode), importance=importance, moments=moments, outlook=None, frames=None)
 
 

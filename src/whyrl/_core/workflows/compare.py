@@ -117,7 +117,8 @@ def _compare(
     warnings += horizon_warnings(task, played, common.settings.gamma, common.settings.horizon)
     warnings += [warning for entry in asked.values() for warning in entry.warnings(task)]
     most_tested = max(tested["fidelity"], tested["attack"])
-    if most_tested < (fewest := fewest_episodes(strict_confidence(len(asked) - 1))):
+    best = recommended(scores)
+    if not best and most_tested < (fewest := fewest_episodes(strict_confidence(len(asked) - 1))):
         warnings.append(
             f"The tests covered at most {words.count(most_tested, 'episode')}, and it takes {fewest} to show that a "
             "method beats random importance. The intervals are too narrow as well. "
@@ -132,7 +133,6 @@ def _compare(
         budget=int(budget.total),
         w=None if w is None else float(w),
     )
-    best = recommended(scores)
     useless = [name for name, own in scores.items() if not own.beats_random_at and name != "random"]
     return CompareResult(
         findings=report.findings(task.subject, scores, best, useless),

@@ -179,7 +179,9 @@ def _study(manager: RolloutManager, asked: Request, played: PlayedEpisodes) -> F
     with manager.budget.phase(training):
         asked.settle_span(manager)
         explainer = asked.explainer(manager)
-    found = Study(manager, played, explainer, asked.settings, False, asked.lengthening, audited=True).run()
+    # What was just fitted to one horizon must not be judged by another.
+    lengthening = asked.lengthening._replace(allowed=asked.lengthening.allowed and not asked.needs_fitting)
+    found = Study(manager, played, explainer, asked.settings, False, lengthening, audited=True).run()
     return found._replace(span_chosen=asked.span_open)
 
 

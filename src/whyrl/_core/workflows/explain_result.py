@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
 from whyrl._core.arguments.explainer_request import Request
 from whyrl._core.cautions import horizon_warnings, late_warning, task_warnings
 from whyrl._core.errors import InputError
@@ -111,7 +113,7 @@ def checked_result(
         )
     else:
         warnings += horizon_warnings(task, episodes, settings.gamma, settings.horizon)
-    warnings += asked.warnings(task) + ([no_frames] if no_frames else [])
+    warnings += _ranking_warnings(found) + asked.warnings(task) + ([no_frames] if no_frames else [])
     result = ExplainResult(
         findings=[
             *findings(
@@ -211,3 +213,19 @@ def unchecked_result(
     )
     vars(result)["_explainer"] = explainer
     return result
+
+
+def _ranking_warnings(found: Findings) -> list[str]:
+    warnings = []
+    if found.stride > found.settings.span:
+        warnings.append(
+            f"The episodes hold so many steps that only one in {found.stride} was measured, and the importance between "
+            "them is interpolated. A brief moment can be missed, so explain fewer --episodes at once."
+        )
+    scores = np.concatenate([episode.importance for episode in found.episodes])
+    if not found.explainer._in_reward_units and len(scores) > 1 and not np.ptp(scores):
+        warnings.append(
+            f"{found.explainer.method} gives every step the same score on this agent, so its moments were picked at "
+            "random. Try another --method."
+        )
+    return warnings
