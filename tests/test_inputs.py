@@ -6,6 +6,7 @@ import sys
 import warnings
 import zipfile
 from collections import OrderedDict
+from functools import partial
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -14,10 +15,13 @@ import pytest
 import torch
 import yaml
 from gymnasium.spaces import Box, Discrete
+from sb3_contrib import MaskablePPO
+from sb3_contrib.common.wrappers import ActionMasker
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
 
+import small_tasks
 import whyrl
 from whyrl._core.agents import inert_pickle
 from whyrl._core.cli.running import split_flags
@@ -363,3 +367,63 @@ def test_third_party_tasks_are_checked_and_diagnosed(env, action, rule):
     assert not checked.subject.hindsight or "MiniGrid" in env
     diagnosed = whyrl.diagnose(task, failures=1, episodes=5, fail_when=rule, budget=3000, workers=1)
     assert diagnosed.failures[0].search.overrides
+
+
+def test_a_trial_step_leaves_a_new_normaliser_blank_and_that_is_warned_of():
+    def make():
+        return type("Own", (gym.Wrapper,), {})(gym.wrappers.NormalizeObservation(gym.make("Pendulum-v1")))
+
+    task = whyrl.load(lambda _: np.zeros(1), make)
+    assert not any("frozen" in own for own in task.subject.substitutions)
+    assert any("holds no statistics" in warning for warning in task.warnings)
+
+
+def test_a_constructor_gets_the_mass_of_why_beside_an_axis():
+    class Cart(small_tasks.Clocked):
+        def __init__(self, mass=1.0, gravity=1.0):
+            self.mass, self.gravity, self.inverse = mass, gravity, 1 / mass
+
+        def play(self, action):
+            return action * self.inverse, True, {}
+
+    task = whyrl.load(lambda _: 1, Cart, axes={"gravity": 2})
+    assert whyrl.why(task, step=0, instead_of=0, mass=2).total == 0.5
+
+
+def test_mass_scales_the_value_that_an_axis_sets():
+    task = whyrl.load(lambda _: 0, "CartPole-v1", mass=2, axes={"masspole": 1})
+    assert task.env_factory.first.unwrapped.masspole == 2
+
+
+def test_a_masked_agent_without_its_masks_is_warned_of_also_as_the_alternative():
+    model = MaskablePPO("MlpPolicy", ActionMasker(small_tasks.Bridge(), lambda _: np.ones(2, bool)), device="cpu")
+    assert any("ActionMasker" in warning for warning in whyrl.load(model, small_tasks.Bridge).warnings)
+    result = whyrl.why(whyrl.load(lambda _: 0, small_tasks.Bridge), step=0, instead_of=model)
+    assert any("ActionMasker" in warning for warning in result.warnings)
+
+
+def test_returns_on_another_scale_are_not_held_against_those_of_training():
+    assert whyrl.check(whyrl.load("cartpole", max_steps=100), episodes=5).passed
+    scaled = partial(gym.wrappers.TransformReward, func=lambda reward: reward / 10)
+    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", wrapper_class=scaled), n_steps=64, device="cpu").learn(128)
+    assert whyrl.check(whyrl.load(model), episodes=5).recorded_return is None
+
+
+def test_a_longer_max_steps_says_that_it_changes_nothing():
+    assert any("still end after 200" in warning for warning in whyrl.load("pendulum", max_steps=400).warnings)
+
+
+def test_a_tensor_reward_a_mask_that_ends_with_the_episode_and_whole_numbers_under_noise():
+    class Sloppy(small_tasks.Clocked):
+        def reset(self, **options):
+            super().reset(**options)
+            return np.array([0, 0]), {}
+
+        def step(self, action):
+            self.clock += 1
+            return np.float32([self.clock, 0]), torch.tensor(1.0), self.clock == 3, False, {}
+
+        def action_masks(self):
+            return np.ones((3, 2), bool)[self.clock]
+
+    assert whyrl.check(whyrl.load(lambda _: 0, Sloppy, observation_noise=0.1), episodes=2).mean_return == 3

@@ -52,15 +52,18 @@ class Layout:
         name = self.kind.title().replace("-", "")
         return f"{name}({', '.join(map(str, self.sizes))})" if self.sizes else f"{name}(shape {self.shape})"
 
-    def stack(self, values: Sequence[Any] | np.ndarray) -> np.ndarray:
-        """A new batch from single values. Raises ValueError, KeyError or TypeError if they do not fit."""
+    def stack(self, values: Sequence[Any] | np.ndarray, as_declared: bool = False) -> np.ndarray:
+        """A new batch from single values. Raises ValueError, KeyError or TypeError if they do not fit.
+
+        With `as_declared`, whole numbers in a Box of floats become floats.
+        """
         if not self.parts:
             batch = np.array(values)
             if batch.shape[1:] != self.shape or batch.dtype.kind not in "biuf":
                 raise ValueError(f"got shape {batch.shape[1:]} and dtype {batch.dtype}")
-            return batch
+            return batch.astype(self.dtype) if as_declared and batch.dtype.kind != "f" else batch
         columns = {
-            key: part.stack([value[key if self.kind == "dict" else i] for value in values])
+            key: part.stack([value[key if self.kind == "dict" else i] for value in values], as_declared)
             for i, (key, part) in enumerate(self.parts.items())
         }
         batch = np.empty(len(values), [(key, column.dtype, column.shape[1:]) for key, column in columns.items()])

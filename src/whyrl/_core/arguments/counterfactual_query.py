@@ -99,17 +99,17 @@ class CounterfactualQuery:
                 f"The alternative {instead_of!r} is neither an agent nor an action.{did_you_mean(instead_of, named)} "
                 f"Give one of {', '.join(task.action_names.values())}, or {BEST}."
             )
-        self._other = agents.companion(task, instead_of) if self._values is None and self._move is None else None
+        self.warnings = list(task.warnings)
+        self._other = self._companion(task, instead_of) if self._values is None and self._move is None else None
         self.alternative_name = agents.name_of(instead_of) if self._other else None
         self.move_names: dict[int, str] = {}
-        self._guide = task.agent if along is None else agents.companion(task, along)
+        self._guide = task.agent if along is None else self._companion(task, along)
         self._along = None if along is None else agents.name_of(along)
         self._span = int(span)
         self.horizon = int(horizon)
         self._physics = physics
         self.task = task.with_physics({name: factor for name, factor in physics.items() if factor != 1})
         self.unmeasured = None if simulate else "simulation was turned off"
-        self.warnings = list(task.warnings)
         self._disturbed = False
         self.follows_log = False  # If so, the state's episode may not be the agent's own, nor whole.
 
@@ -234,6 +234,11 @@ class CounterfactualQuery:
                 int(budget),
             )
         )
+
+    def _companion(self, task: Task, other: Any) -> Agent:
+        agent, warnings = agents.companion(task, other)
+        self.warnings += warnings
+        return agent
 
     def _best(self, manager: RolloutManager | None, snapshots: list[Snapshot], checks_late_rewards: bool) -> np.ndarray:
         if len(snapshots) > 1:

@@ -47,14 +47,17 @@ def name_of(agent: Any) -> str:
     return str(agent) if isinstance(agent, str | os.PathLike) else getattr(agent, "__name__", type(agent).__name__)
 
 
-def companion(task: Task, other: Any) -> Agent:
-    """A second agent in the task's environment."""
+def companion(task: Task, other: Any) -> tuple[Agent, list[str]]:
+    """A second agent in the task's environment, and the warnings from loading it."""
     if not isinstance(other, Task):
-        return read_agent(other).build(task.env_factory, BuildOptions()).agent
+        found = read_agent(other)
+        built = found.build(task.env_factory, BuildOptions())
+        remedy = "Flags apply to the first agent alone, so in Python pass this one as a task from whyrl.load."
+        return built.agent, [f"Of {name_of(other)}: {own} {remedy}" for own in (*found.warnings, *built.warnings)]
     if other.layout != task.layout:
         raise spaces_differ(other.layout, task.layout)
     require_matching_actions(other.actions.space, task.actions.space)
-    return other.agent
+    return other.agent, [f"Of {name_of(other)}: {own}" for own in other.warnings if own not in task.warnings]
 
 
 def _extractor_class(extractor: Any) -> type:

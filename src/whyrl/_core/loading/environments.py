@@ -19,7 +19,7 @@ from whyrl._core.sim.engines import engine_of
 from whyrl._core.sim.env_factory import EnvFactory
 from whyrl._core.sim.parts import Naming, Split
 from whyrl._core.sim.rng import layers
-from whyrl._core.sim.wrappers import freeze_statistics, has_running_statistics, known_wrapper
+from whyrl._core.sim.wrappers import freeze_statistics, has_blank_statistics, has_running_statistics, known_wrapper
 
 MAX_TIME_LIMIT = 1_000_000
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
@@ -75,6 +75,16 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
     if has_running_statistics(env_factory.first):
         env_factory.wrap(freeze_statistics)
         notes.substitutions.append("The running statistics of the environment's wrappers were frozen.")
+    elif has_blank_statistics(env_factory.first):
+        notes.warnings.append(
+            "The environment's NormalizeObservation holds no statistics from training, so the agent may play far worse "
+            "than it can. Set its obs_rms to that of training."
+        )
+    changes_score = prepared.changes_score or env_factory.changes_score
+    if request.max_steps and (own_limit := env_factory.time_limit):
+        changes_score |= request.max_steps < own_limit
+        if request.max_steps > own_limit:
+            notes.warnings.append(f"--max-steps cannot lengthen episodes, so they still end after {own_limit:,} steps.")
     if request.max_steps:
         env_factory.wrap(partial(gym.wrappers.TimeLimit, max_episode_steps=int(request.max_steps)))
     if (env_factory.time_limit or 0) > MAX_TIME_LIMIT:
@@ -82,7 +92,7 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
     versions = sources.other_versions(name) if is_id(env) and name in gym.registry else []
     variants = tuple(Variant(f"it needs the version {other}", "env", other) for other in versions)
     told = tuple(notes.substitutions), tuple(notes.warnings)
-    return Opened(name, env_factory, *told, prepared.changes_score, variants)
+    return Opened(name, env_factory, *told, changes_score, variants)
 
 
 def _refuse_quoted_numbers(env_factory: EnvFactory, arguments: dict[str, Any]) -> None:

@@ -105,7 +105,7 @@ class ObservationNoise(gym.Wrapper):
         return self._blurred(observation), *outcome
 
     def _blurred(self, observation: Any) -> Any:
-        batch = self._layout.stack([observation])
+        batch = self._layout.stack([observation], as_declared=True)
         for name, _, leaf in self._layout.leaves(batch):
             if name in self._sizes:
                 leaf += self._sizes[name] * self._rng.standard_normal(leaf.shape)

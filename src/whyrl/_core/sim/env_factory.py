@@ -41,6 +41,7 @@ class EnvFactory:
         self.layout = Layout.of(first.observation_space)
         self.copies = False  # Whether lanes are copies of `first`, rather than new instances.
         self.notes: list[str] = []  # What was done to make it a plain environment.
+        self.changes_score = False  # Whether its returns are on another scale than those that its Monitor recorded.
         self._make = make
         self._wrappers: list[Callable[[gym.Env], gym.Env]] = []
 
@@ -69,15 +70,15 @@ class EnvFactory:
         """Another factory, whose instances are made with these arguments and then edited."""
         make = self._make
 
-        def edited(rendering: bool, _: dict[str, Any]) -> gym.Env:
-            env = make(rendering, arguments) if make else _clone(self.first)
+        def edited(rendering: bool, further: dict[str, Any]) -> gym.Env:
+            env = make(rendering, arguments | further) if make else _clone(self.first)
             if env.unwrapped is self.first.unwrapped:  # A factory may hand out one and the same instance.
                 env = _clone(env)
             edit(env)
             return env
 
         try:
-            twin = EnvFactory(edited(False, {}), edited)
+            twin = EnvFactory(edited(False, {}), edited, self.constructor)
         except InputError:
             raise
         except Exception as error:
@@ -127,6 +128,7 @@ def _ported(first: Any, make: Callable[..., Any] | None, constructor: Callable[.
 
     env_factory = EnvFactory(port.first, make_ported if make else None, constructor)
     env_factory.notes = port.notes
+    env_factory.changes_score = port.changes_score
     return env_factory
 
 

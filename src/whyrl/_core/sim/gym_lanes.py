@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import gymnasium as gym
 import numpy as np
 
+from whyrl._core.agents.outputs import as_array
 from whyrl._core.errors import InputError, brief
 from whyrl._core.layout import Layout
 from whyrl._core.sim import rng
@@ -137,11 +138,12 @@ class GymLanes:
                 "as Gymnasium's does. Port it from the old gym interface."
             )
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        self._show(observations)
+        endings = np.array(terminated, bool).ravel(), np.array(truncated, bool).ravel()
+        self._show(observations, ended=endings[0] | endings[1] if self._masked else None)
+        rewards = tuple(as_array(reward) if hasattr(reward, "detach") else reward for reward in rewards)
         if not isinstance(rewards[0], float) and np.size(rewards[0]) > 1:
             self.has_vector_reward = True
             infos = tuple(info | {VECTOR_REWARD: reward} for info, reward in zip(infos, rewards, strict=True))
-        endings = np.array(terminated, bool).ravel(), np.array(truncated, bool).ravel()
         return Outcome(_checked_rewards(rewards), *endings, infos)
 
     def keep(self, lanes: np.ndarray) -> None:
@@ -163,7 +165,7 @@ class GymLanes:
         self._masked = self.lanes[0].env.has_wrapper_attr("action_masks")
         self._discrete = isinstance(self.lanes[0].env.action_space, gym.spaces.Discrete)
 
-    def _show(self, observations: Sequence[Any] | np.ndarray) -> None:
+    def _show(self, observations: Sequence[Any] | np.ndarray, ended: np.ndarray | None = None) -> None:
         try:
             self.observations = self._layout.stack(observations)
         except (ValueError, KeyError, TypeError, IndexError) as error:
@@ -173,11 +175,21 @@ class GymLanes:
             ) from error
         if not self._layout.is_finite(self.observations):
             raise InputError("The environment returned NaN or infinity in an observation. Check its dynamics.")
-        self._read_legal()
+        self._read_legal(ended)
 
-    def _read_legal(self) -> None:
+    def _read_legal(self, ended: np.ndarray | None = None) -> None:
+        """A lane that has `ended` keeps its last mask. Training never asks for one there, so it may not exist."""
         if self._masked:
-            self.legal = np.array([np.ravel(lane.env.get_wrapper_attr("action_masks")()) for lane in self.lanes], bool)
+            kept = (
+                {}
+                if ended is None or self.legal is None
+                else {i: self.legal[i] for i in np.flatnonzero(ended).tolist()}
+            )
+            masks = (
+                kept[i] if i in kept else np.ravel(lane.env.get_wrapper_attr("action_masks")())
+                for i, lane in enumerate(self.lanes)
+            )
+            self.legal = np.array(list(masks), bool)
 
 
 def _checked_rewards(rewards: Sequence[Any]) -> np.ndarray:

@@ -37,7 +37,7 @@ def varied(env_factory: EnvFactory, factors: Mapping[str, float], values: Mappin
                 "or change one of its own parameters with --env-kwargs, or in a sweep with --axis NAME=1,2,3."
             )
         scaled = engine_of(env_factory.first).scaled_attributes(env_factory.first, name)
-        settings |= {attribute: factor * getattr(core, attribute) for attribute in scaled}
+        settings |= {attribute: factor * settings.get(attribute, getattr(core, attribute)) for attribute in scaled}
     # A constructor also works out whatever depends on its argument, which setting an attribute would not.
     arguments = {name: value for name, value in settings.items() if _takes(env_factory, name)}
     attributes = {name: value for name, value in settings.items() if name not in arguments}

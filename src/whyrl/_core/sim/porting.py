@@ -22,6 +22,8 @@ from whyrl._core.sim.rng import layers
 _RECORDERS = {"Monitor", "RecordVideo", "RecordEpisodeStatistics", "RenderCollection", "DataCollector"}
 _RECORDING_PACKAGES = ("stable_baselines3.", "gymnasium.", "minari.")
 
+NORMALIZERS = gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward
+
 Step = Callable[[gym.Env], gym.Env]
 
 
@@ -38,7 +40,9 @@ class Port:
     def __init__(self, given: Any) -> None:
         self.notes: list[str] = []
         self._steps: list[Step] = []
-        self.first = _without_recorders(_single(given))
+        single = _single(given)
+        self.changes_score = _changes_recorded_rewards(single)
+        self.first = _without_recorders(single)
         if _is_old(self.first):
             self._add(_with_new_interface, "The environment has the old interface of gym, so it was wrapped.")
         if any(type(layer) is gym.wrappers.ClipAction for layer in layers(self.first)):
@@ -126,7 +130,7 @@ def _is_old(env: gym.Env) -> bool:
     if not own:
         return False
     try:
-        with seeded_globals("trial"):
+        with seeded_globals("trial"), _statistics_held(env):
             if not _has_info(own[0].reset(seed=0)):
                 return True
             space = copy.deepcopy(own[0].action_space)
@@ -134,6 +138,25 @@ def _is_old(env: gym.Env) -> bool:
             return len(own[0].step(space.sample())) == 4
     except Exception:  # The action may be illegal. A real fault shows again in the self-check.
         return False
+
+
+@contextmanager
+def _statistics_held(env: gym.Env) -> Iterator[None]:
+    learning = [own for own in layers(env) if isinstance(own, NORMALIZERS) and own.update_running_mean]
+    for layer in learning:
+        layer.update_running_mean = False
+    try:
+        yield
+    finally:
+        for layer in learning:
+            layer.update_running_mean = True
+
+
+def _changes_recorded_rewards(env: gym.Env) -> bool:
+    """Whether a wrapper alters the rewards outside the Monitor, from which training took its returns."""
+    stack = layers(env)
+    outermost = next((i for i, layer in enumerate(stack) if isinstance(layer, monitor.Monitor)), 0)
+    return any(isinstance(layer, gym.RewardWrapper | gym.wrappers.NormalizeReward) for layer in stack[:outermost])
 
 
 def _has_info(result: Any) -> bool:

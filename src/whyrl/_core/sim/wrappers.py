@@ -8,7 +8,7 @@ import gymnasium as gym
 from sb3_contrib.common.wrappers import TimeFeatureWrapper
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 
-from whyrl._core.sim.porting import with_bounds
+from whyrl._core.sim.porting import NORMALIZERS, with_bounds
 from whyrl._core.sim.rng import layers
 
 _PACKAGES = (
@@ -53,8 +53,14 @@ def has_running_statistics(env: gym.Env) -> bool:
     )
 
 
+def has_blank_statistics(env: gym.Env) -> bool:
+    return any(
+        isinstance(layer, gym.wrappers.NormalizeObservation) and layer.obs_rms.count <= 2 for layer in layers(env)
+    )
+
+
 def freeze_statistics(env: gym.Env) -> gym.Env:
     for layer in layers(env):
-        if isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
+        if isinstance(layer, NORMALIZERS):
             layer.update_running_mean = False
     return env

@@ -38,6 +38,10 @@ MAX_AGENTS = 32
 _EPISODES = 10
 _ROOM = 1.5  # For further episodes that are longer than the first ones.
 _NO_PHYSICS = "There is no grid, as the environment has no mass or friction. Name a parameter with --axis."
+_OWN_NOISE = (
+    "Observation noise is scaled to the spread of each agent's own observations, so a steadier agent gets less of it. "
+    "To compare two agents under the same noise, give whyrl diff an --observation-noise."
+)
 
 Played = tuple[dict[str, Any], list[Episode]]  # A setting, and the episodes under it.
 
@@ -147,6 +151,8 @@ def sweep(
             result.warnings.append(f"Only {each} for each setting fitted the --budget or --time, in place of {wanted}.")
         if mass is friction is None and not result.settings.axes:
             result.warnings.append(_NO_PHYSICS)
+        if len(tasks) > 1 and any(curves.get("observation_noise", ())):
+            result.findings.insert(-1, _OWN_NOISE)
         return result
 
     return within_limits(tasks[0], plan, work, budget, time, workers)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecEnv
@@ -60,8 +61,14 @@ class Sb3Format(AgentFormat):
         substitutions = []
         if stack and recorded_frames == 1:
             substitutions.append(f"The agent takes {stack.frames} frames, so they are stacked as by VecFrameStack.")
-        warnings = () if options.skips_statistics else self._statistics_warnings(normalizer)
+        warnings: tuple[str, ...] = () if options.skips_statistics else self._statistics_warnings(normalizer)
         variants = self._variants(agent, options, is_doubtful=bool(warnings or self.substitutions))
+        has_masks = env_factory.first.has_wrapper_attr("action_masks")
+        if isinstance(self.policy, MaskableActorCriticPolicy) and not has_masks:
+            warnings += (
+                "The agent was trained with action masks, but the environment has no action_masks(), so it may play "
+                "illegal actions. Wrap it as in training, such as with ActionMasker.",
+            )
         return Built(agent, Setup(tuple(substitutions), self.normalization, variants), warnings)
 
     def _statistics_warnings(self, normalizer: Normalizer | None) -> tuple[str, ...]:
