@@ -82,7 +82,7 @@ def test_the_notebook_finds_a_moment_that_matters_and_keeps_it(tmp_path, monkeyp
     cells = json.loads((ROOT / "examples/pendulum.ipynb").read_text(encoding="utf-8"))["cells"]
     exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), names := {})
     assert names["moment"].kind == "helpful"
-    assert whyrl.read("out/pendulum").episodes[0].moments[0].effect == names["moment"].effect
+    assert whyrl.read("out/pendulum").episodes[names["episode"].seed].moments[0].effect == names["moment"].effect
 
 
 @pytest.mark.parametrize("is_whole", [False, slow(True)])

@@ -43,7 +43,7 @@ def test_intervals_cover_the_exact_effects(small_lake, lake_task):
 
 
 def test_a_mistake_has_a_negative_effect():
-    result = whyrl.explain(whyrl.load(toys.always_zero, toys.Gate), episodes=3, budget=60_000)
+    result = whyrl.explain(whyrl.load(toys.always_zero, toys.Gate), episodes=3, span=1, budget=60_000)
     [mistake] = [moment for moment in result.episodes[0].moments if moment.kind == "harmful"]
     assert mistake.step == 7
     assert mistake.low < -(0.99**12) / 2 < mistake.high

@@ -402,8 +402,12 @@ def test_a_masked_agent_without_its_masks_is_warned_of_also_as_the_alternative()
     assert any("ActionMasker" in warning for warning in result.warnings)
 
 
+def test_a_shorter_time_limit_is_named_as_the_cause_of_a_low_return():
+    [remedy, *_] = whyrl.check(whyrl.load("cartpole", max_steps=100), episodes=5).remedies
+    assert (remedy.argument, remedy.value, remedy.recovers, remedy.mean_return) == ("max_steps", None, True, 500)
+
+
 def test_returns_on_another_scale_are_not_held_against_those_of_training():
-    assert whyrl.check(whyrl.load("cartpole", max_steps=100), episodes=5).passed
     scaled = partial(gym.wrappers.TransformReward, func=lambda reward: reward / 10)
     model = PPO("MlpPolicy", make_vec_env("CartPole-v1", wrapper_class=scaled), n_steps=64, device="cpu").learn(128)
     assert whyrl.check(whyrl.load(model), episodes=5).recorded_return is None

@@ -80,9 +80,10 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
             "The environment's NormalizeObservation holds no statistics from training, so the agent may play far worse "
             "than it can. Set its obs_rms to that of training."
         )
-    changes_score = prepared.changes_score or env_factory.changes_score
+    variants = []
     if request.max_steps and (own_limit := env_factory.time_limit):
-        changes_score |= request.max_steps < own_limit
+        if request.max_steps < own_limit:
+            variants.append(Variant("its episodes were longer in training", "max_steps", None))
         if request.max_steps > own_limit:
             notes.warnings.append(f"--max-steps cannot lengthen episodes, so they still end after {own_limit:,} steps.")
     if request.max_steps:
@@ -90,9 +91,9 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
     if (env_factory.time_limit or 0) > MAX_TIME_LIMIT:
         raise InputError(f"The time limit is above {MAX_TIME_LIMIT:,} steps. Set a lower one with --max-steps.")
     versions = sources.other_versions(name) if is_id(env) and name in gym.registry else []
-    variants = tuple(Variant(f"it needs the version {other}", "env", other) for other in versions)
+    variants += [Variant(f"it needs the version {other}", "env", other) for other in versions]
     told = tuple(notes.substitutions), tuple(notes.warnings)
-    return Opened(name, env_factory, *told, changes_score, variants)
+    return Opened(name, env_factory, *told, prepared.changes_score or env_factory.changes_score, tuple(variants))
 
 
 def _refuse_quoted_numbers(env_factory: EnvFactory, arguments: dict[str, Any]) -> None:
