@@ -179,17 +179,15 @@ class GymLanes:
 
     def _read_legal(self, ended: np.ndarray | None = None) -> None:
         """A lane that has `ended` keeps its last mask. Training never asks for one there, so it may not exist."""
-        if self._masked:
-            kept = (
-                {}
-                if ended is None or self.legal is None
-                else {i: self.legal[i] for i in np.flatnonzero(ended).tolist()}
-            )
-            masks = (
-                kept[i] if i in kept else np.ravel(lane.env.get_wrapper_attr("action_masks")())
-                for i, lane in enumerate(self.lanes)
-            )
-            self.legal = np.array(list(masks), bool)
+        if not self._masked:
+            return
+        masks = []
+        for i, lane in enumerate(self.lanes):
+            if ended is not None and ended[i] and self.legal is not None:
+                masks.append(self.legal[i])
+            else:
+                masks.append(np.ravel(lane.env.get_wrapper_attr("action_masks")()))
+        self.legal = np.array(masks, bool)
 
 
 def _checked_rewards(rewards: Sequence[Any]) -> np.ndarray:

@@ -47,16 +47,19 @@ def known_wrapper(path: str, arguments: dict[str, Any]) -> Callable[[gym.Env], g
 
 def has_running_statistics(env: gym.Env) -> bool:
     """Whether a wrapper holds statistics from training, which whyrl's episodes would overwrite."""
-    return any(
-        isinstance(layer, gym.wrappers.NormalizeObservation) and layer.update_running_mean and layer.obs_rms.count > 2
-        for layer in layers(env)
-    )
+    return any(layer.update_running_mean and _is_trained(layer) for layer in _observation_normalizers(env))
 
 
 def has_blank_statistics(env: gym.Env) -> bool:
-    return any(
-        isinstance(layer, gym.wrappers.NormalizeObservation) and layer.obs_rms.count <= 2 for layer in layers(env)
-    )
+    return not all(map(_is_trained, _observation_normalizers(env)))
+
+
+def _observation_normalizers(env: gym.Env) -> list[gym.wrappers.NormalizeObservation]:
+    return [layer for layer in layers(env) if isinstance(layer, gym.wrappers.NormalizeObservation)]
+
+
+def _is_trained(normalizer: gym.wrappers.NormalizeObservation) -> bool:
+    return normalizer.obs_rms.count > 2
 
 
 def freeze_statistics(env: gym.Env) -> gym.Env:

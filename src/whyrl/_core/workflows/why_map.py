@@ -130,7 +130,8 @@ def _map(
             samples = None if query.unmeasured else measure(manager, snapshots, question, shared, "map", _MOST_REPEATS)
     except OutOfBudget:
         raise BudgetTooSmall("to measure every state") from None
-    if samples and samples.by_chance and samples.returns.shape[1] < _FEWEST_TO_TELL:
+    rollouts = samples.returns.shape[1] if samples and samples.by_chance else None
+    if rollouts is not None and rollouts < _FEWEST_TO_TELL:
         raise BudgetTooSmall("to tell the two actions apart in every state")
     contrasts = Answerer(task, snapshots, question, critic).contrasts(shared, samples)
 
@@ -150,7 +151,6 @@ def _map(
         noise=float(noise),
         grid={names[entry]: values for entry, values in axes.items()} if axes else None,
     )
-    rollouts = samples.returns.shape[1] if samples and samples.by_chance else None
     return MapResult(
         findings=report.findings(task.subject, states, shares, dominant_shares, check, rollouts),
         warnings=query.warnings,
