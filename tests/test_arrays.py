@@ -1,5 +1,7 @@
 """The array versions, step by step against Gymnasium."""
 
+import functools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -120,3 +122,10 @@ def test_the_self_check_rejects_an_array_version_that_no_longer_matches(monkeypa
     restore = whyrl.check(whyrl.load(always_one, "CartPole-v1"), episodes=1).subject.restore
     assert restore.method != "array"
     assert "vectorised version" in restore.rejected[0]
+
+
+def test_a_method_that_is_patched_on_the_class_rules_the_arrays_out(monkeypatch):
+    step = CartPoleEnv.step
+    assert dynamics_for(gym.make("CartPole-v1"))
+    monkeypatch.setattr(CartPoleEnv, "step", functools.wraps(step)(lambda env, action: step(env, action)))
+    assert dynamics_for(gym.make("CartPole-v1")) is None

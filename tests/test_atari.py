@@ -82,3 +82,9 @@ def test_pong_is_decided_while_the_ball_approaches():
     speeds = ball_speeds(episode)
     assert episode.rewards[-1] == episode.return_ == 1
     assert importance[speeds > 0].mean() > max(0.01, 2 * importance[speeds < 0].mean())
+
+
+@pytest.mark.parametrize(("game", "differs"), [("Berzerk", True), ("Breakout", False)])
+def test_a_game_whose_sticky_actions_are_not_the_emulators_says_so(game, differs):
+    task = whyrl.load(lambda seen: 0, f"ALE/{game}-v5", env_kwargs={"obs_type": "ram"})
+    assert any("sticky actions" in warning for warning in task.warnings) == differs

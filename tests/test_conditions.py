@@ -95,3 +95,35 @@ def test_the_best_alternative_to_a_right_choice_is_explained_as_worse():
     result = whyrl.why(whyrl.load(toys.always_one, toys.Gate), step=7, instead_of="best", gamma=1)
     assert (int(result.instead_of), result.total, result.status) == (0, 1, "explained")
     assert np.isclose(result.high, 1)
+
+
+def test_physics_is_not_changed_in_a_copy_that_plays_otherwise():
+    def make():
+        env = gym.make("CartPole-v1")
+        return gym.wrappers.TransformReward(env, lambda reward: reward - abs(env.unwrapped.state[2]))
+
+    assert whyrl.check(whyrl.load(toys.always_one, make, mass=2), episodes=1).mean_return > 0
+    with pytest.raises(whyrl.InputError, match="Pass env as a function"):
+        whyrl.load(toys.always_one, make(), mass=2)
+
+
+class Randomized(gym.Wrapper):
+    """Draws the masses anew at each reset, around those that it finds when it is made, or at its first reset."""
+
+    def __init__(self, lazily):
+        super().__init__(gym.make("InvertedPendulum-v5"))
+        self.nominal = None if lazily else self.unwrapped.model.body_mass.copy()
+
+    def reset(self, **arguments):
+        shown, masses = self.env.reset(**arguments), self.unwrapped.model.body_mass
+        self.nominal = masses.copy() if self.nominal is None else self.nominal
+        masses[:] = self.nominal * self.np_random.uniform(0.9, 1.1)
+        return shown
+
+
+def test_a_reset_that_undoes_the_scaling_of_a_model_is_refused():
+    pytest.importorskip("mujoco")
+    with pytest.raises(whyrl.InputError, match="reset overwrites the model's mass"):
+        whyrl.load(lambda seen: [0], Randomized, env_kwargs={"lazily": False}, mass=20)
+    heavy = whyrl.load(lambda seen: [0], Randomized, env_kwargs={"lazily": True}, mass=20)
+    assert heavy.env_factory.first.unwrapped.model.body_mass.sum() > 17 * Randomized(False).nominal.sum()

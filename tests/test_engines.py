@@ -101,3 +101,31 @@ def test_an_engines_own_way_is_verified_like_any_other(registered, monkeypatch):
 )
 def test_stock_environments_find_their_engine(env_id, engine):
     assert type(engines.engine_of(gym.make(env_id))).__name__ == engine
+
+
+class Rewired(gym.Wrapper):
+    def __init__(self, rewire):
+        super().__init__(gym.make("CartPole-v1"))
+        self.rewire = rewire
+
+    def step(self, action):
+        observation, reward, terminated, *rest = self.env.step(self.rewire(action))
+        return observation, reward, terminated or bool(abs(observation[1]) > 0.5), *rest
+
+
+def test_stock_words_are_not_used_where_a_wrapper_makes_them_false():
+    kept, swapped = (whyrl.load(toys.always_one, lambda own=own: Rewired(own)) for own in (int, lambda own: 1 - own))
+    assert (kept.subject.action_names, swapped.subject.action_names) == ({0: "push left", 1: "push right"}, {})
+    assert whyrl.check(kept, episodes=2, fail_when="terminated").failure.endings == {"terminated": 2}
+
+
+def test_a_stock_task_whose_observation_is_filtered_may_hide_state():
+    def make():
+        return gym.wrappers.TransformObservation(
+            gym.make("CartPole-v1"), lambda seen: seen[:2], gym.spaces.Box(-9, 9, (2,))
+        )
+
+    assert [whyrl.load(toys.always_one, env).subject.hidden_state for env in (make, "CartPole-v1")] == [
+        "unknown",
+        "none",
+    ]

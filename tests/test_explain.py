@@ -11,6 +11,7 @@ from scipy.stats import spearmanr
 import toys
 import whyrl
 from marks import slow
+from whyrl._core.judge.verdict import Contest, judge
 from whyrl._core.rollout.manager import check_thoroughly
 
 
@@ -166,3 +167,11 @@ def test_a_budget_too_small_to_tell_names_one_that_would_do(lake_task):
     assert any(f"--budget {verdict.suggested_budget}, or --time " in line for line in result.findings)
     assert verdict.status == "inconclusive"
     assert verdict.suggested_budget > 6000
+
+
+def test_an_inconclusive_verdict_suggests_a_run_that_is_allowed():
+    result = whyrl.explain(whyrl.load("pendulum"), "random", seeds=[3, 5], span=1, budget=20_000)
+    assert result.verdict.status == "inconclusive"
+    assert "without --seeds" in repr(result)
+    contests = [Contest(np.array([gain]), np.ones(1), np.zeros(2), np.zeros(2)) for gain in [1.01, -1] * 450]
+    assert judge(contests, 0, 1000).suggested_episodes == 1000

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
 from torch import nn
 
 import whyrl
@@ -190,3 +190,40 @@ def test_agents_that_do_not_fit_are_refused(tmp_path):
     ):
         with pytest.raises(whyrl.InputError, match=message):
             played(whyrl.load(agent, "CartPole-v1", **options))
+
+
+def test_a_memory_that_starts_as_a_whole_number_is_not_rounded():
+    def damped(seen, earlier):
+        return int(seen[2] + 25 * (seen[2] - earlier) > 0), seen[2]
+
+    tasks = [whyrl.load(whyrl.Policy(damped, memory=blank), "CartPole-v1", max_steps=100) for blank in (0, 0.0)]
+    assert [whyrl.check(task, episodes=1).mean_return for task in tasks] == [100, 100]
+
+
+def test_a_module_that_kept_a_tensor_from_training_is_copied():
+    module = nn.Linear(4, 2)
+    module.last = torch.distributions.Categorical(logits=module(torch.zeros(4)))
+    [episode] = whyrl.check(whyrl.load(module, "CartPole-v1", max_steps=5), episodes=1).episodes
+    assert episode.actions.tolist() == module(torch.from_numpy(episode.observations)).argmax(1).tolist()
+
+
+def test_what_a_live_model_does_beyond_its_policy_is_named(tmp_path):
+    class Shielded(A2C):
+        def predict(self, *arguments, **options):
+            return np.array(0), None
+
+    class Doubling(VecEnvWrapper):
+        def reset(self):
+            return 2 * self.venv.reset()
+
+        def step_wait(self):
+            return self.venv.step_wait()
+
+    def warnings(model):
+        return " ".join(whyrl.load(model, "CartPole-v1").warnings)
+
+    assert not warnings(A2C("MlpPolicy", "CartPole-v1").learn(5))
+    assert "a predict method of its own" in warnings(Shielded("MlpPolicy", "CartPole-v1"))
+    assert "trained under Doubling" in warnings(A2C("MlpPolicy", Doubling(make_vec_env("CartPole-v1"))))
+    A2C("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1"))).learn(5).save(tmp_path / "model")
+    assert "statistics were not found" in warnings(A2C.load(tmp_path / "model"))

@@ -233,3 +233,106 @@ def test_a_parallel_pettingzoo_game_with_an_opponent_that_remembers():
     assert top.step == 3 and top.low <= 0.5 <= top.high
     with pytest.raises(whyrl.InputError, match="names nobody for cy"):
         whyrl.load(lambda seen: 1, Meeting, opponent={"bo": "random"})
+
+
+class Market(pettingzoo.ParallelEnv):
+    """For five steps, the second player takes as much as its action from the first."""
+
+    metadata = {"name": "market"}  # noqa: RUF012
+    render_mode = None
+
+    def __init__(self, names=("a", "b"), actions=None, masks=None, joins_late=False):
+        self.possible_agents, self.masks, self.joins_late = list(names), masks or {}, joins_late
+        self.spaces = dict(zip(names, actions or [gym.spaces.Discrete(3)] * 2, strict=True))
+
+    def observation_space(self, agent):
+        return gym.spaces.Box(0, 5, (1,))
+
+    def action_space(self, agent):
+        return self.spaces[agent]
+
+    def shown(self):
+        infos = {own: {"action_mask": self.masks[own]} if own in self.masks else {} for own in self.agents}
+        return dict.fromkeys(self.agents, np.float32([self.clock])), infos
+
+    def reset(self, seed=None, options=None):
+        self.clock = (options or {}).get("clock", 0)
+        self.agents = self.possible_agents[: 1 if self.joins_late else 2]
+        return self.shown()
+
+    def step(self, actions):
+        first, second = self.agents = list(self.possible_agents)
+        taken = float(np.sum(actions.get(second, 0)))
+        self.clock += 1
+        seen, infos = self.shown()
+        ends = dict.fromkeys(self.agents, self.clock == 5), dict.fromkeys(self.agents, False)
+        self.agents = [] if self.clock == 5 else self.agents
+        return seen, {first: -taken, second: taken}, *ends, infos
+
+
+NOT_THE_LAST = np.int8([1, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("game", "loading", "expected"),
+    [
+        ({"masks": {"b": NOT_THE_LAST}}, {"seat": "b"}, 5),
+        ({"masks": {"a": NOT_THE_LAST}}, {"seat": "b"}, 10),
+        ({"masks": {"b": NOT_THE_LAST}, "actions": [gym.spaces.Discrete(3, start=2)] * 2}, {"seat": "b"}, 15),
+        ({"names": ("1", "2")}, {"seat": "2"}, 10),
+        ({"joins_late": True}, {"seat": "b"}, 8),
+        ({}, {"seat": "b", "reset_options": {"clock": 3}}, 4),
+    ],
+)
+def test_a_seat_gets_its_own_mask_its_start_and_the_reset_options(game, loading, expected):
+    assert whyrl.check(whyrl.load(scores(3), lambda: Market(**game), **loading), episodes=1).mean_return == expected
+
+
+def test_a_mask_may_be_a_tuple_with_a_piece_for_each_entry():
+    game = {"actions": [gym.spaces.MultiDiscrete([2, 3])] * 2, "masks": {"b": (np.int8([1, 0]), NOT_THE_LAST)}}
+    assert whyrl.check(whyrl.load(scores(5), lambda: Market(**game), seat="b"), episodes=1).mean_return == 5
+
+
+def test_an_opponent_whose_name_is_a_number_has_its_own_actions():
+    actions = [gym.spaces.Discrete(2), gym.spaces.Discrete(6)]
+    task = whyrl.load(lambda seen: 0, lambda: Market(("1", "2"), actions), opponent=scores(6))
+    assert whyrl.check(task, episodes=1).mean_return == -25
+
+
+def test_a_game_without_reset_options_refuses_them():
+    with pytest.raises(whyrl.InputError, match="takes no options"):
+        whyrl.load("tic-tac-toe", reset_options={"turn": 3})
+
+
+class Duel(pettingzoo.AECEnv):
+    """Each of four moves takes 1 from the other player."""
+
+    metadata = {"name": "duel"}  # noqa: RUF012
+    possible_agents, render_mode = ("a", "b"), None
+    observation_space = Meeting.observation_space
+    action_space = Meeting.action_space
+    each = Meeting.each
+
+    def observe(self, agent):
+        return np.float32([self.clock])
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection, self.clock = ["a", "b"], "a", 0
+        self.rewards, self._cumulative_rewards = self.each(0), self.each(0)
+        self.terminations, self.truncations, self.infos = self.each(False), self.each(False), self.each({})
+
+    def step(self, action):
+        if self.terminations[mover := self.agent_selection]:
+            return self._was_dead_step(action)
+        self.agent_selection = "b" if mover == "a" else "a"
+        self._cumulative_rewards[mover], self.rewards = 0, {mover: 1, self.agent_selection: -1}
+        self.clock += 1
+        self.terminations = self.each(self.clock == 4)
+        return self._accumulate_rewards()
+
+
+@pytest.mark.parametrize("seat", ["a", "b"])
+def test_what_is_earned_before_the_first_turn_counts(seat):
+    task = whyrl.load(lambda seen: 0, Duel, seat=seat)
+    assert whyrl.check(task, episodes=1).mean_return == 0
+    assert_restores_exactly(task, snapshots=10)

@@ -519,3 +519,23 @@ def test_frames_are_shown_only_if_they_are_true(env, reason):
     [episode] = result.episodes
     assert bool(episode.frames) == bool(episode.moments[0].future.frames) == (reason is None)
     assert reason is None or reason in result.warnings[-1]
+
+
+def test_two_things_that_differ_never_read_the_same(pendulum_result):
+    assert words.change(10000.36, 10000.4) == "10,000.360 becomes 10,000.400"
+    assert words.change(321, 500) == "321 becomes 500"
+    subject = replace(pendulum_result.subject, action_entries=[])
+    assert words.two_actions(subject, np.zeros(12), -np.eye(12)[10]) == [
+        f"(…, entry [10] {own}, …)" for own in ("0", "−1")
+    ]
+
+
+@pytest.mark.parametrize(("level", "in_shell"), [(5, True), ("8x8", True), ("5", False), (None, False), ([1], False)])
+def test_a_shell_command_is_printed_only_for_values_that_its_flags_give_back(level, in_shell, pendulum_result):
+    subject = replace(pendulum_result.subject, conditions={"axes": {"size": level}})
+    assert commands.for_episodes("diagnose", subject, [0]).startswith("whyrl diagnose") == in_shell
+
+
+def test_a_printed_threshold_still_fails_every_failure(pendulum_result):
+    failure = replace(pendulum_result.failure, threshold=np.nextafter(-200, 0))
+    assert "return<-199.999'" in commands.for_episodes("diagnose", pendulum_result.subject, [0], failure)

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -86,3 +87,55 @@ def test_a_failed_save_leaves_the_earlier_output(failure, raised, pendulum_resul
         pendulum_result.save(tmp_path)
     assert contents(tmp_path) == before
     assert whyrl.read(tmp_path).mean_return == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_actions_come_back_in_their_own_precision(dtype, tmp_path):
+    def make():
+        env = gym.make("Pendulum-v1", max_episode_steps=5)
+        env.action_space = gym.spaces.Box(-2, 2, (1,), dtype)
+        return env
+
+    task = whyrl.load(lambda seen: [0.5], make)
+    whyrl.check(task, episodes=1).save(tmp_path)
+    assert whyrl.read(tmp_path).episodes[0].actions.dtype == dtype
+    whyrl.why(task, step=0, instead_of=1, budget=500).save(tmp_path)
+    assert whyrl.read(tmp_path).action.dtype == whyrl.read(tmp_path).instead_of.dtype == dtype
+
+
+def test_files_of_another_run_are_not_taken_for_a_results_own(pendulum_result, tmp_path):
+    pendulum_result.save(tmp_path)
+    task = whyrl.load("pendulum")
+    whyrl.fit(task, "random", span=1).save(tmp_path)
+    with pytest.raises(whyrl.InputError, match="without its explainer"):
+        _ = whyrl.read(tmp_path).explainer
+    (tmp_path / "result.json").rename(tmp_path / "before.json")
+    whyrl.check(task, episodes=2, seed=7).save(tmp_path)
+    with pytest.raises(whyrl.InputError, match="belongs to another run"):
+        whyrl.read(tmp_path / "before.json")
+
+
+def with_keys(keys):
+    env = gym.make("CartPole-v1", max_episode_steps=3)
+    space = gym.spaces.Dict(dict.fromkeys(keys, gym.spaces.Box(-9, 9, (1,))))
+    return gym.wrappers.TransformObservation(env, lambda seen: dict.fromkeys(keys, seen[:1]), space)
+
+
+def test_an_observation_with_hundreds_of_keys_comes_back(tmp_path):
+    keys = [f"warehouse_{i}_inventory_level" for i in range(250)]
+    whyrl.check(whyrl.load(lambda seen: 0, lambda: with_keys(keys)), episodes=1).save(tmp_path)
+    assert sorted(whyrl.read(tmp_path).episodes[0].observations.dtype.names) == sorted(keys)
+
+
+def test_keys_that_are_no_text_are_refused():
+    with pytest.raises(whyrl.InputError, match="must be text, not 0"):
+        whyrl.load(lambda seen: 0, with_keys([0, 1]))
+
+
+@pytest.mark.parametrize("name", ["arrays.npz", "explainer.json"])
+def test_a_users_file_stops_a_run_before_it_starts(name, whyrl_command, tmp_path):
+    with (tmp_path / name).open("wb") as file:
+        np.savez(file, format="csr", data=[1])
+    status, output, errors = whyrl_command("explain pendulum --out .")
+    assert (status, output) == (2, "")
+    assert name in errors

@@ -1,6 +1,7 @@
 import html
 import re
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -115,3 +116,21 @@ def test_the_call_for_a_cell_in_which_all_episodes_fail_finds_them_failed():
     [rule] = re.findall(r"fail_when='(.*?)'", html.unescape(result._page()))
     weak = whyrl.load(swing, "MountainCarContinuous-v0", axes={"power": 0.0002})
     assert whyrl.check(weak, episodes=3, fail_when=rule).failure.rate == 1
+
+
+def printed_call(result):
+    return re.search(r"whyrl\.diagnose\(task.*?\.\.\..*?\)", html.unescape(result._page()))[0]
+
+
+def test_the_call_for_a_cell_keeps_the_rule_and_tells_an_argument_from_a_curve():
+    class Late(gym.Wrapper):
+        delay = 0
+
+        def step(self, action):
+            return self.env.step(0 if self.delay else action)
+
+    task = whyrl.load(lambda seen: int(seen[2] + seen[3] > 0), lambda: Late(gym.make("CartPole-v1")), max_steps=40)
+    result = whyrl.sweep(task, axes={"delay": [0, 1]}, **NO_CURVES | {"delay": [0]}, episodes=3)
+    assert "worst at the environment's delay 1" in result.findings[0]
+    assert "fail_when='terminated'" in printed_call(result)
+    assert "axes={'delay': 1}" in printed_call(result)

@@ -265,3 +265,57 @@ def test_a_target_of_several_steps_stops_at_the_end_of_an_episode():
     batch = Batch(*(column[0] for column in replay.batches(1, 64, 0.5, 1, [np.random.default_rng(0)], n_step=3)[:6]))
     rows = torch.cat([batch.seen, batch.rewards, batch.discounts, batch.next_seen], 2)[0].unique(dim=0)
     assert rows.tolist() == [[0, 2, 0, 2], [1, 2, 0, 2], [5, 4, 0.5, 6], [7, 8, 0.5, 8]]
+
+
+def killed(folder, monkeypatch, *arguments, **settings):
+    """A run that stops after its second period."""
+    write = files.write_checkpoint
+
+    def dying(folder, trainer, settings):
+        write(folder, trainer, settings)
+        if trainer.progress.period == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(files, "write_checkpoint", dying)
+        whyrl.train(*arguments, steps=200, episodes=1, out=folder, **settings)
+
+
+def test_arguments_that_a_file_cannot_hold_are_asked_for_again(tmp_path, monkeypatch):
+    wage = {"wage": np.float32(50)}
+    killed(tmp_path, monkeypatch, parted.Ledger, env_kwargs=wage, parts=lambda *_: {"all": 1.0})
+    with pytest.raises(whyrl.InputError, match=r"env_kwargs \(wage\)"):
+        whyrl.train(parted.Ledger, out=tmp_path, resume=True)
+    with pytest.raises(whyrl.InputError, match="same --parts"):
+        whyrl.train(parted.Ledger, env_kwargs=wage, out=tmp_path, resume=True)
+    whyrl.train(parted.Ledger, env_kwargs=wage, parts=lambda *_: {"all": 1.0}, out=tmp_path, resume=True)
+    assert "values for wage" in " ".join(whyrl.load(tmp_path, parted.Ledger).warnings)
+    assert not whyrl.load(tmp_path, parted.Ledger, env_kwargs=wage).warnings
+
+
+def test_longer_episodes_after_a_resume_are_not_compared_with_the_shorter_ones(tmp_path, monkeypatch):
+    killed(tmp_path, monkeypatch, "Pendulum-v1", "ddpg", max_steps=5)
+    result = whyrl.train(out=tmp_path, resume=True, max_steps=60)
+    [run] = result.runs
+    assert run.curve.returns[0] > run.curve.returns[1] == run.validation
+    assert "every 50 steps, and the agent's last 60" in " ".join(result.warnings)
+
+
+class OneRig(parted.Ledger):
+    """Its instances all drive one simulator."""
+
+    rig = [0]  # noqa: RUF012
+
+    def reset(self, **arguments):
+        self.rig[0] = 0
+        return super().reset(**arguments)
+
+    def step(self, action):
+        self.rig[0] += 1
+        observation, reward, *rest = super().step(action)
+        return observation, reward + self.rig[0], *rest
+
+
+def test_several_seeds_are_refused_where_instances_share_their_state():
+    with pytest.raises(whyrl.InputError, match="one seed at a time"):
+        whyrl.train(OneRig, "ddpg", seeds=[0, 1], steps=200, workers=1)

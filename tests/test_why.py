@@ -281,3 +281,8 @@ def test_a_map_with_too_few_rollouts_to_show_anything_is_refused():
     task = whyrl.load(lambda _: 2, "FrozenLake-v1", max_steps=1)
     with pytest.raises(whyrl.InputError, match="too small to tell the two actions apart"):
         whyrl.why_map(task, instead_of=1, episodes=1, budget=11)
+
+
+def test_a_grid_of_fractions_is_refused_where_states_are_whole_numbers():
+    with pytest.raises(whyrl.InputError, match="holds whole numbers"):
+        whyrl.why_map(whyrl.load(lambda seen: 1, "FrozenLake-v1"), instead_of=2, grid={0: [0, 0.5, 1]})

@@ -47,7 +47,7 @@ class CheckpointFile(Generic[Run]):
             yield load_file(path)
 
     def remove(self, folder: Path) -> None:
-        (folder / self.name).unlink()
+        (folder / self.name).unlink(missing_ok=True)  # A run that was over within its trial wrote none.
 
 
 def find_earlier_run(

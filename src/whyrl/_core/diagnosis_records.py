@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from whyrl._core.records import Bulk, Frames, Listed
+from whyrl._core.records import Actions, Bulk, Frames, Listed
 
 Cause = Literal["mistake", "luck", "unresolved", "override", "unchecked"]
 
@@ -26,7 +26,7 @@ class Override:
     """`actions` from `step` on, and then the agent. `saved` and `own` are shares of successes, with it and without."""
 
     step: int
-    actions: Listed
+    actions: Actions
     description: str
     saved: float
     own: float
@@ -39,7 +39,7 @@ class Rescue(Override):
 
     return_: Annotated[float, Field(alias="return")]
     length: int
-    replay: Listed = field(repr=False)  # Every action of that episode, as the bare environment got it.
+    replay: Actions = field(repr=False)  # Every action of that episode, as the bare environment got it.
     playback: Playback = field(repr=False)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from whyrl._core.diagnosis_records import Bound, Playback
-from whyrl._core.records import Interval, Listed
+from whyrl._core.records import Actions, Interval, Listed
 
 Cause = Literal["disagreement", "luck", "unresolved", "unchecked"]
 Status = Literal["within", "worse", "inconclusive"]
@@ -38,8 +38,8 @@ class Disagreement(Handover):
 
     span: int
     observation: Listed  # Its named entries at `step`.
-    old_action: Listed
-    new_action: Listed
+    old_action: Actions
+    new_action: Actions
     description: str
     return_: Annotated[float, Field(alias="return")]  # Of this very episode, if the old agent takes over at `step`.
 

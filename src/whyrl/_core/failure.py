@@ -68,6 +68,16 @@ class FailureRule:
     def needs_observations(self) -> bool:
         return self.function is not None
 
+    @property
+    def as_text(self) -> str | None:
+        """The `fail_when` that fails the same episodes, if there is one, but for a termination at the time limit."""
+        first, *more = self.conditions
+        texts = {"terminated": "terminated", "fall": "terminated", "truncated": "truncated"}
+        texts |= {"flag": f"info.{first.name}", "no-flag": f"not info.{first.name}"}
+        texts |= dict.fromkeys(("below", "lost"), f"return<{float(first.value)!r}")
+        texts |= dict.fromkeys(("at-most", "not-won"), f"return<={float(first.value)!r}")
+        return None if more else texts.get(first.kind)
+
     def failed(self, episode: Episode) -> bool:
         """`episode` is a whole one, from its reset to its end."""
         return self.cause(episode) is not None

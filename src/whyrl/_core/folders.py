@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import threading
 import zipfile
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from whyrl._core.errors import InputError, brief
+from whyrl._core.records import DOUBLE_ACTIONS
 from whyrl._core.storage import REPAIRED_FILE, PathLike
 
 _LOCK_FILE = ".whyrl-lock"
@@ -18,6 +20,7 @@ _COMPLETE = ".whyrl-written"  # Once it has this name, the new files count, even
 _PATIENCE_SECONDS = 3  # Long enough for another run's save, and not for its work.
 _HEAD_BYTES = 2**20
 _OWN_KEYS = {"command", "method", "settings", "recipe"}  # Each JSON file has one of these beside its format.
+_OWN_ARRAY = re.compile(rf"(format|array\d+|{DOUBLE_ACTIONS})\.npy")
 
 _held: set[tuple[int, int, Path]] = set()  # By process and thread, since a forked child inherits this.
 
@@ -134,7 +137,8 @@ def _is_whyrls(folder: Path, name: str) -> bool:
 def _states_format(path: Path) -> bool:
     if path.suffix == ".npz":
         with zipfile.ZipFile(path) as archive:
-            return "format.npy" in archive.namelist()
+            names = archive.namelist()
+        return "format.npy" in names and all(map(_OWN_ARRAY.fullmatch, names))
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
         if path.suffix == ".safetensors":

@@ -38,6 +38,8 @@ class Layout:
         if isinstance(space, spaces.MultiBinary):
             return cls("multi-binary", space.shape, "int8")
         if isinstance(space, spaces.Dict):
+            if others := [key for key in space if not isinstance(key, str)]:
+                raise InputError(f"The keys of a Dict space must be text, not {others[0]!r}. Rename them in a wrapper.")
             return cls("dict", parts={key: cls.of(part) for key, part in space.items()})
         if isinstance(space, spaces.Tuple):
             return cls("tuple", parts={str(i): cls.of(part) for i, part in enumerate(space)})

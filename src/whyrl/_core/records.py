@@ -6,6 +6,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
+MAX_EPISODES = 100_000
+MAX_EXPLAINED = 1000
+DOUBLE_ACTIONS = "double_actions"  # In arrays.npz, where actions in double precision could be taken for single.
+
 
 def _to_side_file(array: np.ndarray, info: SerializationInfo) -> str:
     arrays: Any = info.context
@@ -19,9 +23,28 @@ def _from_side_file(name: str, info: ValidationInfo) -> np.ndarray:
     return arrays[name]
 
 
+def _is_single_precision(array: np.ndarray) -> bool:
+    with np.errstate(over="ignore"):
+        return array.dtype == np.float64 and np.array_equal(array, array.astype(np.float32))
+
+
+def _actions_to_list(actions: np.ndarray, info: SerializationInfo) -> list[Any]:
+    if info.context is not None and actions.size and _is_single_precision(actions):
+        info.context[DOUBLE_ACTIONS] = np.array(True)
+    return actions.tolist()
+
+
+def _actions_from_list(listed: Any, info: ValidationInfo) -> np.ndarray:
+    """The same numbers in another precision would lead a replay astray."""
+    actions = np.array(listed)
+    is_single = _is_single_precision(actions) and DOUBLE_ACTIONS not in (info.context or ())
+    return actions.astype(np.float32) if is_single else actions
+
+
 # An array that is written out in result.json, and one that result.json names and arrays.npz holds.
 Listed = Annotated[np.ndarray, PlainValidator(lambda a: np.array(a)), PlainSerializer(lambda a: a.tolist())]
 Bulk = Annotated[np.ndarray, PlainValidator(_from_side_file), PlainSerializer(_to_side_file)]
+Actions = Annotated[np.ndarray, PlainValidator(_actions_from_list), PlainSerializer(_actions_to_list)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +56,7 @@ class Episode:
     length: int
     terminated: bool
     observations: Bulk = field(repr=False)
-    actions: Listed = field(repr=False)
+    actions: Actions = field(repr=False)
     rewards: Listed = field(repr=False)
     legal: Bulk | None = field(repr=False)  # The environment's action masks, if it has any.
     # The last value that any step gave for each key. It is for failure rules: array lanes give none, nor is it saved.
@@ -63,6 +86,7 @@ class FailureSummary:
     endings: dict[str, int]  # How many of the failed episodes ended in each way,
     other_endings: dict[str, int]  # and of the others.
     threshold: float | None = None  # Of an inferred rule that is only "the return is below this".
+    equivalent: str | None = None  # The `fail_when` that gives an inferred rule, if there is one.
 
 
 @dataclass(frozen=True)

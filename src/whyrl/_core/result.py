@@ -4,6 +4,7 @@ import html
 import io
 import json
 import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from whyrl._core.storage import (
 FORMAT = 1
 _MAX_RESULT_BYTES = 2**31
 _MAX_ARRAY_BYTES = 2**33
+_MAX_ARRAY_HEADER = 2**20  # A Dict observation with a few hundred keys exceeds NumPy's own limit.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -60,9 +62,11 @@ class Result(ABC):
     def _write(self, folder: PathLike) -> None:
         arrays: dict[str, Any] = {}
         fields = TypeAdapter(type(self)).dump_python(self, mode="json", by_alias=True, context=arrays)
-        document = json.dumps({"format": FORMAT, "command": self._command} | fields, allow_nan=False)
         packed = io.BytesIO()
         np.savez_compressed(packed, format=FORMAT, **arrays)
+        with zipfile.ZipFile(packed) as archive:
+            head = {"format": FORMAT, "command": self._command, "arrays_checksum": _checksum(archive)}
+        document = json.dumps(head | fields, allow_nan=False)
         files = {RESULT_FILE: document.encode(), ARRAYS_FILE: packed.getvalue(), REPORT_FILE: self._page().encode()}
         try:
             write_files(folder, files | self._attachments())
@@ -81,6 +85,10 @@ class Result(ABC):
         """Read those files back."""
 
 
+def _checksum(archive: zipfile.ZipFile) -> int:
+    return zlib.crc32(repr(sorted((entry.filename, entry.CRC) for entry in archive.infolist())).encode())
+
+
 def read_result(folder: PathLike, kinds: Iterable[type[Result]]) -> Any:
     path = Path(folder).expanduser()
     types = {kind._command: kind for kind in kinds}
@@ -93,8 +101,11 @@ def read_result(folder: PathLike, kinds: Iterable[type[Result]]) -> Any:
     with reading(packed := path.with_name(ARRAYS_FILE), "a whyrl result's arrays"):
         with zipfile.ZipFile(packed) as archive:
             refuse_oversized(packed, sum(entry.file_size for entry in archive.infolist()), _MAX_ARRAY_BYTES)
-        with np.load(packed, allow_pickle=False) as stored:
+            checksum = _checksum(archive)
+        with np.load(packed, allow_pickle=False, max_header_size=_MAX_ARRAY_HEADER) as stored:
             arrays = dict(stored)
+    if document.get("arrays_checksum", checksum) != checksum:  # The first release stored none.
+        raise InputError(f"{packed} belongs to another run than {path.name}. Keep each result's files together.")
     with reading(path, "a whyrl result"):
         result = TypeAdapter(types[document["command"]]).validate_python(document, context=arrays)
     result._attach(path.parent)

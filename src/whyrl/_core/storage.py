@@ -16,6 +16,7 @@ RESULT_FILE = "result.json"
 ARRAYS_FILE = "arrays.npz"
 REPORT_FILE = "report.html"
 RESULT_FILES = (RESULT_FILE, ARRAYS_FILE, REPORT_FILE)
+EXPLAINER_FILES = ("explainer.json", "explainer.safetensors")
 
 AGENT_WEIGHTS_FILE = "agent.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from whyrl._core.records import Bulk, Frames, Listed
+from whyrl._core.records import Actions, Bulk, Frames, Listed
 
 Status = Literal["explained", "tie", "alternative-better", "unsupported"]
 
@@ -42,6 +42,8 @@ class TrainSettings(Design):
     steps: int  # Of training, for each seed.
     episodes: int
     budget: int | None
+    # The names in `env_kwargs`, where JSON cannot hold all their values.
+    unrecorded_kwargs: list[str] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -80,10 +82,10 @@ class Reading:
 class Contrast(Reading):
     """Two actions under one kind of disturbance. The reading is the measurement's, or else the critic's."""
 
-    action: Listed
-    instead_of: Listed
-    disturbance: Listed | None  # The adversary's action against the agent's own,
-    disturbance_instead: Listed | None  # and against the alternative.
+    action: Actions
+    instead_of: Actions
+    disturbance: Actions | None  # The adversary's action against the agent's own,
+    disturbance_instead: Actions | None  # and against the alternative.
     difference: dict[str, float] | None
     low: float | None
     high: float | None

@@ -18,6 +18,7 @@ from whyrl._core.costs import convolution_products, network_seconds, nominal_sec
 from whyrl._core.errors import InputError, brief
 from whyrl._core.generators import GLOBAL_GENERATORS, seed_generator
 from whyrl._core.layout import Layout
+from whyrl._core.references import data_in, walk
 from whyrl._core.seeds import derive, seeded_globals, uniforms
 
 Memory = list[np.ndarray]
@@ -160,9 +161,7 @@ class ForeignAgent(Agent):
         lanes = len(observations)
         blanks = self._network.memory
         pieces = np.split(memory, np.cumsum([blank.size for blank in blanks]), axis=1)
-        state = [
-            piece.reshape(lanes, *blank.shape).astype(blank.dtype) for piece, blank in zip(pieces, blanks, strict=False)
-        ]
+        state = [_like(blank, piece) for piece, blank in zip(pieces, blanks, strict=False)]
         seen: Any = {key: self.normalizer(key, observations[key].copy()) for key in self._layout.parts}
         seen = tuple(seen.values()) if self._layout.kind == "tuple" else seen
         outputs, state = self._network.run(seen or self.normalizer("", observations.copy()), state, legal)
@@ -192,6 +191,22 @@ class ForeignAgent(Agent):
         return np.split(allowed, np.cumsum(self._actions.layout.sizes)[:-1], axis=1)
 
 
+def _like(blank: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A memory that starts as a whole number, such as 0, need not stay one."""
+    rows = rows.reshape(len(rows), *blank.shape)
+    cast = rows.astype(blank.dtype)
+    return cast if blank.dtype.kind == "f" or np.array_equal(cast, rows) else rows.copy()
+
+
+def _copied(module: torch.nn.Module) -> torch.nn.Module:
+    """PyTorch copies no tensor that is part of a graph, such as a distribution that was kept from training."""
+    tensors = (found.value for found in walk([module], data_in) if isinstance(found.value, torch.Tensor))
+    try:
+        return copy.deepcopy(module, {id(own): own.detach().clone() for own in tensors if not own.is_leaf})
+    except Exception as error:
+        raise InputError(f"The module cannot be copied ({brief(error)}). Pass a function that calls it.") from error
+
+
 def from_policy(policy: Policy) -> Network:
     """A module gets tensors, always in a batch, and is copied so that the user's own stays in its mode."""
     function = policy.function
@@ -203,7 +218,7 @@ def from_policy(policy: Policy) -> Network:
     if not callable(function) or any(blank.dtype.kind not in "biuf" for blank in blanks):
         raise InputError("A Policy takes a function, and as its memory an array of numbers or a tuple of them.")
     if is_module := isinstance(function, torch.nn.Module):
-        function = copy.deepcopy(function).cpu().eval()
+        function = _copied(function).cpu().eval()
         weights = sum(tensor.numel() for tensor in function.parameters())
     precision = next((tensor.dtype for tensor in function.parameters()), torch.float32) if is_module else None  # type: ignore[attr-defined]
     batched = policy.batched or is_module

@@ -27,6 +27,7 @@ class EnvRecord:
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     env_name: str | None = None  # As it was typed for training. It may name code, so it is only ever compared.
+    unrecorded_kwargs: tuple[str, ...] = ()  # The names of arguments whose values could not be stored.
     wrappers: Wrappers = ()
     frame_stack: int = 1
     parts: tuple[str, ...] = ()  # Keys of `info` that split the reward.

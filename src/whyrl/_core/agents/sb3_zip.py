@@ -132,15 +132,19 @@ def _recorded_returns(data: dict[str, Any]) -> list[float]:
 
 
 def _traces(data: dict[str, Any], space: spaces.Space) -> Traces:
+    raw, seen = (inert_pickle.by_key(_field(data, name)) for name in ("_last_original_obs", "_last_obs"))
+    steps, planned = (int(data.get(name) or 0) for name in ("num_timesteps", "_total_timesteps"))
+    off_policy = "buffer_size" in data
+    return Traces(steps, planned, seen, raw if off_policy else {}, shows_normalization(raw, seen, space, off_policy))
+
+
+def shows_normalization(raw: Observations, seen: Observations, space: spaces.Space, off_policy: bool) -> bool:
     """An on-policy model keeps a raw observation only under VecNormalize, and then that of its first reset.
 
     An off-policy one keeps one in any case, so only an observation outside its space shows normalisation.
     """
-    raw, seen = (inert_pickle.by_key(_field(data, name)) for name in ("_last_original_obs", "_last_obs"))
-    steps, planned = (int(data.get(name) or 0) for name in ("num_timesteps", "_total_timesteps"))
-    if "buffer_size" not in data:
-        differs = any(key not in seen or not np.array_equal(raw[key], seen[key]) for key in raw)
-        return Traces(steps, planned, seen, {}, differs)
+    if not off_policy:
+        return any(key not in seen or not np.array_equal(raw[key], seen[key]) for key in raw)
 
     def is_inside(batch: Observations) -> bool:
         boxes = [
@@ -148,4 +152,4 @@ def _traces(data: dict[str, Any], space: spaces.Space) -> Traces:
         ]
         return all(own.shape[1:] != box.shape or ((box.low <= own) & (own <= box.high)).all() for box, own in boxes)
 
-    return Traces(steps, planned, seen, raw, bool(raw) and is_inside(raw) and not is_inside(seen))
+    return bool(raw) and is_inside(raw) and not is_inside(seen)

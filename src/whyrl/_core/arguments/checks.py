@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from whyrl._core.durations import Duration, seconds_in
 from whyrl._core.errors import InputError, require_int
+from whyrl._core.records import MAX_EPISODES
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule.budget import MAX_BUDGET
 from whyrl._core.seeds import FIRST_PRIVATE_SEED
-
-MAX_EPISODES = 100_000
 
 
 def require_run(task: Task, seed: int, budget: int | None = None, time: Duration | None = None) -> None:

@@ -1,6 +1,7 @@
 """Checks what was asked of `train`, and fills in the rest from the length of the environment's episodes."""
 
 import json
+import math
 from dataclasses import asdict
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.agents.origin import EnvRecord, Origin, Setup
-from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.errors import InputError, did_you_mean, require_int, require_number
 from whyrl._core.loading.environments import EnvRequest, is_id, open_environment, split
 from whyrl._core.loading.formats.base import BuildOptions
 from whyrl._core.loading.formats.function import Function
+from whyrl._core.records import MAX_EPISODES
 from whyrl._core.robust.trainer import ROUND, Plan
 from whyrl._core.rollout.task import Task
 from whyrl._core.schedule import phases
@@ -43,6 +45,11 @@ def open_task(asked: dict[str, Any], earlier: TrainSettings | None) -> tuple[Tas
     given = {name: value for name, value in asked.items() if value is not None and value is not False}
     if earlier:
         stored = {name: value for name, value in asdict(earlier).items() if name in asked and value is not None}
+        if earlier.unrecorded_kwargs and not {"env", "env_kwargs"} <= given.keys():
+            raise InputError(
+                f"The run's files could not hold its env_kwargs ({', '.join(earlier.unrecorded_kwargs)}). "
+                "To resume it, give the environment and those arguments again."
+            )
         given = stored | {"env": None} | given
     # An id from a file is only looked up, where one that the user typed may be imported.
     recorded = EnvRecord(env_id=earlier.env_id if earlier else None)
@@ -58,6 +65,10 @@ def set_up(task: Task, given: dict[str, Any], budget: int | None) -> tuple[Train
     seed = given["seed"]
     require_int("The number of seeds", len(given.get("seeds", [seed])), 1, MAX_SEEDS)
     seeds = episode_seeds(seed, 1, given.get("seeds"))
+    world = task.world
+    shares_state = world.lanes.max_lanes == 1 and not (world.start.problem or world.start.saves_starts)
+    if len(seeds) > 1 and (shares_state or world.copies_differ):
+        raise InputError("Instances of this environment are not independent, so train one seed at a time, with --seed.")
     length = _episode_length(task)
     gamma = given.get("gamma", float(np.clip(round(1 - 3 / length, 3), 0.9, 0.99)))
     require_number("gamma", gamma, 0, 0.9999, above_low=True)
@@ -108,6 +119,7 @@ def _task(given: dict[str, Any], recorded: EnvRecord, algo: str) -> Task:
     name = opened.name
     origin = Origin(environment=recorded, setup=Setup(opened.substitutions))
     task = Task(idle.agent, opened.env_factory, origin, algo, name, False, split(given.get("parts"), None))
+    task.warnings += opened.warnings
     if not task.actions.continuous:
         raise InputError(
             f"{algo} needs continuous actions, and {name} has discrete ones: {task.actions.layout}. Train with another "
@@ -161,12 +173,23 @@ def _plan(given: dict[str, Any], length: int, seeds: int, budget: int | None) ->
 
 def _recorded_environment(given: dict[str, Any], task: Task) -> dict[str, Any]:
     """A name of code is not recorded as the way to make it, since a file must never make whyrl import anything."""
-    try:
-        arguments = json.loads(json.dumps(given.get("env_kwargs", {}), allow_nan=False))
-        known = is_id(given["env"])
-    except (TypeError, ValueError):
-        arguments = {}
-        known = False
+    arguments = given.get("env_kwargs", {})
+    is_plain = _is_plain(arguments)
     name = task.names[1]
     limit = given.get("max_steps")
-    return {"env": name, "env_id": name if known else None, "env_kwargs": arguments, "max_steps": limit and int(limit)}
+    return {
+        "env": name,
+        "env_id": name if is_plain and is_id(given["env"]) else None,
+        "env_kwargs": json.loads(json.dumps(arguments)) if is_plain else {},
+        "unrecorded_kwargs": [] if is_plain else sorted(arguments),
+        "max_steps": limit and int(limit),
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON gives it back, but for tuples becoming lists."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(entry) for key, entry in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value))

@@ -13,6 +13,7 @@ from whyrl._core.cli import robust
 from whyrl._core.cli.running import numbers, own_loading, run, run_saving, split_flags
 from whyrl._core.errors import InputError
 from whyrl._core.schedule.clock import as_command
+from whyrl._core.storage import EXPLAINER_FILES
 
 app = typer.Typer(
     help="Explain trained reinforcement-learning agents, and check every explanation against the simulator.",
@@ -25,7 +26,7 @@ app = typer.Typer(
 @app.command()
 def demo(seed: o.Seed = 0, out: o.Out = Path("out/demo")) -> None:
     """Explain a bundled agent that swings a pendulum up."""
-    run(out, lambda: whyrl.demo(seed=seed))
+    run(out, lambda: whyrl.demo(seed=seed), EXPLAINER_FILES)
 
 
 @app.command()
@@ -202,7 +203,7 @@ def explain(
     """Find the steps at which the agent's actions mattered most to the return."""
     loading, asked = split_flags(locals())
     asked["seeds"] = numbers("--seeds", seeds)
-    run(out, lambda: whyrl.explain(whyrl.load(agent, **loading), **asked))
+    run(out, lambda: whyrl.explain(whyrl.load(agent, **loading), **asked), EXPLAINER_FILES)
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -80,11 +80,11 @@ def own_loading(name: str, text: str | None) -> dict[str, Any]:
     return {key: value if key == "stochastic" else str(value) for key, value in given.items()}
 
 
-def run(out: Path, work: Callable[[], Any]) -> Any:
+def run(out: Path, work: Callable[[], Any], further_files: Sequence[str] = ()) -> Any:
     """A folder that cannot take the result is refused before the work, and the findings come before the saving."""
     with claimed(out):
         spare_training(out)
-        require_replaceable(out, RESULT_FILES)
+        require_replaceable(out, [*RESULT_FILES, *further_files])
         result = work()
         print(repr(result), flush=True)
         result.save(out)

@@ -1,5 +1,6 @@
 """One player of a PettingZoo environment, turn-based or parallel."""
 
+import copy
 import sys
 from collections.abc import Mapping
 from functools import partial
@@ -19,6 +20,7 @@ from whyrl._core.sim.traits import Traits
 _LONGEST_GAME = 1000
 _OWN_STREAM = 2**40  # Added to the seed, or the opponents would draw the very numbers that the game does.
 _OPEN_BOARDS = ("tictactoe_", "connect_four_", "chess_", "go_")  # Any other game may hide something.
+_LATE_MASK = "The game shows an action_mask only after its start. Have it give one from reset on, for every player."
 
 
 def is_petting_zoo(env: Any) -> bool:
@@ -52,7 +54,12 @@ class _PettingGame(Game):
         self._player = self._players[self.seat]
         self.observation_space = _in_view(raw.observation_space(self._player), self.view)
         self.action_space = raw.action_space(self._player)
-        self._is_masked = self._mask(self._deal(0)) is not None
+        self._options: dict[str, Any] = {}
+        self._unpaid = 0.0  # What this player earned before its first turn.
+        # Some games give a mask only to the player who is to move.
+        showing = {self._deal(0), self._player}.intersection(raw.agents)
+        has_masks = any(self._mask(player) is not None for player in showing)
+        self._is_masked = has_masks and isinstance(self.action_space, spaces.Discrete | spaces.MultiDiscrete)
 
     def __getattr__(self, name: str) -> Any:
         """Only a game with masks has `action_masks`."""
@@ -61,12 +68,17 @@ class _PettingGame(Game):
         raise AttributeError(name)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self._options = options or {}
         return super().reset(seed=None if seed is None else seed + _OWN_STREAM)
 
     def _turn(self, action: Any) -> Playing[Stepped]:
-        if self._is_masked and isinstance(self.action_space, spaces.Discrete) and not self._own_mask()[action]:
-            raise illegal("The agent", action)
-        return self._play(action)
+        space = self.action_space
+        legal = self._mask(self._player)
+        if isinstance(space, spaces.Discrete) and legal is not None and not legal[action - space.start]:
+            raise illegal("The agent", action) if self._is_masked else InputError(_LATE_MASK)
+        seen, reward, terminated, truncated, info = yield from self._play(action)
+        reward, self._unpaid = reward + self._unpaid, 0.0
+        return seen, reward, terminated, truncated, info
 
     def render(self) -> Any:
         if pygame := sys.modules.get("pygame"):  # A game that is made without a render mode skips this.
@@ -85,6 +97,7 @@ class _PettingGame(Game):
         seed = None if seed is None else seed - _OWN_STREAM
         for _ in range(MOST_DEALS):  # A game may end before this player's first turn.
             self._deal(seed)
+            self._unpaid = 0.0
             if self._reach_first_turn():
                 return self._observe(self._player, self.view)
             [seed] = private_episode_seeds(int(self.np_random.integers(2**31)), "deal", 1)
@@ -95,14 +108,20 @@ class _PettingGame(Game):
 
     def _mask(self, player: Any) -> np.ndarray | None:
         holders = [held for held in self._shown(player) if isinstance(held, Mapping) and "action_mask" in held]
-        return np.array(holders[0]["action_mask"], bool).ravel() if holders else None
+        if not holders:
+            return None
+        mask = holders[0]["action_mask"]
+        return np.array(np.hstack(mask) if isinstance(mask, tuple) else mask, bool).ravel()
 
     def _own_mask(self) -> np.ndarray:
         legal = self._mask(self._player)
-        return np.zeros(spaces.flatdim(self.action_space), bool) if legal is None else legal
+        return np.ones(spaces.flatdim(self.action_space), bool) if legal is None else legal
 
     def _choice_of(self, player: Any) -> Playing[Any]:
         return self._move_of(self._players.index(player), partial(self._observe, player), self._mask(player))
+
+    def _reset_raw(self, seed: int | None) -> Any:
+        return self._raw.reset(seed=seed, **({"options": copy.deepcopy(self._options)} if self._options else {}))
 
     def _deal(self, seed: int | None) -> Any:
         """Resets the game, and gives a player who is to move."""
@@ -121,10 +140,15 @@ class _PettingGame(Game):
 
 class _Simultaneous(_PettingGame):
     def _deal(self, seed: int | None) -> Any:
-        self._observations, self._infos = self._raw.reset(seed=seed)
+        self._observations, self._infos = self._reset_raw(seed)
         return self._raw.agents[0]
 
     def _reach_first_turn(self) -> bool:
+        for _ in range(_LONGEST_GAME):  # A player may join later.
+            if self._player in self._raw.agents or not self._raw.agents:
+                break
+            rewards, *_ = play_alone(self._step_all(None))
+            self._unpaid += rewards.get(self._player, 0.0)
         return self._player in self._raw.agents
 
     def _shown(self, player: Any) -> tuple[Any, Any]:
@@ -132,11 +156,16 @@ class _Simultaneous(_PettingGame):
 
     def _play(self, action: Any) -> Playing[Stepped]:
         own = self._player
+        rewards, terminated, truncated = yield from self._step_all(action)
+        return self._observe(own, self.view), rewards[own], terminated[own], truncated[own], self._infos.get(own, {})
+
+    def _step_all(self, action: Any) -> Playing[list[Any]]:
+        """The rewards, terminations and truncations by player."""
         actions = {}
         for player in self._raw.agents:
-            actions[player] = action if player == own else (yield from self._choice_of(player))
-        self._observations, rewards, terminated, truncated, self._infos = self._raw.step(actions)
-        return self._observe(own, self.view), rewards[own], terminated[own], truncated[own], self._infos.get(own, {})
+            actions[player] = action if player == self._player else (yield from self._choice_of(player))
+        self._observations, *outcome, self._infos = self._raw.step(actions)
+        return outcome
 
 
 class _InTurns(_PettingGame):
@@ -144,12 +173,13 @@ class _InTurns(_PettingGame):
         return list(self._log)
 
     def _deal(self, seed: int | None) -> Any:
-        self._raw.reset(seed=seed)
+        self._reset_raw(seed)
         self._log: list[Turn] = []
         return self._raw.agent_selection
 
     def _reach_first_turn(self) -> bool:
         play_alone(self._let_others_move())
+        self._unpaid = self._raw.last(observe=False)[1]
         return not self._is_out(self._player)
 
     def _shown(self, player: Any) -> tuple[Any, Any]:

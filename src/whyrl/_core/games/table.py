@@ -24,7 +24,7 @@ def never_moves(seat: object) -> InputError:
 
 @dataclass(frozen=True)
 class Seating:
-    seat: int | str | None = None  # None is the game's usual one.
+    seat: int | str | None = None  # An index, or what the user typed. None is the game's usual one.
     view: View = "own"
     opponents: Mapping[int, Opponent] = field(default_factory=dict)  # By seat. None are needed to look at the spaces.
 
@@ -41,7 +41,8 @@ class Game(gym.Env):
         self.seats = tuple(names)
         self.view = seating.view
         self._opponents = seating.opponents
-        self.seat = usual if seating.seat is None else seat_number(seating.seat, self.seats)
+        seat = usual if seating.seat is None else seating.seat
+        self.seat = seat if isinstance(seat, int) else seat_number(seat, self.seats)
         alone, in_batch = (
             traits.unseen_seconds + sum(opponent.seconds(lanes) for opponent in self._opponents.values())
             for lanes in (1, _USUAL_BATCH)
@@ -51,6 +52,8 @@ class Game(gym.Env):
         self._memories: dict[int, np.ndarray | None] = {}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if options:
+            raise InputError("This game takes no options at a reset. Drop --reset-options.")
         super().reset(seed=seed)
         self._memories = {}
         return self._begin(seed), {}

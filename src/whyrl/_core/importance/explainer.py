@@ -18,13 +18,12 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.recording import Trajectory
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import derive
-from whyrl._core.storage import PathLike
+from whyrl._core.storage import EXPLAINER_FILES, PathLike
 
 Scored = tuple[np.ndarray, np.ndarray]  # Scores, and the next memory.
 
 FORMAT = 1
-DESCRIPTION_FILE = "explainer.json"
-WEIGHTS_FILE = "explainer.safetensors"
+DESCRIPTION_FILE, WEIGHTS_FILE = EXPLAINER_FILES
 
 
 @dataclass(frozen=True)

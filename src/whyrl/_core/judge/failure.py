@@ -16,6 +16,7 @@ from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.rollout.task import Task
 from whyrl._core.seeds import private_episode_seeds
 from whyrl._core.sim.engines import engine_of
+from whyrl._core.sim.patches import has_users_step
 from whyrl._core.sim.traits import traits_of
 
 _SUCCESS_KEYS = ("is_success", "success")
@@ -47,7 +48,10 @@ def resolve_rule(
     That takes about 500 steps, or one episode if it is longer, and stops where the budget does.
     """
     env = manager.task.env_factory.first
-    return replace(_resolved(manager, given, own, random), termination=engine_of(env).termination(env))
+    termination = engine_of(env).termination(env)
+    if termination and has_users_step(env):  # It may have a cause of its own.
+        termination = replace(termination, words="terminated")
+    return replace(_resolved(manager, given, own, random), termination=termination)
 
 
 def _resolved(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from whyrl._core.judge.moments import Confirmed
-from whyrl._core.records import Verdict
+from whyrl._core.records import MAX_EXPLAINED, Verdict
 from whyrl._core.schedule.budget import rounded
 from whyrl._core.seeds import generator
 
@@ -73,7 +73,7 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int
     # The interval narrows with the root of the work, and must come to exclude zero or a notable gain.
     room = max(gain, _NEGLIGIBLE * spread - gain)
     factor = float(np.clip(2 * (max(gain - low, high - gain) / room) ** 2, 2, 100)) if room else 4.0
-    episodes = max(asked, int(np.ceil(factor * len(contests))))
+    episodes = int(np.clip(np.ceil(factor * len(contests)), asked, MAX_EXPLAINED))
     return Verdict("inconclusive", gain, low, high, random_effect, rounded(factor * budget), episodes)
 
 

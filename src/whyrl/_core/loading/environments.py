@@ -72,6 +72,11 @@ def open_environment(request: EnvRequest, recorded: EnvRecord, agent_sees: tuple
         notes.warnings.append(
             f"The agent was trained with the arguments {recorded.env_kwargs}. Check that yours has them."
         )
+    if missing := [name for name in recorded.unrecorded_kwargs if name not in arguments]:
+        notes.warnings.append(
+            f"The agent was trained with values for {', '.join(missing)} that its files could not hold. "
+            "Check that your environment has them, or give them as env_kwargs."
+        )
     if has_running_statistics(env_factory.first):
         env_factory.wrap(freeze_statistics)
         notes.substitutions.append("The running statistics of the environment's wrappers were frozen.")

@@ -39,7 +39,7 @@ def open_game(game: Any, players: Players, make: Callable[[], Any] | None = None
     """Its name, its factory, and sentences that say who plays."""
     spec = game_spec(game, players.assets, make)
     players.refuse(game, spec.name)
-    empty = spec.table(Seating(players.seat, players.view))
+    empty = spec.table(Seating(None if players.seat is None else str(players.seat), players.view))
     others = [seat for seat in range(len(empty.seats)) if seat != empty.seat]
     if spec.opponent is None and players.opponent is not None:
         raise InputError(f"The other players of {spec.name} cannot be changed. Drop --opponent.")

@@ -9,6 +9,7 @@ from whyrl._core.agents import normalizer
 from whyrl._core.errors import InputError
 
 _HARMLESS = (vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
+_KNOWN = (*_HARMLESS, vec_env.VecNormalize, vec_env.VecFrameStack)
 
 
 def normalizer_of(vectorized: vec_env.VecEnv) -> normalizer.Normalizer | None:
@@ -25,8 +26,16 @@ def preprocesses(vectorized: vec_env.VecEnv) -> bool:
     return any(vec_env.is_vecenv_wrapped(vectorized, kind) for kind in (vec_env.VecNormalize, vec_env.VecFrameStack))
 
 
+def unknown_wrappers(vectorized: vec_env.VecEnv) -> list[str]:
+    names = []
+    while isinstance(vectorized, vec_env.VecEnvWrapper):
+        names += [] if isinstance(vectorized, _KNOWN) else [type(vectorized).__name__]
+        vectorized = vectorized.venv
+    return names
+
+
 def single_env(vectorized: vec_env.VecEnv) -> gym.Env:
-    while isinstance(vectorized, (*_HARMLESS, vec_env.VecNormalize, vec_env.VecFrameStack)):
+    while isinstance(vectorized, _KNOWN):
         vectorized = vectorized.venv
     if not isinstance(vectorized, vec_env.DummyVecEnv):
         raise InputError(

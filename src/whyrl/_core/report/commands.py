@@ -1,8 +1,10 @@
 """The commands that a page or a finding tells the user to run, whole and quoted for a shell."""
 
+import decimal
 import json
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from whyrl._core.log_records import LogSummary
@@ -28,7 +30,11 @@ def for_episodes(
     rule = _fail_when(failure)
     is_function = bool(rule) and not _is_text_rule(str(rule))
     asked |= {"fail_when": rule} if rule and not is_function else {}
-    if subject.load_arguments is None or is_function:
+    if (
+        subject.load_arguments is None
+        or is_function
+        or not all(map(_is_typable, subject.conditions.get("axes", {}).values()))
+    ):
         arguments = [f"{name}={value!r}" for name, value in asked.items()]
         arguments += [f"fail_when={rule if str(rule).isidentifier() else 'rule'}"] * is_function
         conditions = "".join(f", {name}={value!r}" for name, value in subject.conditions.items())
@@ -53,10 +59,21 @@ def flags(arguments: Mapping[str, Any]) -> list[str]:
     return words
 
 
+def _is_typable(level: Any) -> bool:
+    """Whether `--axis` would read this value back."""
+    if not isinstance(level, str):
+        return isinstance(level, int | float)
+    with suppress(ValueError):
+        float(level)
+        return False
+    return level == level.strip() and "," not in level and level.lower() not in ("", "true", "false")
+
+
 def _fail_when(failure: FailureSummary | None) -> str | None:
     """A threshold that was inferred from all episodes would come out otherwise from the failures alone."""
     if failure and failure.threshold is not None:
-        return f"return<{failure.threshold:.6g}"
+        upward = decimal.Context(prec=6, rounding=decimal.ROUND_CEILING)  # So that every failure stays one.
+        return f"return<{float(upward.create_decimal(repr(float(failure.threshold)))):.6g}"
     return failure.fail_when if failure else None
 
 

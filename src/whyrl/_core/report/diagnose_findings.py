@@ -92,7 +92,7 @@ def _blame(failure: Failure, mark: str) -> str:
     late = f" So does handing back as late as step {failure.last_chance}." * (failure.last_chance != rescue.step)
     return (
         f"{finding} Handing back at step {rescue.step} saves this very episode, whose return of "
-        f"{number(failure.return_)} becomes {number(rescue.return_)}.{late}"
+        f"{words.change(failure.return_, rescue.return_)}.{late}"
     )
 
 
@@ -153,7 +153,7 @@ def story(failure: Failure, subject: Subject, log: LogSummary | None = None) -> 
     if failure.cause == "override":
         return f"{opening} {_blame(failure, hindsight(subject, ', with hindsight,'))}"
     if rescue := failure.rescue:
-        change = f"The return of {number(failure.return_)} becomes {number(rescue.return_)}."
+        change = f"The return of {words.change(failure.return_, rescue.return_)}."
         if entry and max(entry.overrides or [-1]) >= rescue.step + len(rescue.actions):
             change += " That is with the agent in control afterwards, without the later overrides."
         return f"{opening} {_playing(rescue)} saves it{_odds(rescue)}{mark}. {change}{_larger_gain(failure, mark)}"

@@ -4,6 +4,7 @@ import numpy as np
 
 from whyrl._core.log_records import LogSummary
 from whyrl._core.records import (
+    MAX_EPISODES,
     EffectSettings,
     ExplainedEpisode,
     ExplainSettings,
@@ -34,8 +35,9 @@ def findings(
     failed: list[int],
     time_needed: str | None,
     log: LogSummary | None = None,
+    by_seeds: bool = False,
 ) -> list[str]:
-    """`failed` holds seeds, or positions in the `log`."""
+    """`failed` holds seeds, or positions in the `log`. `by_seeds` says that the user named the episodes' seeds."""
     if log:
         return _of_log(subject, settings, verdict, episodes, failure, failed, time_needed, log)
     opening = f"The agent scores {number(np.mean(returns))} on average over {words.count(len(returns), 'episode')}."
@@ -48,7 +50,7 @@ def findings(
     sentences += _failures(subject, failure, failed)
     if "blinded" in training.figures:
         sentences.append(_mask(training.figures))
-    sentences.append(_verdict(subject, verdict, settings, time_needed))
+    sentences.append(_verdict(subject, verdict, settings, time_needed, by_seeds=by_seeds))
     return sentences + (caveats(subject) if verdict.status != "unchecked" else [])
 
 
@@ -233,7 +235,12 @@ def _mask(figures: dict[str, float]) -> str:
 
 
 def _verdict(
-    subject: Subject, verdict: Verdict, settings: ExplainSettings, time_needed: str | None, logged: int | None = None
+    subject: Subject,
+    verdict: Verdict,
+    settings: ExplainSettings,
+    time_needed: str | None,
+    logged: int | None = None,
+    by_seeds: bool = False,
 ) -> str:
     if verdict.status == "unchecked" and subject.unrestored_memory:
         return f"Verdict: unchecked. Nothing here can be relied on, since {UNRESTORED_MEMORY}."
@@ -241,12 +248,12 @@ def _verdict(
         return "Verdict: unchecked. The simulator cannot be restored, so nothing here was tested against it."
     more = f"--episodes {verdict.suggested_episodes}"
     if settings.worst and verdict.suggested_episodes:
-        played = verdict.suggested_episodes * settings.episodes // settings.worst
+        played = min(verdict.suggested_episodes * settings.episodes // settings.worst, MAX_EPISODES)
         more = f"--worst {verdict.suggested_episodes} --episodes {played}"
     if logged:
         more = f"--episodes {min(logged, verdict.suggested_episodes or 1)}" * (logged > settings.episodes)
     flags = f"{more} --budget {verdict.suggested_budget}".strip()
-    retry = f"Try {flags}, or --time {time_needed} in place of that budget."
+    retry = f"Try {flags}{' without --seeds' * by_seeds}, or --time {time_needed} in place of that budget."
     if verdict.gain is None:
         return f"Verdict: inconclusive. The run was too short to test the moments. {retry}"
     figure = words.estimate(verdict.gain, verdict.low, verdict.high)

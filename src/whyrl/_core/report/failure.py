@@ -22,6 +22,7 @@ def summarize(rule: FailureRule, episodes: Sequence[Episode], failed: Sequence[b
     others = [episode for episode, verdict in zip(episodes, failed, strict=True) if not verdict]
     rate = share_interval(len(failures), len(episodes))
     first, *more = rule.conditions
+    ends_by_terminating = first.kind == "fall" and any(episode.terminated for episode in others)
     return FailureSummary(
         rule=rule_sentence(rule),
         fail_when=rule.fail_when,
@@ -33,6 +34,7 @@ def summarize(rule: FailureRule, episodes: Sequence[Episode], failed: Sequence[b
         endings=dict(Counter(endings(rule, failures)).most_common()),
         other_endings=dict(Counter(_other_ending(rule, episode) for episode in others).most_common()),
         threshold=first.value if not (rule.fail_when or more) and first.kind == "below" else None,
+        equivalent=None if rule.fail_when or ends_by_terminating else rule.as_text,
     )
 
 

@@ -29,7 +29,7 @@ def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], cur
             text += (
                 f", and {number(np.mean([cell.mean for cell in cells]))} on average over the grid, where "
                 f"{words.percent(failing / (len(cells) * settings.episodes))} of its episodes fail. "
-                f"It does worst at {setting(worst, settings)}, with {number(worst.mean)}"
+                f"It does worst at {setting(worst, settings, on_grid=True)}, with {number(worst.mean)}"
             )
         sentences.append(f"{text}.")
         if usual.failing_seeds:
@@ -39,10 +39,9 @@ def findings(settings: SweepSettings, nominal: list[Cell], grid: list[Cell], cur
     return sentences
 
 
-def setting(cell: Cell, settings: SweepSettings) -> str:
-    return words.listed(
-        [f"{_label(name, settings)} {_value(value)}".replace("× ", "×") for name, value in cell.values.items()]
-    )
+def setting(cell: Cell, settings: SweepSettings, on_grid: bool = False) -> str:
+    levels = [f"{_label(name, settings, on_grid)} {_value(value)}" for name, value in cell.values.items()]
+    return words.listed([level.replace("× ", "×") for level in levels])
 
 
 def _limit(cells: list[Cell], usual: Cell, settings: SweepSettings) -> str:
@@ -80,8 +79,10 @@ def _of(agent: str, cells: list[Cell], axis: str | None = None) -> list[Cell]:
     return [cell for cell in cells if cell.agent == agent and (axis is None or axis in cell.values)]
 
 
-def _label(name: str, settings: SweepSettings) -> str:
-    return f"{name} ×" if name in settings.factors else name.replace("_", " ") if name in settings.curves else name
+def _label(name: str, settings: SweepSettings, on_grid: bool) -> str:
+    if name in settings.curves:  # The environment may have an argument of the same name.
+        return f"the environment's {name}" if on_grid else name.replace("_", " ")
+    return f"{name} ×" if name in settings.factors else name
 
 
 def _value(value: Any) -> str:
@@ -103,9 +104,11 @@ def page(
     subjects = subjects + [replace(subjects[0], load_arguments=None)] * (len(agents) - len(subjects))
     failing = {}
     for agent, subject in zip(agents, subjects, strict=True):
-        cells = sorted((c for c in _of(agent, nominal + grid + curves) if c.failing_seeds), key=lambda cell: cell.mean)
-        listed = cells[:_LISTED_CELLS]
-        rows = [(setting(c, settings) or "nominal", c, _diagnosis(subject, c, settings, failure)) for c in listed]
+        cells = [(c, table is grid) for table in (nominal, grid, curves) for c in _of(agent, table) if c.failing_seeds]
+        rows = [
+            (setting(cell, settings, on_grid) or "nominal", cell, _diagnosis(subject, cell, on_grid, settings, failure))
+            for cell, on_grid in sorted(cells, key=lambda own: own[0].mean)[:_LISTED_CELLS]
+        ]
         failing[agent] = len(cells), rows
     maps: list[Plot] = []
     if len(settings.axes) == 2:
@@ -119,29 +122,29 @@ def page(
         subject=replace(subjects[0], agent=words.listed(agents)),
         settings=settings,
         maps=maps,
-        curves=[_curve(settings, name, values, agents, cells) for name, values, cells in lines],
+        curves=[_curve(settings, name, values, agents, cells, cells is grid) for name, values, cells in lines],
         failing=failing,
         failure=failure,
     )
 
 
-def _diagnosis(subject: Subject, cell: Cell, settings: SweepSettings, failure: FailureSummary | None) -> str | None:
+def _diagnosis(
+    subject: Subject, cell: Cell, on_grid: bool, settings: SweepSettings, failure: FailureSummary | None
+) -> str | None:
     """None where flags cannot repeat the cell: its rule was not stored, or it adds to a condition of the task."""
-    own = {name: value for name, value in cell.values.items() if name in (*settings.factors, *settings.curves)}
+    own = {name: value for name, value in cell.values.items() if name in settings.factors or not on_grid}
     if not failure or own.keys() & subject.conditions.keys():
         return None
     if axes := {name: value for name, value in cell.values.items() if name not in own}:
         own["axes"] = subject.conditions.get("axes", {}) | axes
-    if not failure.fail_when and _needs_threshold(cell, settings.failing_below):
-        failure = replace(failure, threshold=settings.failing_below)
+    # Where most episodes fail, `diagnose` would take them for the agent's usual ones, and infer another rule.
+    if not failure.fail_when and 2 * len(cell.failing_seeds) > len(cell.returns):
+        if failure.equivalent:
+            failure = replace(failure, fail_when=failure.equivalent)
+        elif all(cell.returns[seed - settings.seed] < settings.failing_below for seed in cell.failing_seeds):
+            failure = replace(failure, threshold=settings.failing_below)
     varied = replace(subject, conditions=subject.conditions | own)
     return commands.for_episodes("diagnose", varied, cell.failing_seeds, failure)
-
-
-def _needs_threshold(cell: Cell, bar: float) -> bool:
-    """Where most episodes fail, `diagnose` would take them for the agent's usual ones, and infer another rule."""
-    failures = len(cell.failing_seeds)
-    return 2 * failures > len(cell.returns) and sum(value < bar for value in cell.returns) >= failures
 
 
 @plot
@@ -153,14 +156,20 @@ def _heat_map(axes: Axes, settings: SweepSettings, agent: str, grid: list[Cell],
     for axis, name, values in ((axes.xaxis, across, acrosses), (axes.yaxis, up, ups)):
         ticks = np.arange(0, len(values), -(-len(values) // _MOST_TICKS))
         axis.set_ticks(ticks + 0.5, [_value(values[i]) for i in ticks])
-        axis.set_label_text(shortened(_label(name, settings)))
+        axis.set_label_text(shortened(_label(name, settings, on_grid=True)))
     axes.set_title(f"{'Lowest' if worst else 'Mean'} return of {agent}")
     axes.figure.colorbar(image)
 
 
 @plot
 def _curve(
-    axes: Axes, settings: SweepSettings, name: str, values: list[Any], agents: list[str], cells: list[Cell]
+    axes: Axes,
+    settings: SweepSettings,
+    name: str,
+    values: list[Any],
+    agents: list[str],
+    cells: list[Cell],
+    on_grid: bool,
 ) -> None:
     numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
     order = np.argsort(values) if numeric else np.arange(len(values))
@@ -179,8 +188,8 @@ def _curve(
     axes.plot([], [], "x", color=INK, label=f"episodes fail{counted}")
     axes.margins(y=0.12)
     axes.set(
-        title=f"Return by {_label(name, settings).removesuffix(' ×')}",
-        xlabel=shortened(_label(name, settings)),
+        title=f"Return by {_label(name, settings, on_grid).removesuffix(' ×')}",
+        xlabel=shortened(_label(name, settings, on_grid)),
         ylabel="return",
     )
     if all(type(value) is int for value in values):

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
-from whyrl._core.records import Subject
+from whyrl._core.records import Episode, Subject
 from whyrl._core.report import words
 from whyrl._core.report.figures import part_colors, plot
 from whyrl._core.report.pages import render
@@ -63,6 +63,15 @@ def divergences(runs: list[Run]) -> list[str]:
         for seed, errors in curves.items()
         if errors[-1] > _STRAYED * max(errors[: len(errors) * 3 // 4])
     ]
+
+
+def unseen_ends(episodes: list[Episode], period: int) -> list[str]:
+    length = sorted(episode.length for episode in episodes)[len(episodes) // 2]
+    warning = (
+        f"Training restarts its episodes every {period:,} steps, and the agent's last {length:,}, so it never saw "
+        f"their later steps. Train with --max-steps {length} and at least {8 * length:,} steps."
+    )
+    return [warning] * (length > period)
 
 
 def page(

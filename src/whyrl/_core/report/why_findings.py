@@ -90,8 +90,8 @@ def logged_step(subject: Subject, log: LogSummary, step: int, action: np.ndarray
 
 def action_names(subject: Subject, contrast: Contrast, prospects: list[Prospect] | None) -> list[str]:
     moves = [prospect.move for prospect in prospects] if prospects else [None, None]
-    actions = contrast.action, contrast.instead_of
-    return [move or words.action(subject, action) for move, action in zip(moves, actions, strict=True)]
+    texts = words.two_actions(subject, contrast.action, contrast.instead_of)
+    return [move or text for move, text in zip(moves, texts, strict=True)]
 
 
 def sentence(subject: Subject, contrast: Contrast, settings: WhySettings, prospects: list[Prospect] | None) -> str:

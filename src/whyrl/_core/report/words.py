@@ -31,6 +31,15 @@ def number(value: SupportsFloat) -> str:
     return f"−{text}" if value < 0 and text != "0" else text
 
 
+def change(before: float, after: float) -> str:
+    """With as many digits as it takes to tell the two apart."""
+    texts = [number(before), number(after)]
+    if texts[0] == texts[1] and (gap := abs(after - before)) > _ROUNDING:
+        decimals = max(0, 1 - math.floor(math.log10(gap)))
+        texts = [f"{value:,.{decimals}f}".replace("-", "−") for value in (before, after)]
+    return " becomes ".join(texts)
+
+
 def signed(value: float) -> str:
     text = number(value)
     return text if value < 0 or text == "0" else f"+{text}"
@@ -94,6 +103,17 @@ def action(subject: Subject, value: ArrayLike, moves: Mapping[int, str] | None =
         named = [f"{name} {vector(entry)}" for name, entry in zip(subject.action_entries, entries, strict=True)]
         return named[0] if len(named) == 1 else f"({', '.join(named)})"
     return vector(value)
+
+
+def two_actions(subject: Subject, first: ArrayLike, second: ArrayLike) -> list[str]:
+    """Where both would read the same, each is given by the entry in which they differ most."""
+    texts = [action(subject, first), action(subject, second)]
+    gaps = np.abs(np.subtract(first, second, dtype=float)).ravel()
+    if texts[0] != texts[1] or not gaps.any():
+        return texts
+    entry = int(gaps.argmax())
+    name = subject.action_entries[entry] if subject.action_entries else f"entry [{entry}]"
+    return [f"(…, {name} {np.ravel(own)[entry]:.6g}, …)".replace(" -", " −") for own in (first, second)]
 
 
 def conditions_in_words(bounds: Sequence[Bound]) -> str:

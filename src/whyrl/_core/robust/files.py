@@ -9,7 +9,7 @@ from gymnasium import spaces
 from pydantic import TypeAdapter
 from safetensors.numpy import load, save
 
-from whyrl._core.checkpoints import CheckpointFile
+from whyrl._core.checkpoints import CheckpointFile, require_same_settings
 from whyrl._core.errors import InputError
 from whyrl._core.layout import Layout
 from whyrl._core.robust.disturbance import ActionCode
@@ -109,8 +109,13 @@ def write_checkpoint(folder: Path, trainer: Trainer, settings: TrainSettings) ->
     CHECKPOINT.write(folder, Checkpoint(settings, trainer.plan, trainer.progress), tensors)
 
 
-def restore_checkpoint(folder: Path, trainer: Trainer, checkpoint: Checkpoint) -> None:
-    trainer.progress = checkpoint.progress
+def restore_checkpoint(folder: Path, trainer: Trainer, checkpoint: Checkpoint, settings: TrainSettings) -> None:
+    progress = checkpoint.progress
+    if progress.names:  # The first release did not store them.
+        require_same_settings({"parts": progress.names}, {"parts": trainer.progress.names}, "Give the same --parts.")
+    if settings.max_steps != checkpoint.settings.max_steps:
+        progress.outdated = len(progress.curves[0].returns)
+    trainer.progress = progress
     trainer.rebuild()
     with CHECKPOINT.reading_tensors(folder) as tensors:
         for name, array in trainer.state().items():

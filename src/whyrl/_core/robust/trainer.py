@@ -62,6 +62,8 @@ class Progress:
     steps_used: int = 0
     parts: int = 0
     kept: list[int] = field(default_factory=list)  # Each seed's best period so far.
+    names: list[str] = field(default_factory=list)  # Of the parts.
+    outdated: int = 0  # So many validations were played under another time limit, and compare with no later one.
 
 
 class Trainer:
@@ -92,6 +94,7 @@ class Trainer:
         self.replay = ReplayBuffer(len(seeds), capacity, task.layout.feature_count, self._code.width, len(self._names))
         # The remainder gets a critic only once it has shown.
         self.progress = Progress([Curve() for _ in seeds], parts=max(1, len(self._names) - 1), kept=[0] * len(seeds))
+        self.progress.names = list(self._names)
         self.rebuild()
 
     def rebuild(self) -> None:
@@ -249,7 +252,7 @@ class Trainer:
         played = [self._manager.play_alone(s, self._sims[index], RobustAgent(model), next(disturbances)) for s in seeds]
         if played:
             curve.returns.append(float(np.mean([episode.return_ for episode in played])))
-        if not played or curve.returns[-1] >= max(curve.returns):
+        if not played or curve.returns[-1] >= max(curve.returns[self.progress.outdated :]):
             self.progress.kept[index] = len(curve.steps) - 1
             for name, array in self._playing().items():
                 self._best[name][index] = array[index]

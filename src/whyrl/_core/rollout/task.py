@@ -74,7 +74,7 @@ class Task:
     @cached_property
     def action_names(self) -> dict[int, str]:
         """By value for Discrete actions, and for any other by the entry's position."""
-        return action_names(self.env_factory.first, self.actions)
+        return action_names(self.env_factory, self.actions)
 
     @cached_property
     def reward_unit(self) -> float:
@@ -116,6 +116,11 @@ class Task:
                 "The agent reads the environment itself, so it would not see a changed copy. "
                 "Make it a function of its observation alone."
             )
+        if not self.env_factory.makes_new and self.world.copies_differ:
+            raise InputError(
+                "A copy of this environment plays otherwise than the original, so a changed one cannot be trusted. "
+                "Pass env as a function that makes one."
+            )
         with seeded_globals("load"):
             return varied(self.env_factory, factors, values)
 
@@ -139,7 +144,11 @@ class Task:
             action_entries=[] if self.actions.layout.kind == "discrete" else list(self.action_names.values()),
             conditions=self.conditions,
             hindsight="has hidden cards that it cannot resample" if hidden_deal else world.hindsight,
-            hidden_state=("redrawn" if world.draws else "none") if redraws else "none" if world.is_stock else "unknown",
+            hidden_state=("redrawn" if world.draws else "none")
+            if redraws
+            else "none"
+            if world.shows_all
+            else "unknown",
             restored_variables=self.agent.restored_variables,
             unrestored_memory=start.agent_keeps_state,
             load_arguments=self.load_arguments,

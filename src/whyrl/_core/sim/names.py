@@ -1,14 +1,20 @@
 """Names for the entries of an observation, for actions and for a game's moves."""
 
+import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+from unittest.mock import Mock
 
 import gymnasium as gym
 import numpy as np
 
 from whyrl._core.actions import ActionSet
 from whyrl._core.layout import Layout
+from whyrl._core.seeds import seeded_globals
 from whyrl._core.sim.engines import engine_of
+from whyrl._core.sim.env_factory import EnvFactory
+from whyrl._core.sim.patches import has_users_step
 from whyrl._core.sim.rng import layers
 from whyrl._core.sim.traits import traits_of
 
@@ -30,8 +36,9 @@ def observation_names(env: gym.Env, layout: Layout, example: np.ndarray) -> list
     ]
 
 
-def action_names(env: gym.Env, actions: ActionSet) -> dict[int, str]:
+def action_names(env_factory: EnvFactory, actions: ActionSet) -> dict[int, str]:
     """From the environment's `action_names` attribute, or from what is known of stock ones."""
+    env = env_factory.first
     is_discrete = actions.layout.kind == "discrete"
     keys = range(int(actions.low[0]), int(actions.high[0]) + 1) if is_discrete else range(actions.width)
     if env.has_wrapper_attr("action_names"):
@@ -40,6 +47,7 @@ def action_names(env: gym.Env, actions: ActionSet) -> dict[int, str]:
         own = []
     else:
         own = engine_of(env).action_names(env)
+        own = [] if own and has_users_step(env) and not _passes_actions_on(env_factory, actions) else own
     if isinstance(own, Mapping):
         return {key: str(own[key]) for key in keys if key in own} if is_discrete else {}
     fits = isinstance(own, list | tuple | np.ndarray) and len(own) == len(keys)
@@ -62,6 +70,20 @@ def move_names(env: gym.Env) -> dict[int, str]:
     """Of the legal moves where `env` stands, in a game that names them."""
     core: Any = env.unwrapped
     return core.move_names() if names_moves(env) else {}
+
+
+def _passes_actions_on(env_factory: EnvFactory, actions: ActionSet) -> bool:
+    """Whether the bare environment gets a few actions as they were given, as tried on a spare instance."""
+    with suppress(Exception), seeded_globals("names"), env_factory.another() as env:
+        core: Any = env.unwrapped
+        core.step = spy = Mock(wraps=core.step)
+        for action in actions.layout.unstack(actions.candidates(4)):
+            env.reset(seed=0)
+            env.step(copy.copy(action))
+            if not np.allclose(spy.call_args.args[0], action):
+                return False
+        return True
+    return False
 
 
 def _stock_names(env: gym.Env) -> list[str]:

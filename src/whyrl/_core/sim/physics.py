@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from whyrl._core.errors import InputError, did_you_mean, require_number
 from whyrl._core.sim.engines import engine_of
@@ -42,7 +43,19 @@ def varied(env_factory: EnvFactory, factors: Mapping[str, float], values: Mappin
     arguments = {name: value for name, value in settings.items() if _takes(env_factory, name)}
     attributes = {name: value for name, value in settings.items() if name not in arguments}
     changed = env_factory.changed(arguments, partial(_edit, factors, attributes))
+    engine = engine_of(changed.first)
+    scaled_values = {name: engine.scaled_values(changed.first, name) for name in factors}
     changed.first.reset(seed=0)
+    for name, before in scaled_values.items():
+        if not np.array_equal(
+            after := engine.scaled_values(changed.first, name), before
+        ):  # As in domain randomisation.
+            env_factory.first.reset(seed=0)
+            if not np.allclose(after, factors[name] * engine.scaled_values(env_factory.first, name)):
+                raise InputError(
+                    f"The environment's reset overwrites the model's {name}, so whyrl cannot scale it. "
+                    "Give the constructor an argument that scales it, and change that with --axis."
+                )
     for name, value in attributes.items():
         if isinstance(value, Real | str) and getattr(*_holder(changed.first, name)) != value:
             raise InputError(f"The environment's reset overwrites {name!r}. Make it an argument of the constructor.")

@@ -29,6 +29,7 @@ from whyrl._core.sim.pricing import Timing, longest_guess, nominal_step_seconds
 from whyrl._core.sim.probes import BRIEF, DEEPER, Depth
 from whyrl._core.sim.restorer import Restorer
 from whyrl._core.sim.rng import layers, resampling_methods
+from whyrl._core.sim.self_check import Checker, Mismatch
 from whyrl._core.sim.simulator import Outcome, Simulator, State, StepCounter
 from whyrl._core.sim.starts import Start, StartFinder
 from whyrl._core.sim.traces import Diverged
@@ -181,6 +182,26 @@ class World:
         env = self.env_factory.first
         packages = _STOCK_PACKAGES + engine_of(env).stock_packages
         return self.has_arrays or all(type(layer).__module__.startswith(packages) for layer in layers(env))
+
+    @property
+    def shows_all(self) -> bool:
+        """Whether the environment is known to keep nothing from the agent that would give a rollout hindsight."""
+        env = self.env_factory.first
+        filters = (gym.wrappers.FilterObservation, gym.wrappers.TransformObservation)
+        return self.is_stock and not engine_of(env).hides_state and not any(type(own) in filters for own in layers(env))
+
+    @cached_property
+    def copies_differ(self) -> bool:
+        """Whether further instances must be copies of the user's own, and play otherwise than it does."""
+        if self.env_factory.makes_new or self.start.problem or self.start.saves_starts:
+            return False
+        twin = self.alone(self.env_factory.changed({}, lambda env: None))
+        try:
+            with self._checking():
+                Checker(self.start.probes, self.env_factory.layout, BRIEF).replays(twin)
+        except Mismatch:
+            return True
+        return False
 
     @property
     def draws(self) -> bool:

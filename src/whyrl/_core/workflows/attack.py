@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass, replace
 
-from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.explainer_request import Method, Request, request
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.cautions import task_warnings
@@ -15,7 +15,7 @@ from whyrl._core.judge.failure import task_for_rule
 from whyrl._core.judge.worst_action import worst_strike
 from whyrl._core.perturbation import Perturbation
 from whyrl._core.planning import Plan, within_limits
-from whyrl._core.records import AttackSettings, Damage, EffectSettings, FailureSummary
+from whyrl._core.records import MAX_EPISODES, AttackSettings, Damage, EffectSettings, FailureSummary
 from whyrl._core.report import attack as report
 from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.cautions import task_warnings
 from whyrl._core.diagnosis.outcomes import variation_in
@@ -22,7 +22,7 @@ from whyrl._core.filming import failure_filming_steps, film_regressions
 from whyrl._core.judge.audit import Audit
 from whyrl._core.judge.paired import episodes_to_tell, paired_change
 from whyrl._core.planning import Plan, step_seconds, within_limits
-from whyrl._core.records import FailureSummary, Interval, Subject
+from whyrl._core.records import MAX_EPISODES, FailureSummary, Interval, Subject
 from whyrl._core.report import diff as report
 from whyrl._core.report import diff_findings, words
 from whyrl._core.report.failure import summarize

@@ -18,6 +18,7 @@ from whyrl._core.logs.played import ReplayedEpisodes, lowest_returns, replay_all
 from whyrl._core.logs.replay import without_simulator
 from whyrl._core.logs.selection import Selection, select
 from whyrl._core.planning import Plan, within_limits
+from whyrl._core.records import MAX_EXPLAINED
 from whyrl._core.report import log_findings, words
 from whyrl._core.report.explain_findings import shortfall
 from whyrl._core.rollout.defaults import explaining_budget
@@ -31,7 +32,6 @@ from whyrl._core.workflows.load import load
 
 EPISODES = 5
 EPISODES_PER_WORST = 20
-MAX_EXPLAINED = 1000
 
 
 def explain(

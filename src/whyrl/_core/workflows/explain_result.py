@@ -11,7 +11,7 @@ from whyrl._core.errors import InputError
 from whyrl._core.failure import FailureRule
 from whyrl._core.filming import film
 from whyrl._core.importance.attribution import feature_attribution
-from whyrl._core.importance.explainer import DESCRIPTION_FILE, Explainer
+from whyrl._core.importance.explainer import Explainer
 from whyrl._core.importance.function import ScoreFunction
 from whyrl._core.importance.methods import METHODS, function_explainer, load_explainer
 from whyrl._core.judge.played import PlayedEpisodes
@@ -32,6 +32,7 @@ from whyrl._core.report.failure import summarize
 from whyrl._core.result import Result
 from whyrl._core.rollout.manager import RolloutManager
 from whyrl._core.seeds import seeded_globals
+from whyrl._core.storage import EXPLAINER_FILES
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -53,7 +54,7 @@ class ExplainResult(Result):
         if "_explainer" not in vars(self) and self.settings.method not in METHODS:
             raise InputError(f"{self.settings.method} is your own function, and a saved result holds no code.")
         if "_explainer" not in vars(self):
-            raise InputError(f"The result was read from a folder without its {DESCRIPTION_FILE}.")
+            raise InputError(f"The result was read from a folder without its {' and '.join(EXPLAINER_FILES)}.")
         return vars(self)["_explainer"]
 
     def _page(self) -> str:
@@ -64,9 +65,10 @@ class ExplainResult(Result):
         return self.explainer._files() if "_explainer" in vars(self) else {}
 
     def _attach(self, folder: Path) -> None:
-        # Beside the result of a user's function, an explainer is one that an earlier run left there.
-        if self.settings.method in METHODS and (folder / DESCRIPTION_FILE).exists():
-            vars(self)["_explainer"] = load_explainer(folder)
+        if self.settings.method in METHODS and all((folder / name).exists() for name in EXPLAINER_FILES):
+            explainer = load_explainer(folder)
+            if explainer.method == self.settings.method:  # Another run may have left its own there.
+                vars(self)["_explainer"] = explainer
 
 
 def checked_result(
@@ -127,6 +129,7 @@ def checked_result(
                 failure.seeds if failed is None else failed,
                 needed,
                 log,
+                by_seeds=list(played.seeds) != list(range(manager.seed, manager.seed + len(played.seeds))),
             ),
             failure.rule,
         ],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from whyrl._core.agents.agent import Agent
-from whyrl._core.arguments.checks import MAX_EPISODES, episode_seeds, require_run
+from whyrl._core.arguments.checks import episode_seeds, require_run
 from whyrl._core.arguments.explainer_request import Method, Request, request
 from whyrl._core.arguments.fail_when import FailWhen, parse_fail_when
 from whyrl._core.arguments.repair_setup import (
@@ -32,7 +32,7 @@ from whyrl._core.importance.function import ScoreFunction
 from whyrl._core.importance.methods import load_explainer
 from whyrl._core.judge.failure import task_for_rule, with_better_returns
 from whyrl._core.planning import Plan, within_limits
-from whyrl._core.records import FailureSummary, Interval
+from whyrl._core.records import MAX_EPISODES, FailureSummary, Interval
 from whyrl._core.repair_records import Evaluation, LearningCurve, RepairSettings
 from whyrl._core.report import repair as report
 from whyrl._core.report.failure import summarize

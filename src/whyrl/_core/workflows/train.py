@@ -168,7 +168,7 @@ def _train(
         with running(task, own.seed, limits.less(spent), workers=workers, ray=ray) as manager:
             trainer = Trainer(manager, own, checkpoint.plan if checkpoint else periods, own.seeds, str(device))
             if checkpoint and folder:
-                files.restore_checkpoint(folder, trainer, checkpoint)
+                files.restore_checkpoint(folder, trainer, checkpoint, own)
             manager.budget.announce(f"Training {own.algo}")
             with tensorboard(saved_in, own.seeds, trainer.progress.curves) if saved_in else nullcontext(None) as log:
                 for _ in trainer.periods():
@@ -212,9 +212,10 @@ def _conclude(manager: RolloutManager, trainer: Trainer, settings: TrainSettings
     best = max(runs, key=lambda run: run.validation or 0)
     seeds = episode_seeds(settings.seed, settings.episodes)
     random_returns = [own.return_ for own in manager.play(seeds, "baseline", blind_always, observations=False)]
+    period = trainer.plan.steps // trainer.plan.periods
     result = TrainResult(
         findings=report.findings(settings, model.parts, runs, best, random_returns),
-        warnings=[*manager.task.warnings, *report.divergences(runs)],
+        warnings=[*manager.task.warnings, *report.divergences(runs), *report.unseen_ends(played[best.seed], period)],
         subject=manager.task.subject,
         steps_used=spent_before + manager.budget.spent,
         settings=settings,

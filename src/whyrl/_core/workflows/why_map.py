@@ -168,6 +168,10 @@ def _map(
 def _axes(grid: Any, names: list[str]) -> dict[int, list[float]]:
     if not isinstance(grid, Mapping) or not 1 <= len(grid) <= 2:
         raise InputError(f"grid gives values for one or two of the observation's entries: {', '.join(names)}.")
+    if not names:
+        raise InputError(
+            "A grid needs an environment whose observation has named entries. Give --env, or drop the grid."
+        )
     axes = {}
     for key, given in grid.items():
         if key not in names and key not in range(len(names)):
@@ -191,6 +195,8 @@ def _grid_states(task: Task, seed: int, axes: dict[int, list[float]], state: Any
     cells = list(itertools.product(*axes.values()))
     states = np.repeat(base.reshape(1, -1), len(cells), axis=0)
     states[:, list(axes)] = cells
+    if states.dtype.kind != "f" and (states[:, list(axes)] != cells).any():
+        raise InputError(f"A state of {task.layout} holds whole numbers. Give only those on the grid.")
     return states.reshape(len(cells), *base.shape[1:])
 
 

@@ -71,6 +71,7 @@ class SpielGame(CopiedCheaply):
             raise InputError(f"{kind.short_name} offers no observation as numbers, so no explainer can read it.")
         self.game = game
         self._game_seed: int | None = None
+        self._has_moved = False  # The first move is also paid what the seat earned before it.
         self._state = game.new_initial_state()
         stakes = (-1, 1) if (game.num_players(), game.min_utility(), game.max_utility()) == (2, -1, 1) else None
         traits = Traits(
@@ -100,7 +101,8 @@ class SpielGame(CopiedCheaply):
     def _turn(self, action: Any) -> Playing[Stepped]:
         if int(action) not in self._state.legal_actions():
             raise illegal("The agent", action)
-        before = self._state.player_return(self.seat)
+        before = self._state.player_return(self.seat) if self._has_moved else 0.0
+        self._has_moved = True
         self._state = self._state.child(int(action))
         yield from self._let_others_move()
         reward = self._state.player_return(self.seat) - before
@@ -155,6 +157,7 @@ class SpielGame(CopiedCheaply):
         return game.new_initial_state()
 
     def _begin(self, seed: int | None) -> Any:
+        self._has_moved = False
         for _ in range(MOST_DEALS):  # A game may end before this seat's first turn.
             if "rng_seed" in self.game.get_parameters():
                 self._game_seed = int(self.np_random.integers(2**31 - 1))

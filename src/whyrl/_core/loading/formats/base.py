@@ -1,5 +1,6 @@
 """What every format of agent provides: recognise, read, build, fine-tune, export and reopen."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -46,7 +47,7 @@ class Given:
         """The file or folder that the name stands for, if there is one."""
         if not self.name:
             return None
-        path = Path(self.name).expanduser()
+        path = Path(os.path.expanduser(self.name))  # noqa: PTH111
         return path if saved.exists(path) else None
 
     def format(self) -> type["AgentFormat"] | None:

@@ -61,6 +61,7 @@ class TrainedFolder(AgentFormat):
             env_id=settings.env_id,
             env_kwargs=settings.env_kwargs,
             env_name=settings.env,
+            unrecorded_kwargs=tuple(settings.unrecorded_kwargs),
             wrappers=(time_limit,) if settings.max_steps else (),
             parts=tuple(settings.parts),
         )

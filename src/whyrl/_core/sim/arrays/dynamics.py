@@ -11,6 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from whyrl._core.sim.arrays import classic, tabular
 from whyrl._core.sim.cliffworld import CliffWorld
 from whyrl._core.sim.logged_resets import LoggedResets
+from whyrl._core.sim.patches import is_patched
 from whyrl._core.sim.rng import layers
 
 
@@ -55,7 +56,6 @@ def dynamics_for(env: gym.Env) -> Dynamics | None:
     if type(core) not in _BY_CLASS or any(type(wrapper) not in _OBSERVERS for wrapper in wrappers):
         return None
     patched = any(callable(value) for layer in (core, *wrappers) for value in vars(layer).values())
-    foreign = not all(method.__module__.startswith(("gymnasium.", "whyrl.")) for method in (core.step, core.reset))
-    if patched or foreign or any(getattr(core, option, None) for option in _UNMODELLED):
+    if patched or is_patched(type(core)) or any(getattr(core, option, None) for option in _UNMODELLED):
         return None
     return _BY_CLASS[type(core)](core)

@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _FRAME_SECONDS = 130e-6
 _RESTORE_SECONDS = 0.9e-3
+_COMPARED_FRAMES = 400
 _SMALL_SCREEN = (84, 84)
 _STATE = "the emulator's own state"
 _STICKINESS = "repeat_action_probability"
@@ -64,7 +66,13 @@ class Atari(Engine):
                 "The wrappers end an episode with a lost life, so each is a new game's first life."
             )
         done.changes_score = _changes_the_score(env_factory.first)
+        before = _sticky_play(env_factory.first)
         env_factory.wrap(_restorable)
+        if before and before != _memory_in_play(env_factory.first):  # A few games press buttons within their reset.
+            done.warnings.append(
+                "In this game, a seed gives other sticky actions here than in your own script, so episodes do not "
+                f"replay there. They do with --env-kwargs {_STICKINESS}=0."
+            )
         return done
 
     def ways(self, maker: "WayMaker") -> Iterator["Way"]:
@@ -152,6 +160,22 @@ def _restorable(env: gym.Env) -> gym.Env:
     if not isinstance(core.ale, Console):
         core.ale = Console(core.ale, import_emulator().roms.get_rom_path(core._game))
     return _NewGame(env) if _ends_with_a_life(env) else env
+
+
+def _sticky_play(env: gym.Env) -> bytes | None:
+    """None where the emulator does no sticking that `Console` would take over."""
+    return _memory_in_play(env) if env.unwrapped.ale.getFloat(_STICKINESS) else None  # type: ignore[attr-defined]
+
+
+def _memory_in_play(env: gym.Env) -> bytes:
+    core: Any = env.unwrapped
+    core.reset(seed=0)
+    actions = itertools.cycle(core.ale.getMinimalActionSet())
+    shown = []
+    for action in itertools.islice(actions, _COMPARED_FRAMES):
+        core.ale.act(action)
+        shown.append(core.ale.getRAM().tobytes())
+    return b"".join(shown)
 
 
 def _ends_with_a_life(env: gym.Env) -> bool:

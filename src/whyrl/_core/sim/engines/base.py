@@ -40,6 +40,7 @@ class Engine:
     extras: Mapping[str, str] = {}  # For a package of environments, whyrl's extra that installs what it needs.
     scaled_factors: tuple[str, ...] = ()  # Those of "mass" and "friction" that `scale` applies.
     renders_slowly = False
+    hides_state = False  # Whether its stock observations leave out things that the agent will meet.
 
     def recognises(self, env: gym.Env) -> bool:
         """Must not import an optional package."""
@@ -76,6 +77,10 @@ class Engine:
 
     def scale(self, env: gym.Env, factors: Mapping[str, float]) -> None:
         """Applies those of `scaled_factors` that are given."""
+
+    def scaled_values(self, env: gym.Env, factor: str) -> np.ndarray:
+        """A copy of what `scale` multiplies by this factor."""
+        return np.zeros(0)
 
     def refresh(self, env: gym.Env, changed: Collection[str]) -> None:
         """Works out again whatever depends on these attributes, which have just been set."""

@@ -9,6 +9,7 @@ from whyrl._core.failure import Termination
 from whyrl._core.sim.batch_step import BatchStep
 from whyrl._core.sim.engines.base import Engine
 from whyrl._core.sim.engines.lunar_lander import step_landers
+from whyrl._core.sim.patches import is_patched
 from whyrl._core.sim.stock_parts import Columns, Reader, Steps
 
 _SECONDS_PER_PAIR_OF_JOINTS = 10e-6
@@ -24,7 +25,7 @@ class Box2D(Engine):
 
     def batch_step(self, env: gym.Env) -> BatchStep | None:
         core: Any = env.unwrapped
-        if _is_lander(env) and not core.enable_wind and core.render_mode is None:
+        if _is_lander(env) and not core.enable_wind and core.render_mode is None and not is_patched(type(core)):
             return BatchStep(step_landers, self.step_seconds(env) + _LANDER_SECONDS)
         return super().batch_step(env)
 
@@ -42,7 +43,7 @@ class Box2D(Engine):
         return ["nothing", "left engine", "main engine", "right engine"] if is_discrete else ["main", "lateral"]
 
     def termination(self, env: gym.Env) -> Termination | None:
-        return Termination("crashed", last_reward_below=0) if _is_lander(env) else None
+        return Termination("crashed or flew off", last_reward_below=0) if _is_lander(env) else None
 
     def reward_parts(self, env: gym.Env) -> Reader | None:
         return _lunar_lander if _is_lander(env) else None

@@ -13,6 +13,7 @@ _PACKAGE = "highway_env"
 
 class Highway(Engine):
     stock_packages = (f"{_PACKAGE}.",)
+    hides_state = True  # Only the nearest cars are shown.
 
     def recognises(self, env: gym.Env) -> bool:
         return any(kind.__module__.startswith(self.stock_packages) for kind in type(env.unwrapped).__mro__)

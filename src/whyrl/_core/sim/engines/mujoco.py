@@ -106,6 +106,10 @@ class Mujoco(BuiltOnMujoco):
         model.opt.density *= friction
         mujoco.mj_setConst(model, mujoco.MjData(model))  # It overwrites the data that it is given.
 
+    def scaled_values(self, env: gym.Env, factor: str) -> np.ndarray:
+        model = _handles(env)[0]
+        return np.array(model.body_mass if factor == "mass" else model.geom_friction)
+
     def observation_names(self, env: gym.Env) -> list[str]:
         core: Any = env.unwrapped
         if not type(core).__module__.startswith(self.stock_packages):
@@ -119,18 +123,18 @@ class Mujoco(BuiltOnMujoco):
     def action_names(self, env: gym.Env) -> list[str]:
         """The joints that the motors turn."""
         core: Any = env.unwrapped
-        if not type(core).__module__.startswith(self.stock_packages):
+        if (
+            not type(core).__module__.startswith(self.stock_packages) or core.model.actuator_trntype.any()
+        ):  # 0 is a joint.
             return []
         names = [core.model.joint(joint).name.removesuffix("_joint") for joint in core.model.actuator_trnid[:, 0]]
         return names if all(names) else []
 
     def termination(self, env: gym.Env) -> Termination | None:
         kind = type(env.unwrapped)
-        return (
-            Termination("fell")
-            if kind.__module__.startswith(self.stock_packages) and hasattr(kind, "is_healthy")
-            else None
-        )
+        if not (kind.__module__.startswith(self.stock_packages) and hasattr(kind, "is_healthy")):
+            return None
+        return Termination("left its healthy height range" if kind.__name__ == "AntEnv" else "fell")  # It can jump out.
 
     def place(self, env: gym.Env, observation: np.ndarray) -> None:
         core: Any = env.unwrapped

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from whyrl._core.sim.batch_step import SteppedArrays
+from whyrl._core.sim.patches import is_patched
 
 _PACKAGE = "gymnasium.envs.mujoco."
 _FASTEST = 10  # Where some tasks clip the velocities that they show.
@@ -275,10 +276,7 @@ _BY_MODULE: dict[str, Callable[[_Physics], _Results]] = {
 
 def is_stock_task(core: Any) -> bool:
     """Only the exact class, with all its own methods."""
-    kind = type(core)
-    methods = (getattr(value, "fget", value) for base in kind.__mro__[:2] for value in vars(base).values())
-    is_unchanged = all(method.__module__.startswith(_PACKAGE) for method in methods if callable(method))
-    return kind.__module__ in _BY_MODULE and is_unchanged
+    return type(core).__module__ in _BY_MODULE and not is_patched(type(core))
 
 
 def step_stock_tasks(cores: Sequence[Any], actions: np.ndarray) -> SteppedArrays:
