@@ -95,7 +95,11 @@ def options() -> None:
     whyrl.train(**TRAINING | {"env": "whyrl/CliffWorld-v1"}, minimax=True, out="train-minimax")
 
 
-GROUPS = {group.__name__: group for group in (results, agents, failures, options)}
+def checksums() -> None:
+    whyrl.check(whyrl.load("pendulum", max_steps=5), episodes=1).save("check-with-checksum")
+
+
+GROUPS = {group.__name__: group for group in (results, agents, failures, options, checksums)}
 
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True)

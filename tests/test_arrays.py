@@ -117,7 +117,7 @@ def test_the_self_check_rejects_an_array_version_that_no_longer_matches(monkeypa
     def step(self, action):
         return stock(self, 0)
 
-    step.__module__ = stock.__module__
+    step.__code__ = step.__code__.replace(co_filename=stock.__code__.co_filename)  # As in another Gymnasium.
     monkeypatch.setattr(CartPoleEnv, "step", step)
     restore = whyrl.check(whyrl.load(always_one, "CartPole-v1"), episodes=1).subject.restore
     assert restore.method != "array"

@@ -28,7 +28,7 @@ def _is_single_precision(array: np.ndarray) -> bool:
         return array.dtype == np.float64 and np.array_equal(array, array.astype(np.float32))
 
 
-def _actions_to_list(actions: np.ndarray, info: SerializationInfo) -> list[Any]:
+def _actions_to_list(actions: np.ndarray, info: SerializationInfo) -> Any:
     if info.context is not None and actions.size and _is_single_precision(actions):
         info.context[DOUBLE_ACTIONS] = np.array(True)
     return actions.tolist()
