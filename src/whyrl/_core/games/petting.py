@@ -73,8 +73,7 @@ class _PettingGame(Game):
 
     def _turn(self, action: Any) -> Playing[Stepped]:
         space = self.action_space
-        legal = self._mask(self._player)
-        if isinstance(space, spaces.Discrete) and legal is not None and not legal[action - space.start]:
+        if isinstance(space, spaces.Discrete) and not self._own_mask()[action - space.start]:
             raise illegal("The agent", action) if self._is_masked else InputError(_LATE_MASK)
         seen, reward, terminated, truncated, info = yield from self._play(action)
         reward, self._unpaid = reward + self._unpaid, 0.0

@@ -9,7 +9,8 @@ from whyrl._core.agents import normalizer
 from whyrl._core.errors import InputError
 
 _HARMLESS = (vec_env.VecMonitor, vec_env.VecTransposeImage, vec_env.VecCheckNan, vec_env.VecVideoRecorder)
-_KNOWN = (*_HARMLESS, vec_env.VecNormalize, vec_env.VecFrameStack)
+_PREPROCESSING = (vec_env.VecNormalize, vec_env.VecFrameStack)
+_KNOWN = _HARMLESS + _PREPROCESSING
 
 
 def normalizer_of(vectorized: vec_env.VecEnv) -> normalizer.Normalizer | None:
@@ -23,7 +24,7 @@ def frame_stack_of(vectorized: vec_env.VecEnv) -> int | None:
 
 
 def preprocesses(vectorized: vec_env.VecEnv) -> bool:
-    return any(vec_env.is_vecenv_wrapped(vectorized, kind) for kind in (vec_env.VecNormalize, vec_env.VecFrameStack))
+    return any(vec_env.is_vecenv_wrapped(vectorized, kind) for kind in _PREPROCESSING)
 
 
 def unknown_wrappers(vectorized: vec_env.VecEnv) -> list[str]:

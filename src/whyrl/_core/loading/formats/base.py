@@ -47,6 +47,7 @@ class Given:
         """The file or folder that the name stands for, if there is one."""
         if not self.name:
             return None
+        # pathlib would raise for a name such as ~models, which is no user's.
         path = Path(os.path.expanduser(self.name))  # noqa: PTH111
         return path if saved.exists(path) else None
 

@@ -123,9 +123,8 @@ class Mujoco(BuiltOnMujoco):
     def action_names(self, env: gym.Env) -> list[str]:
         """The joints that the motors turn."""
         core: Any = env.unwrapped
-        if (
-            not type(core).__module__.startswith(self.stock_packages) or core.model.actuator_trntype.any()
-        ):  # 0 is a joint.
+        drives_joints = not core.model.actuator_trntype.any()  # The type 0 is a joint.
+        if not (type(core).__module__.startswith(self.stock_packages) and drives_joints):
             return []
         names = [core.model.joint(joint).name.removesuffix("_joint") for joint in core.model.actuator_trnid[:, 0]]
         return names if all(names) else []
