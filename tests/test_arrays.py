@@ -129,3 +129,5 @@ def test_a_method_that_is_patched_on_the_class_rules_the_arrays_out(monkeypatch)
     assert dynamics_for(gym.make("CartPole-v1"))
     monkeypatch.setattr(CartPoleEnv, "step", functools.wraps(step)(lambda env, action: step(env, action)))
     assert dynamics_for(gym.make("CartPole-v1")) is None
+    monkeypatch.setattr(CartPoleEnv, "step", functools.cache(step))  # A callable that is no function.
+    assert dynamics_for(gym.make("CartPole-v1")) is None

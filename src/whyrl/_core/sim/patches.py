@@ -15,9 +15,12 @@ def is_patched(kind: type) -> bool:
     """Whether a method of the class comes from outside its package. `functools.wraps` copies no code to hide that."""
     package = Path(inspect.getfile(sys.modules[kind.__module__.partition(".")[0]])).parent
     methods = (getattr(value, "fget", value) for base in kind.__mro__[:2] for value in vars(base).values())
-    codes = (method.__code__ for method in methods if inspect.isfunction(method))
+    functions = (getattr(method, "__func__", method) for method in methods if callable(method))
     homes = (package, Path(gym.__file__).parent)
-    return not all(any(map(Path(code.co_filename).is_relative_to, homes)) for code in codes)
+    return not all(
+        inspect.isfunction(function) and any(map(Path(function.__code__.co_filename).is_relative_to, homes))
+        for function in functions
+    )
 
 
 def has_users_step(env: gym.Env) -> bool:
