@@ -83,6 +83,35 @@ def test_sampling(tmp_path):
     assert cause(task) == ("stochastic", True)
 
 
+class Bet(Threshold):
+    """Is won with probability 0.55 if the agent varies its actions, and 0.15 if not."""
+
+    def __init__(self):
+        super().__init__(must_vary=True)
+
+    def step(self, action):
+        self.clock += 1
+        self.last += action
+        ended = self.clock == 10
+        won = ended and self.np_random.random() < (0.55 if 0 < self.last < 10 else 0.15)
+        return self.seen, float(won), ended, False, {}
+
+
+@pytest.mark.parametrize("seed", range(0, 5000, 1000))
+def test_a_cause_is_found_among_wins_and_losses(tmp_path, seed):
+    task = whyrl.load(save_agent(tmp_path / "model.zip"), Bet)
+    [remedy] = whyrl.check(task, episodes=200, seed=seed, expected=0.55, workers=1).remedies
+    assert (remedy.argument, remedy.recovers) == ("stochastic", True)
+
+
+def test_a_change_that_too_few_episodes_cannot_confirm_is_not_ruled_out(tmp_path):
+    task = whyrl.load(save_agent(tmp_path / "model.zip"), Bet)
+    result = whyrl.check(task, episodes=10, seed=1000, expected=0.9, workers=1)
+    [remedy] = result.remedies
+    assert not remedy.recovers
+    assert f"--stochastic ({remedy.mean_return:g} over 10 episodes). More --episodes" in result.findings[-1]
+
+
 def test_statistics_that_do_not_belong(tmp_path):
     statistics = save_statistics(tmp_path / "statistics.pkl", 10)
     task = whyrl.load(save_agent(tmp_path / "model.zip"), Threshold, normalization=statistics)
@@ -116,10 +145,11 @@ def test_rescaled_actions(expected):
 
 
 def test_a_shortfall_without_a_known_cause_is_a_no(tmp_path):
-    result = whyrl.check(whyrl.load(save_agent(tmp_path / "model.zip", 400), "Threshold-v0"), episodes=3, workers=1)
+    result = whyrl.check(whyrl.load(save_agent(tmp_path / "model.zip", 400), "Threshold-v0"), episodes=20, workers=1)
     assert not result.passed
     assert "no cause was found" in result.findings[-1]
     assert "--stochastic" in result.findings[-1]
+    assert result.remedies[0].episodes == 3
 
 
 def test_a_mean_far_below_a_widely_spread_training_is_a_no():

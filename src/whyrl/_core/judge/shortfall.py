@@ -19,8 +19,8 @@ _RARE_IN_TRAINING = 0.05
 _FEWEST_EPISODES = 2  # One unlucky episode shows nothing,
 _FEWEST_WITHOUT_SPREAD = 5  # and it takes more where only a mean was recorded.
 _GOOD_QUANTILE = 0.8
-_FIRST_LOOK = 3  # Episodes, after which a variant that is no better is dropped.
-_MOST_EPISODES = 10
+_FIRST_LOOK = 3  # Episodes, after which a variant that cannot close the gap is dropped.
+_SECOND_LOOK = 10  # From here on a variant can be accepted. Each later look doubles the episodes.
 _RECOVERED = 0.6  # Of the gap.
 _FAR_BETTER = 0.25  # Of the return's size, where none was recorded.
 
@@ -56,25 +56,32 @@ def try_variants(task: Task, seeds: list[int], returns: list[float], recorded: S
     is_short = falls_short(recorded, returns)
     may_be_short = not recorded or np.mean(returns) < np.mean(recorded) - _SHORT * abs(np.mean(recorded))
     variants = [own for own in task.origin.setup.variants if is_short or (own.suspected and may_be_short)]
-    own = np.array(returns[:_MOST_EPISODES])
+    own = np.array(returns)
     sought = _RECOVERED * (np.mean(recorded) - own.mean()) if recorded else _FAR_BETTER * abs(own.mean())
-    tried = [_tried(task, variant, seeds[: len(own)], own, sought) for variant in variants if len(own) > 1]
+    tried = [_tried(task, variant, seeds, own, sought) for variant in variants if len(own) > 1]
     return sorted(filter(None, tried), key=lambda remedy: (not remedy.recovers, -remedy.mean_return))
 
 
 def _tried(task: Task, variant: Variant, seeds: list[int], own: np.ndarray, sought: float) -> Remedy | None:
-    """None if the agent does not even run that way."""
+    """Plays until a gain of `sought` is shown or ruled out. None if the agent does not even run that way."""
     assert task.reload
+    returns: list[float] = []
     try:
         other = task.reload(**{variant.argument: variant.value})
         # With a clock, the thorough self-check is left out: nothing is restored here.
         with running(other, seeds[0], Limits(clock=Clock()), workers=1) as manager:
-            returns = [manager.play_reported(seed).return_ for seed in seeds[:_FIRST_LOOK]]
-            if np.mean(returns) > own[:_FIRST_LOOK].mean():
-                returns += [manager.play_reported(seed).return_ for seed in seeds[_FIRST_LOOK:]]
+            while len(returns) < len(own):
+                look = max(_SECOND_LOOK, 2 * len(returns)) if returns else _FIRST_LOOK
+                returns += [manager.play_reported(seed).return_ for seed in seeds[len(returns) : look]]
+                gains = returns - own[: len(returns)]
+                recovers = len(returns) >= min(_SECOND_LOOK, len(own)) and _is_recovery(gains, sought)
+                # A few wins and losses often tie by luck, so the agent's own spread widens the interval.
+                if recovers or mean_interval(gains, surprise=own.std()).high < sought:
+                    break
     except (InputError, StartAgain):
         return None
-    gains = returns - own[: len(returns)]
-    is_clear = gains.min() > 0 or mean_interval(gains).low > 0
-    recovers = bool(len(returns) == len(own) and gains.mean() >= sought and is_clear)
     return Remedy(variant.cause, variant.argument, variant.value, float(np.mean(returns)), len(returns), recovers)
+
+
+def _is_recovery(gains: np.ndarray, sought: float) -> bool:
+    return bool(gains.mean() >= sought and (gains.min() > 0 or mean_interval(gains).low > 0))

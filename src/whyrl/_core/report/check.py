@@ -33,7 +33,7 @@ def findings(subject: Subject, episodes: list[Episode], recorded: float | None, 
 
 def answer(passed: bool, mean: float, target: float | None, is_short: bool, remedies: list[Remedy]) -> str:
     """Is this the agent that was trained?"""
-    tried = f"These did not restore the return: {'; '.join(map(_flag, remedies))}. " if remedies else ""
+    tried = _tried(remedies, mean)
     if remedies and (best := remedies[0]).recovers:
         return (
             f"No, it is not loaded as it was trained: {best.cause}. With {_flag(best)} it scores "
@@ -49,6 +49,14 @@ def answer(passed: bool, mean: float, target: float | None, is_short: bool, reme
     if is_short:
         return f"Yes, though it scores {number(mean)}, somewhat below {number(target)}. {tried}".rstrip()
     return f"Yes: its return was not shown to fall short of {number(target)}."
+
+
+def _tried(remedies: list[Remedy], mean: float) -> str:
+    if not remedies:
+        return ""
+    scores = (f"{_flag(own)} ({number(own.mean_return)} over {own.episodes:,} episodes)" for own in remedies)
+    advice = "More --episodes give a closer test. " if remedies[0].mean_return > mean else ""
+    return f"These were not shown to restore the return: {'; '.join(scores)}. {advice}"
 
 
 def _flag(remedy: Remedy) -> str:
