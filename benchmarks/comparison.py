@@ -1,4 +1,4 @@
-"""All the methods, each with its default settings, on 200 held-out episodes of six agents."""
+"""All the methods, each with its default settings, on 200 held-out episodes of agents that the papers do not use."""
 
 from dataclasses import asdict
 from functools import partial
@@ -11,14 +11,12 @@ import whyrl
 
 # The tests' budget. It covers equal-length fidelity in full, and as much of the other tests as it can.
 AGENTS = {
-    "ppo/CartPole-v1_1": 20_000_000,
-    "ppo/Pendulum-v1_1": 12_000_000,
     "ppo/Acrobot-v1_1": 6_000_000,
     "dqn/MountainCar-v0_1": 6_000_000,
     "ppo/LunarLander-v2_1": 2_000_000,
     "ppo/Hopper-v3_1": 1_000_000,
 }
-METHODS = ("branch", "statemask-forward", "ppomask", "rice", "edge", "value", "lazy", "entropy", "position")
+METHODS = ("branch", "statemask", "ppomask", "rice", "edge", "value", "lazy", "entropy", "position")
 OUT = Path(__file__).parents[1] / "out/comparison"
 
 
@@ -36,7 +34,7 @@ def run(agent: str) -> dict[str, Any]:
     result = whyrl.compare(task, explainers, episodes=200, span=span, budget=AGENTS[agent])
     result.save(OUT / agent)
     methods = {
-        name: asdict(scores.fidelity) | {"change": scores.fidelity_change, "behind": scores.fidelity_behind}
+        name: asdict(scores.fidelity_drop) | {"behind": scores.fidelity_behind}
         for name, scores in result.methods.items()
     }
     return {"span": span, "episodes": result.episodes_tested["fidelity"], "methods": methods}

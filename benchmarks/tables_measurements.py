@@ -73,7 +73,8 @@ def comparison() -> Rows:
         cells = []
         for row in (case["methods"] for case in cases.values()):
             mark = " ▲" * (method in row["branch"]["behind"]) + " ▽" * ("branch" in row[method]["behind"])
-            cells.append(f"{row[method]['mean']:.2f} ({row[method]['change']:,.0f}){mark}")
+            drop = row[method]["mean"]
+            cells.append(f"{drop:,.{int(drop < 100)}f}{mark}")
         yield [f"`{method}`", *cells]
     yield ["Span of `branch`", *(case["span"] for case in cases.values())]
     yield ["Episodes", *(case["episodes"] for case in cases.values())]
