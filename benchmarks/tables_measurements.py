@@ -74,7 +74,8 @@ def comparison() -> Rows:
         for row in (case["methods"] for case in cases.values()):
             mark = " ▲" * (method in row["branch"]["behind"]) + " ▽" * ("branch" in row[method]["behind"])
             drop = row[method]["mean"]
-            cells.append(f"{drop:,.{int(drop < 100)}f}{mark}")
+            decimals = 1 if drop < 100 else 0
+            cells.append(f"{drop:,.{decimals}f}{mark}")
         yield [f"`{method}`", *cells]
     yield ["Span of `branch`", *(case["span"] for case in cases.values())]
     yield ["Episodes", *(case["episodes"] for case in cases.values())]
