@@ -44,11 +44,15 @@ def run(agent, strategy, seed, episodes=100, out=None):
     }
 
 
+def play_side_by_side(manager, seeds, cut_at=None):
+    """One at a time, the test episodes would take longer than the training. These tasks end without `cut_at`."""
+    return manager.play(seeds, "test", observations=False)
+
+
 if __name__ == "__main__":
     repair.CONTROLS = ()
     if "strategies" in WORDS:
-        # One at a time, the test episodes would take longer than the training.
-        RolloutManager.play_each_reported = lambda manager, seeds: manager.play(seeds, "test", observations=False)
+        RolloutManager.play_each_reported = play_side_by_side
         agents, seeds = ([entry for entry in own if str(entry) in WORDS] or own for own in (CHEAP, SEEDS))
         for seed, agent, strategy in itertools.product(seeds, agents, (*GUIDED, *CONTROLS)):
             repair_setup._MOST_STEPS = repair_setup._MOST_OFF_POLICY_STEPS = CHEAP[agent]
