@@ -122,7 +122,7 @@ def test_moments_drawn_by_lot_are_rarely_judged_better(episodes):
 
     def verdict(boost):
         effects = rng.lognormal(0, 1.5, (episodes, 1)) * rng.lognormal(0, 1.5, (episodes, 23))
-        contests = [Contest(row[:3] + boost * row.max(), np.ones(3), row[3:], np.zeros(20)) for row in effects]
+        contests = [Contest(row[:3] + boost * row.max(), np.ones(3), row[3:], np.zeros(20), 96, 1) for row in effects]
         return judge(contests, 0, 1).status
 
     assert sum(verdict(0) == "better" for _ in range(100)) <= 5
@@ -133,8 +133,21 @@ def test_moments_drawn_by_lot_are_rarely_judged_better(episodes):
 def test_a_ranking_is_rejected_against_the_spread_of_effects_and_not_of_noise(noise, status):
     """The same measurements, with a gain of 0 ± 0.25 and a variance of 1, which is real or else all noise."""
     controls = np.tile([-1.0, 1.0], 10)
-    contests = [Contest(controls[:2], np.ones(2), controls, np.full(20, noise))] * 30
+    contests = [Contest(controls[:2], np.ones(2), controls, np.full(20, noise), 64, 1)] * 30
     assert judge(contests, 0, 1).status == status
+
+
+@pytest.mark.parametrize(("rollouts", "status"), [(5, "inconclusive"), (100, "not-better")])
+def test_rollouts_that_all_agree_leave_the_gain_open_by_the_rule_of_three(rollouts, status):
+    verdict = judge([Contest(np.zeros(1), np.ones(1), np.zeros(8), np.zeros(8), rollouts, 2)] * 3, 0, 1)
+    assert (verdict.status, verdict.low, verdict.high) == (status, -2 / rollouts, 2 / rollouts)
+
+
+def test_one_lucky_rollout_at_a_random_step_does_not_reject_a_ranking():
+    """Four rollouts at each step, of which one in all won a point."""
+    lucky = np.eye(8)[0] / 4
+    contests = [Contest(np.zeros(1), np.ones(1), controls, controls**2, 4, 1) for controls in (lucky, 0 * lucky)]
+    assert judge(contests, 0, 1).status == "inconclusive"
 
 
 def test_a_fall_without_chance_runs_from_the_last_high_to_half_way_down():

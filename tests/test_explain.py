@@ -169,9 +169,21 @@ def test_a_budget_too_small_to_tell_names_one_that_would_do(lake_task):
     assert verdict.suggested_budget > 6000
 
 
+@pytest.mark.parametrize(("budget", "seed"), [(2000, 0), (5000, 0), (5000, 2)])
+def test_a_short_run_in_which_no_rollouts_differ_rules_out_no_rare_reward(budget, seed):
+    class RarePrize(toys.Gate):
+        def reward(self, ended):
+            return super().reward(ended) * (self.np_random.random() < 0.03)
+
+    result = whyrl.explain(whyrl.load(toys.always_one, RarePrize), episodes=2, span=1, budget=budget, seed=seed)
+    assert (result.verdict.status, result.verdict.gain) == ("inconclusive", 0)
+    gate = 0.03 * 0.99**12 / 2  # Its exact effect.
+    assert min(result.verdict.high, *(episode.moments[0].high for episode in result.episodes)) > gate
+
+
 def test_an_inconclusive_verdict_suggests_a_run_that_is_allowed():
     result = whyrl.explain(whyrl.load("pendulum"), "random", seeds=[3, 5], span=1, budget=20_000)
     assert result.verdict.status == "inconclusive"
     assert "without --seeds" in repr(result)
-    contests = [Contest(np.array([gain]), np.ones(1), np.zeros(2), np.zeros(2)) for gain in [1.01, -1] * 450]
+    contests = [Contest(np.array([gain]), np.ones(1), np.zeros(2), np.zeros(2), 32, 1) for gain in [1.01, -1] * 450]
     assert judge(contests, 0, 1000).suggested_episodes == 1000

@@ -73,7 +73,8 @@ class Inquiry:
 
     def confirmed(self, episode: Revisited) -> Confirmed:
         surprise = max(self.moments.surprise, self._random_steps.effects.largest_difference)
-        return replace(self.moments.confirmed(episode, surprise), controls=self._random_steps.measured(episode))
+        controls = self._random_steps.measured(episode)
+        return replace(self.moments.confirmed(episode, surprise), controls=controls, surprise=surprise)
 
     def _scores_of(self, episode: Revisited) -> Scores | None:
         measured = self.survey.scores(episode) if self.survey else None

@@ -82,6 +82,7 @@ class Confirmed:
     moments: list[Moment]
     examples: list[Rollout | None]
     controls: Means | None
+    surprise: float = 0.0  # How far off an outcome could lie that no rollout has shown.
 
     def mistakes_first(self) -> "Confirmed":
         """The proven ones by size, and then those that only lean that way."""
@@ -90,7 +91,7 @@ class Confirmed:
             return self.moments[i].kind != "harmful", min(self.moments[i].effect or 0, 0)
 
         order = sorted(range(len(self.moments)), key=rank)
-        return Confirmed([self.moments[i] for i in order], [self.examples[i] for i in order], self.controls)
+        return replace(self, moments=[self.moments[i] for i in order], examples=[self.examples[i] for i in order])
 
 
 def unchecked(picks: list[Pick], span: int, length: int) -> Confirmed:
@@ -151,7 +152,8 @@ class Moments(Goal):
     @property
     def surprise(self) -> float:
         """How far off an outcome could lie that has not been sampled yet."""
-        return self.effects.largest_difference or float(np.abs(self.effects.agent_returns).max(initial=0)) or 1.0
+        largest_return = float(np.abs(self.effects.returns[..., 0]).max(initial=0))  # A mean would hide a rare reward.
+        return self.effects.largest_difference or largest_return or 1.0
 
     def claims(self) -> dict[tuple[Revisited, int], float]:
         """The effect of each moment whose interval excludes zero at present."""

@@ -12,6 +12,7 @@ from whyrl._core.seeds import generator
 
 _RESAMPLES = 4000
 _NEGLIGIBLE = 0.5  # Of the spread of effects across steps: the most that `not-better` leaves open.
+_ROLLOUTS_TO_RULE_OUT = 300  # By the rule of three, what none of so many has shown happens in under 1% of rollouts.
 
 
 class Contest(NamedTuple):
@@ -21,6 +22,8 @@ class Contest(NamedTuple):
     signs: np.ndarray
     controls: np.ndarray
     noise: np.ndarray  # The variance of each control's estimate, where more than one rollout shows it.
+    rollouts: int  # At all its moments together.
+    surprise: float  # How far off an outcome could lie that none of them has shown.
 
     def gain(self, effects: np.ndarray) -> np.ndarray:
         """`effects[..., i]` holds the moments' and then the controls'."""
@@ -35,9 +38,9 @@ def contest(confirmed: Confirmed, in_reward_units: bool) -> Contest | None:
     if not claims or controls is None or len(controls.mean) < 2:
         return None
     signs = np.array([1 if moment.tail == "top" else -1 for moment in claims])
-    return Contest(
-        np.array([moment.effect for moment in claims]), signs, controls.mean, controls.variance[controls.count > 1]
-    )
+    effects = np.array([moment.effect for moment in claims])
+    noise = controls.variance[controls.count > 1]
+    return Contest(effects, signs, controls.mean, noise, sum(moment.rollouts for moment in claims), confirmed.surprise)
 
 
 def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int = 0) -> Verdict:
@@ -68,7 +71,12 @@ def judge(contests: Sequence[Contest | None], seed: int, budget: int, asked: int
     spread = _spread(held)
     if low > 1e-9 * abs(gain):  # Not merely by rounding.
         return Verdict("better", gain, low, high, random_effect)
-    if high <= _NEGLIGIBLE * spread:
+    # Both intervals know only the outcomes that were sampled. Where rewards are sparse, those may all be zero.
+    rollouts = sum(entry.rollouts for entry in held)
+    unseen = 3 * max(entry.surprise for entry in held) / rollouts
+    low, high = min(low, gain - unseen), max(high, gain + unseen)
+    steps_are_alike = rollouts >= _ROLLOUTS_TO_RULE_OUT and not any(np.ptp(pool) for pool in pools)
+    if high <= _NEGLIGIBLE * spread or steps_are_alike:
         return Verdict("not-better", gain, low, high, random_effect)
     # The interval narrows with the root of the work, and must come to exclude zero or a notable gain.
     room = max(gain, _NEGLIGIBLE * spread - gain)
