@@ -5,6 +5,7 @@ from collections import Counter
 from statistics import mean, median
 from typing import Any
 
+from bundled import TRAINED_BY
 from common import Rows, agent, results
 
 
@@ -136,6 +137,12 @@ def game_strength() -> Rows:
         if name == "doudizhu":
             against_random += f"; a random landlord wins {results('games')['random landlord']:.1%}"
         yield [f"`{name}`", f"{row['won']:.1%}", f"{row['drawn']:.1%}" if row["drawn"] else "", against_random]
+
+
+def bundled_agents() -> Rows:
+    yield ["Name", "Trained by", "Mean return"]
+    for name, mean_return in results("bundled").items():
+        yield [f"`{name}`", TRAINED_BY[name], f"{mean_return:.3g}"]
 
 
 def game_checks() -> Rows:
