@@ -15,6 +15,7 @@ from whyrl._core.judge.failure import resolve_rule
 from whyrl._core.judge.shortfall import falls_far_short
 from whyrl._core.retrain import files
 from whyrl._core.rollout.manager import running
+from whyrl._core.sim.traits import Traits
 from whyrl._core.stats import share_interval
 
 NO_CURVES = {"action_noise": [], "observation_noise": [], "delay": []}
@@ -65,6 +66,17 @@ class Drawn(Duel):
 
 class Lake(Duel):
     SLIP = 0.0
+
+
+class Rally(Walk):
+    """A game that pays only for a win, and goes on for as long as the agent slips."""
+
+    STEP, SLIP, FINISH, GOAL = 0.0, 0.0, 1.0, 6
+    traits = Traits(decided_within=20, stakes=(0, 1))
+
+    def step(self, action):
+        observation, reward, _, truncated, info = super().step(action)
+        return observation, reward, reward > 0, truncated, info
 
 
 class Reaching(Race):
@@ -128,6 +140,7 @@ DEFAULTS = [
     (Race, "halfway from the agent's good returns (64)", "terminated with too low a return"),
     (Duel, "the agent loses", "ended in a loss"),
     (Drawn, "the agent loses", "ended in a loss"),
+    (Rally, "the agent does not win", "reached the time limit without a win"),
     (Lake, "without a reward", "terminated without a reward"),
     (Reaching, "info.is_success is not true", "terminated without info.is_success"),
     (Driving, "info.crashed is true", "crashed"),

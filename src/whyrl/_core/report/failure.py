@@ -89,7 +89,7 @@ def _ending(rule: FailureRule, episode: Episode, cause: Condition | None, penalt
         case Condition("no-flag", _, name):
             return f"{plain_ending(episode)} without info.{name}"
         case Condition("lost"):
-            return "ended in a loss"
+            return "ended in a loss" if episode.terminated else f"{_TIMED_OUT} without a win"
         case Condition("not-won"):
             return f"{plain_ending(episode)} without a reward"
         case Condition("fall"):
@@ -126,7 +126,7 @@ def _clause(condition: Condition, rule: FailureRule) -> str:
         "flag": f"info.{condition.name} is true at its end",
         "no-flag": f"info.{condition.name} is not true at its end",
         "function": f"the function {condition.name} says so",
-        "lost": "the agent loses",
+        "lost": "the agent does not win" if condition.value > 0 else "the agent loses",  # A draw returns 0.
         "not-won": "it ends without a reward, which only a win earns, so a draw fails too",
         "fall": "it terminates before the time limit, as in a fall: the task pays for staying alive",
         "penalty": f"it terminates with a penalty (a last reward below {value})",
